@@ -1,0 +1,1 @@
+"""Users' files and frames, read as features, ids, labels and pairs."""

@@ -1,0 +1,13 @@
+"""Failures that bsse can explain in one sentence."""
+
+
+class InputError(ValueError):
+    """The data or the settings are wrong. The command exits with status 2."""
+
+
+class RunError(RuntimeError):
+    """A run cannot finish, and trying again at once would not help. Exit status 1."""
+
+
+class DamagedIndexError(RunError):
+    """A stored file is missing, or is not what the manifest recorded."""

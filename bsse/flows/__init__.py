@@ -1,0 +1,1 @@
+"""Prefect flows. A task is a whole stage."""

@@ -1,0 +1,1 @@
+"""The stages of the pipeline, as work on a Dask cluster."""

@@ -1,0 +1,1 @@
+"""Learning a model from examples of similarity, in one process or on many."""

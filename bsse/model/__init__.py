@@ -1,0 +1,1 @@
+"""What turns a row into a code: scaling, projections, thresholds and weights."""

@@ -1,0 +1,54 @@
+"""The learned model: rows in, weighted binary codes out."""
+
+import io
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from bsse.model.projections import FAMILIES, Projection
+from bsse.model.scaling import Scaler
+
+_BATCH_VALUES = 2**20
+
+
+@dataclass(frozen=True)
+class Embedding:
+    """Bit m is 1 where projection m of the scaled row is at most `thresholds[m]`."""
+
+    scaler: Scaler
+    projection: Projection
+    thresholds: np.ndarray  # (bits,) float64
+    weights: np.ndarray  # (bits,) float64, none negative
+
+    @property
+    def n_bits(self) -> int:
+        return len(self.weights)
+
+    def encode(self, features: np.ndarray) -> np.ndarray:
+        """(n, width) features to uint8 (n, ceil(bits / 8)) codes, lowest bit first."""
+        codes = np.empty((len(features), -(-self.n_bits // 8)), np.uint8)
+        step = max(1, _BATCH_VALUES // max(features.shape[1], self.n_bits, 512))
+        for start in range(0, len(features), step):
+            values = self.projection.project(self.scaler.transform(features[start : start + step]))
+            codes[start : start + step] = np.packbits(values <= self.thresholds, 1, "little")
+        return codes
+
+    def to_bytes(self) -> bytes:
+        """An .npz file of plain arrays."""
+        family = next(name for name, kind in FAMILIES.items() if kind is type(self.projection))
+        arrays: dict[str, Any] = {"thresholds": self.thresholds, "weights": self.weights}
+        for prefix, part in (("scaler", self.scaler), (family, self.projection)):
+            arrays |= {f"{prefix}.{name}": value for name, value in vars(part).items()}
+        buffer = io.BytesIO()
+        np.savez(buffer, allow_pickle=False, **arrays)
+        return buffer.getvalue()
+
+    @classmethod
+    def from_bytes(cls, stored: bytes) -> Self:
+        parts: dict[str, dict[str, np.ndarray]] = {}
+        for key, array in np.load(io.BytesIO(stored), allow_pickle=False).items():
+            prefix, _, name = key.rpartition(".")
+            parts.setdefault(prefix, {})[name] = array
+        (family,) = parts.keys() & FAMILIES.keys()
+        return cls(Scaler(**parts["scaler"]), FAMILIES[family](**parts[family]), **parts[""])

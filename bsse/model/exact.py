@@ -1,0 +1,23 @@
+"""Matrix products with no rounding.
+
+BLAS adds in an order that depends on the batch and the CPU, so a value on a threshold could
+flip its bit and a row miss its own bucket. Here inputs have 22 significant bits (the grid of
+`bsse.kernels.encoding`) and coefficients 15, so that float64 holds every sum of up to 2**16
+products exactly, in any order.
+"""
+
+import numpy as np
+
+_COEFFICIENT_BITS = 15
+
+
+def round_coefficients(matrix: np.ndarray) -> np.ndarray:
+    """Round each column of (inputs, outputs) to 15 bits below its largest entry, as float32."""
+    _, exponent = np.frexp(np.abs(matrix).max(axis=0))
+    step = np.ldexp(1.0, np.maximum(exponent, -100) - _COEFFICIENT_BITS)
+    return (np.rint(matrix / step) * step).astype(np.float32)
+
+
+def exact_product(inputs: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+    """`inputs @ coefficients` in float64, for inputs on the grid and rounded coefficients."""
+    return inputs.astype(np.float64, copy=False) @ coefficients.astype(np.float64)

@@ -1,0 +1,66 @@
+"""The families of projection f(x).
+
+`project` takes (n, width) scaled rows and gives (n, outputs) float64 values that do not depend
+on the batch. Every array of a family has one output for each place on its last axis, apart from
+the hidden layers'.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bsse.kernels.encoding import polynomial_values, rectify
+from bsse.model.exact import exact_product
+
+
+@dataclass(frozen=True)
+class Axis:
+    columns: np.ndarray  # (outputs,) int64
+
+    def project(self, scaled: np.ndarray) -> np.ndarray:
+        return scaled[:, self.columns].astype(np.float64)
+
+
+@dataclass(frozen=True)
+class Linear:
+    coefficients: np.ndarray  # (width, outputs), through round_coefficients
+
+    def project(self, scaled: np.ndarray) -> np.ndarray:
+        return exact_product(scaled, self.coefficients)
+
+
+@dataclass(frozen=True)
+class Polynomial:
+    """f(x) = sum over terms of coefficient * x[column 0] ** power 0 * x[column 1] ** power 1."""
+
+    columns: np.ndarray  # (2, terms, outputs) int64
+    powers: np.ndarray  # (2, terms, outputs) int64, from 0 to 2
+    coefficients: np.ndarray  # (terms, outputs)
+
+    def project(self, scaled: np.ndarray) -> np.ndarray:
+        return polynomial_values(scaled, self.columns, self.powers, self.coefficients)
+
+
+@dataclass(frozen=True)
+class Neural:
+    """Linear projections of rectified hidden layers. Coefficients went through rounding."""
+
+    hidden_coefficients: np.ndarray  # (width, units)
+    inner_coefficients: np.ndarray  # (layers - 1, units, units)
+    hidden_bias: np.ndarray  # (layers, units)
+    coefficients: np.ndarray  # (units, outputs)
+
+    def project(self, scaled: np.ndarray) -> np.ndarray:
+        layers = (self.hidden_coefficients, *self.inner_coefficients)
+        for coefficients, bias in zip(layers, self.hidden_bias, strict=True):
+            scaled = rectify(exact_product(scaled, coefficients), bias)
+        return exact_product(scaled, self.coefficients)
+
+
+Projection = Axis | Linear | Polynomial | Neural
+FAMILIES: dict[str, type[Projection]] = {
+    "axis": Axis,
+    "linear": Linear,
+    "polynomial": Polynomial,
+    "neural": Neural,
+}

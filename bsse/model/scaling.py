@@ -1,0 +1,96 @@
+"""Bringing features in any units to one scale, and filling in missing ones."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bsse.kernels.encoding import interpolate, standardise
+
+_KNOTS = 33
+_TRIMMED_SHARE = 0.005  # of each tail, when measuring a column's centre and spread
+_SAMPLE_VALUES = 2**21
+
+
+@dataclass(frozen=True)
+class Scaler:
+    """Works on each value alone, so a row is scaled the same in any batch."""
+
+    fill: np.ndarray  # (width,) medians, in the features' own units
+    centre: np.ndarray  # (width,)
+    scale: np.ndarray  # (width,) 0 for a constant column
+    knots: np.ndarray  # (width, knots) quantiles; no knots unless the scaling is by quantile
+    levels: np.ndarray  # (width, knots) the rank of each knot, from 0 to 1
+
+    def impute(self, features: np.ndarray) -> np.ndarray:
+        """(n, width) features in their own units, with NaN replaced."""
+        return np.where(np.isnan(features), self.fill, features)
+
+    def transform(self, features: np.ndarray) -> np.ndarray:
+        """(n, width) features as float32 on the grid of `bsse.kernels.encoding`."""
+        if features.shape[1] != len(self.fill):  # The kernels check no bounds.
+            raise ValueError(f"expected {len(self.fill)} features, found {features.shape[1]}")
+        precision = np.float32 if features.dtype == np.float32 else np.float64
+        features = np.ascontiguousarray(features, precision)
+        if self.knots.size:
+            features = interpolate(features, self.fill, self.knots, self.levels)
+        return standardise(features, self.fill, self.centre, self.scale)
+
+
+def fit_scaler(sample: np.ndarray, kind: str) -> Scaler:
+    """Fit on (n, width) rows.
+
+    `standard` gives each column a spread of 1, `shared` divides all by one spread, and
+    `quantile` standardises each column's ranks. None is thrown by a few wild values.
+    """
+    step = -(-len(sample) // max(_SAMPLE_VALUES // sample.shape[1], 2048))
+    columns = np.array(sample[::step].T, np.float64, order="C")
+    fill = _fill_in(columns)
+    columns.sort(axis=1)
+    knots = levels = np.empty((len(columns), 0))
+    if kind == "quantile":
+        knots, levels = _quantiles(columns)
+        columns = interpolate(np.ascontiguousarray(columns.T), fill, knots, levels).T
+    centre, spread = _moments(columns.astype(np.float64, copy=False))
+    scaler = Scaler(fill, centre, _reciprocal(spread), knots, levels)
+    if kind != "shared" or not spread.any():
+        return scaler
+    shared = spread.max() * np.sqrt(np.mean((spread / spread.max()) ** 2))
+    return replace(scaler, scale=(spread > 0) / shared)
+
+
+def _fill_in(columns: np.ndarray) -> np.ndarray:
+    """Sort (width, n) columns and put their medians in place of NaN. Gives the medians."""
+    columns.sort(axis=1)
+    missing = np.isnan(columns)
+    middle = (~missing).sum(axis=1) // 2
+    medians = np.nan_to_num(columns[np.arange(len(columns)), middle])
+    np.copyto(columns, medians[:, None], where=missing)
+    return medians
+
+
+def _quantiles(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Knots and levels of sorted (width, n) columns. Equal values share their middle rank."""
+    n_rows = columns.shape[1]
+    knots = np.ascontiguousarray(columns[:, np.linspace(0, n_rows - 1, _KNOTS).astype(int)])
+    ranks = [
+        column.searchsorted(values, "left") + column.searchsorted(values, "right")
+        for column, values in zip(columns, knots, strict=True)
+    ]
+    return knots, np.array(ranks) / (2 * n_rows)
+
+
+def _moments(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The winsorised mean and deviation of sorted (width, n) columns."""
+    trimmed = int(np.ceil(_TRIMMED_SHARE * columns.shape[1])) if columns.shape[1] > 20 else 0
+    low, high = columns[:, trimmed], columns[:, -1 - trimmed]
+    # A column that is nearly always one value has nothing but its tails.
+    flat = low == high
+    low, high = np.where(flat, columns[:, 0], low), np.where(flat, columns[:, -1], high)
+    # Measured within the range, so that squares neither overflow nor vanish in extreme units.
+    span = high - low
+    within = np.clip((columns - low[:, None]) * _reciprocal(span)[:, None], 0, 1)
+    return low + span * within.mean(axis=1), span * within.std(axis=1)
+
+
+def _reciprocal(values: np.ndarray) -> np.ndarray:
+    return np.divide(1.0, values, out=np.zeros_like(values), where=values > 1e-300)

@@ -1,0 +1,1 @@
+"""What a build found, as a page and as short text."""

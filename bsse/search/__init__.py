@@ -1,0 +1,1 @@
+"""Finding and using the nearest codes."""

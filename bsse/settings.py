@@ -1,0 +1,112 @@
+"""The settings of a build, checked once for the command, job files and Python."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from bsse.errors import InputError
+
+MAX_BITS = 4096
+MAX_TABLES = 1024
+MAX_KEY_BITS = 63
+MAX_SHARDS = 4096
+
+Method = Literal["auto", "boostpro", "psh", "joint"]
+Family = Literal["auto", "axis", "linear", "polynomial", "neural"]
+Scaling = Literal["auto", "standard", "shared", "quantile"]
+
+_FAMILIES = {
+    "boostpro": ("axis", "linear", "polynomial"),
+    "psh": ("axis",),
+    "joint": ("linear", "neural"),
+}
+
+
+def _split_names(value: Any) -> Any:
+    return [name.strip() for name in value.split(",")] if isinstance(value, str) else value or ()
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_split_names)]
+
+
+class Strict(BaseModel):
+    """A record that refuses unknown keys, so that a misspelt one is an error."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class LearnSettings(Strict):
+    """How the code is learned."""
+
+    bits: Annotated[int, Field(ge=1, le=MAX_BITS)] | Literal["auto"] = 128
+    method: Method = "auto"
+    projection: Family = "auto"
+    scaling: Scaling = "auto"
+    within: float | None = Field(None, ge=0)
+    seed: int = Field(0, ge=0)
+    keep_geometry: float | None = Field(None, ge=0)
+    candidates: int = Field(32, ge=1, le=1024)
+    rebalance: bool = True
+    shrinkage: float = Field(0.5, gt=0, le=1)
+    random_pairs: bool = True
+
+    @model_validator(mode="after")
+    def _method_has_projection(self) -> Self:
+        families = _FAMILIES.get(self.method)
+        if families and self.projection not in ("auto", *families):
+            raise ValueError(
+                f"method {self.method} has no {self.projection} projection; "
+                f"use {' or '.join(families)}"
+            )
+        return self
+
+
+class BuildSettings(LearnSettings):
+    """What the columns mean, and how the index is laid out."""
+
+    label: str | None = None
+    target: Names = ()
+    id: str | None = None
+    group: str | None = None
+    ignore: Names = ()
+    decimal: Literal[".", ","] | None = None
+    recall: float = Field(0.95, gt=0, le=1)
+    tables: int | None = Field(None, ge=1, le=MAX_TABLES)
+    key_bits: int | None = Field(None, ge=1, le=MAX_KEY_BITS)
+    shards: int | None = Field(None, ge=1, le=MAX_SHARDS)
+    min_roc_area: float | None = Field(None, ge=0, le=1)
+
+    @model_validator(mode="after")
+    def _options_agree(self) -> Self:
+        if self.within is not None and not self.target:
+            raise ValueError("within needs a target")
+        if self.key_bits and self.bits != "auto" and self.key_bits > self.bits:
+            raise ValueError(f"key_bits ({self.key_bits}) cannot exceed bits ({self.bits})")
+        return self
+
+
+class RunSettings(Strict):
+    """How a run uses the machine. None of these changes a code."""
+
+    workers: int | None = Field(None, ge=1)
+    scheduler: str | None = None
+    worker_memory: str = "auto"
+    keep_versions: int = Field(5, ge=2)
+
+
+Checked = TypeVar("Checked", bound=BaseModel)
+
+
+def check(model: type[Checked], values: Mapping[str, Any], where: str = "settings") -> Checked:
+    """Build `model` from `values`, or raise an InputError that names each bad key."""
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        problems: dict[str, str] = {}
+        for found in error.errors():
+            key = str(found["loc"][0]) + ": " if found["loc"] else ""
+            message = found["msg"].removeprefix("Value error, ")
+            problems.setdefault(key, "unknown key" if "extra" in found["type"] else message)
+        listed = "; ".join(key + message for key, message in problems.items())
+        raise InputError(f"{where}: {listed}") from None

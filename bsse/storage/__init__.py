@@ -1,0 +1,1 @@
+"""The stored index: versions, manifest, codes, rows and bucket tables."""

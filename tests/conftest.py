@@ -1,0 +1,19 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def client():
+    """Two real worker processes, shared by the tests that do not kill them."""
+    from bsse.jobs.cluster import connect
+
+    from bsse.settings import RunSettings
+
+    with connect(RunSettings(workers=2)) as client:
+        yield client
