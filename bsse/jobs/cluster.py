@@ -1,0 +1,130 @@
+"""Starting or joining a Dask cluster, and running tasks on it."""
+
+import contextlib
+import logging
+import sys
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError
+from functools import partial
+from importlib.machinery import ModuleSpec
+from typing import Any, TypeVar
+
+import dask
+from dask.system import CPU_COUNT
+from distributed import Client, KilledWorker, LocalCluster, as_completed
+from distributed.client import ClosedClientError
+from distributed.comm import CommClosedError
+
+from bsse.errors import InputError, RunError
+from bsse.jobs.workers import check_workers, single_threaded_blas
+from bsse.progress import progress_bar
+from bsse.settings import RunSettings
+
+Result = TypeVar("Result")
+
+_CONNECT_SECONDS = 15
+_LOCAL_CONFIG = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.scheduler.allowed-failures": 5,
+    "distributed.admin.large-graph-warning-threshold": "1GB",
+    # Dask can spill only task results, which are tiny here, so a paused worker would never resume.
+    "distributed.worker.memory.target": False,
+    "distributed.worker.memory.spill": False,
+    "distributed.worker.memory.pause": False,
+}
+
+
+@contextlib.contextmanager
+def connect(settings: RunSettings, client: Client | None = None) -> Iterator[Client]:
+    """The caller's client, one for `settings.scheduler`, or one for new local workers."""
+    if sum(given is not None for given in (client, settings.scheduler, settings.workers)) > 1:
+        raise InputError("give only one of workers, scheduler and client")
+    with contextlib.ExitStack() as stack:
+        if client is None and settings.scheduler is None:
+            client = stack.enter_context(_local_client(settings))
+        else:
+            client = client or stack.enter_context(_remote_client(str(settings.scheduler)))
+            check_workers(client)
+            stack.enter_context(single_threaded_blas(client))
+        try:
+            yield client
+        except KilledWorker as error:
+            raise RunError(
+                f"one task ({error.task}) killed every worker that ran it; give them more memory"
+            ) from error
+        except (CancelledError, ClosedClientError, CommClosedError) as error:
+            raise RunError("lost the Dask scheduler; run again to resume") from error
+
+
+def run_tasks(
+    client: Client, function: Callable[[Any], Result], items: Iterable[Any], description: str
+) -> list[Result]:
+    """`function(item)` for each item on the workers, in order. Tasks may run twice."""
+    name = f"{description.replace(' ', '_')}-{uuid.uuid4().hex}"
+    # Wrapped, so that Dask does not search the items for keys of its own.
+    calls = [partial(function, item) for item in items]
+    futures = [client.submit(call, key=(name, place)) for place, call in enumerate(calls)]
+    results = {}
+    try:
+        with progress_bar(description, len(futures), "task") as bar:
+            for future in as_completed(futures, loop=client.loop):
+                results[future.key] = future.result()
+                bar.update()
+        return [results[future.key] for future in futures]
+    finally:
+        for future in futures:
+            future.release()
+
+
+def run_task(client: Client, call: Callable[[], Result], description: str) -> Result:
+    """One piece of work that must not happen on the driver."""
+    return run_tasks(client, _call, [call], description)[0]
+
+
+def _call(call: Callable[[], Result]) -> Result:
+    return call()
+
+
+def _remote_client(address: str) -> Client:
+    try:
+        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except ValueError as error:
+        raise InputError(f"{address} is not a scheduler's address: {error}") from None
+    except OSError:
+        raise RunError(f"no Dask scheduler answers at {address}") from None
+
+
+@contextlib.contextmanager
+def _local_client(settings: RunSettings) -> Iterator[Client]:
+    with (
+        dask.config.set(_LOCAL_CONFIG),
+        _script_hidden_from_workers(),
+        LocalCluster(
+            n_workers=settings.workers or CPU_COUNT,
+            threads_per_worker=1,
+            memory_limit=settings.worker_memory,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
+            silence_logs=logging.CRITICAL,
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
+        single_threaded_blas(client),
+    ):
+        yield client
+
+
+@contextlib.contextmanager
+def _script_hidden_from_workers() -> Iterator[None]:
+    """Let a script call `build` without a `__main__` guard.
+
+    A spawned process runs its parent's script again, unless that module is named `__main__`.
+    Our tasks need nothing from the script.
+    """
+    script = sys.modules["__main__"]
+    spec, script.__spec__ = script.__spec__, ModuleSpec("__main__", None)
+    try:
+        yield
+    finally:
+        script.__spec__ = spec

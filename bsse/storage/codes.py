@@ -1,0 +1,74 @@
+"""A version's rows: `codes.zarr`, and the same chunks with their ids in `rows/`."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from bsse.storage.arrays import StoredArray
+from bsse.storage.files import read_checked
+from bsse.storage.folder import Checksums, Folder
+
+
+def parquet_bytes(table: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink, compression="zstd")
+    return bytes(sink.getvalue())
+
+
+def parquet_table(content: bytes, columns: list[str] | None = None) -> pa.Table:
+    return pq.ParquetFile(pa.BufferReader(content)).read(columns, use_threads=False)
+
+
+@dataclass(frozen=True)
+class CodeStore:
+    """Chunk c holds the rows from `c * chunk_rows`. One task writes each whole chunk."""
+
+    folder: Folder
+    n_rows: int
+    n_bits: int
+    chunk_rows: int
+    checksums: Checksums | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def n_chunks(self) -> int:
+        return -(-self.n_rows // self.chunk_rows)
+
+    @property
+    def codes(self) -> StoredArray:
+        """uint8 (rows, ceil(bits / 8))."""
+        return self._array("codes.zarr", -(-self.n_bits // 8), "uint8")
+
+    def features(self, width: int, dtype: str) -> StoredArray:
+        """Stored only where `predict` regresses on the neighbours' features."""
+        return self._array("features.zarr", width, dtype)
+
+    def rows_of(self, chunk: int) -> range:
+        return range(chunk * self.chunk_rows, min((chunk + 1) * self.chunk_rows, self.n_rows))
+
+    def rows_name(self, chunk: int) -> str:
+        return f"rows/part-{chunk:06d}.parquet"
+
+    def read_codes(self, chunk: int) -> np.ndarray:
+        return self.codes.read_chunk(chunk)
+
+    def read_rows(self, chunk: int, columns: list[str] | None = None) -> pa.Table:
+        """`row`, `id`, `code`, and the label or target columns."""
+        content = read_checked(self.folder, self.rows_name(chunk), self.checksums)
+        return parquet_table(content, columns)
+
+    def write_chunk(self, chunk: int, codes: np.ndarray, meta: pa.Table) -> Checksums:
+        """`meta` has `id` first, then the label or target columns."""
+        rows = self.rows_of(chunk)
+        code_type = pa.binary(codes.shape[1])
+        code_column = pa.Array.from_buffers(code_type, len(codes), [None, pa.py_buffer(codes)])
+        table = meta.add_column(0, "row", pa.array(np.arange(rows.start, rows.stop)))
+        table = table.add_column(2, "code", code_column.cast(pa.binary()))
+        name = self.rows_name(chunk)
+        written = {name: self.folder.write(name, parquet_bytes(table))}
+        return written | self.codes.write_chunk(chunk, codes)
+
+    def _array(self, name: str, width: int, dtype: str) -> StoredArray:
+        shape = self.n_rows, width
+        return StoredArray(self.folder, name, *shape, dtype, self.chunk_rows, self.checksums)

@@ -1,0 +1,150 @@
+"""A folder on a disk or in an object store, with writes that land whole or not at all."""
+
+import contextlib
+import hashlib
+import os
+import shutil
+import uuid
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple, Self
+from urllib.parse import urlsplit
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem
+
+from bsse.errors import InputError
+
+
+class Checksum(NamedTuple):
+    size: int
+    sha256: str
+
+    @classmethod
+    def of(cls, content: bytes | memoryview) -> Self:
+        return cls(memoryview(content).nbytes, hashlib.sha256(content).hexdigest())
+
+
+Checksums = dict[str, Checksum]  # by path inside a version
+
+
+@dataclass(frozen=True)
+class Folder:
+    """`url` is an absolute path or an fsspec URL. Names inside it may hold slashes."""
+
+    url: str
+
+    @classmethod
+    def at(cls, location: str | os.PathLike[str]) -> Self:
+        """The folder that a user named."""
+        url = os.fspath(location).removeprefix("file://")
+        if "://" not in url:
+            return cls(os.path.abspath(os.path.expanduser(url)))
+        parts = urlsplit(url)
+        if parts.password or parts.query:
+            raise InputError("a location must not hold credentials; put them in the environment")
+        try:
+            fsspec.get_filesystem_class(parts.scheme)
+        except (ImportError, ValueError) as error:
+            raise InputError(f"cannot use {url}: {error}") from None
+        return cls(url.rstrip("/"))
+
+    def __truediv__(self, name: str) -> "Folder":
+        return Folder(f"{self.url}/{name}")
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        # Only the location travels: each worker connects with its own credentials.
+        return Folder, (self.url,)
+
+    @property
+    def is_local(self) -> bool:
+        return "://" not in self.url
+
+    @cached_property
+    def fs(self) -> fsspec.AbstractFileSystem:
+        if self.is_local:
+            return LocalFileSystem()
+        return fsspec.url_to_fs(self.url, use_listings_cache=False)[0]
+
+    def path(self, name: str = "") -> str:
+        """The path that `fs` knows a file by."""
+        return str(self.fs._strip_protocol(f"{self.url}/{name}"))
+
+    def exists(self, name: str = "") -> bool:
+        return bool(self.fs.exists(self.path(name)))
+
+    def names(self) -> list[str]:
+        """The files and folders directly inside, sorted. A missing folder has none."""
+        try:
+            paths = self.fs.ls(self.path(), detail=False)
+        except FileNotFoundError:
+            return []
+        return sorted(path.rstrip("/").rpartition("/")[2] for path in paths)
+
+    def files(self) -> list[str]:
+        """Every file at any depth, sorted."""
+        return sorted(path[len(self.path()) + 1 :] for path in self.fs.find(self.path()))
+
+    def read(self, name: str) -> bytes:
+        return bytes(self.fs.cat_file(self.path(name)))
+
+    def read_range(self, name: str, start: int, stop: int) -> bytes:
+        return bytes(self.fs.cat_file(self.path(name), start, stop)) if stop > start else b""
+
+    def write(self, name: str, content: bytes | memoryview) -> Checksum:
+        """Replace a file in one step, so that a task can be killed, or run twice."""
+        if self.is_local:
+            _replace_file(Path(self.path(name)), content)
+        else:
+            self.fs.pipe_file(self.path(name), bytes(content))
+        return Checksum.of(content)
+
+    def create(self, name: str, content: bytes) -> None:
+        """Write a new file, or raise FileExistsError. Of two racing callers, one wins."""
+        if self.is_local:
+            os.makedirs(self.url, exist_ok=True)
+            with open(self.path(name), "xb") as file:
+                file.write(content)
+        else:
+            self.fs.pipe_file(self.path(name), content, mode="create")
+
+    def link(self, name: str, source: "Folder") -> None:
+        """Make `source`'s file of that name appear here too, without passing through us."""
+        if not self.is_local:
+            self.fs.cp_file(source.path(name), self.path(name))
+            return
+        target = Path(self.path(name))
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.unlink(missing_ok=True)
+        try:
+            target.hardlink_to(source.path(name))
+        except OSError:  # Some network drives have no hard links.
+            shutil.copyfile(source.path(name), target)
+
+    def remove(self, name: str = "") -> None:
+        """Remove a file, or a folder with all it holds, if it is there."""
+        with contextlib.suppress(FileNotFoundError):
+            if not self.is_local:
+                # Listed first, because `rm` would read a name such as `a[1]` as a pattern.
+                for path in self.fs.find(self.path(name)):
+                    self.fs.rm_file(path)
+            elif os.path.isdir(self.path(name)):
+                shutil.rmtree(self.path(name))
+            else:
+                os.unlink(self.path(name))
+
+
+def _replace_file(path: Path, content: bytes | memoryview) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        draft.unlink(missing_ok=True)

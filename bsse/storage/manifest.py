@@ -1,0 +1,59 @@
+"""`manifest.json`: what a version holds, with a checksum for every file and for itself."""
+
+import hashlib
+import json
+from typing import Any, Self
+
+from pydantic import BaseModel
+
+from bsse.errors import RunError
+from bsse.storage.files import damaged, read_checked
+from bsse.storage.folder import Checksums, Folder
+from bsse.storage.layout import TableLayout
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+
+
+class Manifest(BaseModel, frozen=True):
+    format: int = FORMAT
+    version: str
+    parent: str | None  # the version that was current when this one was published
+    created: str  # ISO 8601, UTC
+    bsse_version: str
+    settings: dict[str, Any]
+    fingerprint: str  # of the build's inputs and settings; appends keep it
+    sources: dict[str, str]  # the fingerprint of each input file that has been taken in
+    rows: int
+    bits: int
+    chunk_rows: int
+    feature_names: list[str]
+    tables: TableLayout
+    warnings: list[str]  # about the data; learning keeps its own in the model's records
+    seconds: dict[str, float]  # by stage, in order
+    files: Checksums
+
+    def write(self, folder: Folder) -> None:
+        content = self.model_dump(mode="json")
+        content["checksum"] = _digest(content)
+        folder.write(MANIFEST, json.dumps(content, indent=1).encode())
+
+    @classmethod
+    def read(cls, folder: Folder) -> Self:
+        try:
+            content = json.loads(read_checked(folder, MANIFEST, None))
+            newer = content["format"] > FORMAT
+        except (ValueError, KeyError, TypeError):
+            raise damaged(folder, MANIFEST, "truncated or altered") from None
+        if newer:
+            raise RunError(
+                f"{folder.url} has format {content['format']}, which is newer than this bsse "
+                f"reads ({FORMAT}); upgrade bsse"
+            )
+        if content.pop("checksum", None) != _digest(content):
+            raise damaged(folder, MANIFEST, "altered")
+        return cls.model_validate(content)
+
+
+def _digest(content: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,104 @@
+"""Opening a version of an index."""
+
+import os
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+
+from pydantic import BaseModel
+
+from bsse.data.schema import Schema
+from bsse.errors import InputError
+from bsse.model.embedding import Embedding
+from bsse.model.records import Assessment, Neighbourhood, Training
+from bsse.storage.codes import CodeStore
+from bsse.storage.files import damaged, read_checked
+from bsse.storage.folder import Checksums, Folder
+from bsse.storage.manifest import MANIFEST, Manifest
+
+CURRENT = "CURRENT"
+REPORT = "report.html"
+EMBEDDING = "model/embedding.npz"
+VERSION_NAME = re.compile(r"\d{6,}-[0-9a-f]{8}")
+
+Record = TypeVar("Record", bound=BaseModel)
+
+
+def record_name(kind: type[BaseModel]) -> str:
+    return f"model/{kind.__name__.lower()}.json"
+
+
+def write_record(folder: Folder, record: BaseModel) -> Checksums:
+    name = record_name(type(record))
+    return {name: folder.write(name, record.model_dump_json().encode())}
+
+
+@dataclass(frozen=True)
+class Version:
+    """One version, which never changes. Each part is read and checked on first use."""
+
+    folder: Folder
+    manifest: Manifest
+
+    def read(self, name: str) -> bytes:
+        return read_checked(self.folder, name, self.manifest.files)
+
+    def record(self, kind: type[Record]) -> Record:
+        return kind.model_validate_json(self.read(record_name(kind)))
+
+    @cached_property
+    def store(self) -> CodeStore:
+        about = self.manifest
+        return CodeStore(self.folder, about.rows, about.bits, about.chunk_rows, about.files)
+
+    @cached_property
+    def embedding(self) -> Embedding:
+        return Embedding.from_bytes(self.read(EMBEDDING))
+
+    @cached_property
+    def schema(self) -> Schema:
+        return self.record(Schema)
+
+    @cached_property
+    def training(self) -> Training:
+        return self.record(Training)
+
+    @cached_property
+    def assessment(self) -> Assessment:
+        return self.record(Assessment)
+
+    @cached_property
+    def neighbourhood(self) -> Neighbourhood | None:
+        """None for an index that was learned from pairs."""
+        stored = record_name(Neighbourhood) in self.manifest.files
+        return self.record(Neighbourhood) if stored else None
+
+
+def version_names(index: Folder) -> list[str]:
+    """The finished versions, oldest first. The manifest is the last file of a version."""
+    versions = index / "versions"
+    named = filter(VERSION_NAME.fullmatch, versions.names())
+    return [name for name in named if versions.exists(f"{name}/{MANIFEST}")]
+
+
+def current_name(index: Folder) -> str | None:
+    try:
+        name = index.read(CURRENT).decode(errors="replace").strip()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    if not VERSION_NAME.fullmatch(name):
+        raise damaged(index, CURRENT, "not a version's name; `bsse rollback` can set it again")
+    return name
+
+
+def open_version(location: str | os.PathLike[str], name: str | None = None) -> Version:
+    """The current version of the index at `location`, or the one called `name`."""
+    index = Folder.at(location)
+    name = name or current_name(index)
+    if name is None:
+        if version_names(index):
+            raise damaged(index, CURRENT, "missing; `bsse rollback` can set it again")
+        raise InputError(f"there is no published index at {index.url}; `bsse build` makes one")
+    folder = index / "versions" / name
+    return Version(folder, Manifest.read(folder))
