@@ -1,0 +1,88 @@
+"""The steps of encoding that work on one value at a time.
+
+They use only operations that IEEE 754 rounds the same way everywhere, in a fixed order.
+"""
+
+import numpy as np
+
+from bsse.kernels.jit import kernel
+
+GRID_LIMIT = 64.0
+GRID_STEPS = 2.0**16  # in each unit; with the limit, 22 bits, which float32 holds exactly
+TAIL_START = 4.0
+
+
+@kernel
+def _onto_grid(value: float) -> float:
+    return np.rint(min(max(value, -GRID_LIMIT), GRID_LIMIT) * GRID_STEPS) * (1 / GRID_STEPS)
+
+
+@kernel
+def standardise(
+    features: np.ndarray, fill: np.ndarray, centre: np.ndarray, scale: np.ndarray
+) -> np.ndarray:
+    """(n, width) features to float32 on the grid. Past TAIL_START they grow as a square root."""
+    scaled = np.empty(features.shape, np.float32)
+    for row in range(features.shape[0]):
+        for column in range(features.shape[1]):
+            value = np.float64(features[row, column])
+            stand_in = fill[column]
+            score = ((stand_in if np.isnan(value) else value) - centre[column]) * scale[column]
+            tail = TAIL_START - 2 + 2 * np.sqrt(1 + max(abs(score) - TAIL_START, 0.0))
+            scaled[row, column] = _onto_grid(np.copysign(min(abs(score), tail), score))
+    return scaled
+
+
+@kernel
+def interpolate(
+    features: np.ndarray, fill: np.ndarray, knots: np.ndarray, levels: np.ndarray
+) -> np.ndarray:
+    """Map each column through the line that joins its (knots, levels), flat beyond the ends.
+
+    Both are (width, 2**p + 1), ascending, and equal knots have equal levels. Gives float32.
+    """
+    mapped = np.empty(features.shape, np.float32)
+    n_spans = knots.shape[1] - 1
+    for row in range(features.shape[0]):
+        for column in range(features.shape[1]):
+            value = np.float64(features[row, column])
+            value = fill[column] if np.isnan(value) else value
+            at, step = 0, n_spans // 2
+            while step:
+                at += step * (knots[column, at + step] <= value)
+                step //= 2
+            low, span = knots[column, at], knots[column, at + 1] - knots[column, at]
+            along = min(max((value - low) / span, 0.0), 1.0) if span > 0 else 0.0
+            rise = levels[column, at + 1] - levels[column, at]
+            mapped[row, column] = levels[column, at] + along * rise
+    return mapped
+
+
+@kernel
+def rectify(values: np.ndarray, bias: np.ndarray) -> np.ndarray:
+    """max(values + bias, 0) on the grid, in place, for (n, units) float64 values."""
+    for row in range(values.shape[0]):
+        for unit in range(values.shape[1]):
+            values[row, unit] = _onto_grid(max(values[row, unit] + bias[unit], 0.0))
+    return values
+
+
+@kernel
+def polynomial_values(
+    scaled: np.ndarray, columns: np.ndarray, powers: np.ndarray, coefficients: np.ndarray
+) -> np.ndarray:
+    """(n, outputs) float64 values of `bsse.model.projections.Polynomial`."""
+    n_terms, n_outputs = coefficients.shape
+    values = np.zeros((len(scaled), n_outputs))
+    places = (3 * columns + powers).astype(np.uint64)
+    raised = np.ones(3 * scaled.shape[1])
+    for row in range(len(scaled)):
+        for column in range(scaled.shape[1]):
+            value = np.float64(scaled[row, column])
+            raised[3 * column + 1] = value
+            raised[3 * column + 2] = value * value
+        for term in range(n_terms):
+            for output in range(n_outputs):
+                first, second = places[0, term, output], places[1, term, output]
+                values[row, output] += coefficients[term, output] * raised[first] * raised[second]
+    return values
