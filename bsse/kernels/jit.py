@@ -15,3 +15,9 @@ def kernel(function: Function) -> Function:
         return cast(Function, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # Neither the installation nor the home folder can hold a cache.
         return cast(Function, numba.njit(**options)(function))
+
+
+def inlined(function: Function) -> Function:
+    """Compile a helper of kernels that allocates nothing, and so need not count references."""
+    options = {"_nrt": False, "forceinline": True, "no_cpython_wrapper": True}
+    return cast(Function, numba.njit(error_model="numpy", **options)(function))

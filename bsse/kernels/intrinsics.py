@@ -1,0 +1,164 @@
+"""Machine instructions that numba does not expose.
+
+`passing_lanes` is the heart of every scan. A block holds 32 codes, transposed, so one vector holds
+the same byte of all 32. A byte shuffle then looks up the weight of four bits for all of them in a
+single instruction, whatever the weights are.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+LANES = 32
+GROUP_BYTES = 4
+"""This many bytes of a code are summed in 8 bits, before the sum is widened to 16."""
+
+_PREFETCH_BYTES = 2048
+_I8, _I16, _I32, _I64 = (ir.IntType(width) for width in (8, 16, 32, 64))
+_TABLE = ir.VectorType(_I8, 16)
+_BYTES = ir.VectorType(_I8, LANES)
+_SUMS = ir.VectorType(_I16, LANES // 2)
+
+
+@intrinsic
+def count_ones(typing_context: Any, word: Any) -> Any:
+    """The number of set bits of a uint64."""
+    return types.int64(types.uint64), lambda context, builder, _, args: builder.ctpop(args[0])
+
+
+@intrinsic
+def lowest_one(typing_context: Any, word: Any) -> Any:
+    """The position of the lowest set bit of a uint64 that is not 0."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], cgutils.true_bit)
+
+    return types.uint64(types.uint64), generate
+
+
+@intrinsic
+def passing_lanes(typing_context: Any, block: Any, lookups: Any, n_words: Any, limits: Any) -> Any:
+    """For each of `len(limits)` queries, the mask of lanes whose sum is within its limit.
+
+    `block` is the address of uint8 (8 * n_words, 32), and `lookups` that of uint8
+    (queries, 8 * n_words, 2, 16): the steps for each value of a byte's low and high half.
+    Sums saturate, which can only let more lanes pass.
+    """
+    masks = types.UniTuple(types.uint64, limits.count)
+    return masks(types.int64, types.int64, types.int64, limits), _generate_passing_lanes
+
+
+def _generate_passing_lanes(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    vectors = _Vectors(builder, "+avx2" in context.codegen().magic_tuple()[2].split(","))
+    block, lookups, n_words, limits = args
+    limits = [vectors.spread(limit) for limit in cgutils.unpack_tuple(builder, limits)]
+    query_bytes = builder.mul(n_words, _I64(8 * LANES))
+    # Each query has one vector of sums for the even lanes and one for the odd lanes.
+    sums = [[cgutils.alloca_once_value(builder, _SUMS(None)) for _ in "eo"] for _ in limits]
+    masks = [cgutils.alloca_once_value(builder, _I64(0)) for _ in limits]
+    rejected = builder.append_basic_block("rejected")
+
+    def within(query: int) -> list[Any]:
+        return [builder.icmp_unsigned("<=", builder.load(s), limits[query]) for s in sums[query]]
+
+    with cgutils.for_range(builder, n_words) as word:
+        offset = builder.mul(word.index, _I64(8 * LANES))
+        if len(limits) == 1:  # A lone query waits on memory, where several wait on arithmetic.
+            for line in range(0, 8 * LANES, 64):
+                vectors.prefetch(builder.add(block, offset), _PREFETCH_BYTES + line)
+        tables = [
+            builder.add(builder.add(lookups, offset), builder.mul(query_bytes, _I64(query)))
+            for query in range(len(limits))
+        ]
+        for first in range(0, 8, GROUP_BYTES):
+            groups = vectors.sum_group(builder.add(block, offset), tables, first)
+            for group, query_sums in zip(groups, sums, strict=True):
+                for half, total in zip(vectors.widen(group), query_sums, strict=True):
+                    builder.store(vectors.add(builder.load(total), half), total)
+        alive = ir.VectorType(ir.IntType(1), LANES // 2)(None)
+        for query in range(len(limits)):
+            alive = builder.or_(alive, builder.or_(*within(query)))
+        next_word = builder.append_basic_block("next_word")
+        none_alive = builder.icmp_unsigned("==", builder.bitcast(alive, _I16), _I16(0))
+        builder.cbranch(none_alive, rejected, next_word)
+        builder.position_at_end(next_word)
+    for query, mask in enumerate(masks):
+        builder.store(vectors.lane_mask(*within(query)), mask)
+    builder.branch(rejected)
+    builder.position_at_end(rejected)
+    return context.make_tuple(builder, signature.return_type, [builder.load(m) for m in masks])
+
+
+class _Vectors:
+    """Emits the vector operations of the scan."""
+
+    def __init__(self, builder: Any, has_avx2: bool) -> None:
+        self.builder = builder
+        self.has_avx2 = has_avx2
+
+    def sum_group(self, codes: Any, tables: list[Any], first_byte: int) -> list[Any]:
+        """Each query's 8-bit sums over one group. The queries share the split into halves."""
+        totals = [_BYTES(None)] * len(tables)
+        for byte in range(first_byte, first_byte + GROUP_BYTES):
+            values = self._load(codes, byte * LANES, _BYTES)
+            halves = self.builder.and_(values, _BYTES(15)), self.builder.lshr(values, _BYTES(4))
+            for query, table in enumerate(tables):
+                low, high = (
+                    self._look_up(self._load(table, byte * LANES + 16 * side, _TABLE), half)
+                    for side, half in enumerate(halves)
+                )
+                # Steps stay under 128, so this sum cannot wrap, and a plain add is cheaper.
+                totals[query] = self.add(totals[query], self.builder.add(low, high))
+        return totals
+
+    def add(self, left: Any, right: Any) -> Any:
+        name = f"llvm.uadd.sat.v{left.type.count}i{left.type.element.width}"
+        return self._call(name, left, right)
+
+    def widen(self, values: Any) -> tuple[Any, Any]:
+        pairs = self.builder.bitcast(values, _SUMS)
+        return self.builder.and_(pairs, _SUMS(255)), self.builder.lshr(pairs, _SUMS(8))
+
+    def spread(self, value: Any) -> Any:
+        first = self.builder.insert_element(_SUMS(None), self.builder.trunc(value, _I16), _I32(0))
+        return self._shuffle(first, first, [0] * _SUMS.count)
+
+    def lane_mask(self, even: Any, odd: Any) -> Any:
+        lanes = self._shuffle(even, odd, [lane // 2 + 16 * (lane % 2) for lane in range(LANES)])
+        return self.builder.zext(self.builder.bitcast(lanes, _I32), _I64)
+
+    def prefetch(self, address: Any, offset: int) -> None:
+        pointer = self.builder.inttoptr(self.builder.add(address, _I64(offset)), _I8.as_pointer())
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, _I32, _I32, _I32])
+        function = cgutils.get_or_insert_function(self.builder.module, kind, "llvm.prefetch.p0")
+        self.builder.call(function, [pointer, _I32(0), _I32(3), _I32(1)])  # Read, keep, data.
+
+    def _look_up(self, table: Any, indices: Any) -> Any:
+        if self.has_avx2:
+            twice = self._shuffle(table, table, list(range(LANES)))
+            return self._call("llvm.x86.avx2.pshuf.b", twice, indices)
+        # Plain element moves are right on any CPU, and LLVM may fold them into its own shuffle.
+        halves = []
+        for start in (0, 16):
+            part = self._shuffle(indices, indices, list(range(start, start + 16)))
+            found = _TABLE(None)
+            for lane in map(_I32, range(16)):
+                step = self.builder.extract_element(table, self.builder.extract_element(part, lane))
+                found = self.builder.insert_element(found, step, lane)
+            halves.append(found)
+        return self._shuffle(halves[0], halves[1], list(range(LANES)))
+
+    def _load(self, address: Any, offset: int, kind: Any) -> Any:
+        pointer = self.builder.inttoptr(self.builder.add(address, _I64(offset)), kind.as_pointer())
+        return self.builder.load(pointer, align=1, typ=kind)
+
+    def _shuffle(self, left: Any, right: Any, order: list[int]) -> Any:
+        return self.builder.shuffle_vector(left, right, ir.VectorType(_I32, len(order))(order))
+
+    def _call(self, name: str, left: Any, right: Any) -> Any:
+        kind = ir.FunctionType(left.type, [left.type, right.type])
+        function = cgutils.get_or_insert_function(self.builder.module, kind, name)
+        return self.builder.call(function, [left, right])

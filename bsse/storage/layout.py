@@ -1,0 +1,69 @@
+"""What the manifest records about the bucket tables and the cells."""
+
+from bsse.settings import Strict
+
+
+class CurvePoint(Strict):
+    """What the first `tables` tables with keys of `key_bits` bits find, and at what cost."""
+
+    key_bits: int
+    tables: int
+    recall: float
+    touched: float
+
+
+class SizeClass(Strict):
+    """The share of entries whose bucket holds more than `up_to / 2` rows, and at most `up_to`."""
+
+    up_to: int
+    share: float
+
+
+class CellLayout(Strict):
+    """The table that `search` reads, in which a row's key is its nearest centroid."""
+
+    centroids: str
+    """The centroids' codes, one after another, in hex."""
+    count: int
+    shards: int
+    margin: float
+    """A query probes cells up to `margin` k-th distances further away than its nearest cell."""
+    recall: float
+    touched: float
+
+
+class Part(Strict):
+    """One file of a shard."""
+
+    path: str
+    entries: int
+    head_crc: int = 0
+    """For a cell file, the CRC-32 of its directory, which holds those of its cells."""
+
+
+class TableLayout(Strict):
+    """Which bits make each key, what tuning measured, and the files that hold the tables."""
+
+    keys: list[list[int]]
+    """Bit `keys[t][i]` of a code is bit `i` of its key in table `t`."""
+    shards: int
+    target_recall: float
+    recall: float
+    """The share of a held-out query's exact 10 nearest rows that share a bucket with it."""
+    touched: float
+    """The share of all rows that share a bucket with a query."""
+    curve: list[CurvePoint]
+    bucket_sizes: list[SizeClass]
+    largest_bucket: int
+    cells: CellLayout
+    rows: int = 0
+    """The rows that `parts` cover."""
+    parts: tuple[Part, ...] = ()
+
+    @property
+    def tables(self) -> int:
+        return len(self.keys)
+
+    @property
+    def key_bits(self) -> int:
+        return len(self.keys[0])

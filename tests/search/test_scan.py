@@ -1,0 +1,92 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from bsse.errors import InputError
+from bsse.search import scan
+from bsse.search.scan import CodeIndex
+from tests.search import brute
+
+
+@settings(max_examples=150)
+@given(brute.awkward_cases(), st.sampled_from([1, 10, 1000]), st.sampled_from([1, 3]))
+def test_nearest_rows_equal_brute_force(case, k, threads):
+    codes, queries, weights = case
+    found = CodeIndex(codes, weights).search(queries, k, threads)
+    np.testing.assert_equal(found, brute.nearest(queries, codes, weights, k))
+
+
+@settings(max_examples=100)
+@given(brute.awkward_cases(), st.floats(0, 1), st.sampled_from([1, 3]))
+def test_rows_within_a_radius_equal_brute_force(case, quantile, threads):
+    codes, queries, weights = case
+    distances, rows = brute.nearest(queries, codes, weights, len(codes))
+    radius = np.quantile(np.append(distances, 0), quantile, method="lower")
+    near = distances <= radius
+    found = CodeIndex(codes, weights).search_radius(queries, radius, threads)
+    np.testing.assert_equal(
+        found, (np.append(0, near.sum(1).cumsum()), distances[near], rows[near])
+    )
+
+
+def test_a_heavy_bit_outweighs_two_light_ones():
+    index = CodeIndex(brute.pack([[1, 0, 0], [0, 1, 1]]), [5, 1, 1])
+    np.testing.assert_equal(index.search(brute.pack([[0, 0, 0]])), ([[2, 5]], [[1, 0]]))
+
+
+@pytest.mark.parametrize("n_rows, n_bits", [(6000, 256), (40, 20_000)])
+def test_many_rows_and_long_codes_without_weights(n_rows, n_bits):
+    codes = brute.clustered_codes(np.random.default_rng(0), n_rows, n_bits)
+    queries = np.vstack([codes[:3], ~codes[:2]])
+    expected = brute.nearest(queries, codes, np.ones(n_bits), 40)
+    np.testing.assert_equal(CodeIndex(codes).search(queries, 40), expected)
+
+
+def test_matches_that_overflow_the_buffer_all_arrive(monkeypatch):
+    monkeypatch.setattr(scan, "_PAIRS_AT_ONCE", 10)
+    codes = brute.clustered_codes(np.random.default_rng(0), 50, 64)
+    _, _, rows = CodeIndex(codes).search_radius(codes, np.inf)
+    np.testing.assert_equal(rows, brute.nearest(codes, codes, np.ones(64), 50)[1].ravel())
+
+
+def test_an_empty_index_finds_nothing():
+    index, query = CodeIndex(np.zeros((0, 2), np.uint8)), np.zeros((1, 2), np.uint8)
+    assert index.search(query)[1].shape == (1, 0)
+    assert index.search_radius(query, 3)[0].tolist() == [0, 0]
+
+
+@pytest.mark.parametrize(
+    "call, cause",
+    [
+        (lambda codes: CodeIndex(codes.astype(float)), "uint8"),
+        (lambda codes: CodeIndex(codes, np.ones(8)), "9 to 16 weights"),
+        (lambda codes: CodeIndex(codes, -np.ones(16)), "not negative"),
+        (lambda codes: CodeIndex(codes, np.full(16, np.nan)), "finite"),
+        (lambda codes: CodeIndex(codes).search(codes[:, :1]), "1 bytes each"),
+        (lambda codes: CodeIndex(codes).search(codes, k=0), "k must"),
+        (lambda codes: CodeIndex(codes).search(codes, threads=0), "threads must"),
+        (lambda codes: CodeIndex(codes).search_radius(codes, np.nan), "radius must"),
+    ],
+)
+def test_bad_input_is_named(call, cause):
+    with pytest.raises(InputError, match=cause):
+        call(np.zeros((3, 2), np.uint8))
+
+
+def test_the_scan_is_right_on_a_cpu_without_avx2():
+    script = """
+import numpy as np
+from bsse.search.scan import CodeIndex
+from tests.search import brute
+rng = np.random.default_rng(0)
+codes, weights = brute.clustered_codes(rng, 500, 100), rng.random(100)
+found = CodeIndex(codes, weights).search(codes[:5])
+np.testing.assert_equal(found, brute.nearest(codes[:5], codes, weights, 10))
+"""
+    environment = os.environ | {"NUMBA_CPU_NAME": "generic"}
+    subprocess.run([sys.executable, "-c", script], env=environment, check=True)
