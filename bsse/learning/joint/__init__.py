@@ -1,0 +1,1 @@
+"""Training all the bits together, by gradient descent on soft codes."""

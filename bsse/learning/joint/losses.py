@@ -1,0 +1,63 @@
+"""What training asks of a batch's soft codes. Each loss gives its value and its slope."""
+
+import numpy as np
+
+from bsse.learning.joint.network import Layer
+
+_LEAST_LOGIT = -30.0  # below the row's largest; smaller ones would give slow subnormal numbers
+
+
+def neighbour_loss(
+    codes: np.ndarray, wanted: np.ndarray, contrast: float
+) -> tuple[float, np.ndarray]:
+    """Cross-entropy of each row's choice of a neighbour among the others in the batch.
+
+    `codes` is (n, bits). A row picks by a softmax of `contrast` times the mean agreement of the
+    bits. `wanted` is (n, n): the right choice, each row summing to 1, or to 0 if it has none.
+    """
+    gain = contrast / codes.shape[1]
+    logits = (gain * codes) @ codes.T
+    np.fill_diagonal(logits, -2 * contrast + _LEAST_LOGIT)
+    logits -= logits.max(axis=1, keepdims=True)
+    chances = np.exp(np.maximum(logits, _LEAST_LOGIT))
+    totals, asked = chances.sum(axis=1), wanted.sum(axis=1)
+    n_asked = max(float(asked.sum()), 1.0)
+    loss = (asked @ np.log(totals) - np.vdot(wanted, logits)) / n_asked
+    chances *= (asked / totals)[:, None]
+    chances -= wanted
+    return float(loss), (chances + chances.T) @ codes * (gain / n_asked)
+
+
+def ranking_loss(
+    codes: np.ndarray, similar: np.ndarray, dissimilar: np.ndarray, contrast: float
+) -> tuple[float, np.ndarray]:
+    """A smooth count of the dissimilar pairs that agree more than a similar pair does.
+
+    `similar` and `dissimilar` are (pairs, 2) places in `codes`, neither empty.
+    """
+    gain = contrast / codes.shape[1]
+    left, right = np.concatenate([similar, dissimilar]).T
+    agreement = gain * np.einsum("pb,pb->p", codes[left], codes[right])
+    excess = agreement[len(similar) :] - agreement[: len(similar), None]
+    wrong = (0.5 + 0.5 * np.tanh(excess / 2)) / excess.size
+    links = np.zeros((len(codes), len(codes)), codes.dtype)
+    np.add.at(links, (left, right), gain * np.concatenate([-wrong.sum(1), wrong.sum(0)]))
+    loss = np.maximum(excess, 0) + np.log1p(np.exp(-np.abs(excess)))
+    return float(loss.mean()), (links + links.T) @ codes
+
+
+def readout_loss(
+    codes: np.ndarray, wanted: np.ndarray, weight: float, head: Layer, gradient: Layer
+) -> tuple[float, np.ndarray]:
+    """`weight` times the mean squared error of a linear head that reads `wanted` from the codes.
+
+    Fills `gradient` with the head's own gradient.
+    """
+    errors = codes @ head[0]
+    errors += head[1]
+    errors -= wanted
+    loss = weight * float(np.vdot(errors, errors)) / errors.size
+    errors *= 2 * weight / errors.size
+    np.matmul(codes.T, errors, out=gradient[0])
+    errors.sum(axis=0, out=gradient[1])
+    return loss, errors @ head[0].T

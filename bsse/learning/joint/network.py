@@ -1,0 +1,98 @@
+"""A small network whose outputs become the bits, with its gradient."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from bsse.model.embedding import Embedding
+from bsse.model.exact import round_coefficients
+from bsse.model.projections import Linear, Neural, Projection
+from bsse.model.scaling import Scaler
+
+Layer = tuple[np.ndarray, np.ndarray]  # (inputs, outputs) coefficients and (outputs,) bias
+
+
+@dataclass(frozen=True)
+class Network:
+    """Rectified layers, then the bits, then a linear head that only training uses.
+
+    It holds sizes alone. Parameters and gradients are flat vectors, which `layers` cuts up.
+    """
+
+    width: int
+    hidden: tuple[int, ...]  # the units of each hidden layer, all equal; none for a linear code
+    n_bits: int
+    head_outputs: int
+
+    @property
+    def shapes(self) -> list[tuple[int, int]]:
+        return list(pairwise((self.width, *self.hidden, self.n_bits, self.head_outputs)))
+
+    @property
+    def n_parameters(self) -> int:
+        return sum((inputs + 1) * outputs for inputs, outputs in self.shapes)
+
+    def layers(self, vector: np.ndarray) -> list[Layer]:
+        """Views of `vector`, from the first layer to the head."""
+        layers = []
+        for inputs, outputs in self.shapes:
+            block, vector = vector[: (inputs + 1) * outputs], vector[(inputs + 1) * outputs :]
+            block = block.reshape(inputs + 1, outputs)
+            layers.append((block[:-1], block[-1]))
+        return layers
+
+    def initial_parameters(self, random: np.random.Generator) -> np.ndarray:
+        parameters = np.zeros(self.n_parameters, np.float32)
+        layers = self.layers(parameters)
+        for coefficients, _ in layers[:-1]:
+            coefficients[:] = random.standard_normal(coefficients.shape, np.float32)
+            coefficients /= np.sqrt(len(coefficients))
+        # Without a bias every first boundary would pass through the centre of the data.
+        layers[0][1][:] = random.normal(0, 0.5, len(layers[0][1]))
+        return parameters
+
+    def embedding(self, parameters: np.ndarray, scaler: Scaler) -> Embedding:
+        """The hard code: a bit is set where its soft value is at most 0."""
+        *hidden, (coefficients, bias), _ = self.layers(parameters)
+        projection: Projection = Linear(round_coefficients(coefficients))
+        if hidden:
+            first, *inner = (round_coefficients(matrix) for matrix, _ in hidden)
+            units = self.hidden[0]
+            projection = Neural(
+                first,
+                np.array(inner, np.float32).reshape(-1, units, units),
+                np.array([offset for _, offset in hidden], np.float64),
+                round_coefficients(coefficients),
+            )
+        return Embedding(scaler, projection, -bias.astype(np.float64), np.ones(self.n_bits))
+
+
+def forward(layers: list[Layer], inputs: np.ndarray, sharpness: float) -> list[np.ndarray]:
+    """The inputs, each hidden layer's output, and last the soft codes, between -1 and 1."""
+    outputs = [inputs]
+    for number, (coefficients, bias) in enumerate(layers, 1):
+        values = outputs[-1] @ coefficients
+        values += bias
+        if number < len(layers):
+            outputs.append(np.maximum(values, 0, out=values))
+        else:
+            outputs.append(np.tanh(sharpness * values))
+    return outputs
+
+
+def backward(
+    layers: list[Layer],
+    outputs: list[np.ndarray],
+    code_slopes: np.ndarray,
+    sharpness: float,
+    gradients: list[Layer],
+) -> None:
+    """Fill `gradients` from the loss's slope at the soft codes that `forward` gave."""
+    slopes = code_slopes * (1 - outputs[-1] ** 2) * sharpness
+    for number in reversed(range(len(layers))):
+        np.matmul(outputs[number].T, slopes, out=gradients[number][0])
+        slopes.sum(axis=0, out=gradients[number][1])
+        if number:
+            slopes = slopes @ layers[number][0].T
+            slopes *= outputs[number] > 0
