@@ -1,0 +1,57 @@
+"""Names of data sets, and where they are."""
+
+import os
+from pathlib import Path
+from typing import Literal
+
+import yaml
+
+from bsse.data.locations import is_url, reading
+from bsse.errors import InputError
+from bsse.settings import Strict, check
+
+DEFAULT_CATALOG = Path("data_catalog.yaml")
+
+
+class Dataset(Strict):
+    path: str
+    description: str = ""
+
+
+class Catalog(Strict):
+    version: Literal[1]
+    datasets: dict[str, Dataset]
+
+
+def resolve(name_or_location: str, catalog: Path | None = None) -> str:
+    """The absolute path or URL of a name in the catalog, or else of a path or URL."""
+    if catalog is None and DEFAULT_CATALOG.is_file():
+        catalog = DEFAULT_CATALOG
+    if catalog is not None and (dataset := _datasets(catalog).get(name_or_location)):
+        return _absolute(dataset.path, catalog.parent)
+    return _absolute(name_or_location, Path())
+
+
+def _datasets(catalog: Path) -> dict[str, Dataset]:
+    with reading(str(catalog), IsADirectoryError):
+        content = catalog.read_bytes()
+    try:
+        document = yaml.safe_load(content)
+    except yaml.YAMLError as error:
+        # The parser's own message quotes the line, which may hold a password.
+        mark = getattr(error, "problem_mark", None)
+        where = f" at line {mark.line + 1}" if mark else ""
+        raise InputError(f"{catalog} is not valid YAML{where}") from None
+    if not isinstance(document, dict):
+        raise InputError(f"{catalog} must hold the keys version and datasets")
+    entries = document["datasets"] = document.get("datasets") or {}
+    if isinstance(entries, dict):
+        document["datasets"] = {
+            str(name): check(Dataset, entry, f"{catalog}, data set {name}")
+            for name, entry in entries.items()
+        }
+    return check(Catalog, document, str(catalog)).datasets
+
+
+def _absolute(location: str, base: Path) -> str:
+    return location if is_url(location) else os.path.abspath(base / os.path.expanduser(location))

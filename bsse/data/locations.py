@@ -1,0 +1,65 @@
+"""Paths and URLs: opening them, and naming them without their credentials."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import fsspec
+
+from bsse.errors import InputError
+
+
+def is_url(location: str) -> bool:
+    return "://" in location
+
+
+def is_location(data: Any) -> bool:
+    """Whether `data` is a path, a URL or a list of them, rather than rows in memory."""
+    items = data if isinstance(data, list | tuple) and data else [data]
+    return all(isinstance(item, str | os.PathLike) for item in items)
+
+
+def shown(text: str) -> str:
+    """`text` without the user, password and query string of any URL in it."""
+    text = re.sub(r"(?<=://)[^\s/:@]*(:\S*)?@", "", text)
+    return re.sub(r"(://[^\s?]*)\?\S*=\S*", r"\1", text)
+
+
+def describe(data: Any) -> str:
+    """A short name for `data` in messages."""
+    if not is_location(data):
+        return "the data"
+    if isinstance(data, list | tuple):
+        return describe(data[0]) + (f" and {len(data) - 1} more" if len(data) > 1 else "")
+    return shown(os.fspath(data))
+
+
+def filesystem(location: str) -> tuple[fsspec.AbstractFileSystem, str]:
+    """The file system of `location`, and the path inside it."""
+    try:
+        return fsspec.url_to_fs(location, **storage_options(location))
+    except (ImportError, ValueError) as error:
+        raise InputError(shown(f"Cannot open {location}: {error}")) from None
+
+
+def storage_options(location: str) -> dict[str, Any]:
+    # A cached listing would hide files that arrive between two scheduled runs.
+    listed = is_url(location) and not location.startswith(("http", "file:"))
+    return {"use_listings_cache": False} if listed else {}
+
+
+@contextmanager
+def reading(location: str, *faults: type[Exception]) -> Iterator[None]:
+    """Turn a missing or forbidden file, and a reader's own `faults`, into an InputError."""
+    refused: tuple[type[Exception], ...] = (PermissionError, *faults)
+    try:
+        yield
+    except InputError:
+        raise
+    except FileNotFoundError:
+        raise InputError(f"{shown(location)} does not exist") from None
+    except refused as error:
+        reason = str(error).strip().partition("\n")[0] or type(error).__name__
+        raise InputError(shown(f"Cannot read {location}: {reason}")) from None
