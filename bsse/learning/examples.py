@@ -36,7 +36,7 @@ class Selection:
     pairs: np.ndarray  # (pairs, 2) int32 places in `rows`
     similar: np.ndarray  # (pairs,) bool
     labels: np.ndarray | None = None  # as in Similarity
-    targets: np.ndarray | None = None
+    targets: np.ndarray | None = None  # standardised, unless the user gave `within`
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,25 @@
 """Where learning's tasks run and where it saves its progress."""
 
+import os
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
+import psutil
+from tqdm import tqdm
+
+from bsse.errors import InputError
+
 Result = TypeVar("Result")
+
+
+def cache_share(memory_bytes: int) -> int:
+    """Bytes of features that a process may keep: BSSE_CACHE_MB, or a quarter of its memory."""
+    megabytes = os.environ.get("BSSE_CACHE_MB")
+    if megabytes is None:
+        return memory_bytes // 4
+    if not megabytes.isdecimal():
+        raise InputError(f"BSSE_CACHE_MB must be a whole number of megabytes, not {megabytes!r}")
+    return int(megabytes) * 10**6
 
 
 class Runner(Protocol):
@@ -15,10 +31,19 @@ class Runner(Protocol):
     def spread(self, function: Callable[[list[int]], Result], parts: Sequence[int]) -> list[Result]:
         """`function(its parts)` once on each worker. A part stays with its worker between calls."""
 
+    def everywhere(self, function: Callable[[], None]) -> None:
+        """Call a quick `function` in every worker's process."""
+
     def save(self, name: str, state: bytes) -> None:
         """Keep `state` for a run that resumes this one."""
 
     def load(self, name: str) -> bytes | None: ...
+
+    def cache_bytes(self) -> int:
+        """How much each worker may keep between calls."""
+
+    def progress(self, description: str, total: int, unit: str) -> tqdm:
+        """A progress bar, which shows only where a user is watching."""
 
 
 class LocalRunner:
@@ -30,8 +55,17 @@ class LocalRunner:
     def spread(self, function: Callable[[list[int]], Result], parts: Sequence[int]) -> list[Result]:
         return [function(list(parts))]
 
+    def everywhere(self, function: Callable[[], None]) -> None:
+        function()
+
     def save(self, name: str, state: bytes) -> None:
         pass
 
     def load(self, name: str) -> bytes | None:
         return None
+
+    def cache_bytes(self) -> int:
+        return cache_share(psutil.virtual_memory().total)
+
+    def progress(self, description: str, total: int, unit: str) -> tqdm:
+        return tqdm(total=total, disable=True)

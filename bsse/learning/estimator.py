@@ -1,0 +1,159 @@
+"""The scikit-learn transformer: the pipeline's learning code, in the calling process."""
+
+import warnings
+from numbers import Integral
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+from threadpoolctl import threadpool_limits
+
+from bsse.errors import InputError
+from bsse.learning.examples import Similarity
+from bsse.learning.fit import fit_model
+from bsse.learning.given import similarity_from_pairs, similarity_from_values
+from bsse.learning.memory import MemoryExamples
+from bsse.learning.plan import plan_examples
+from bsse.learning.runner import LocalRunner
+from bsse.settings import Family, LearnSettings, Method, Scaling, check
+
+_FEATURES: dict[str, Any] = {"dtype": [np.float64, np.float32], "ensure_all_finite": "allow-nan"}
+
+
+class SimilarityEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """Learn a weighted binary code in which similar rows are near.
+
+    Parameters
+    ----------
+    n_bits : 1 to 4,096, or "auto" to stop where held-out quality stops rising.
+    method, projection, scaling : how the code is learned; "auto" races the choices.
+    similarity : "label" or "target", to say what `y` is. By default, floats are targets.
+    within : targets at most this far apart are similar. By default, each row's nearest are.
+    output : "packed" for uint8 (n, ceil(bits / 8)) codes, lowest bit first, or "weighted" for
+        float32 (n, bits) rows whose L1 distance is the codes' distance.
+    keep_geometry : how much a joint code also keeps of the features' own layout.
+    candidates, rebalance, shrinkage, random_pairs : boosting's settings.
+    random_state : the seed.
+
+    Attributes
+    ----------
+    weights_ : (bits,) float64, none negative.
+    radius_ : the distance up to which a pair is called similar.
+    embedding_, training_, assessment_ : the model, how it was made, and its held-out quality.
+    """
+
+    def __init__(
+        self,
+        n_bits: int | Literal["auto"] = 128,
+        *,
+        method: Method = "auto",
+        projection: Family = "auto",
+        scaling: Scaling = "auto",
+        similarity: Literal["auto", "label", "target"] = "auto",
+        within: float | None = None,
+        output: Literal["packed", "weighted"] = "packed",
+        keep_geometry: float | None = None,
+        candidates: int = 32,
+        rebalance: bool = True,
+        shrinkage: float = 0.5,
+        random_pairs: bool = True,
+        random_state: int | np.random.RandomState | None = 0,
+    ) -> None:
+        self.n_bits = n_bits
+        self.method = method
+        self.projection = projection
+        self.scaling = scaling
+        self.similarity = similarity
+        self.within = within
+        self.output = output
+        self.keep_geometry = keep_geometry
+        self.candidates = candidates
+        self.rebalance = rebalance
+        self.shrinkage = shrinkage
+        self.random_pairs = random_pairs
+        self.random_state = random_state
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike | None = None,
+        *,
+        pairs: ArrayLike | None = None,
+        similar: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Learn from labels or targets `y`, or from (n, 2) row numbers `pairs`.
+
+        `similar` flags each pair, and rows of one of `groups` stay on one side of the validation
+        split. NaN in `X` is imputed; a row whose `y` is NaN or None is unlabelled.
+        """
+        settings = self._settings()
+        features = validate_data(self, X, ensure_min_samples=2, **_FEATURES)
+        similarity = self._similarity(len(features), y, pairs, similar, groups)
+        # BLAS rounds differently on several threads, and the cluster's workers use one.
+        with threadpool_limits(1):
+            plan = plan_examples(similarity, len(features), features.shape[1], settings)
+            learned = fit_model(MemoryExamples(features, plan), settings, LocalRunner())
+        self.embedding_ = learned.embedding
+        self.training_ = learned.training
+        self.assessment_ = learned.assessment
+        self.weights_ = learned.embedding.weights
+        self.radius_ = learned.assessment.calibration.radius
+        for message in learned.assessment.warnings:
+            warnings.warn(message, stacklevel=2)
+        return self
+
+    def transform(self, X: ArrayLike) -> np.ndarray:
+        """The code of each row, in the form that `output` names."""
+        check_is_fitted(self)
+        codes = self.embedding_.encode(validate_data(self, X, reset=False, **_FEATURES))
+        if self.output == "packed":
+            return codes
+        bits = np.unpackbits(codes, axis=1, count=len(self.weights_), bitorder="little")
+        return bits * self.weights_.astype(np.float32)
+
+    @property
+    def _n_features_out(self) -> int:
+        return -(-len(self.weights_) // 8) if self.output == "packed" else len(self.weights_)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.target_tags.required = True
+        tags.target_tags.multi_output = True
+        tags.transformer_tags.preserves_dtype = []
+        return tags
+
+    def _settings(self) -> LearnSettings:
+        if self.output not in ("packed", "weighted"):
+            raise InputError(f"output must be 'packed' or 'weighted', not {self.output!r}")
+        if self.similarity not in ("auto", "label", "target"):
+            raise InputError(f"similarity must be 'label' or 'target', not {self.similarity!r}")
+        seed = self.random_state
+        if not isinstance(seed, Integral):
+            seed = check_random_state(seed).randint(2**31 - 1)
+        shared = {k: v for k, v in self.get_params().items() if k in LearnSettings.model_fields}
+        return check(LearnSettings, shared | {"bits": self.n_bits, "seed": seed}, "parameters")
+
+    def _similarity(
+        self,
+        n_rows: int,
+        y: ArrayLike | None,
+        pairs: ArrayLike | None,
+        similar: ArrayLike | None,
+        groups: ArrayLike | None,
+    ) -> Similarity:
+        if y is not None and (pairs is not None or similar is not None):
+            raise InputError("give y or pairs, not both")
+        if pairs is not None:
+            similarity = similarity_from_pairs(n_rows, pairs, similar, groups)
+        elif y is not None:
+            similarity = similarity_from_values(n_rows, y, self.similarity, groups)
+        else:
+            raise InputError("fit requires y to be passed, but the target y is None; or give pairs")
+        if self.within is not None and similarity.targets is None:
+            raise InputError("within needs targets: give y as floats, or set similarity='target'")
+        return similarity

@@ -1,0 +1,53 @@
+"""The directions in which linear candidates are sought.
+
+Correlated features make gradient ascent crawl, and hundreds of them let it fit a sample's noise.
+So it runs on whitened coordinates: those along which similar rows differ least.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.linalg
+from sklearn.utils.extmath import randomized_svd
+
+from bsse.learning.examples import Examples
+from bsse.model.scaling import Scaler
+
+_DIRECTIONS = 128
+_PARTITIONS = 4
+_WIDEST = 1024  # wider rows are first reduced to half as many principal components
+_RIDGE = 0.05
+
+
+@dataclass(frozen=True)
+class Basis:
+    directions: np.ndarray  # (width, directions) float32
+    inverse: np.ndarray  # (directions, width): from coefficients of features to coordinates
+    promise: np.ndarray  # (directions,) how strongly a random start leans on each
+
+
+def find_basis(examples: Examples, scaler: Scaler) -> Basis:
+    """From the first few partitions alone, so that every worker finds the same."""
+    scaled, differences = [], []
+    for number in range(min(_PARTITIONS, examples.outline.n_partitions)):
+        partition = examples.partition(number)
+        left, right = partition.selection.pairs[partition.selection.similar].T
+        scaled.append(scaler.transform(partition.features))
+        step = 1 + len(left) // (2 * len(scaled[-1]))
+        differences.append(scaled[-1][left[::step]] - scaled[-1][right[::step]])
+    rows, apart = np.vstack(scaled), np.vstack(differences)
+    rows -= rows.mean(axis=0)
+    components = None
+    if rows.shape[1] > _WIDEST:
+        components = randomized_svd(rows, _WIDEST // 2, n_iter=1, random_state=0)[2].T
+        rows, apart = rows @ components, apart @ components
+    total = (rows.T @ rows).astype(np.float64) / len(rows)
+    within = (apart.T @ apart).astype(np.float64) / (2 * max(len(apart), 1))
+    strength = (_RIDGE + len(total) / len(rows)) * (total.diagonal().mean() or 1)
+    ridge = strength * np.eye(len(total))
+    ratios, directions = scipy.linalg.eigh(within + ridge, total + ridge)
+    ratios, directions = ratios[:_DIRECTIONS], directions[:, :_DIRECTIONS]
+    inverse = directions.T @ (total + ridge)
+    if components is not None:
+        directions, inverse = components @ directions, inverse @ components.T
+    return Basis(directions.astype(np.float32), inverse.astype(np.float32), 1 / ratios)

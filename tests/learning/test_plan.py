@@ -1,0 +1,163 @@
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from bsse.errors import InputError
+from bsse.learning.examples import Similarity
+from bsse.learning.labels import number_labels, share_a_label
+from bsse.learning.memory import MemoryExamples
+from bsse.learning.plan import plan_examples
+from bsse.settings import LearnSettings
+
+
+def plan(n_rows, width=8, within=None, **given):
+    similarity = Similarity(np.arange(n_rows), **given)
+    return plan_examples(similarity, n_rows, width, LearnSettings(within=within))
+
+
+def labels(values):
+    return np.asarray(values, np.int32).reshape(len(values), -1)
+
+
+def training_rows(made):
+    return np.unique(np.concatenate([selection.rows for selection in made.training]))
+
+
+def training_pairs(made):
+    pairs = np.vstack([selection.rows[selection.pairs] for selection in made.training])
+    return pairs, np.concatenate([selection.similar for selection in made.training])
+
+
+RNG = np.random.default_rng(0)
+KINDS = {
+    "two labels": {"labels": labels(np.arange(3000) % 2)},
+    "one rare label": {"labels": labels(np.arange(3000) < 30)},
+    "two rows to a label": {"labels": labels(np.arange(3000) // 2)},
+    "several labels": {"labels": labels(RNG.integers(40, size=(3000, 3)))},
+    "one target": {"targets": RNG.normal(size=(3000, 1))},
+    "tied targets": {"targets": RNG.integers(5, size=(3000, 1)).astype(float)},
+    "mostly zero targets": {"targets": (np.arange(3000.0) * (np.arange(3000) % 50 == 0))[:, None]},
+    "several targets": {"targets": RNG.normal(size=(3000, 4)) * [1, 10, 100, 0]},
+    "separate pairs": {"pairs": np.arange(3000).reshape(-1, 2)},
+    "tangled pairs": {"pairs": np.c_[np.arange(6000) % 3000, RNG.integers(3000, size=6000)]},
+}
+
+
+@pytest.mark.parametrize("width", [8, 8000])
+@pytest.mark.parametrize("kind", KINDS)
+def test_validation_shares_no_row_with_training(kind, width):
+    made = plan(3000, width, **KINDS[kind])
+    assert made.outline.held_out
+    assert np.isin(made.validation.rows, made.held_out).all()
+    assert not np.isin(np.r_[training_rows(made), made.sample], made.held_out).any()
+    assert len(training_rows(made)) >= 0.84 * 3000
+    assert made.validation.similar.sum() >= 50
+    assert (~made.validation.similar).sum() >= 50
+    assert max(len(selection.rows) for selection in made.training) * width <= 2**22
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if "label" in kind])
+def test_pairs_drawn_from_labels_are_flagged_truly(kind):
+    pairs, similar = training_pairs(plan(3000, 8000, **KINDS[kind]))
+    given = KINDS[kind]["labels"]
+    assert similar.tolist() == [bool(set(given[left]) & set(given[right])) for left, right in pairs]
+    assert (pairs[:, 0] != pairs[:, 1]).all()
+    assert similar.sum() > 1300
+
+
+def test_only_rare_similarity_is_semi_supervised():
+    few, many = (
+        plan(3000, **KINDS[kind]).outline for kind in ("two labels", "two rows to a label")
+    )
+    assert (few.semi_supervised, few.dissimilar_pairs > 0) == (False, True)
+    assert (many.semi_supervised, many.dissimilar_pairs) == (True, 0)
+
+
+def test_within_is_in_the_targets_own_units():
+    targets = 100 * KINDS["one target"]["targets"]
+    pairs, similar = training_pairs(plan(3000, within=20, targets=targets))
+    gaps = np.abs(targets[pairs[:, 0], 0] - targets[pairs[:, 1], 0])
+    assert np.array_equal(similar, gaps <= 20)
+    assert gaps[similar].mean() == pytest.approx(10, rel=0.1)
+
+
+def test_targets_in_large_units_do_not_drown_the_others():
+    targets = KINDS["several targets"]["targets"]
+    pairs, similar = training_pairs(plan(3000, targets=targets))
+    gaps = np.abs(targets[pairs[similar, 0]] - targets[pairs[similar, 1]]).mean(axis=0)
+    assert gaps[2] / gaps[0] == pytest.approx(100, rel=0.2)
+
+
+@pytest.mark.parametrize("kind", ["two labels", "one target", "tangled pairs"])
+def test_a_group_stays_on_one_side(kind):
+    groups = np.arange(3000) // 375
+    made = plan(3000, groups=groups, **KINDS[kind])
+    assert made.outline.held_out
+    assert not set(groups[made.held_out]) & set(groups[training_rows(made)])
+
+
+def test_every_listed_pair_trains_or_validates_or_is_counted():
+    pairs = KINDS["tangled pairs"]["pairs"]
+    made = plan(3000, pairs=pairs)
+    ends = np.isin(pairs, made.held_out).sum(axis=1)
+    assert made.outline.similar_pairs == (ends == 0).sum() >= 0.85 * len(pairs)
+    assert made.validation.similar.sum() == (ends == 2).sum()
+    assert made.outline.warnings[0].startswith(f"{(ends == 1).sum()} of 6,000 pairs cross")
+    assert plan(3000, **KINDS["separate pairs"]).outline.warnings == []
+
+
+def test_listed_dissimilar_pairs_are_used():
+    made = plan(3000, similar=np.arange(1500) % 2 == 0, **KINDS["separate pairs"])
+    assert not made.outline.semi_supervised
+    assert made.outline.dissimilar_pairs > 600
+
+
+@pytest.mark.parametrize(
+    "given",
+    [{"labels": labels([0, 0, 1, 2])}, {"targets": np.c_[[0.0, 1, 3, 9]]}, {"pairs": np.c_[0, 1]}],
+)
+def test_tiny_inputs_validate_on_training_pairs_and_say_so(given):
+    made = plan(4, **given)
+    assert not made.outline.held_out
+    assert "Too few" in made.outline.warnings[0]
+    assert set(made.validation.similar) == {True, False}
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"labels": labels([0] * 100)}, "same label"),
+        ({"labels": labels(range(100))}, "no two rows share"),
+        ({"labels": labels([[0, n + 1] for n in range(100)])}, "all rows share"),
+        ({"targets": np.ones((100, 2))}, "constant"),
+        ({"targets": np.c_[0.0:100], "within": 0.1}, "raise within"),
+        ({"targets": np.c_[0.0:100], "within": 500}, "lower within"),
+        ({"pairs": np.c_[0, 1], "similar": np.array([False])}, "no similar pair"),
+    ],
+)
+def test_examples_that_teach_nothing_are_refused(given, message):
+    with pytest.raises(InputError, match=message):
+        plan(100, **given)
+
+
+def test_chunks_hold_every_row_that_is_not_held_out():
+    made = plan(3000, 8000, **KINDS["two labels"])
+    examples = MemoryExamples(np.arange(3000.0)[:, None], made)
+    seen = np.vstack([examples.chunk(number) for number in range(made.outline.n_chunks)])
+    assert np.array_equal(seen[:, 0], np.setdiff1d(np.arange(3000), made.held_out))
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pa.array(["a", None, "b", "", "a"]),
+        pa.chunked_array([["a", None], ["b", None, "a"]]).dictionary_encode(),
+        pa.array([["a", "c", "a"], None, ["b", None], [], ["c"]]),
+        np.array([1.0, np.nan, 2.0, np.nan, 1.0]),
+        np.array([True, None, False, None, True]),
+    ],
+)
+def test_empty_labels_leave_a_row_unlabelled(column):
+    places, numbered = number_labels(column)
+    assert places.tolist() == [0, 2, 4]
+    assert share_a_label(numbered, np.array([[0, 2], [0, 1], [1, 2]])).tolist() == [1, 0, 0]
