@@ -105,8 +105,9 @@ def check(model: type[Checked], values: Mapping[str, Any], where: str = "setting
     except ValidationError as error:
         problems: dict[str, str] = {}
         for found in error.errors():
-            key = str(found["loc"][0]) + ": " if found["loc"] else ""
-            message = found["msg"].removeprefix("Value error, ")
-            problems.setdefault(key, "unknown key" if "extra" in found["type"] else message)
+            unknown = found["type"] == "extra_forbidden"
+            key = ".".join(map(str, found["loc"] if unknown else found["loc"][:1]))
+            message = "unknown key" if unknown else found["msg"].removeprefix("Value error, ")
+            problems.setdefault(key and f"{key}: ", message)
         listed = "; ".join(key + message for key, message in problems.items())
         raise InputError(f"{where}: {listed}") from None

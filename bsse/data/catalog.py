@@ -23,13 +23,13 @@ class Catalog(Strict):
     datasets: dict[str, Dataset]
 
 
-def resolve(name_or_location: str, catalog: Path | None = None) -> str:
-    """The absolute path or URL of a name in the catalog, or else of a path or URL."""
-    if catalog is None and DEFAULT_CATALOG.is_file():
-        catalog = DEFAULT_CATALOG
+def resolve(name_or_location: str, catalog: Path | None = None, base: Path = Path()) -> str:
+    """The absolute path or URL of a name in the catalog, or else of a path from `base` or a URL."""
+    if catalog is None and (base / DEFAULT_CATALOG).is_file():
+        catalog = base / DEFAULT_CATALOG
     if catalog is not None and (dataset := _datasets(catalog).get(name_or_location)):
         return _absolute(dataset.path, catalog.parent)
-    return _absolute(name_or_location, Path())
+    return _absolute(name_or_location, base)
 
 
 def _datasets(catalog: Path) -> dict[str, Dataset]:

@@ -1,0 +1,124 @@
+"""The commands that put questions to an index."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+import bsse
+from bsse.cli import options as shared
+from bsse.cli.output import check_output, write_table
+from bsse.errors import InputError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from bsse.index import Index
+
+Radius = Annotated[float | None, Option(metavar="R", help="The largest distance to return.")]
+Exact = Annotated[bool, Option("--exact", help="Compare with every row, and miss nothing.")]
+
+
+def _answer(index: str, ask: "Callable[[Index], pa.Table]", output: str | None, raw: bool) -> None:
+    check_output(output)
+    write_table(ask(bsse.open_index(index)), output, raw)
+
+
+def search(
+    index: shared.IndexPath,
+    queries: shared.Queries,
+    k: Annotated[
+        int | None, Option("-k", metavar="N", help="Neighbours for each query.", show_default="10")
+    ] = None,
+    radius: Radius = None,
+    exact: Exact = False,
+    decimal: shared.Decimal = None,
+    output: shared.Output = None,
+    raw: shared.Raw = False,
+) -> None:
+    """Find the most similar rows.
+
+    Example: bsse search out/products queries.csv -k 5
+    """
+    if k is not None and radius is not None:
+        raise InputError("give -k or --radius, not both")
+    options = shared.given(k=k, radius=radius, exact=exact, decimal=decimal)
+    _answer(index, lambda opened: opened.search(queries, **options), output, raw)
+
+
+def judge(
+    index: shared.IndexPath,
+    left: Annotated[str, shared.data_argument("One side of each pair")],
+    right: Annotated[str, shared.data_argument("The other side")],
+    prior: Annotated[
+        float | None,
+        Option(metavar="P", help="The share of similar pairs to assume.", show_default="0.5"),
+    ] = None,
+    decimal: shared.Decimal = None,
+    output: shared.Output = None,
+    raw: shared.Raw = False,
+) -> None:
+    """Judge row i of LEFT against row i of RIGHT.
+
+    Example: bsse judge out/products offers.csv listings.csv --prior 0.1
+    """
+    options = shared.given(prior=prior, decimal=decimal)
+    _answer(index, lambda opened: opened.judge(left, right, **options), output, raw)
+
+
+def predict(
+    index: shared.IndexPath,
+    queries: shared.Queries,
+    decimal: shared.Decimal = None,
+    output: shared.Output = None,
+    raw: shared.Raw = False,
+) -> None:
+    """Predict the label or target from the neighbours.
+
+    Example: bsse predict out/products queries.csv -o kinds.parquet
+    """
+    _answer(index, lambda opened: opened.predict(queries, decimal=decimal), output, raw)
+
+
+def encode(
+    index: shared.IndexPath,
+    data: shared.Data,
+    decimal: shared.Decimal = None,
+    output: shared.Output = None,
+    raw: shared.Raw = False,
+) -> None:
+    """Give the codes and bucket keys of other rows.
+
+    Example: bsse encode out/products queries.csv -o keys.parquet
+    """
+    _answer(index, lambda opened: opened.encode(data, decimal=decimal), output, raw)
+
+
+def join(
+    index: shared.IndexPath,
+    output: Annotated[
+        str, Option("-o", "--output", metavar="DIR", help="A new folder for the Parquet files.")
+    ],
+    data: Annotated[str | None, shared.data_argument("Other rows to match with the index")] = None,
+    radius: Radius = None,
+    clusters: Annotated[
+        str | None, Option(metavar="FILE", help="Also write the connected groups of ids.")
+    ] = None,
+    exact: Exact = False,
+    max_candidates: Annotated[
+        float | None, Option(metavar="N", help="Refuse to compare more pairs than this.")
+    ] = None,
+    max_pairs: Annotated[
+        float | None, Option(metavar="N", help="Refuse to write more pairs than this.")
+    ] = None,
+    decimal: shared.Decimal = None,
+    workers: shared.Workers = None,
+    scheduler: shared.Scheduler = None,
+) -> None:
+    """Write all similar pairs inside the index, or between DATA and it.
+
+    Example: bsse join out/products -o out/pairs --clusters out/duplicates.parquet
+    """
+    options = shared.given(**locals())
+    del options["index"], options["output"]
+    print(bsse.open_index(index).join(out=output, **options))

@@ -1,0 +1,77 @@
+"""The commands that look after a stored index."""
+
+import json
+import logging
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+import bsse
+from bsse.cli.options import IndexPath
+from bsse.errors import DamagedIndexError
+
+if TYPE_CHECKING:
+    from bsse.storage.versions import Version
+
+logger = logging.getLogger("bsse")
+
+
+def print_summary(version: "Version") -> None:
+    from bsse.report.summary import as_text, summary
+    from bsse.storage.versions import REPORT
+
+    places = [
+        ("Buckets", (version.folder / "buckets").url),
+        ("Report", (version.folder / REPORT).url),
+    ]
+    print(as_text(summary(version.manifest, version.training, version.assessment) + places))
+
+
+def info(
+    index: IndexPath,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Describe an index: its size, its quality and where its files are.
+
+    Example: bsse info out/products --json
+    """
+    opened = bsse.open_index(index)
+    if as_json:
+        print(json.dumps(opened.info()))
+    else:
+        print_summary(opened.version)
+
+
+def verify(index: IndexPath) -> None:
+    """Check every file against the manifest, and the buckets against the codes.
+
+    Example: bsse verify out/products
+    """
+    from bsse.storage import verify as checks
+
+    version = bsse.open_index(index).version
+    problems = checks.verify(version)
+    for problem in problems:
+        logger.error("%s", problem)
+    about = version.manifest
+    if problems:
+        raise DamagedIndexError(
+            f"version {about.version} is damaged; use `bsse rollback`, or build with --force"
+        )
+    print(f"version {about.version} is whole: {len(about.files):,} files, {about.rows:,} rows")
+
+
+def rollback(
+    index: IndexPath,
+    version: Annotated[
+        str | None, Argument(help="A version's name or number; else the one before the current.")
+    ] = None,
+) -> None:
+    """Make an earlier version the current one.
+
+    Example: bsse rollback out/products 3
+    """
+    from bsse.data.catalog import resolve
+    from bsse.storage import publish
+
+    print(f"the current version is {publish.rollback(resolve(index), version)}")

@@ -1,0 +1,112 @@
+"""The entry point: the list of commands, messages and exit status."""
+
+import logging
+import os
+import signal
+import sys
+import warnings
+from typing import Annotated, NoReturn
+
+import typer
+
+import bsse
+from bsse.cli import asking, building, keeping, scheduling
+from bsse.cli.output import inert
+from bsse.data.locations import shown
+from bsse.errors import InputError, RunError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+_QUICK = (asking.search, asking.judge, asking.predict, asking.encode, keeping.info)
+for _command in (
+    scheduling.demo,
+    building.build,
+    building.append,
+    *_QUICK,
+    asking.join,
+    keeping.verify,
+    keeping.rollback,
+    scheduling.init,
+    scheduling.run,
+    scheduling.serve,
+):
+    app.command()(_command)
+
+_INTERRUPTED = 130  # how Typer reports Ctrl-C
+_SERVICE_CLIENTS = ("aiobotocore", "aiohttp", "botocore", "httpx")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(bsse.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Learn your own idea of "similar" as a short binary code, and search by it."""
+
+
+def main() -> None:
+    if sys.argv[1:2] in ([command.__name__] for command in _QUICK):
+        sys.meta_path.insert(0, _WithoutPandas())
+    _log_to_stderr()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="bsse")
+    except InputError as error:
+        _fail(str(error), 2)
+    except RunError as error:
+        _fail(str(error), 1)
+    except OSError as error:
+        _fail(f"{error.strerror}: {error.filename}" if error.filename else str(error), 1)
+    except SystemExit as stop:
+        if stop.code != _INTERRUPTED:
+            raise
+        _fail("interrupted; the published index is unchanged, and a build resumes if run again", 1)
+    except Exception as error:
+        if not type(error).__module__.startswith(_SERVICE_CLIENTS):
+            raise
+        _fail(f"{type(error).__name__}: {error}", 1)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    logging.getLogger("bsse").error("%s", message)
+    sys.exit(status)
+
+
+class _WithoutPandas:
+    """Arrow imports pandas whenever it is installed, which adds half a second to a query."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name=name)
+
+
+class _Lines(logging.Formatter):
+    """Messages quote users' text, whose control characters must not reach the terminal."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        text = "\n".join(map(inert, shown(record.getMessage()).split("\n")))
+        return text if record.levelno <= logging.INFO else f"{record.levelname.lower()}: {text}"
+
+
+def _log_to_stderr() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Lines())
+    logger = logging.getLogger("bsse")
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    warnings.showwarning = lambda message, *where, **more: logger.warning("%s", message)
+    # Dask logs a traceback for every fault that it reports to us or mends by itself.
+    os.environ.setdefault("DASK_LOGGING__DISTRIBUTED", "critical")

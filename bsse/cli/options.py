@@ -1,0 +1,48 @@
+"""Arguments and options that several commands share."""
+
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+_FORMS = "a path, URL or catalog name of a CSV, Parquet, .npy or Zarr"
+
+
+def data_argument(what: str) -> Any:
+    return Argument(help=f"{what}: {_FORMS}.", show_default=False)
+
+
+IndexPath = Annotated[str, Argument(help="The index: a path, URL or catalog name.")]
+Data = Annotated[str, data_argument("The rows")]
+Queries = Annotated[str, data_argument("The rows to ask about")]
+Meta = Annotated[
+    str | None,
+    Option(metavar="FILE", help="A table of ids, labels, targets or groups, a row for each row."),
+]
+Decimal = Annotated[
+    str | None, Option(metavar="MARK", help="The decimal mark, . or , where a CSV is ambiguous.")
+]
+Output = Annotated[
+    str | None,
+    Option("-o", "--output", metavar="FILE", help="A .parquet or .csv file; else standard output."),
+]
+Raw = Annotated[
+    bool, Option("--raw", help="In CSV, put no apostrophe before text that looks like a formula.")
+]
+Workers = Annotated[
+    int | None, Option(metavar="N", help="Local worker processes.", show_default="the cores")
+]
+Scheduler = Annotated[
+    str | None,
+    Option(metavar="ADDRESS", help="An existing Dask cluster, in place of local workers."),
+]
+WorkerMemory = Annotated[
+    str | None, Option(metavar="SIZE", help="The memory limit of each local worker, such as 2GB.")
+]
+KeepVersions = Annotated[
+    int | None, Option(metavar="N", help="Versions to keep, at least 2.", show_default="5")
+]
+
+
+def given(**options: Any) -> dict[str, Any]:
+    """The options that were typed, so that every default is set in one place: the settings."""
+    return {name: value for name, value in options.items() if value is not None}

@@ -1,0 +1,90 @@
+"""Job files: the options of `build` or `append` in YAML, with a schedule."""
+
+from collections.abc import Mapping
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import yaml
+from pydantic import Field, model_validator
+
+from bsse.data.catalog import resolve
+from bsse.errors import InputError
+from bsse.settings import BuildSettings, RunSettings, Strict, check
+
+CONF = "conf"
+_SUFFIXES = (".yaml", ".yml")
+
+
+class Schedule(Strict):
+    cron: str | None = None
+    interval: timedelta | None = Field(None, gt=timedelta(0))  # seconds, or ISO 8601
+    timezone: str = "UTC"
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if (self.cron is None) == (self.interval is None):
+            raise ValueError("give either cron or interval")
+        return self
+
+
+class _Job(RunSettings):
+    version: Literal[1]
+    description: str = ""
+    schedule: Schedule | None = None
+    data: str
+    meta: str | None = None
+
+
+class BuildJob(_Job, BuildSettings):
+    command: Literal["build"] = "build"
+    out: str
+    pairs: str | None = None
+    force: bool = False
+
+
+class AppendJob(_Job):
+    command: Literal["append"]
+    index: str
+    decimal: Literal[".", ","] | None = None
+    new_files: bool = True  # A job runs again and again, so it skips what it has seen.
+
+
+Job = BuildJob | AppendJob
+
+
+def job_files(project: Path) -> list[Path]:
+    return sorted(path for path in (project / CONF).glob("*") if path.suffix in _SUFFIXES)
+
+
+def find_job(name: str) -> Path:
+    """The file of a job, given its path or its name in ./conf."""
+    known = {path.stem: path for path in job_files(Path.cwd())}
+    path = Path(name) if Path(name).is_file() else known.get(name)
+    if path is None:
+        hint = f"{CONF}/ has {', '.join(known)}" if known else "`bsse init` writes some"
+        raise InputError(f"there is no job {name!r}; {hint}")
+    return path.absolute()
+
+
+def load_job(path: Path, overrides: Mapping[str, Any] | None = None) -> Job:
+    """Check a job, and make its data sets absolute: a worker runs it from any folder."""
+    try:
+        written = yaml.safe_load(path.read_bytes())
+    except (OSError, yaml.YAMLError) as error:
+        raise InputError(f"cannot read the job {path}: {error}") from None
+    if not isinstance(written, dict):
+        raise InputError(f"{path} must hold keys and values, such as `data: products`")
+    given = written | dict(overrides or {})
+    values = {str(key).replace("-", "_"): value for key, value in given.items()}
+    command = values.get("command", "build")
+    if command not in ("build", "append"):
+        raise InputError(f"{path}: command must be build or append, not {command!r}")
+    job: Job = (
+        check(BuildJob, values, str(path))
+        if command == "build"
+        else check(AppendJob, values, str(path))
+    )
+    project = path.parent.parent if path.parent.name == CONF else path.parent
+    names = job.model_dump(include={"data", "pairs", "meta", "out", "index"}, exclude_none=True)
+    return job.model_copy(update={key: resolve(name, base=project) for key, name in names.items()})

@@ -1,0 +1,91 @@
+"""The flow that runs a job, with a task for each stage."""
+
+import contextlib
+import logging
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from prefect import flow, get_client, task
+from prefect.artifacts import create_markdown_artifact
+from prefect.cache_policies import NO_CACHE
+from prefect.logging.handlers import APILogHandler
+from prefect.settings import PREFECT_API_URL
+from prefect.states import State
+
+from bsse.errors import InputError, RunError
+from bsse.flows.job import AppendJob, Job, load_job
+from bsse.jobs.append import AppendRequest, run_append
+from bsse.jobs.build import BuildRequest, run_build
+from bsse.jobs.run import Outcome, Runtime
+from bsse.report.summary import as_markdown, summary
+from bsse.settings import BuildSettings
+from bsse.storage.folder import Folder
+
+_RETRY_SECONDS: list[float] = [2, 10]
+
+
+@flow(name="bsse", persist_result=False)
+def run_job(job: str, overrides: dict[str, Any] | None = None) -> str:
+    """Run the job file at the absolute path `job`, with `overrides` in place of its keys.
+
+    Returns the name of the version that is current afterwards.
+    """
+    with _logs_sent_to_prefect():
+        outcome = _run(load_job(Path(job), overrides))
+    version = outcome.version
+    text = as_markdown(summary(version.manifest, version.training, version.assessment))
+    heading = "Published a new version" if outcome.changed else "Nothing to do"
+    create_markdown_artifact(f"# {heading}\n\n{text}", key="bsse-summary")
+    return version.manifest.version
+
+
+def check_server() -> None:
+    """Fail in one line if the user's Prefect server does not answer."""
+    if PREFECT_API_URL.value():
+        with get_client(sync_client=True) as client:
+            if client.api_healthcheck() is not None:
+                raise RunError("no Prefect server answers at PREFECT_API_URL")
+
+
+def _run(job: Job) -> Outcome:
+    runtime = Runtime(job, run_stage=_run_as_task)
+    if isinstance(job, AppendJob):
+        index = Folder.at(job.index)
+        addition = AppendRequest(job.data, index, job.meta, job.decimal, job.new_files)
+        return run_append(addition, runtime)
+    settings = BuildSettings(**job.model_dump(include=set(BuildSettings.model_fields)))
+    request = BuildRequest(job.data, Folder.at(job.out), settings, job.pairs, job.meta, job.force)
+    return run_build(request, runtime)
+
+
+def _run_as_task(name: str, stage: Callable[[], None]) -> None:
+    @task(
+        name=name,
+        retries=len(_RETRY_SECONDS),
+        retry_delay_seconds=_RETRY_SECONDS,
+        retry_condition_fn=_may_pass_next_time,
+        cache_policy=NO_CACHE,
+        persist_result=False,
+    )
+    def run() -> None:
+        stage()
+
+    run()
+
+
+def _may_pass_next_time(task: Any, task_run: Any, state: State) -> bool:
+    return not isinstance(state.data, InputError | RunError | PermissionError)
+
+
+@contextlib.contextmanager
+def _logs_sent_to_prefect() -> Iterator[None]:
+    logger, handler = logging.getLogger("bsse"), APILogHandler()
+    level = logger.level
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)

@@ -1,0 +1,197 @@
+"""A build: from data and examples of similarity to a published version."""
+
+import logging
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from bsse.data.fingerprint import fingerprint
+from bsse.data.source import Source, open_source
+from bsse.errors import DamagedIndexError, InputError, RunError
+from bsse.jobs.cluster import run_task
+from bsse.jobs.encode import Encoder
+from bsse.jobs.finish import finish
+from bsse.jobs.gather import StoredExamples, gather
+from bsse.jobs.ids import check_unique
+from bsse.jobs.ingest import Staged, check_readable, file_fingerprints, ingest, missing_warnings
+from bsse.jobs.run import Made, Outcome, Run, Runtime, digest, start_run
+from bsse.jobs.runner import DaskRunner
+from bsse.jobs.similarity import read_similarity
+from bsse.jobs.tables import plan_tables, write_tables
+from bsse.learning.examples import rows_per_chunk
+from bsse.learning.fit import fit_model
+from bsse.learning.plan import plan_examples
+from bsse.model.drift import Moments
+from bsse.model.embedding import Embedding
+from bsse.model.records import Assessment, Neighbourhood
+from bsse.model.scaling import Scaler
+from bsse.settings import BuildSettings
+from bsse.storage.claim import check_destination, claim_index
+from bsse.storage.codes import CodeStore
+from bsse.storage.folder import Folder
+from bsse.storage.versions import (
+    EMBEDDING,
+    Version,
+    current_name,
+    open_version,
+    record_name,
+    write_record,
+)
+
+logger = logging.getLogger("bsse")
+
+
+@dataclass(frozen=True)
+class BuildRequest:
+    """`data`, `pairs` and `meta` are resolved locations, or frames or arrays."""
+
+    data: Any
+    index: Folder
+    settings: BuildSettings
+    pairs: Any = None
+    meta: Any = None
+    force: bool = False
+
+    def __post_init__(self) -> None:
+        given = [
+            self.pairs is not None,
+            self.settings.label is not None,
+            bool(self.settings.target),
+        ]
+        if sum(given) != 1:
+            raise InputError("say what is similar with exactly one of pairs, label and target")
+
+    def fingerprint(self) -> str:
+        inputs = [
+            fingerprint(x) if x is not None else "" for x in (self.data, self.pairs, self.meta)
+        ]
+        # Without the defaults, a setting added by a later release changes no fingerprint.
+        settings = self.settings.model_dump(exclude={"min_roc_area"}, exclude_defaults=True)
+        return digest(inputs, settings)
+
+    def open_source(self) -> Source:
+        roles = self.settings.model_dump(include={"id", "label", "target", "group", "ignore"})
+        return open_source(self.data, meta=self.meta, decimal=self.settings.decimal, **roles)
+
+
+def run_build(request: BuildRequest, runtime: Runtime) -> Outcome:
+    check_destination(request.index)
+    key, sources = request.fingerprint(), file_fingerprints(request.data)
+    published = _published(request.index)
+    if published and published.manifest.fingerprint == key and not request.force:
+        logger.info("nothing to do: the inputs and settings are unchanged")
+        return Outcome(published, changed=False)
+    source = request.open_source()
+    with claim_index(request.index) as claim:
+        published = _published(request.index)
+        parent = published.manifest.version if published else None
+        with start_run(claim, key, parent, runtime) as run:
+            staged = Staged.plan(source, run.work, rows_per_chunk(source.schema.width))
+            build = _Stages(request, source, staged, run)
+            for stage in (build.ingest, build.gather, build.learn):
+                run.stage(stage.__name__, stage)
+            build.check_floor()
+            for stage in (build.encode, build.tune, build.buckets):
+                run.stage(stage.__name__, stage)
+            return finish(
+                run,
+                settings=request.settings.model_dump(mode="json"),
+                fingerprint=key,
+                sources=sources,
+                rows=source.n_rows,
+                bits=build.embedding().n_bits,
+                chunk_rows=staged.array.chunk_rows,
+                feature_names=source.schema.feature_names,
+            )
+
+
+def _published(index: Folder) -> Version | None:
+    try:
+        return open_version(index.url) if current_name(index) else None
+    except DamagedIndexError:  # A new build is one way to mend an index.
+        return None
+
+
+@dataclass(frozen=True)
+class _Stages:
+    """Stages share nothing but files, so that any of them can be the first of a resumed run."""
+
+    request: BuildRequest
+    source: Source
+    staged: Staged
+    run: Run
+
+    def ingest(self) -> Made:
+        ingest(self.source, self.staged)
+        if self.request.settings.id:
+            check_unique(self.staged.ids())
+        return Made(write_record(self.run.folder, self.source.schema), self.source.warnings)
+
+    def gather(self) -> Made:
+        settings, schema = self.request.settings, self.source.schema
+        similarity, warnings = read_similarity(self.staged, schema, self.request.pairs, settings)
+        plan = plan_examples(similarity, self.source.n_rows, schema.width, settings)
+        check_readable(self.run.client, self.staged)
+        missing = gather(self.run.client, self.staged, plan)
+        return Made(warnings=warnings + missing_warnings(self.source, missing))
+
+    def learn(self) -> Made:
+        client, folder = self.run.client, self.run.folder
+        examples = StoredExamples.open(self.staged)
+        runner = DaskRunner(client, self.run.work / "learning")
+        learned = fit_model(examples, self.request.settings, runner)
+        for warning in dict.fromkeys(learned.training.warnings + learned.assessment.warnings):
+            logger.warning("%s", warning)
+        moments = run_task(client, partial(_moments, examples, learned.embedding.scaler), "moments")
+        files = {EMBEDDING: folder.write(EMBEDDING, learned.embedding.to_bytes())}
+        for record in (learned.training, learned.assessment, learned.neighbourhood, moments):
+            if record is not None:
+                files |= write_record(folder, record)
+        return Made(files)
+
+    def check_floor(self) -> None:
+        floor = self.request.settings.min_roc_area
+        reached = Assessment.model_validate_json(self._read(Assessment)).roc_area
+        if floor is not None and reached < floor:
+            raise RunError(
+                f"the held-out ROC area is {reached:.4f}, under min_roc_area ({floor}); "
+                "nothing was published"
+            )
+
+    def encode(self) -> Made:
+        keeps_features = (
+            record_name(Neighbourhood) in self.run.ledger.files
+            and Neighbourhood.model_validate_json(self._read(Neighbourhood)).needs_features
+        )
+        return Made(Encoder(self.staged, self._store(), keeps_features).run(self.run.client))
+
+    def tune(self) -> Made:
+        settings, weights = self.request.settings, self.embedding().weights
+        held_out = StoredExamples.open(self.staged).held_out()
+        tables = plan_tables(self.run.client, self._store(), weights, settings, held_out)
+        short = (
+            f"The bucket tables find {tables.recall:.1%} of the nearest rows, "
+            f"under the {settings.recall:.1%} asked for. Give more tables or fewer key bits."
+        )
+        return Made(warnings=[short] if tables.recall < settings.recall else [], tables=tables)
+
+    def buckets(self) -> Made:
+        run, weights = self.run, self.embedding().weights
+        assert run.ledger.tables is not None
+        work = run.work / "tables"
+        tables, files = write_tables(run.client, self._store(), work, run.ledger.tables, weights)
+        return Made(files, tables=tables)
+
+    def embedding(self) -> Embedding:
+        return Embedding.from_bytes(self.run.folder.read(EMBEDDING))
+
+    def _read(self, record: type) -> bytes:
+        return self.run.folder.read(record_name(record))
+
+    def _store(self) -> CodeStore:
+        n_bits, chunk_rows = self.embedding().n_bits, self.staged.array.chunk_rows
+        return CodeStore(self.run.folder, self.source.n_rows, n_bits, chunk_rows)
+
+
+def _moments(examples: StoredExamples, scaler: Scaler) -> Moments:
+    return Moments.of(scaler.impute(examples.sample()))

@@ -1,0 +1,83 @@
+"""Encoding staged rows into a version's `codes.zarr` and `rows/`."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+from distributed import Client
+
+from bsse.errors import InputError
+from bsse.jobs.cluster import run_tasks
+from bsse.jobs.ingest import Staged
+from bsse.model.embedding import Embedding
+from bsse.storage.arrays import StoredArray
+from bsse.storage.codes import CodeStore
+from bsse.storage.folder import Checksums
+from bsse.storage.versions import EMBEDDING
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """Writes the chunks of `store` that hold staged rows. Those follow the rows of `old`."""
+
+    staged: Staged
+    store: CodeStore
+    keeps_features: bool
+    old: CodeStore | None = None
+
+    def run(self, client: Client) -> Checksums:
+        first_chunk = self._first_row // self.store.chunk_rows
+        written = self.store.codes.write_header()
+        if self.keeps_features:
+            written |= self._features(self.store).write_header()
+        chunks = range(first_chunk, self.store.n_chunks)
+        for checksums in run_tasks(client, self._slim()._write, chunks, "encode"):
+            written |= checksums
+        return written
+
+    def chunk_files(self, chunk: int) -> list[str]:
+        arrays = [self.store.codes] + [self._features(self.store)] * self.keeps_features
+        return [self.store.rows_name(chunk), *(array.chunk_name(chunk) for array in arrays)]
+
+    @property
+    def _first_row(self) -> int:
+        return self.old.n_rows if self.old else 0
+
+    def _slim(self) -> "Encoder":
+        """Tasks read only the last old chunk, so they travel with its checksums alone."""
+        if not (self.old and self.old.checksums):
+            return self
+        known = self.old.checksums
+        needed = {name: known[name] for name in self.chunk_files(self.old.n_chunks - 1)}
+        return replace(self, old=replace(self.old, checksums=needed))
+
+    def _features(self, store: CodeStore) -> StoredArray:
+        return store.features(self.staged.array.width, self.staged.array.dtype)
+
+    def _write(self, chunk: int) -> Checksums:
+        rows = self.store.rows_of(chunk)
+        start, stop = max(rows.start - self._first_row, 0), rows.stop - self._first_row
+        features, meta = self.staged.features(start, stop), self.staged.meta(start, stop)
+        meta = meta.select([name for name in meta.column_names if name != "group"])
+        codes = Embedding.from_bytes(self.store.folder.read(EMBEDDING)).encode(features)
+        if self.old:
+            tail = self.old.read_rows(self.old.n_chunks - 1).drop_columns(["row", "code"])
+            meta = _cast_like(meta, tail.schema)
+            if rows.start < self.old.n_rows:  # Old rows share this chunk, and keep their codes.
+                meta = pa.concat_tables([tail, meta])
+                codes = np.concatenate([self.old.read_codes(chunk), codes])
+                if self.keeps_features:
+                    kept = self._features(self.old).read_chunk(chunk)
+                    features = np.concatenate([kept, features])
+        written = self.store.write_chunk(chunk, codes, meta)
+        if self.keeps_features:
+            written |= self._features(self.store).write_chunk(chunk, features)
+        return written
+
+
+def _cast_like(meta: pa.Table, schema: pa.Schema) -> pa.Table:
+    """One glob over `rows/` must see one type in each column."""
+    try:
+        return meta.select(schema.names).cast(schema)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        raise InputError(f"the new rows' labels are not of the index's type: {error}") from None

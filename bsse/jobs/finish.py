@@ -1,0 +1,79 @@
+"""The last stages of a build or an append: the report, and publication."""
+
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+import bsse
+from bsse.jobs.cluster import run_task
+from bsse.jobs.run import Made, Outcome, Run
+from bsse.search.scan import CodeIndex
+from bsse.storage.manifest import Manifest
+from bsse.storage.publish import publish
+from bsse.storage.versions import REPORT, Version
+
+_EXAMPLE_QUERIES = 4
+_EXAMPLE_NEIGHBOURS = 3
+
+
+def finish(run: Run, **contents: Any) -> Outcome:
+    """`contents` are the manifest's fields that the stages do not record."""
+    ledger = run.ledger
+
+    def draft() -> Version:
+        manifest = Manifest(
+            created=datetime.now(UTC).isoformat(timespec="seconds"),
+            bsse_version=bsse.__version__,
+            **dict(ledger),
+            **contents,
+        )
+        return Version(run.folder, manifest)
+
+    def report() -> Made:
+        from bsse.report.page import render_report
+
+        version = draft()
+        examples = run_task(run.client, partial(_example_neighbours, version), "report")
+        page = render_report(version.manifest, version.training, version.assessment, examples)
+        return Made({REPORT: run.folder.write(REPORT, page.encode())})
+
+    run.stage("report", report)
+    version = draft()
+    keep = run.runtime.settings.keep_versions
+    run.runtime.run_stage("publish", partial(publish, run.claim, version.manifest, keep))
+    return Outcome(version, changed=True)
+
+
+def _example_neighbours(version: Version) -> pa.Table:
+    """A few rows with their exact nearest others, found one chunk at a time."""
+    store = version.store
+    n_queries = min(_EXAMPLE_QUERIES, store.n_rows)
+    queries = np.sort(np.random.default_rng(0).choice(store.n_rows, n_queries, replace=False))
+    codes = store.codes.take(queries)
+    found = []
+    for chunk in range(store.n_chunks):
+        scan = CodeIndex(store.read_codes(chunk), version.embedding.weights)
+        near, places = scan.search(codes, k=_EXAMPLE_NEIGHBOURS + 1)
+        found.append((near, places + chunk * store.chunk_rows))
+    distances, rows = (np.hstack(side) for side in zip(*found, strict=True))
+    distances = np.where(rows == queries[:, None], np.inf, distances)
+    k = min(_EXAMPLE_NEIGHBOURS, store.n_rows - 1)
+    best = np.argsort(distances, axis=1, kind="stable")[:, :k]
+
+    def describe(wanted: np.ndarray) -> pa.Table:
+        places = (divmod(int(row), store.chunk_rows) for row in wanted)
+        tables = [store.read_rows(chunk).take([place]) for chunk, place in places]
+        return pa.concat_tables(tables).drop_columns(["row", "code"])
+
+    neighbours = describe(np.take_along_axis(rows, best, 1).ravel())
+    columns = {
+        "query_id": describe(queries)["id"].take(np.repeat(np.arange(n_queries), k)),
+        "rank": np.tile(np.arange(1, k + 1), n_queries),
+        "id": neighbours["id"],
+        "distance": np.take_along_axis(distances, best, 1).ravel(),
+    }
+    labels = {name: neighbours[name] for name in neighbours.column_names if name not in columns}
+    return pa.table(columns | labels)

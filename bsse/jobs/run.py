@@ -1,0 +1,137 @@
+"""One attempt to write a version: its claim, its cluster and its record of finished stages."""
+
+import contextlib
+import hashlib
+import json
+import logging
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+
+from distributed import Client
+from pydantic import BaseModel
+
+from bsse.jobs.cluster import connect
+from bsse.jobs.workers import check_shared, release
+from bsse.settings import RunSettings
+from bsse.storage.claim import PRIVATE, Claim
+from bsse.storage.folder import Checksums, Folder
+from bsse.storage.layout import TableLayout
+from bsse.storage.publish import next_version_name, remove_unfinished
+from bsse.storage.versions import Version
+
+logger = logging.getLogger("bsse")
+
+StageRunner = Callable[[str, Callable[[], None]], None]
+_LEDGER = "ledger.json"
+
+
+def run_directly(name: str, stage: Callable[[], None]) -> None:
+    stage()
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """Where and how the stages run."""
+
+    settings: RunSettings
+    client: Client | None = None
+    run_stage: StageRunner = run_directly  # a flow passes one that makes each stage a task
+
+
+@dataclass(frozen=True)
+class Outcome:
+    version: Version
+    changed: bool  # False when there was nothing to do
+
+
+@dataclass(frozen=True)
+class Made:
+    """What a stage adds to the version."""
+
+    files: Checksums = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    tables: TableLayout | None = None
+
+
+class Ledger(BaseModel):
+    """Saved after each stage, so that a killed run can go on from there."""
+
+    version: str
+    parent: str | None
+    seconds: dict[str, float] = {}
+    files: Checksums = {}
+    warnings: list[str] = []
+    tables: TableLayout | None = None
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+@dataclass
+class Run:
+    claim: Claim
+    work: Folder
+    ledger: Ledger
+    runtime: Runtime
+    resources: contextlib.ExitStack
+
+    @property
+    def folder(self) -> Folder:
+        """The version being written. Readers do not look here until it is published."""
+        return self.claim.index / "versions" / self.ledger.version
+
+    @cached_property
+    def client(self) -> Client:
+        """Connected on first use, so that bad input does not wait for local workers to start."""
+        client = self.resources.enter_context(connect(self.runtime.settings, self.runtime.client))
+        check_shared(client, self.claim.index.url, partial(self.work.exists, _LEDGER))
+        return client
+
+    def stage(self, name: str, action: Callable[[], Made]) -> None:
+        """Do a stage, unless an earlier attempt finished it. `action` must be safe to repeat."""
+        if name in self.ledger.seconds:
+            logger.info("%s: done by an earlier run", name)
+        else:
+            self.runtime.run_stage(name, partial(self._do, name, action))
+
+    def _do(self, name: str, action: Callable[[], Made]) -> None:
+        logger.info("%s ...", name)
+        start = time.perf_counter()
+        made = action()
+        for warning in made.warnings:
+            logger.warning("%s", warning)
+        self.ledger.files |= made.files
+        self.ledger.warnings = list(dict.fromkeys(self.ledger.warnings + made.warnings))
+        self.ledger.tables = made.tables or self.ledger.tables
+        self.ledger.seconds[name] = round(time.perf_counter() - start, 2)
+        self.save()
+
+    def save(self) -> None:
+        self.claim.confirm()
+        self.work.write(_LEDGER, self.ledger.model_dump_json().encode())
+
+
+@contextlib.contextmanager
+def start_run(claim: Claim, fingerprint: str, parent: str | None, how: Runtime) -> Iterator[Run]:
+    """Resume the run with the same inputs, settings and code, and discard any other's work."""
+    key = digest(fingerprint, parent, release())
+    workshop = claim.index / PRIVATE / "work"
+    for other in set(workshop.names()) - {key}:
+        workshop.remove(other)
+    work = workshop / key
+    ledger = Ledger(version=next_version_name(claim.index, key), parent=parent)
+    if work.exists(_LEDGER):
+        saved = Ledger.model_validate_json(work.read(_LEDGER))
+        if saved.files.keys() <= set((claim.index / "versions" / saved.version).files()):
+            ledger = saved
+    remove_unfinished(claim.index, keep=ledger.version)
+    with contextlib.ExitStack() as resources:
+        run = Run(claim, work, ledger, how, resources)
+        run.save()
+        if how.client or how.settings.scheduler:
+            _ = run.client  # A cluster that will not do is found before any work.
+        yield run
+    work.remove()
