@@ -86,6 +86,15 @@ class BuildSettings(LearnSettings):
         return self
 
 
+class JoinSettings(Strict):
+    """Which pairs a join finds, and the sizes past which it refuses."""
+
+    radius: float | None = Field(None, ge=0)
+    exact: bool = False
+    max_candidates: float = Field(1e12, gt=0)
+    max_pairs: float = Field(2e8, gt=0)
+
+
 class RunSettings(Strict):
     """How a run uses the machine. None of these changes a code."""
 

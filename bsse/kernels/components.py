@@ -29,3 +29,11 @@ def bounded_components(pairs: np.ndarray, n_nodes: int, limit: int) -> np.ndarra
     for node in range(n_nodes):
         parents[node] = _root(parents, node)
     return parents
+
+
+@kernel
+def unite(parents: np.ndarray, pairs: np.ndarray) -> None:
+    """Join the ends of each pair in the forest `parents`. A tree's root is its smallest node."""
+    for pair in range(len(pairs)):
+        left, right = _root(parents, pairs[pair, 0]), _root(parents, pairs[pair, 1])
+        parents[max(left, right)] = min(left, right)

@@ -95,6 +95,12 @@ def paired_distances(left: np.ndarray, right: np.ndarray, weights: np.ndarray) -
     return distances
 
 
+@inlined
+def mix(value: np.uint64) -> np.uint64:
+    """A one-to-one scramble, in which the high bits depend on all of `value`."""
+    return (value ^ value >> np.uint64(32)) * np.uint64(0x9E3779B97F4A7C15)
+
+
 @kernel
 def first_copies(words: np.ndarray) -> np.ndarray:
     """int64 (rows,): the first row that has the same code as each row."""
@@ -106,8 +112,7 @@ def first_copies(words: np.ndarray) -> np.ndarray:
     for row in range(len(words)):
         mixed = np.uint64(0)
         for word in range(words.shape[1]):
-            mixed ^= words[row, word]
-            mixed = (mixed ^ mixed >> np.uint64(32)) * np.uint64(0x9E3779B97F4A7C15)
+            mixed = mix(mixed ^ words[row, word])
         place = np.int64(mixed >> np.uint64(64 - bits))
         while seen[place] >= 0 and not _same_code(words, row, seen[place]):
             place = (place + 1) & (len(seen) - 1)

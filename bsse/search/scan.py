@@ -124,10 +124,20 @@ def nearest(
     return distances, rows
 
 
-def within(blocks: Blocks, metric: Metric, queries: np.ndarray, radius: float) -> Matches:
-    """Every row within `radius` of a query, sorted by query, distance and row."""
+def within(
+    blocks: Blocks, metric: Metric, queries: np.ndarray, radius: float, limit: float = np.inf
+) -> Matches:
+    """Every row within `radius` of a query, sorted by query, distance and row; `limit` at most."""
     spans = np.tile([0, len(blocks.starts) - 1], (len(queries), 1))
-    found = slots_within(blocks.lanes, metric, queries, spans, radius)
+    found = []
+    for batch in slots_within(blocks.lanes, metric, queries, spans, radius):
+        found.append(batch)
+        limit -= (blocks.starts[batch[2] + 1] - blocks.starts[batch[2]]).sum()
+        if limit < 0:
+            raise InputError(
+                f"radius {radius:.6g} matches too many rows to return at once; "
+                "lower it, ask in batches, or use join"
+            )
     numbers, distances, slots = map(np.concatenate, zip(*found, strict=True))
     copies = blocks.starts[slots + 1] - blocks.starts[slots]
     places = np.repeat(blocks.starts[slots + 1] - np.cumsum(copies), copies)

@@ -1,6 +1,7 @@
 """A version's rows: `codes.zarr`, and the same chunks with their ids in `rows/`."""
 
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +10,9 @@ import pyarrow.parquet as pq
 from bsse.storage.arrays import StoredArray
 from bsse.storage.files import read_checked
 from bsse.storage.folder import Checksums, Folder
+
+_SPAN_ROWS = 1 << 20
+_SPAN_BYTES = 1 << 25
 
 
 def parquet_bytes(table: pa.Table) -> bytes:
@@ -19,6 +23,11 @@ def parquet_bytes(table: pa.Table) -> bytes:
 
 def parquet_table(content: bytes, columns: list[str] | None = None) -> pa.Table:
     return pq.ParquetFile(pa.BufferReader(content)).read(columns, use_threads=False)
+
+
+def code_column(codes: np.ndarray) -> pa.Array:
+    """uint8 (rows, bytes) as fixed-size binary, without a copy."""
+    return pa.Array.from_buffers(pa.binary(codes.shape[1]), len(codes), [None, pa.py_buffer(codes)])
 
 
 @dataclass(frozen=True)
@@ -47,6 +56,19 @@ class CodeStore:
     def rows_of(self, chunk: int) -> range:
         return range(chunk * self.chunk_rows, min((chunk + 1) * self.chunk_rows, self.n_rows))
 
+    def spans(self, first: int = 0) -> list[range]:
+        """The rows from `first` on, in even runs whose codes and ids one task can hold."""
+        rows = self.n_rows - first
+        count = -(-rows // min(_SPAN_ROWS, _SPAN_BYTES // self.codes.width))
+        edges = [first + rows * span // max(count, 1) for span in range(count + 1)]
+        return [range(start, stop) for start, stop in pairwise(edges)]
+
+    def read_ids(self, rows: range) -> pa.ChunkedArray:
+        """The ids of a run of rows, which must not be empty."""
+        chunks = range(rows.start // self.chunk_rows, -(-rows.stop // self.chunk_rows))
+        ids = pa.concat_tables(self.read_rows(chunk, ["id"]) for chunk in chunks)["id"]
+        return ids.slice(rows.start % self.chunk_rows, len(rows))
+
     def rows_name(self, chunk: int) -> str:
         return f"rows/part-{chunk:06d}.parquet"
 
@@ -61,10 +83,8 @@ class CodeStore:
     def write_chunk(self, chunk: int, codes: np.ndarray, meta: pa.Table) -> Checksums:
         """`meta` has `id` first, then the label or target columns."""
         rows = self.rows_of(chunk)
-        code_type = pa.binary(codes.shape[1])
-        code_column = pa.Array.from_buffers(code_type, len(codes), [None, pa.py_buffer(codes)])
         table = meta.add_column(0, "row", pa.array(np.arange(rows.start, rows.stop)))
-        table = table.add_column(2, "code", code_column.cast(pa.binary()))
+        table = table.add_column(2, "code", code_column(codes).cast(pa.binary()))
         name = self.rows_name(chunk)
         written = {name: self.folder.write(name, parquet_bytes(table))}
         return written | self.codes.write_chunk(chunk, codes)

@@ -1,5 +1,7 @@
 """What the manifest records about the bucket tables and the cells."""
 
+import numpy as np
+
 from bsse.settings import Strict
 
 
@@ -31,11 +33,16 @@ class CellLayout(Strict):
     recall: float
     touched: float
 
+    def centroid_codes(self) -> np.ndarray:
+        """uint8 (count, bytes), all different."""
+        return np.frombuffer(bytes.fromhex(self.centroids), np.uint8).reshape(self.count, -1)
+
 
 class Part(Strict):
     """One file of a shard."""
 
     path: str
+    shard: int
     entries: int
     head_crc: int = 0
     """For a cell file, the CRC-32 of its directory, which holds those of its cells."""
@@ -57,8 +64,9 @@ class TableLayout(Strict):
     largest_bucket: int
     cells: CellLayout
     rows: int = 0
-    """The rows that `parts` cover."""
-    parts: tuple[Part, ...] = ()
+    """The rows that the parts cover."""
+    bucket_parts: tuple[Part, ...] = ()
+    cell_parts: tuple[Part, ...] = ()
 
     @property
     def tables(self) -> int:

@@ -1,0 +1,211 @@
+"""A published index, and the questions that it answers."""
+
+import logging
+import os
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from bsse.data.catalog import resolve
+from bsse.data.queries import read_queries
+from bsse.data.schema import Decimal
+from bsse.errors import InputError
+from bsse.kernels.hamming import as_words, paired_distances
+from bsse.kernels.keys import make_keys
+from bsse.search.cells import CellSearch, ranks
+from bsse.search.predictor import Predictor
+from bsse.search.scan import check_count
+from bsse.settings import JoinSettings, RunSettings, check
+from bsse.storage.codes import code_column
+from bsse.storage.versions import REPORT, Version, open_version
+
+if TYPE_CHECKING:
+    from bsse.jobs.join import JoinSummary
+
+MAX_RESULTS = 100_000_000
+"""The most rows that one search may return: queries times k, or all the matches in a radius."""
+
+Location = str | os.PathLike[str]
+logger = logging.getLogger("bsse")
+
+
+def open_index(location: Location) -> "Index":
+    """The version that is current now, at a path or URL. Only its manifest is read."""
+    return Index(open_version(location))
+
+
+class Index:
+    """Rows come as a file, a folder, a catalog name, an array, or a pandas, Polars or Arrow table.
+
+    Their ids are the index's id column where they have it, and otherwise their row numbers.
+    `decimal` is the decimal mark of a CSV file, where that is ambiguous.
+    """
+
+    def __init__(self, version: Version) -> None:
+        self.version = version
+
+    def __repr__(self) -> str:
+        about = self.version.manifest
+        return f"<Index of {about.rows:,} rows and {about.bits} bits at {self.version.folder.url}>"
+
+    def search(
+        self,
+        queries: Any,
+        k: int = 10,
+        radius: float | None = None,
+        exact: bool = False,
+        *,
+        decimal: Decimal | None = None,
+    ) -> pa.Table:
+        """`query_id`, `rank`, `id` and `distance` of each query's `k` nearest rows.
+
+        A `radius` takes the place of `k`, and is always answered exactly.
+        """
+        check_count("k", k)
+        ids, codes = self._read_codes(queries, decimal)
+        if radius is not None:
+            found = self.cells.within(codes, radius, MAX_RESULTS)
+        elif len(codes) * min(k, self.version.manifest.rows) <= MAX_RESULTS:
+            found = self.cells.nearest(codes, k, exact)
+        else:
+            raise InputError(
+                f"k = {k:,} for {len(codes):,} queries is more than {MAX_RESULTS:,} results; "
+                "lower k, or ask in batches"
+            )
+        numbers = found["query"].to_numpy()
+        columns = [ids.take(numbers), ranks(numbers), found["id"], found["distance"]]
+        return pa.table(columns, ["query_id", "rank", "id", "distance"])
+
+    def judge(
+        self, left: Any, right: Any, prior: float | None = None, *, decimal: Decimal | None = None
+    ) -> pa.Table:
+        """`left_id`, `right_id`, `distance`, `probability` and `similar`, row against row.
+
+        The probability assumes that a share `prior` of such pairs is similar; the table's metadata
+        says which. `similar` is whether the distance is within the calibrated radius.
+        """
+        calibration = self.version.assessment.calibration
+        prior = calibration.prior if prior is None else prior
+        if not 0 < prior < 1:
+            raise InputError(f"prior is a share, above 0 and below 1, not {prior}")
+        left_ids, left_codes = self._read_codes(left, decimal)
+        right_ids, right_codes = self._read_codes(right, decimal)
+        if len(left_ids) != len(right_ids):
+            raise InputError(
+                f"judge needs as many rows on each side, but the left has {len(left_ids):,} "
+                f"and the right has {len(right_ids):,}"
+            )
+        weights = self.version.embedding.weights
+        distances = paired_distances(as_words(left_codes), as_words(right_codes), weights)
+        logger.info(
+            "probabilities assume that %g%% of such pairs are similar (--prior)", 100 * prior
+        )
+        columns = {
+            "left_id": left_ids,
+            "right_id": right_ids,
+            "distance": distances,
+            "probability": calibration.probability(distances, prior),
+            "similar": distances <= calibration.radius,
+        }
+        return pa.table(columns, metadata={"prior": str(prior)})
+
+    def predict(self, queries: Any, *, decimal: Decimal | None = None) -> pa.Table:
+        """`query_id`, and the label or each target, from the nearest labelled rows."""
+        predictor = self._predictor
+        return pa.concat_tables(
+            predictor.predict(features).add_column(0, "query_id", ids)
+            for ids, features in self._batches(queries, decimal)
+        )
+
+    def encode(self, data: Any, *, decimal: Decimal | None = None) -> pa.Table:
+        """`id`, `code`, and `buckets`: the key in each table."""
+        layout, tables = self.version.manifest.tables, []
+        for ids, features in self._batches(data, decimal):
+            codes = self.version.embedding.encode(features)
+            keys = np.column_stack([make_keys(codes, bits) for bits in layout.keys])
+            starts = np.arange(len(codes) + 1) * layout.tables
+            buckets = pa.ListArray.from_arrays(starts, keys.ravel())
+            code = code_column(codes).cast(pa.binary())
+            tables.append(pa.table({"id": ids, "code": code, "buckets": buckets}))
+        return pa.concat_tables(tables)
+
+    def join(
+        self,
+        data: Any = None,
+        out: Location | None = None,
+        *,
+        clusters: Location | None = None,
+        client: Any = None,
+        workers: int | None = None,
+        scheduler: str | None = None,
+        decimal: Decimal | None = None,
+        **options: Any,
+    ) -> "pa.Table | JoinSummary":
+        """All pairs within `radius`, inside the index or between `data` and it, found on Dask.
+
+        Returns `left_id`, `right_id`, `distance` and `probability`; or, given a folder `out`,
+        writes them there as Parquet and returns a summary. `clusters` is a file for each id's
+        connected component. `options` are `radius`, `exact`, `max_candidates` and `max_pairs`.
+        """
+        from bsse.jobs.join import Join
+
+        settings = check(JoinSettings, options)
+        running = check(RunSettings, {"workers": workers, "scheduler": scheduler})
+        batches = None if data is None else self._batches(data, decimal)
+        join = Join(self.version, batches, settings, clusters and os.fspath(clusters))
+        return join.to_table(running, client) if out is None else join.write(out, running, client)
+
+    def info(self) -> dict[str, Any]:
+        """What `bsse info --json` prints."""
+        about, assessment = self.version.manifest, self.version.assessment
+        layout, folder = about.tables, self.version.folder
+        return {
+            **about.model_dump(include={"version", "format", "created", "rows", "bits"}),
+            "weights": self.version.embedding.weights.tolist(),
+            "radius": assessment.calibration.radius,
+            "prior": assessment.calibration.prior,
+            "roc_area": assessment.roc_area,
+            "l1_roc_area": assessment.l1_roc_area,
+            "tables": layout.tables,
+            "key_bits": layout.key_bits,
+            **layout.model_dump(include={"keys", "shards", "target_recall", "recall", "touched"}),
+            "search_recall": layout.cells.recall,
+            "search_touched": layout.cells.touched,
+            "buckets": (folder / "buckets").url,
+            "row_files": (folder / "rows").url,
+            "codes": (folder / "codes.zarr").url,
+            "report": (folder / REPORT).url,
+        }
+
+    @cached_property
+    def cells(self) -> CellSearch:
+        """The search by codes, for callers who have encoded their rows already."""
+        version = self.version
+        return CellSearch(version.folder, version.manifest.tables, version.embedding.weights)
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        return Predictor(self.version)
+
+    def _batches(
+        self, data: Any, decimal: Decimal | None
+    ) -> Iterator[tuple[pa.ChunkedArray, np.ndarray]]:
+        """Ids and features. No rows give one empty batch, so that results keep their types."""
+        schema = self.version.schema
+        located = resolve(os.fspath(data)) if isinstance(data, str | os.PathLike) else data
+        batch = None
+        for batch in read_queries(located, schema, decimal=decimal):
+            assert batch.features is not None
+            yield batch.meta["id"], batch.features
+        if batch is None:
+            yield pa.chunked_array([[]], schema.id_type), np.empty((0, schema.width), schema.dtype)
+
+    def _read_codes(self, data: Any, decimal: Decimal | None) -> tuple[pa.ChunkedArray, np.ndarray]:
+        chunks, codes = [], []
+        for ids, features in self._batches(data, decimal):
+            chunks += ids.chunks
+            codes.append(self.version.embedding.encode(features))
+        return pa.chunked_array(chunks, ids.type), np.concatenate(codes)

@@ -1,0 +1,1 @@
+"""Choosing the keys and the cells that reach a recall at the least cost."""

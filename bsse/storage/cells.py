@@ -1,0 +1,115 @@
+"""The cells' files, from which a query reads only the cells that it probes.
+
+Cell `c` is item `c // shards` of each file in shard `c % shards`. A file opens with a directory,
+little-endian int64 (items, 3): each item's start, stop and CRC-32. An item is an Arrow IPC stream
+of `row`, `id` and `code`, or no bytes at all. The manifest holds the directory's own CRC-32.
+"""
+
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from bsse.kernels.hamming import group_order
+from bsse.storage.codes import code_column
+from bsse.storage.files import damaged
+from bsse.storage.folder import Folder
+from bsse.storage.layout import CellLayout, Part
+
+_DIRECTORY = np.dtype(("<i8", 3))
+
+
+class CellFile(NamedTuple):
+    content: bytes
+    entries: int
+    head_crc: int
+
+
+def codes_of(entries: pa.Table) -> np.ndarray:
+    """The `code` column as uint8 (rows, bytes)."""
+    column = entries["code"].combine_chunks()
+    width = column.type.byte_width
+    content = np.frombuffer(
+        column.buffers()[1], np.uint8, len(column) * width, column.offset * width
+    )
+    return content.reshape(-1, width)
+
+
+def cell_files(
+    rows: range, ids: pa.ChunkedArray, codes: np.ndarray, cells: np.ndarray, layout: CellLayout
+) -> Iterator[CellFile]:
+    """One file for each shard, with these rows in the given cells."""
+    order, starts = group_order(cells, layout.count)
+    entries = pa.table(
+        {"row": np.arange(rows.start, rows.stop), "id": ids, "code": code_column(codes)}
+    )
+    entries = entries.take(order)
+    for shard in range(layout.shards):
+        own = range(shard, layout.count, layout.shards)
+        yield _cell_file([entries[starts[cell] : starts[cell + 1]] for cell in own])
+
+
+def merge_cell_files(readers: list["CellReader"]) -> CellFile:
+    pieces: dict[int, list[pa.Table]] = {cell: [] for cell in readers[0].cells}
+    for reader in readers:
+        for cell, entries in reader.read(reader.cells):
+            pieces[cell].append(entries)
+    return _cell_file([pa.concat_tables(p) if p else pa.table({}) for p in pieces.values()])
+
+
+def _cell_file(cells: list[pa.Table]) -> CellFile:
+    items = [_serialise(entries) if len(entries) else b"" for entries in cells]
+    sizes = np.array([len(item) for item in items])
+    stops = len(items) * _DIRECTORY.itemsize + np.cumsum(sizes)
+    crcs = [zlib.crc32(item) for item in items]
+    head = np.column_stack([stops - sizes, stops, crcs]).astype(_DIRECTORY.base).tobytes()
+    return CellFile(b"".join([head, *items]), sum(map(len, cells)), zlib.crc32(head))
+
+
+def _serialise(entries: pa.Table) -> pa.Buffer:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, entries.schema) as writer:
+        writer.write_table(entries.combine_chunks())
+    return sink.getvalue()
+
+
+class CellReader:
+    """Reads cells from one file. No byte is parsed before its checksum has been compared."""
+
+    def __init__(self, folder: Folder, part: Part, layout: CellLayout) -> None:
+        self.folder, self.part = folder, part
+        self.cells = range(part.shard, layout.count, layout.shards)
+        self._directory: np.ndarray | None = None
+
+    def read(self, cells: Iterable[int]) -> Iterator[tuple[int, pa.Table]]:
+        """Those of the ascending `cells` that have rows in this file, with their entries."""
+        items = np.array([self.cells.index(cell) for cell in cells if cell in self.cells])
+        if not len(items):
+            return
+        if self._directory is None:
+            head = self._read(0, len(self.cells) * _DIRECTORY.itemsize)
+            self._directory = np.frombuffer(self._checked(head, self.part.head_crc), _DIRECTORY)
+        for run in np.split(items, np.flatnonzero(np.diff(items) > 1) + 1):
+            places = self._directory[run].tolist()
+            first = places[0][0]
+            content = self._read(first, places[-1][1])
+            for item, (start, stop, crc) in zip(run, places, strict=True):
+                if stop > start:
+                    stream = self._checked(content[start - first : stop - first], crc)
+                    yield self.cells[item], pa.ipc.open_stream(stream).read_all()
+
+    def _read(self, start: int, stop: int) -> memoryview:
+        try:
+            content = self.folder.read_range(self.part.path, start, stop)
+        except FileNotFoundError:
+            raise damaged(self.folder, self.part.path, "missing") from None
+        if len(content) < stop - start:
+            raise damaged(self.folder, self.part.path, "truncated")
+        return memoryview(content)
+
+    def _checked(self, content: memoryview, crc: int) -> memoryview:
+        if zlib.crc32(content) != crc:
+            raise damaged(self.folder, self.part.path, "altered")
+        return content

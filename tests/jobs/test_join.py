@@ -1,0 +1,112 @@
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+import pytest
+from scipy.sparse.csgraph import connected_components
+
+from bsse.errors import InputError
+from bsse.jobs import join
+from bsse.jobs.join import Join
+from bsse.settings import JoinSettings, RunSettings
+from tests.search import brute
+from tests.storage.stores import index_codes
+
+WEIGHTS = np.linspace(1, 0.5, 48)
+ALL_CODES = brute.clustered_codes(np.random.default_rng(0), 1700, 48, 100, 0.06)
+CODES, NEW = ALL_CODES[200:], ALL_CODES[:200]
+DISTANCES = brute.all_distances(CODES, CODES, WEIGHTS)
+TRUE = set(zip(*np.nonzero(np.triu(DISTANCES <= 4, 1)), strict=True))
+
+
+@pytest.fixture(scope="module")
+def version(client, tmp_path_factory):
+    return index_codes(client, tmp_path_factory.mktemp("join"), CODES, WEIGHTS)
+
+
+def write(client, version, out, batches=None, clusters=None, **options):
+    settings = JoinSettings(**{"radius": 4} | options)
+    summary = Join(version, batches, settings, clusters).write(out, RunSettings(), client)
+    table = pq.read_table(out)
+    pairs = list(zip(table["left_id"].to_pylist(), table["right_id"].to_pylist(), strict=True))
+    assert len(set(pairs)) == len(pairs) == summary.pairs
+    return summary, table, pairs
+
+
+def test_a_small_join_compares_all_pairs_and_clusters_them(client, version, tmp_path):
+    summary, table, pairs = write(client, version, tmp_path / "out", clusters=f"{tmp_path}/c.csv")
+    assert set(pairs) == TRUE and summary.exact and summary.expected_recall == 1
+    np.testing.assert_equal(np.array(table["distance"]), DISTANCES[*np.transpose(pairs)])
+    np.testing.assert_allclose(
+        table["probability"], 1 / (1 + np.exp(np.array(table["distance"]) - 2))
+    )
+    _, groups = connected_components(DISTANCES <= 4)
+    first_rows = np.unique(groups, return_index=True)[1][groups]
+    expected = pa.table({"id": np.arange(len(CODES)), "cluster": first_rows})
+    assert pyarrow.csv.read_csv(tmp_path / "c.csv") == expected
+
+
+def test_a_join_through_buckets_finds_the_share_that_it_states(
+    client, version, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(join, "_ENTRY_COST", 1)
+    monkeypatch.setattr(join, "_TASK_CANDIDATES", (1000, 1000000))
+    summary, _, pairs = write(client, version, tmp_path)
+    assert not summary.exact and set(pairs) <= TRUE
+    assert (
+        len(pairs) / len(TRUE) == pytest.approx(summary.expected_recall)
+        and summary.expected_recall > 0.95
+    )
+    assert f"{summary.expected_recall:.1%}" in str(summary)
+
+
+def test_a_radius_too_wide_for_the_buckets_is_joined_exactly_or_with_a_warning(
+    client, version, tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setattr(join, "_ENTRY_COST", 1)
+    assert write(client, version, tmp_path, radius=13)[0].exact
+    summary, _, _ = write(client, version, tmp_path, radius=13, max_candidates=10**6)
+    assert summary.expected_recall < 0.9 and "--exact" in caplog.text
+
+
+def test_new_rows_are_on_the_left(client, version, tmp_path):
+    ids = pa.chunked_array([[f"new {row}" for row in range(200)]])
+    batches = [(ids[start : start + 80], NEW[start : start + 80]) for start in (0, 80, 160)]
+    near = np.argwhere(brute.all_distances(NEW, CODES, WEIGHTS) <= 4)
+    assert set(write(client, version, tmp_path, batches)[2]) == {(f"new {a}", b) for a, b in near}
+    _, table, _ = write(client, version, tmp_path, [(ids[:0], NEW[:0])])
+    assert len(table) == 0 and table.schema.types[:2] == [pa.string(), pa.int64()]
+
+
+@pytest.mark.parametrize(
+    "options, message",
+    [
+        ({"max_candidates": 10}, r"has [\d,]+ candidate pairs.*--max-candidates"),
+        ({"max_candidates": 10**6, "exact": True}, "has 1,124,250 candidate pairs.*--exact"),
+        ({"max_pairs": 10}, f"about {len(TRUE):,} .*--radius"),
+    ],
+)
+def test_too_large_a_join_is_refused_with_its_count(client, version, tmp_path, options, message):
+    with pytest.raises(InputError, match=message):
+        write(client, version, tmp_path / "out", **options)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_join_replaces_only_an_earlier_joins_files(client, version, tmp_path):
+    write(client, version, tmp_path)
+    assert len(write(client, version, tmp_path, radius=1)[2]) < len(TRUE)
+    (tmp_path / "notes.txt").write_text("mine")
+    for out in (tmp_path, tmp_path / "notes.txt"):
+        with pytest.raises(InputError, match="other files"):
+            write(client, version, out)
+
+
+def test_a_hot_bucket_comes_out_whole_in_bounded_files(client, tmp_path):
+    version = index_codes(client, tmp_path, np.zeros((1600, 6), np.uint8), WEIGHTS)
+    summary = Join(version, None, JoinSettings(), None).write(
+        tmp_path / "out", RunSettings(), client
+    )
+    table = pq.read_table(tmp_path / "out")
+    numbers = np.array(table["left_id"]) * 1600 + np.array(table["right_id"])
+    np.testing.assert_equal(np.sort(numbers), np.flatnonzero(np.triu(np.ones((1600, 1600)), 1)))
+    assert summary.pairs == len(table) and len(list((tmp_path / "out").iterdir())) == 2
