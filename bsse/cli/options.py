@@ -1,6 +1,6 @@
 """Arguments and options that several commands share."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -19,7 +19,7 @@ Meta = Annotated[
     Option(metavar="FILE", help="A table of ids, labels, targets or groups, a row for each row."),
 ]
 Decimal = Annotated[
-    str | None, Option(metavar="MARK", help="The decimal mark, . or , where a CSV is ambiguous.")
+    Literal[".", ","] | None, Option(help="The decimal mark, where a CSV file is ambiguous.")
 ]
 Output = Annotated[
     str | None,

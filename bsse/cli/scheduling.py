@@ -1,6 +1,8 @@
 """The commands that go through Prefect."""
 
+import logging
 import os
+import shutil
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,7 +10,10 @@ from typer import Argument, Option
 
 import bsse
 from bsse.cli.keeping import print_summary
+from bsse.cli.output import write_table
 from bsse.errors import InputError
+
+logger = logging.getLogger("bsse")
 
 STARTER = Path(__file__).with_name("starter")
 
@@ -72,3 +77,27 @@ def demo(
 
     Example: bsse demo --out out/demo
     """
+    from bsse.data.arrays import read_zarr_rows
+    from bsse.data.catalog import resolve
+    from bsse.demo import patches
+    from bsse.storage.claim import check_destination
+    from bsse.storage.folder import Folder
+
+    destination = Folder.at(resolve(out))
+    check_destination(destination)
+    folder = Path(f"{destination.url}-data" if destination.is_local else "out/demo-data").absolute()
+    job = folder / "job.yaml"
+    if not job.exists():  # Written last, so it also says that the data is whole.
+        logger.info("cutting patches from photographs into %s ...", folder)
+        patches.make_patches(folder)
+        shutil.copyfile(Path(patches.__file__).with_name("job.yaml"), job)
+    _run_flow(job, {"out": destination.url})
+
+    index = bsse.open_index(destination.url)
+    areas = patches.evaluate(index.version.embedding, folder)
+    print("\nROC area on photographs that training never saw")
+    print(f"  L1        {areas.l1:.4f}\n  the code  {areas.code:.4f}")
+    print("\nThe nearest rows to row 0. Row 1 is the same patch, turned and shifted.")
+    first_row = read_zarr_rows(str(patches.PatchFiles(folder).descriptors), 0, 1)
+    write_table(index.search(first_row, k=5), None, raw=False)
+    print(f"\nThe bucket tables, for any SQL engine: {index.info()['buckets']}/*/*.parquet")

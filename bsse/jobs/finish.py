@@ -1,5 +1,6 @@
 """The last stages of a build or an append: the report, and publication."""
 
+import logging
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
@@ -14,6 +15,8 @@ from bsse.search.scan import CodeIndex
 from bsse.storage.manifest import Manifest
 from bsse.storage.publish import publish
 from bsse.storage.versions import REPORT, Version
+
+logger = logging.getLogger("bsse")
 
 _EXAMPLE_QUERIES = 4
 _EXAMPLE_NEIGHBOURS = 3
@@ -42,6 +45,7 @@ def finish(run: Run, **contents: Any) -> Outcome:
 
     run.stage("report", report)
     version = draft()
+    logger.info("publish ...")
     keep = run.runtime.settings.keep_versions
     run.runtime.run_stage("publish", partial(publish, run.claim, version.manifest, keep))
     return Outcome(version, changed=True)
