@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 
 from bsse.data.locations import filesystem, is_url, shown
 from bsse.errors import InputError
+from bsse.report.summary import inert
 
 _PARQUET = (".parquet", ".pq")
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
@@ -55,11 +56,6 @@ def write_table(table: pa.Table, path: str | None, raw: bool) -> None:
                 pq.write_table(table, file, compression="zstd")
             else:
                 _write_csv(table, file, _SEPARATORS[_suffix(path)], raw)
-
-
-def inert(text: str) -> str:
-    """`text` with its control characters spelt out, so that a terminal only shows them."""
-    return "".join(c if c.isprintable() or c == "\u200d" else ascii(c)[1:-1] for c in text)
 
 
 def _suffix(path: str) -> str:

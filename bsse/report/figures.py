@@ -1,0 +1,109 @@
+"""The report's figures, each from what the build recorded."""
+
+import numpy as np
+
+from bsse.model.records import Assessment, Curve
+from bsse.report.charts import Bar, Chart, Series, linear_axis, log_axis, share, short
+from bsse.report.summary import percent
+from bsse.storage.layout import TableLayout
+
+_TOP_FEATURES = 12
+_OTHER_KEY_LENGTHS = 2
+_MOST_SIZE_CLASSES = 10
+
+
+def roc(assessment: Assessment) -> Chart:
+    code, l1 = assessment.roc, assessment.l1_roc
+    return Chart(
+        linear_axis("Dissimilar pairs let in", 0, 1, share),
+        linear_axis("Similar pairs found", 0, 1, share),
+        [
+            Series(f"This code, area {assessment.roc_area:.3f}", "main", code.x, code.y),
+            Series(f"L1, area {assessment.l1_roc_area:.3f}", "rival", l1.x, l1.y),
+            Series("Guessing", "guide", [0, 1], [0, 1]),
+        ],
+    )
+
+
+def distances(assessment: Assessment) -> Chart:
+    similar, dissimilar = assessment.similar_distances, assessment.dissimilar_distances
+    radius = assessment.calibration.radius
+    y = linear_axis("Share of pairs", 0, max(similar.y + dissimilar.y), share)
+    lines = [
+        _steps("Similar", "main area", similar),
+        _steps("Dissimilar", "rival area", dissimilar),
+    ]
+    return Chart(
+        linear_axis("Distance", 0, max(radius, *lines[0].x, *lines[1].x)),
+        y,
+        [*lines, Series(f"Radius {radius:.4g}", "marker", [radius, radius], [0, y.high])],
+    )
+
+
+def quality_by_bits(assessment: Assessment) -> Chart:
+    curve, l1 = assessment.roc_area_by_bits, assessment.l1_roc_area
+    x = log_axis("Bits", 1, max(curve.x), 2)
+    areas = [*curve.y, l1]
+    return Chart(
+        x,
+        linear_axis("ROC area", min(*areas, 0.95), max(areas)),
+        [
+            Series("The first bits of this code", "main", curve.x, curve.y),
+            Series("L1", "rival", [x.low, x.high], [l1, l1]),
+        ],
+        [Series("", "main", curve.x[-1:], curve.y[-1:])],
+    )
+
+
+def recall(layout: TableLayout) -> Chart:
+    """One line for the chosen key length, and one for each of the nearest others tried."""
+    lengths = sorted({p.key_bits for p in layout.curve}, key=lambda n: abs(n - layout.key_bits))
+    lines = []
+    for length, style in zip(
+        lengths[: 1 + _OTHER_KEY_LENGTHS], ("main", "rival", "third"), strict=False
+    ):
+        points = sorted((p.touched, p.recall) for p in layout.curve if p.key_bits == length)
+        lines.append(Series(f"{length}-bit keys", style, *zip(*points, strict=True)))
+    dots = [
+        Series("Chosen tables", "main", [layout.touched], [layout.recall]),
+        Series("bsse search", "marker", [layout.cells.touched], [layout.cells.recall]),
+    ]
+    touched = [value for series in lines + dots for value in series.x if value > 0] or [1]
+    x = log_axis("Rows touched", min(0.1, max(min(touched), 1e-6)), max(touched), 10, share)
+    asked = [layout.target_recall] * 2
+    lines.append(Series(f"Asked for {share(asked[0])}", "guide", [x.low, x.high], asked))
+    return Chart(x, linear_axis("Recall at 10", 0, 1, share), lines, dots)
+
+
+def features(names: list[str], importance: list[float]) -> list[Bar]:
+    top = np.argsort(np.negative(importance), kind="stable")[:_TOP_FEATURES]
+    return [Bar(names[i], importance[i], percent(importance[i])) for i in top]
+
+
+def bucket_sizes(layout: TableLayout) -> list[Bar]:
+    classes = sorted(layout.bucket_sizes, key=lambda size: size.up_to)
+    step = -(-len(classes) // _MOST_SIZE_CLASSES) or 1
+    bars = []
+    for start in range(0, len(classes), step):
+        merged = classes[start : start + step]
+        low, high = merged[0].up_to // 2 + 1, merged[-1].up_to
+        total = sum(size.share for size in merged)
+        name = short(high) if low == high else f"{short(low)} to {short(high)}"
+        bars.append(Bar(f"{name} row{'s' * (high > 1)}", total, percent(total)))
+    return bars
+
+
+def stages(seconds: dict[str, float]) -> list[Bar]:
+    return [Bar(name.replace("_", " "), spent, duration(spent)) for name, spent in seconds.items()]
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def _steps(name: str, style: str, histogram: Curve) -> Series:
+    """The outline of a histogram whose bins start at 0, closed down to the axis."""
+    edges = np.linspace(0, histogram.x[-1] + histogram.x[0], len(histogram.x) + 1)
+    return Series(name, style, edges.repeat(2).tolist(), [0, *np.repeat(histogram.y, 2), 0])

@@ -1,0 +1,54 @@
+"""`report.html`: one file with no script, font or image to fetch."""
+
+from typing import Any
+
+import jinja2
+import pyarrow as pa
+
+from bsse.model.records import Assessment, Training
+from bsse.report import figures
+from bsse.report.summary import all_warnings, counted, facts, inert, percent, recipe_name, verdict
+from bsse.storage.manifest import Manifest
+
+_LONGEST_CELL = 80
+
+
+def render_report(
+    manifest: Manifest, training: Training, assessment: Assessment, examples: pa.Table
+) -> str:
+    """`examples` has the columns query_id, rank, id and distance, and maybe labels or targets."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("bsse.report", "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "cell": _cell,
+        "counted": counted,
+        "duration": figures.duration,
+        "inert": inert,
+        "percent": percent,
+        "recipe_name": recipe_name,
+    }
+    return environment.get_template("report.html").render(
+        manifest=manifest,
+        training=training,
+        assessment=assessment,
+        verdict=verdict(assessment),
+        facts=facts(manifest, training, assessment),
+        warnings=all_warnings(manifest, training, assessment),
+        figures=figures,
+        examples=examples.to_pylist(),
+        example_columns=[n for n in examples.column_names if n not in ("query_id", "rank")],
+    )
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, list):
+        value = ", ".join(map(_cell, value))
+    elif isinstance(value, float):
+        value = f"{value:.4g}" if abs(value) < 1000 else f"{value:,.0f}"
+    text = "" if value is None else inert(str(value))
+    return text if len(text) <= _LONGEST_CELL else text[: _LONGEST_CELL - 1] + "…"
