@@ -27,12 +27,17 @@ _PADDING = " \t\u00a0\0"
 _TOTALS = ("total", "totals", "grand total", "sum")
 _DAMAGED = (EOFError, OSError, lzma.LZMAError, zipfile.BadZipFile, zlib.error, duckdb.Error)
 
-# Every cell stays text, so 007 survives and no type is decided on a sample. Padding keeps the
-# sniffer from skipping rows to fit a ragged one. No cell equals `nullstr`: only padding is null.
+# Padding keeps the sniffer from skipping rows until the rest fit a ragged one.
+_DIALECT = """
+    header = false, null_padding = true, quote = '"', escape = '"', comment = '',
+    parallel = false, hive_partitioning = false
+"""
+_SNIFF = "SELECT Delimiter, len(Columns) FROM sniff_csv('{path}', all_varchar = true, {dialect})"
+# Every cell stays text, so 007 survives and no type is decided on a sample. No cell equals
+# `nullstr`, so only the padding of a short row is null.
 _READ = """
-    FROM read_csv('{path}', header = false, all_varchar = true, null_padding = true,
-                  nullstr = chr(13), quote = '"', escape = '"', comment = '', parallel = false,
-                  hive_partitioning = false)
+    FROM read_csv('{path}', auto_detect = false, delim = '{separator}', columns = {columns},
+                  nullstr = chr(13), {dialect})
 """
 
 
@@ -67,8 +72,12 @@ def _cells(location: str, copy: Path) -> Iterator[Iterator[pa.RecordBatch]]:
             ) from None
         with duckdb.connect(config={"threads": 1, "temp_directory": ""}) as connection:
             connection.execute("SET enable_progress_bar = false")
-            cells = connection.sql(_READ.format(path=str(copy).replace("'", "''")))
-            yield cells.to_arrow_reader(max(_TOP_ROWS, _BATCH_CELLS // len(cells.columns)))
+            shared = {"path": str(copy).replace("'", "''"), "dialect": _DIALECT}
+            ((separator, width),) = connection.sql(_SNIFF.format(**shared)).fetchall()
+            # One spare column takes a separator at the end of a line, or shows a row too long.
+            columns = {f"c{position}": "VARCHAR" for position in range(width + 1)}
+            cells = connection.sql(_READ.format(separator=separator, columns=columns, **shared))
+            yield cells.to_arrow_reader(max(_TOP_ROWS, _BATCH_CELLS // width))
     copy.unlink()
 
 
@@ -92,7 +101,7 @@ def _write(batches: Iterator[pa.RecordBatch], parquet: Path, name: str) -> Sheet
             n_empty += len(batch) - len(rows[0])
             last = [column[-1].as_py() for column in rows if len(column)] or last
     if n_empty:
-        sheet.warnings.append(f"{name}: skipped {n_empty:,} rows with nothing in them")
+        sheet.warnings.append(f"{name}: skipped {n_empty:,} empty row(s)")
     if next(filter(None, last), "").casefold().rstrip(":") in _TOTALS:
         sheet.warnings.append(f"{name}: the last row looks like totals, but was read as a row")
     return sheet
@@ -107,22 +116,24 @@ def _header(top: list[list[str]], name: str, sheet: Sheet) -> tuple[int, list[st
     """The position of the first data row, and the column names."""
     reach = [max((i + 1 for i, cell in enumerate(row) if cell), default=0) for row in top]
     # A title ends early. The header is the first row that goes as far right as the data do.
-    usual = statistics.median_high([n for n in reach if n][sum(map(bool, reach)) // 2 :])
+    usual = statistics.median_high([n for n in reach if n][-3:])
     at = next(i for i, n in enumerate(reach) if n >= usual)
     header, titles = top[at], [row for row in top[:at] if any(row)]
     if len(header) == 1 and any(mark in header[0] for mark in ",;\t"):
         raise InputError(f"{name} does not split into columns; is a quotation mark left open?")
-    if _is_data(header, top[at + 1 :]):
-        if titles:
-            raise InputError(
-                f"{name}: the line above the data, starting {titles[-1][0]!r}, has "
-                f"{len(titles[-1])} names for {len(header)} columns; give each column a name"
-            )
+    is_data = _is_data(header, top[at + 1 :])
+    n_above = sum(map(bool, titles[-1])) if titles else 0
+    if n_above and (is_data or (2 * n_above > len(header) and any(map(_is_number, header)))):
+        raise InputError(
+            f"{name}: the line above the data, starting {titles[-1][0][:40]!r}, has {n_above} "
+            f"names for {len(header)} columns; give each column a name"
+        )
+    if is_data:
         sheet.named = False
         return at, [str(position) for position in range(len(header))]
     if titles:
         sheet.warnings.append(
-            f"{name}: skipped the {len(titles)} line(s) above the header, starting {titles[0][0]!r}"
+            f"{name}: skipped {len(titles)} line(s) above the header, from {titles[0][0][:40]!r}"
         )
     if sum(map(_is_number, header)) * 2 > len(header):
         sheet.warnings.append(f"{name}: the first line, mostly numbers, was read as column names")

@@ -155,7 +155,7 @@ def match_columns(table: Table, schema: Schema) -> list[Column]:
 def wrong_width(name: str, width: int, schema: Schema) -> InputError:
     hint = "; pass a table with named columns" if schema.named else ""
     return InputError(
-        f"Wrong width: {name} has {width} features, but the index was built on {schema.width}{hint}"
+        f"Wrong width: {width} features in {name}, but the index was built on {schema.width}{hint}"
     )
 
 

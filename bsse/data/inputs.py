@@ -23,7 +23,10 @@ def open_input(data: Any, name: str = "the data", *, flat_is_row: bool = False) 
         in_place = files[0] if kind == "zarr" and len(files) == 1 else None
         return Matrix(name, [_shaped(part, flat_is_row) for part in parts], in_place)
     if flat_is_row and (record := _record(data)) is not None:
-        return frame_table(name, {str(column): [value] for column, value in record.items()})
+        data = [record]
+    if isinstance(data, list) and data and all(isinstance(row, dict) for row in data):
+        columns = dict.fromkeys(column for row in data for column in row)
+        return frame_table(name, {str(c): [row.get(c) for row in data] for c in columns})
     if isinstance(data, dict) or hasattr(data, "column_names") or hasattr(data, "columns"):
         return frame_table(name, data)
     return Matrix(name, [_shaped(_sliceable(data, name), flat_is_row)])

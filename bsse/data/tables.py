@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -156,7 +157,7 @@ def delimited_table(name: str, files: list[str]) -> Table:
 def frame_table(name: str, frame: Any) -> Table:
     """A pandas, Polars or Arrow frame, or a dict of columns."""
     try:
-        rows = pa.table(frame.collect() if hasattr(frame, "collect") else frame)
+        rows = _as_arrow(frame.collect() if hasattr(frame, "collect") else frame)
     except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
         raise InputError(f"Cannot read {name} as a table: {error}") from None
 
@@ -164,6 +165,21 @@ def frame_table(name: str, frame: Any) -> Table:
         return iter(rows.select(names).to_batches(batch_rows))
 
     return Table(name, [Part(name, rows.schema, rows.num_rows, read)])
+
+
+def _as_arrow(frame: Any) -> pa.Table:
+    try:
+        return pa.table(frame)
+    except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
+        if not hasattr(frame, "iloc"):
+            raise
+        # A pandas column may mix numbers and words, as a CSV column does. Read it like one.
+        mixed = [
+            name
+            for name, column in frame.items()
+            if column.dtype == object and all(map(np.isscalar, column.dropna()))
+        ]
+        return pa.table(frame.astype(dict.fromkeys(mixed, "string")))
 
 
 def _parquet_part(location: str, origin: str) -> Part:

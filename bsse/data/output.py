@@ -1,0 +1,117 @@
+"""Result tables as Parquet or CSV files."""
+
+import csv
+import io
+import json
+import os
+import re
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from bsse.data.locations import filesystem, is_url, shown
+from bsse.errors import InputError
+
+_PARQUET = (".parquet", ".pq")
+_SEPARATORS = {".csv": ",", ".tsv": "\t"}
+_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
+_SIGNED_NUMBER = re.compile(r"-\d+(\.\d+)?", re.ASCII)
+
+
+def check_output(path: str | None) -> None:
+    """Refuse, before the work, a file that `write_file` could not write."""
+    if path is None:
+        return
+    if _suffix(path) not in (*_PARQUET, *_SEPARATORS):
+        raise InputError(f"Cannot tell the format of {shown(path)}; end it in .parquet or .csv")
+    fs, target = filesystem(path)
+    if fs.isdir(target):
+        raise InputError(f"{shown(path)} is a folder; name a file")
+    if not is_url(path):
+        folder = os.path.dirname(target)
+        while not os.path.exists(folder):
+            folder = os.path.dirname(folder)
+        if not os.path.isdir(folder) or not os.access(folder, os.W_OK):
+            raise InputError(f"Cannot write {path}: {folder} is not a writable folder")
+
+
+def write_file(table: pa.Table, path: str, raw: bool = False) -> None:
+    """Parquet or CSV, by the extension. `raw` turns off CSV's guard against formulas."""
+    check_output(path)
+    with _whole_file(path) as file:
+        if _suffix(path) in _PARQUET:
+            pq.write_table(table, file, compression="zstd")
+        else:
+            write_csv(table, file, raw, _SEPARATORS[_suffix(path)])
+
+
+def _suffix(path: str) -> str:
+    return os.path.splitext(path)[1].lower()
+
+
+@contextmanager
+def _whole_file(path: str) -> Iterator[IO[bytes]]:
+    """A file that appears at `path` only once it is complete."""
+    fs, target = filesystem(path)
+    folder, name = os.path.split(target)
+    draft = f"{folder}/.{uuid.uuid4().hex}.{name[-100:]}"
+    if "file" in fs.protocol:
+        fs.makedirs(folder, exist_ok=True)
+    try:
+        with fs.open(draft, "wb") as file:
+            yield file
+        fs.mv(draft, target)
+    except BaseException:
+        with suppress(OSError):
+            fs.rm_file(draft)
+        raise
+
+
+def write_csv(table: pa.Table, file: IO[bytes], raw: bool, separator: str = ",") -> None:
+    for rows in _text_rows(table, raw):
+        text = io.StringIO()
+        _CsvLines(text, separator).write_all(rows)
+        file.write(text.getvalue().encode())
+    file.flush()
+
+
+class _CsvLines:
+    """csv.writer quotes only the line ends that it writes, so it is given both and one is kept."""
+
+    def __init__(self, text: IO[str], separator: str) -> None:
+        self._text = text
+        self.write_all = csv.writer(self, delimiter=separator, lineterminator="\r\n").writerows
+
+    def write(self, line: str) -> None:
+        self._text.write(line[:-2] + "\n")
+
+
+def _text_rows(table: pa.Table, raw: bool) -> Iterator[Any]:
+    yield [[name if raw else _guarded(name) for name in table.column_names]]
+    for batch in table.to_batches(65_536):
+        yield zip(*(_texts(column, raw) for column in batch.columns), strict=True)
+
+
+def _texts(column: pa.Array, raw: bool) -> list[str]:
+    kind = column.type
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
+        return column.cast(pa.string()).fill_null("").to_pylist()
+    texts = [cell_text(value) for value in column.to_pylist()]
+    return texts if raw else [_guarded(text) for text in texts]
+
+
+def cell_text(value: Any) -> str:
+    if isinstance(value, list):
+        return json.dumps(value, ensure_ascii=False, default=cell_text)
+    if isinstance(value, bytes):
+        return value.hex()
+    return "" if value is None else str(value)
+
+
+def _guarded(text: str) -> str:
+    runs = _FORMULA.match(text) and not _SIGNED_NUMBER.fullmatch(text)
+    return "'" + text if runs else text
