@@ -5,6 +5,7 @@ from scipy.stats import rankdata
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_curve
 
+from bsse.kernels.hamming import as_words, paired_distances
 from bsse.learning.examples import Examples
 from bsse.model.calibration import Calibration
 from bsse.model.embedding import Embedding
@@ -26,16 +27,15 @@ def roc_area(distances: np.ndarray, similar: np.ndarray) -> float:
     return float(wins / (n_similar * n_dissimilar))
 
 
-def differing_bits(codes: np.ndarray, pairs: np.ndarray, n_bits: int) -> np.ndarray:
-    """(pairs, n_bits) uint8: 1 where the two rows of a pair differ."""
-    differing = codes[pairs[:, 0]] ^ codes[pairs[:, 1]]
-    return np.unpackbits(differing, axis=1, count=n_bits, bitorder="little")
-
-
 def pair_distances(embedding: Embedding, features: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     """(pairs,) weighted Hamming distances between rows of `features`."""
-    differing = differing_bits(embedding.encode(features), pairs, embedding.n_bits)
-    return np.einsum("pb,b->p", differing, embedding.weights)
+    return _code_distances(embedding.encode(features), pairs, embedding.weights)
+
+
+def _code_distances(codes: np.ndarray, pairs: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    words = as_words(codes)
+    padded = np.pad(weights, (0, 64 * words.shape[1] - len(weights)))
+    return paired_distances(words[pairs[:, 0]], words[pairs[:, 1]], padded)
 
 
 def l1_distances(
@@ -50,11 +50,11 @@ def l1_distances(
 def assess(embedding: Embedding, examples: Examples) -> Assessment:
     validation = examples.validation()
     pairs, similar = validation.selection.pairs, validation.selection.similar
-    differing = differing_bits(embedding.encode(validation.features), pairs, embedding.n_bits)
+    codes = embedding.encode(validation.features)
     lengths = np.unique(np.geomspace(1, embedding.n_bits, 16).round().astype(int))
-    distances, areas = np.zeros(len(pairs)), []
-    for start, stop in zip([0, *lengths], lengths, strict=False):
-        distances += np.einsum("pb,b->p", differing[:, start:stop], embedding.weights[start:stop])
+    areas = []
+    for length in lengths:
+        distances = _code_distances(codes, pairs, embedding.weights[:length])
         areas.append(roc_area(distances, similar))
 
     features = embedding.scaler.impute(validation.features)

@@ -22,7 +22,7 @@ from bsse.model.scaling import Scaler
 from bsse.settings import LearnSettings
 
 _GROUP_CANDIDATES = 16
-_KEPT_SHARE = 0.5  # of a group's candidates start from runners-up
+_KEPT_SHARE = 0.75  # of a group's candidates start from runners-up
 _CDF_SHARE = 0.25  # of the dissimilar side, when random pairs take the rest
 _SMALLEST_GAP, _LARGEST_GAP = 1e-9, 0.99
 _ATTEMPTS = 3

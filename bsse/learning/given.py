@@ -1,8 +1,12 @@
 """Checking the arrays that a caller gives as examples of similarity."""
 
+import warnings
+from dataclasses import astuple
+
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bsse.data.pairs import clean_pairs
 from bsse.errors import InputError
 from bsse.learning.examples import Similarity
 from bsse.learning.labels import number_labels
@@ -22,11 +26,11 @@ def similarity_from_pairs(
     flags = np.ones(len(listed), bool) if similar is None else np.asarray(similar)
     if flags.shape != (len(listed),) or not np.isin(flags, (1, 0, -1)).all():
         raise InputError("similar must hold True or False (or 1, 0, -1) for each pair")
-    real = listed[:, 0] != listed[:, 1]
-    rows, places = np.unique(listed[real].astype(np.int64), return_inverse=True)
-    return Similarity(
-        rows, places.reshape(-1, 2), (flags == 1)[real], groups=_groups(n_rows, groups, rows)
-    )
+    left, right, verdicts, notes = astuple(clean_pairs(listed[:, 0], listed[:, 1], flags == 1))
+    for note in notes:
+        warnings.warn(note, stacklevel=4)
+    rows, places = np.unique(np.column_stack([left, right]), return_inverse=True)
+    return Similarity(rows, places.reshape(-1, 2), verdicts, groups=_groups(n_rows, groups, rows))
 
 
 def similarity_from_values(

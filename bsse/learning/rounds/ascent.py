@@ -9,10 +9,10 @@ import numpy as np
 from bsse.kernels.thresholds import pull_partners
 from bsse.learning.rounds.sorted_scan import Sample
 
-_STEPS = 12
-_RATE = 0.4
+_STEPS = 8
+_RATE = 0.25
 _MOMENTUM = 0.6
-_SHARPNESS = 3.0
+_SHARPNESS = 2.0
 
 
 def soft_gradient(margins: np.ndarray, sample: Sample) -> np.ndarray:
@@ -29,7 +29,9 @@ def soft_gradient(margins: np.ndarray, sample: Sample) -> np.ndarray:
     return slopes
 
 
-def climb(terms: np.ndarray, starts: np.ndarray, offsets: np.ndarray, sample: Sample) -> np.ndarray:
+def climb(
+    terms: np.ndarray, starts: np.ndarray, offsets: np.ndarray, sample: Sample, pace=1
+) -> np.ndarray:
     """Improve (terms, k) coefficients, from thresholds `offsets` deviations off the mean.
 
     `terms` is float32 with a spread near 1: (n, terms) for all candidates, or (k, n, terms).
@@ -50,6 +52,7 @@ def climb(terms: np.ndarray, starts: np.ndarray, offsets: np.ndarray, sample: Sa
         along = terms.T @ slopes if shared else (slopes.T[:, None].copy() @ terms)[:, 0].T
         along = along - centre * total
         along -= point[:-1] * (along * point[:-1]).sum(axis=0)
+        along *= pace
         velocity = _MOMENTUM * velocity + _unit(np.vstack([along, -total]))
         point += _RATE * (1 - step / _STEPS) * velocity
         point[:-1] = _unit(point[:-1])

@@ -13,7 +13,7 @@ from sklearn.utils.extmath import randomized_svd
 from bsse.learning.examples import Examples
 from bsse.model.scaling import Scaler
 
-_DIRECTIONS = 128
+_DIRECTIONS = 64
 _PARTITIONS = 4
 _WIDEST = 1024  # wider rows are first reduced to half as many principal components
 _RIDGE = 0.05

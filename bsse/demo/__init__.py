@@ -1,0 +1,1 @@
+"""The demo's input and its test: patches of real photographs."""

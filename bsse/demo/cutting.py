@@ -1,0 +1,96 @@
+"""Cutting patches from the photographs that ship with scikit-image, and describing them by SIFT.
+
+Two patches are similar if one is the other under any rotation and a shift of up to 4 pixels,
+as in Shakhnarovich's experiment. The photographs are CC0 or in the public domain.
+"""
+
+from concurrent.futures import ThreadPoolExecutor
+from importlib import resources
+
+import cv2
+import numpy as np
+from scipy import ndimage
+
+TRAINING_PHOTOGRAPHS = (
+    "astronaut.png",
+    "brick.png",
+    "chelsea.png",
+    "grass.png",
+    "hubble_deep_field.jpg",
+    "retina.jpg",
+    "rocket.jpg",
+)
+TEST_PHOTOGRAPHS = ("camera.png", "coffee.png", "gravel.png")
+SIDE = 21
+_LARGEST_SHIFT = 4
+_MARGIN = 20  # a turned and shifted patch stays inside the photograph
+_LEAST_TEXTURE = 12  # deviation of a patch's grey levels, out of 255
+_DIRECTIONS = 36
+_BATCH = 1024
+
+
+class Photograph:
+    """A grey photograph, and its textured points."""
+
+    def __init__(self, name: str) -> None:
+        stored = np.frombuffer((resources.files("skimage.data") / name).read_bytes(), np.uint8)
+        self._grey = np.asarray(cv2.imdecode(stored, cv2.IMREAD_GRAYSCALE))
+        levels = self._grey.astype(np.float32)
+        variance = cv2.blur(levels**2, (SIDE, SIDE)) - cv2.blur(levels, (SIDE, SIDE)) ** 2
+        inner = variance[_MARGIN:-_MARGIN, _MARGIN:-_MARGIN]
+        self._textured = np.argwhere(inner > _LEAST_TEXTURE**2) + _MARGIN
+
+    def patches(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """(count, 21, 21) uint8 patches at random textured points."""
+        return self._cut(rng.choice(self._textured, count), rng)
+
+    def similar_pairs(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """(2 * count, 21, 21) uint8 patches, of which 2i and 2i + 1 are similar."""
+        centres = np.repeat(rng.choice(self._textured, count), 2, axis=0).astype(np.float64)
+        shifts = (
+            _LARGEST_SHIFT * np.sqrt(rng.random(count)) * np.exp(2j * np.pi * rng.random(count))
+        )
+        centres[1::2] += np.column_stack([shifts.real, shifts.imag])
+        return self._cut(centres, rng)
+
+    def _cut(self, centres: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        patches = np.empty((len(centres), SIDE, SIDE), np.uint8)
+        angles = rng.uniform(0, 360, len(centres))
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        for patch, (row, column), angle in zip(patches, centres.tolist(), angles, strict=True):
+            placing = cv2.getRotationMatrix2D((SIDE // 2, SIDE // 2), angle, 1)
+            placing[:, 2] += column - SIDE // 2, row - SIDE // 2
+            patch[:] = cv2.warpAffine(self._grey, placing, (SIDE, SIDE), flags=flags)
+        return patches
+
+
+def describe(patches: np.ndarray) -> np.ndarray:
+    """(n, 128) uint8 SIFT descriptors (Lowe 2004), each at its patch's dominant orientation."""
+    batches = [patches[start : start + _BATCH] for start in range(0, len(patches), _BATCH)]
+    with ThreadPoolExecutor(cv2.getNumberOfCPUs()) as pool:
+        return np.vstack(list(pool.map(_describe_batch, batches)))
+
+
+def _describe_batch(patches: np.ndarray) -> np.ndarray:
+    sift = cv2.SIFT.create()
+    descriptors = np.empty((len(patches), 128), np.uint8)
+    for descriptor, patch, angle in zip(descriptors, patches, _orientations(patches), strict=True):
+        # SIFT's grid of 4 x 4 cells is 6 times the keypoint's size across.
+        keypoint = cv2.KeyPoint(SIDE // 2, SIDE // 2, SIDE / 6, float(angle))
+        descriptor[:] = sift.compute(patch, [keypoint])[1][0]
+    return descriptors
+
+
+def _orientations(patches: np.ndarray) -> np.ndarray:
+    """In degrees: the peak of each patch's histogram of gradient directions."""
+    smooth = ndimage.gaussian_filter(patches.astype(np.float32), 1, axes=(1, 2))
+    down, across = np.gradient(smooth, axis=(1, 2))
+    offsets = np.arange(SIDE) - SIDE // 2
+    window = np.exp(-(offsets[:, None] ** 2 + offsets**2) / (2 * (SIDE / 4) ** 2))
+    bins = np.rint(np.arctan2(down, across) * (_DIRECTIONS / (2 * np.pi))).astype(int) % _DIRECTIONS
+    bins += _DIRECTIONS * np.arange(len(patches))[:, None, None]
+    strengths = (np.hypot(down, across) * window).ravel()
+    votes = np.bincount(bins.ravel(), strengths, _DIRECTIONS * len(patches)).reshape(
+        -1, _DIRECTIONS
+    )
+    return ndimage.gaussian_filter1d(votes, 1, mode="wrap").argmax(axis=1) * (360 / _DIRECTIONS)
