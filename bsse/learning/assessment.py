@@ -62,7 +62,7 @@ def assess(embedding: Embedding, examples: Examples) -> Assessment:
     l1 = l1_distances(features, pairs)
     standardised = l1_distances(features, pairs, 1 / np.where(spread > 0, spread, np.inf))
     l1_area, standardised_area = roc_area(l1, similar), roc_area(standardised, similar)
-    bins = np.histogram_bin_edges(distances, _DISTANCE_BINS, (0, distances.max() or 1))
+    bins = _distance_bins(distances, embedding.weights)
     return Assessment(
         calibration=calibrate(distances, similar),
         held_out=examples.outline.held_out,
@@ -101,6 +101,15 @@ def _roc(distances: np.ndarray, similar: np.ndarray) -> Curve:
     along = false_rate + true_rate  # Even steps along the curve keep its steep start.
     kept = np.unique(np.searchsorted(along, np.linspace(0, along[-1], _CURVE_POINTS)))
     return Curve(x=false_rate[kept].tolist(), y=true_rate[kept].tolist())
+
+
+def _distance_bins(distances: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    step, sizes = (distances.max() or 1) / _DISTANCE_BINS, np.unique(weights[weights > 0])
+    if len(sizes) != 1:
+        return np.linspace(0, distances.max() or 1, _DISTANCE_BINS + 1)
+    # Equal weights allow only their multiples, and bins that held unequal numbers would spike.
+    step = np.ceil(step / sizes[0]) * sizes[0]
+    return np.arange(-sizes[0] / 2, distances.max() + step, step)
 
 
 def _shares(distances: np.ndarray, bins: np.ndarray) -> Curve:

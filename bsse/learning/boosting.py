@@ -23,7 +23,7 @@ from bsse.settings import LearnSettings
 
 _GROUP_CANDIDATES = 16
 _KEPT_SHARE = 0.75  # of a group's candidates start from runners-up
-_CDF_SHARE = 0.25  # of the dissimilar side, when random pairs take the rest
+_CDF_SHARE = 0.1  # of the dissimilar side, when random pairs take the rest
 _SMALLEST_GAP, _LARGEST_GAP = 1e-9, 0.99
 _ATTEMPTS = 3
 _SAVE_SECONDS = 5

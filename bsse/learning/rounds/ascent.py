@@ -30,11 +30,16 @@ def soft_gradient(margins: np.ndarray, sample: Sample) -> np.ndarray:
 
 
 def climb(
-    terms: np.ndarray, starts: np.ndarray, offsets: np.ndarray, sample: Sample, pace=1
+    terms: np.ndarray,
+    starts: np.ndarray,
+    offsets: np.ndarray,
+    sample: Sample,
+    pace: np.ndarray | float = 1,
 ) -> np.ndarray:
     """Improve (terms, k) coefficients, from thresholds `offsets` deviations off the mean.
 
     `terms` is float32 with a spread near 1: (n, terms) for all candidates, or (k, n, terms).
+    `pace` (terms, 1) slows the terms that are more likely to fit noise.
     Coefficients keep unit length, since a longer vector only hardens the same bit.
     """
     shared = terms.ndim == 2

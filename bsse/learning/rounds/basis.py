@@ -23,7 +23,7 @@ _RIDGE = 0.05
 class Basis:
     directions: np.ndarray  # (width, directions) float32
     inverse: np.ndarray  # (directions, width): from coefficients of features to coordinates
-    promise: np.ndarray  # (directions,) how strongly a random start leans on each
+    promise: np.ndarray  # (directions,) from 1 down: how well each keeps similar rows together
 
 
 def find_basis(examples: Examples, scaler: Scaler) -> Basis:
@@ -50,4 +50,4 @@ def find_basis(examples: Examples, scaler: Scaler) -> Basis:
     inverse = directions.T @ (total + ridge)
     if components is not None:
         directions, inverse = components @ directions, inverse @ components.T
-    return Basis(directions.astype(np.float32), inverse.astype(np.float32), 1 / ratios)
+    return Basis(directions.astype(np.float32), inverse.astype(np.float32), ratios[0] / ratios)

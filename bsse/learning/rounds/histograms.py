@@ -13,12 +13,12 @@ import numpy as np
 from bsse.kernels.thresholds import add_cuts, add_rows
 from bsse.learning.rounds.candidates import DISSIMILAR, ROWS, SIMILAR
 
-_UNIT = 2.0**52  # a side's weights sum to about 1, and never near 2**11
+FIXED_UNIT = 2.0**52  # a side's weights sum to about 1, and never near 2**11
 _COUNTS = 3
 
 
 def fixed_point(weights: np.ndarray) -> np.ndarray:
-    return (weights * _UNIT).astype(np.int64)
+    return (weights * FIXED_UNIT).astype(np.int64)
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Histograms:
 
     def side_weights(self) -> np.ndarray:
         """(3,) the weight on each side; 1 for a side that is empty."""
-        return np.where(self.totals > 0, self.totals / _UNIT, 1)
+        return np.where(self.totals > 0, self.totals / FIXED_UNIT, 1)
 
     def shares_below(self) -> np.ndarray:
         """(k, edges): the CDF of the unlabelled rows at each edge."""

@@ -14,7 +14,7 @@ from bsse.learning.rounds.histograms import Histograms
 from bsse.learning.rounds.sorted_scan import Sample
 from bsse.model.projections import Linear
 
-_RANDOM_PAIRS = 2  # for each row of a partition
+_RANDOM_PAIRS = 4  # for each row of a partition
 _FEWEST_RANDOM_PAIRS = 8192
 _SAMPLE_PAIRS = 2048  # of each kind
 _REPLAY_STEPS = 64

@@ -11,7 +11,6 @@ from bsse.model.projections import Axis, Linear, Polynomial
 
 _COLUMNS_TRIED = 4  # for each axis candidate
 _TERMS = 8
-_PACE = 0.5
 _FRESH_TERMS = 2  # of a polynomial that is tried again
 _START_OFFSET = 0.5
 
@@ -43,9 +42,7 @@ def propose_linear(
     offsets = _START_OFFSET * rng.standard_normal(count)
     if isinstance(kept, Linear):
         starts[:, : count_outputs(kept)] = basis.inverse @ kept.coefficients
-    found = climb(
-        terms, starts, offsets, sample, (basis.promise[:, None] / basis.promise[0]) ** _PACE
-    )
+    found = climb(terms, starts, offsets, sample, np.sqrt(basis.promise[:, None]))
     edges, _ = offer_edges(found.T @ terms.T, sample)
     return Candidates(Linear(round_coefficients(basis.directions @ found)), edges)
 
