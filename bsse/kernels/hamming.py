@@ -18,7 +18,10 @@ class Metric(NamedTuple):
     """The bits' weights, in the forms that the three stages of a scan need."""
 
     steps: np.ndarray
-    """uint8 (half bytes, 16, 16): weight * scale, rounded down, between two half-byte values."""
+    """Weight * scale, rounded down, between two values of each half byte.
+
+    uint8 (half bytes, 16, 16), viewed as uint64 (half bytes, 16, 2) for faster copying.
+    """
     scale: float
     byte_weights: np.ndarray
     """float64 (bytes, 256): the weight of each pattern of differing bits."""
@@ -37,7 +40,7 @@ def make_metric(weights: np.ndarray) -> Metric:
     steps = np.minimum(weights.reshape(-1, 4) @ patterns[:16, :4].T * scale, 127).astype(np.uint8)
     differing = np.arange(16)[:, None] ^ np.arange(16)
     exact_sums = not np.fmod(weights, np.spacing(2 * weights.sum())).any()
-    steps = np.ascontiguousarray(steps[:, differing])
+    steps = np.ascontiguousarray(steps[:, differing]).view(np.uint64)
     return Metric(steps, scale, byte_weights, exact_sums, weights)
 
 

@@ -21,6 +21,7 @@ _I8, _I16, _I32, _I64 = (ir.IntType(width) for width in (8, 16, 32, 64))
 _TABLE = ir.VectorType(_I8, 16)
 _BYTES = ir.VectorType(_I8, LANES)
 _SUMS = ir.VectorType(_I16, LANES // 2)
+_KEYS = ir.VectorType(_I32, LANES // 2)
 
 
 @intrinsic
@@ -40,6 +41,17 @@ def lowest_one(typing_context: Any, word: Any) -> Any:
 
 
 @intrinsic
+def prefetch(typing_context: Any, address: Any) -> Any:
+    """Start to load an address into the cache. Any address is safe."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        _Vectors(context, builder).prefetch(args[0], 0)
+        return context.get_dummy_value()
+
+    return types.void(types.int64), generate
+
+
+@intrinsic
 def passing_lanes(typing_context: Any, block: Any, lookups: Any, n_words: Any, limits: Any) -> Any:
     """For each of `len(limits)` queries, the mask of lanes whose sum is within its limit.
 
@@ -51,13 +63,24 @@ def passing_lanes(typing_context: Any, block: Any, lookups: Any, n_words: Any, l
     return masks(types.int64, types.int64, types.int64, limits), _generate_passing_lanes
 
 
+@intrinsic
+def best_of_lanes(
+    typing_context: Any, blocks: Any, n_blocks: Any, lookup: Any, n_words: Any, out: Any
+) -> Any:
+    """Write each lane's least `sum << 16 | slot` over at most 2,048 blocks to uint32 (32,) `out`.
+
+    The arrays come as addresses, as for `passing_lanes` with one query.
+    """
+    return types.void(*[types.int64] * 5), _generate_best_of_lanes
+
+
 def _generate_passing_lanes(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    vectors = _Vectors(builder, "+avx2" in context.codegen().magic_tuple()[2].split(","))
+    vectors = _Vectors(context, builder)
     block, lookups, n_words, limits = args
-    limits = [vectors.spread(limit) for limit in cgutils.unpack_tuple(builder, limits)]
+    limits = [vectors.spread(limit, _SUMS) for limit in cgutils.unpack_tuple(builder, limits)]
     query_bytes = builder.mul(n_words, _I64(8 * LANES))
-    # Each query has one vector of sums for the even lanes and one for the odd lanes.
-    sums = [[cgutils.alloca_once_value(builder, _SUMS(None)) for _ in "eo"] for _ in limits]
+    tables = [builder.add(lookups, builder.mul(query_bytes, _I64(q))) for q in range(len(limits))]
+    sums = [vectors.new_sums() for _ in limits]
     masks = [cgutils.alloca_once_value(builder, _I64(0)) for _ in limits]
     rejected = builder.append_basic_block("rejected")
 
@@ -65,25 +88,18 @@ def _generate_passing_lanes(context: Any, builder: Any, signature: Any, args: An
         return [builder.icmp_unsigned("<=", builder.load(s), limits[query]) for s in sums[query]]
 
     with cgutils.for_range(builder, n_words) as word:
-        offset = builder.mul(word.index, _I64(8 * LANES))
-        if len(limits) == 1:  # A lone query waits on memory, where several wait on arithmetic.
-            for line in range(0, 8 * LANES, 64):
-                vectors.prefetch(builder.add(block, offset), _PREFETCH_BYTES + line)
-        tables = [
-            builder.add(builder.add(lookups, offset), builder.mul(query_bytes, _I64(query)))
-            for query in range(len(limits))
-        ]
-        for first in range(0, 8, GROUP_BYTES):
-            groups = vectors.sum_group(builder.add(block, offset), tables, first)
-            for group, query_sums in zip(groups, sums, strict=True):
-                for half, total in zip(vectors.widen(group), query_sums, strict=True):
-                    builder.store(vectors.add(builder.load(total), half), total)
+        vectors.add_word(block, tables, word.index, sums)
         alive = ir.VectorType(ir.IntType(1), LANES // 2)(None)
         for query in range(len(limits)):
             alive = builder.or_(alive, builder.or_(*within(query)))
+        alive = builder.bitcast(alive, _I16)
+        if len(limits) == 1:
+            # Near the query, leaving at the first or last word is too hard to predict to pay.
+            for end in (_I64(0), builder.sub(n_words, _I64(1))):
+                is_end = builder.icmp_unsigned("==", word.index, end)
+                alive = builder.or_(alive, builder.zext(is_end, _I16))
         next_word = builder.append_basic_block("next_word")
-        none_alive = builder.icmp_unsigned("==", builder.bitcast(alive, _I16), _I16(0))
-        builder.cbranch(none_alive, rejected, next_word)
+        builder.cbranch(builder.icmp_unsigned("==", alive, _I16(0)), rejected, next_word)
         builder.position_at_end(next_word)
     for query, mask in enumerate(masks):
         builder.store(vectors.lane_mask(*within(query)), mask)
@@ -92,14 +108,66 @@ def _generate_passing_lanes(context: Any, builder: Any, signature: Any, args: An
     return context.make_tuple(builder, signature.return_type, [builder.load(m) for m in masks])
 
 
+def _generate_best_of_lanes(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    vectors = _Vectors(context, builder)
+    blocks, n_blocks, lookup, n_words, out = args
+    best = [cgutils.alloca_once_value(builder, _KEYS(-1)) for _ in range(2)]
+    with cgutils.for_range(builder, n_blocks) as block:
+        first_slot = builder.mul(block.index, _I64(LANES))
+        address = builder.add(blocks, builder.mul(first_slot, builder.mul(n_words, _I64(8))))
+        sums = vectors.new_sums()
+        with cgutils.for_range(builder, n_words) as word:
+            vectors.add_word(address, [lookup], word.index, [sums])
+        for odd in range(2):
+            slots = builder.or_(vectors.spread(first_slot, _KEYS), _KEYS([*range(odd, LANES, 2)]))
+            keys = builder.shl(builder.zext(builder.load(sums[odd]), _KEYS), _KEYS(16))
+            least = vectors.minimum(builder.load(best[odd]), builder.or_(keys, slots))
+            builder.store(least, best[odd])
+    for odd in range(2):
+        builder.store(builder.load(best[odd]), vectors.pointer(out, 64 * odd, _KEYS), align=1)
+    return context.get_dummy_value()
+
+
 class _Vectors:
     """Emits the vector operations of the scan."""
 
-    def __init__(self, builder: Any, has_avx2: bool) -> None:
+    def __init__(self, context: Any, builder: Any) -> None:
         self.builder = builder
-        self.has_avx2 = has_avx2
+        self.has_avx2 = "+avx2" in context.codegen().magic_tuple()[2].split(",")
 
-    def sum_group(self, codes: Any, tables: list[Any], first_byte: int) -> list[Any]:
+    def new_sums(self) -> list[Any]:
+        """One query's variables: the sums of the even lanes, and those of the odd lanes."""
+        return [cgutils.alloca_once_value(self.builder, _SUMS(None)) for _ in range(2)]
+
+    def add_word(self, block: Any, tables: list[Any], word: Any, sums: list[list[Any]]) -> None:
+        """Add the steps of one word of a block's codes to each query's sums."""
+        builder = self.builder
+        offset = builder.mul(word, _I64(8 * LANES))
+        codes, tables = builder.add(block, offset), [builder.add(t, offset) for t in tables]
+        if len(tables) == 1:  # A lone query waits on memory, where several wait on arithmetic.
+            for line in range(0, 8 * LANES, 64):
+                self.prefetch(codes, _PREFETCH_BYTES + line)
+        for first in range(0, 8, GROUP_BYTES):
+            for group, own in zip(self._sum_group(codes, tables, first), sums, strict=True):
+                for half, total in zip(self._widen(group), own, strict=True):
+                    builder.store(self._add(builder.load(total), half), total)
+
+    def minimum(self, left: Any, right: Any) -> Any:
+        return self.builder.select(self.builder.icmp_unsigned("<", left, right), left, right)
+
+    def spread(self, value: Any, kind: Any) -> Any:
+        element = self.builder.trunc(value, kind.element)
+        first = self.builder.insert_element(kind(None), element, _I32(0))
+        return self._shuffle(first, first, [0] * kind.count)
+
+    def lane_mask(self, even: Any, odd: Any) -> Any:
+        lanes = self._shuffle(even, odd, [lane // 2 + 16 * (lane % 2) for lane in range(LANES)])
+        return self.builder.zext(self.builder.bitcast(lanes, _I32), _I64)
+
+    def pointer(self, address: Any, offset: int, kind: Any) -> Any:
+        return self.builder.inttoptr(self.builder.add(address, _I64(offset)), kind.as_pointer())
+
+    def _sum_group(self, codes: Any, tables: list[Any], first_byte: int) -> list[Any]:
         """Each query's 8-bit sums over one group. The queries share the split into halves."""
         totals = [_BYTES(None)] * len(tables)
         for byte in range(first_byte, first_byte + GROUP_BYTES):
@@ -111,27 +179,19 @@ class _Vectors:
                     for side, half in enumerate(halves)
                 )
                 # Steps stay under 128, so this sum cannot wrap, and a plain add is cheaper.
-                totals[query] = self.add(totals[query], self.builder.add(low, high))
+                totals[query] = self._add(totals[query], self.builder.add(low, high))
         return totals
 
-    def add(self, left: Any, right: Any) -> Any:
+    def _add(self, left: Any, right: Any) -> Any:
         name = f"llvm.uadd.sat.v{left.type.count}i{left.type.element.width}"
         return self._call(name, left, right)
 
-    def widen(self, values: Any) -> tuple[Any, Any]:
+    def _widen(self, values: Any) -> tuple[Any, Any]:
         pairs = self.builder.bitcast(values, _SUMS)
         return self.builder.and_(pairs, _SUMS(255)), self.builder.lshr(pairs, _SUMS(8))
 
-    def spread(self, value: Any) -> Any:
-        first = self.builder.insert_element(_SUMS(None), self.builder.trunc(value, _I16), _I32(0))
-        return self._shuffle(first, first, [0] * _SUMS.count)
-
-    def lane_mask(self, even: Any, odd: Any) -> Any:
-        lanes = self._shuffle(even, odd, [lane // 2 + 16 * (lane % 2) for lane in range(LANES)])
-        return self.builder.zext(self.builder.bitcast(lanes, _I32), _I64)
-
     def prefetch(self, address: Any, offset: int) -> None:
-        pointer = self.builder.inttoptr(self.builder.add(address, _I64(offset)), _I8.as_pointer())
+        pointer = self.pointer(address, offset, _I8)
         kind = ir.FunctionType(ir.VoidType(), [pointer.type, _I32, _I32, _I32])
         function = cgutils.get_or_insert_function(self.builder.module, kind, "llvm.prefetch.p0")
         self.builder.call(function, [pointer, _I32(0), _I32(3), _I32(1)])  # Read, keep, data.
@@ -152,8 +212,7 @@ class _Vectors:
         return self._shuffle(halves[0], halves[1], list(range(LANES)))
 
     def _load(self, address: Any, offset: int, kind: Any) -> Any:
-        pointer = self.builder.inttoptr(self.builder.add(address, _I64(offset)), kind.as_pointer())
-        return self.builder.load(pointer, align=1, typ=kind)
+        return self.builder.load(self.pointer(address, offset, kind), align=1, typ=kind)
 
     def _shuffle(self, left: Any, right: Any, order: list[int]) -> Any:
         return self.builder.shuffle_vector(left, right, ir.VectorType(_I32, len(order))(order))

@@ -6,15 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from bsse.kernels.blocks import Blocks
 from bsse.kernels.hamming import SLACK, as_words
-from bsse.kernels.scan import NO_ROW, Blocks, scan_cells
+from bsse.kernels.scan import NO_ROW
 from bsse.search.scan import (
     CodeIndex,
     Matches,
     check_radius,
-    empty_heaps,
     nearest,
     pack_blocks,
+    probe,
     within,
 )
 from bsse.storage.cells import CellReader, codes_of
@@ -137,10 +138,8 @@ class CellSearch:
         return self._scan(as_words(code), k)
 
     def _probe(self, loaded: _Loaded, queries: np.ndarray, k: int) -> Matches:
-        heaps = empty_heaps(len(queries), k)
-        cells = loaded.blocks, loaded.cell_starts, self._centroids.blocks
-        scan_cells(*cells, self._layout.margin, self._metric, queries, *heaps)
-        return _matches(*heaps)
+        cells = loaded.blocks, loaded.cell_starts, self._centroids
+        return _matches(*probe(*cells, self._layout.margin, queries, k))
 
     def _rows_in(self, n_cells: int) -> float:
         return self._n_rows * n_cells / self._layout.count

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bsse.errors import InputError
+from bsse.kernels.blocks import TILE, Blocks
 from bsse.kernels.hamming import (
     Metric,
     as_words,
@@ -19,7 +20,7 @@ from bsse.kernels.hamming import (
     make_metric,
 )
 from bsse.kernels.intrinsics import LANES
-from bsse.kernels.scan import NO_ROW, TILE, Blocks, scan_nearest, scan_within
+from bsse.kernels.scan import new_contest, scan_cells, scan_nearest, scan_within
 
 _PAIRS_AT_ONCE = 1 << 20
 
@@ -100,7 +101,8 @@ def pack_blocks(words: np.ndarray, cells: np.ndarray, n_cells: int) -> tuple[Blo
     sources = np.full(cell_starts[-1] * LANES, -1)
     sources[slots[distinct]] = distinct
     rows, slot_starts = group_order(slots[firsts], len(sources))
-    return Blocks(to_lanes(words, sources), slot_starts, rows), cell_starts
+    lone_rows = np.where(np.diff(slot_starts) == 1, sources, -1)
+    return Blocks(to_lanes(words, sources), slot_starts, rows, lone_rows), cell_starts
 
 
 def to_lanes(words: np.ndarray, sources: np.ndarray) -> np.ndarray:
@@ -110,18 +112,31 @@ def to_lanes(words: np.ndarray, sources: np.ndarray) -> np.ndarray:
     return lanes
 
 
-def empty_heaps(n_queries: int, k: int) -> tuple[np.ndarray, np.ndarray]:
-    return np.full((n_queries, k), np.inf), np.full((n_queries, k), NO_ROW)
+def probe(
+    blocks: Blocks,
+    cell_starts: np.ndarray,
+    centroids: CodeIndex,
+    margin: float,
+    queries: np.ndarray,
+    k: int,
+) -> tuple[np.ndarray, np.ndarray]:
+    """As `nearest`, but among the cells within `margin` (see `scan_cells`)."""
+    homes, contest = (new_contest(centroids.metric, queries, size) for size in (1, k))
+    scan_nearest(homes, centroids.blocks)
+    # Queries of one cell probe much the same cells, which then stay in the cache.
+    order, _ = group_order(homes.rows.ravel(), len(centroids))
+    scan_cells(contest, blocks, cell_starts, centroids.blocks.lanes, homes, order, float(margin))
+    return contest.distances, contest.rows
 
 
 def nearest(
     blocks: Blocks, metric: Metric, queries: np.ndarray, k: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Distances and rows (queries, k), padded with inf and NO_ROW if there are too few rows."""
-    distances, rows = empty_heaps(len(queries), k)
+    contest = new_contest(metric, queries, k)
     if k:
-        scan_nearest(blocks, metric, queries, distances, rows)
-    return distances, rows
+        scan_nearest(contest, blocks)
+    return contest.distances, contest.rows
 
 
 def within(

@@ -8,10 +8,9 @@ from hypothesis import strategies as st
 from bsse.errors import DamagedIndexError, InputError
 from bsse.jobs.tables import write_tables
 from bsse.kernels.hamming import as_words
-from bsse.kernels.scan import scan_cells
 from bsse.search import cells
 from bsse.search.cells import CellSearch
-from bsse.search.scan import CodeIndex, empty_heaps, pack_blocks
+from bsse.search.scan import CodeIndex, pack_blocks, probe
 from bsse.storage.folder import Folder
 from tests.search import brute
 from tests.storage.stores import index_codes, store_codes
@@ -45,10 +44,7 @@ def test_probed_rows_are_ranked_as_brute_force_ranks_them(case, k, margin):
     k, centroids = min(k, len(codes)), CodeIndex(np.unique(codes[:40], axis=0), weights)
     homes = centroids.search(codes, 1)[1].ravel()
     packed = pack_blocks(as_words(codes), homes, len(centroids))
-    distances, rows = empty_heaps(len(queries), k)
-    scan_cells(
-        *packed, centroids.blocks, margin, centroids.metric, as_words(queries), distances, rows
-    )
+    distances, rows = probe(*packed, centroids, margin, as_words(queries), k)
 
     true = brute.all_distances(queries, codes, weights)
     gaps = brute.all_distances(queries, np.unique(codes[:40], axis=0), weights)

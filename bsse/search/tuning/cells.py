@@ -18,8 +18,8 @@ _COSTED_QUERIES = 128
 
 
 def tune_cells(trial: RecallTrial, weights: np.ndarray, recall: float) -> CellLayout:
-    """About sqrt(rows) cells, and the smallest margin that reaches `recall`."""
-    wanted = 1 if trial.n_rows < _FEWEST_ROWS else min(int(trial.n_rows**0.5), _MOST_CELLS)
+    """About 1.5 sqrt(rows) cells, and the smallest margin that reaches `recall`."""
+    wanted = 1 if trial.n_rows < _FEWEST_ROWS else min(int(1.5 * trial.n_rows**0.5), _MOST_CELLS)
     sample = trial.sample[: wanted * _ROWS_PER_CENTROID]
     codes = _fit_centroids(sample, wanted, weights)
     centroids = CodeIndex(codes, weights)
