@@ -33,7 +33,7 @@ def resolve(name_or_location: str, catalog: Path | None = None, base: Path = Pat
 
 
 def _datasets(catalog: Path) -> dict[str, Dataset]:
-    with reading(str(catalog), IsADirectoryError):
+    with reading(str(catalog)):
         content = catalog.read_bytes()
     try:
         document = yaml.safe_load(content)

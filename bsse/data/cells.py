@@ -27,6 +27,7 @@ _NUMERIC_DATE = re.compile(r"(\d{1,4})([./-])(\d{1,2})\2(\d{1,4})(?:[ t,]+(.+))?
 _DAY_MONTH = re.compile(r"(\d{1,2})[ -]([a-z]{3})[a-z]*\.?[ ,-]+(\d{4}|\d\d)(?:[ ,]+(.+))?")
 _MONTH_DAY = re.compile(r"([a-z]{3})[a-z]*\.? (\d{1,2}),? (\d{4})(?:[ ,]+(.+))?")
 _CLOCK = re.compile(r"(\d{1,2})(:\d\d.*?)(?: ?([ap])m)?")
+_LIST = re.compile(r"\[([-+.,\d\se]|nan|null)+\]", re.IGNORECASE)
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
@@ -57,6 +58,18 @@ def plain(column: pa.Array) -> pa.Array:
     if isinstance(column, pa.DictionaryArray):
         return plain(column.dictionary).take(column.indices)
     return column.cast(pa.large_string()) if pa.types.is_string_view(column.type) else column
+
+
+def spells_lists(column: pa.Array) -> bool:
+    first = next((cell.as_py() for cell in column if cell.is_valid), None)
+    return isinstance(first, str) and bool(_LIST.fullmatch(first))
+
+
+def as_lists(column: pa.Array) -> pa.Array:
+    """Text such as [1, 2.5] or [1 2.5], which is how lists come out in CSV, as lists of text."""
+    if not is_text(column.type):
+        return column
+    return pc.split_pattern_regex(nulled(pc.utf8_trim(column, "[] \n")), r"[,\s]+")
 
 
 def tidy(text: str) -> str:

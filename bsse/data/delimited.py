@@ -59,6 +59,9 @@ def convert(location: str, parquet: Path) -> Sheet:
 def _cells(location: str, copy: Path) -> Iterator[Iterator[pa.RecordBatch]]:
     fs, path = filesystem(location)
     with reading(location, *_DAMAGED):
+        if path.lower().endswith(".zip"):
+            with fs.open(path) as archive:
+                _require_one_file(zipfile.ZipFile(archive), shown(location))
         try:
             # Python's text layer undoes compression, byte-order marks and mixed line ends.
             with (
@@ -79,6 +82,13 @@ def _cells(location: str, copy: Path) -> Iterator[Iterator[pa.RecordBatch]]:
             cells = connection.sql(_READ.format(separator=separator, columns=columns, **shared))
             yield cells.to_arrow_reader(max(_TOP_ROWS, _BATCH_CELLS // width))
     copy.unlink()
+
+
+def _require_one_file(archive: zipfile.ZipFile, name: str) -> None:
+    # Only an archive's first member is read, so any other would be lost.
+    members = [member for member in archive.namelist() if not member.startswith("__MACOSX")]
+    if len(members) != 1:
+        raise InputError(f"{name} holds {len(members)} entries; unpack it, and name the folder")
 
 
 def _write(batches: Iterator[pa.RecordBatch], parquet: Path, name: str) -> Sheet:
@@ -150,15 +160,14 @@ def _is_data(row: list[str], below: list[list[str]]) -> bool:
     if filled == [str(position) for position in range(len(filled))]:
         return False  # pandas numbers the columns of a bare array
     words = [i for i, cell in enumerate(row) if cell and not _is_number(cell)]
-    recurs = [any(other[i : i + 1] == [row[i]] for other in below) for i in words]
+    recurs = (any(other[i : i + 1] == [row[i]] for other in below) for i in words)
     return len(words) < len(filled) and all(recurs)
 
 
 def _data_rows(batch: pa.RecordBatch, width: int, name: str, n_before: int) -> list[pa.Array]:
     """The batch's first `width` columns without its empty rows. A ragged row is an error."""
     cells = [pc.utf8_trim(column, _PADDING) for column in batch.columns]
-    filled = [pc.fill_null(pc.not_equal(column, ""), False) for column in cells]
-    flags = np.array([column.to_numpy(zero_copy_only=False) for column in filled])
+    flags = np.array([pc.binary_length(c).to_numpy(zero_copy_only=False) > 0 for c in cells])
     used = np.logical_or.reduce(flags)
     short = cells[width - 1].is_null().to_numpy(zero_copy_only=False)
     ragged = np.flatnonzero(used & (short | flags[width:].any(axis=0)))
@@ -168,5 +177,8 @@ def _data_rows(batch: pa.RecordBatch, width: int, name: str, n_before: int) -> l
             f"{name}, data row {n_before + used[: ragged[0]].sum() + 1}, starting {row[0][:40]!r}, "
             f"has {len(row)} cells where the header has {width}"
         )
-    columns = [pc.if_else(filled[i], cells[i], None) for i in range(width)]
+    columns = [
+        column if filled.all() else pc.if_else(filled, column, None)
+        for column, filled in zip(cells[:width], flags, strict=False)
+    ]
     return columns if used.all() else [column.filter(used) for column in columns]

@@ -1,5 +1,6 @@
 """Turns a table's columns into the feature matrix that a schema describes."""
 
+import reprlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -13,7 +14,8 @@ from bsse.data.schema import Column, Decimal, Dtype, Schema
 from bsse.data.tables import Table
 from bsse.errors import InputError
 
-_EXPECTED = {"boolean": "true or false", "date": "a date"}
+_FIT_FLOAT32 = set(map(pa.type_for_alias, ("bool", "i1", "u1", "i2", "u2", "f2", "f4")))
+_EXPECTED = {"boolean": "true or false", "date": "a date", "list": "a list of numbers"}
 
 
 class FeatureReader:
@@ -39,6 +41,9 @@ class FeatureReader:
 
     def narrowest_dtype(self) -> Dtype:
         """float32 if it holds every value exactly. Reads only until one does not fit."""
+        kinds = {kind for column in self._columns for kind in self._table.types[column.name]}
+        if {getattr(kind, "value_type", kind) for kind in kinds} <= _FIT_FLOAT32:
+            return "float32"
         for block in self.floats("float64"):
             with np.errstate(over="ignore"):
                 if not np.array_equal(block.astype(np.float32), block, equal_nan=True):
@@ -77,7 +82,8 @@ class FeatureReader:
         with np.errstate(over="ignore"):
             floats = values.astype(dtype, copy=False).reshape(len(found), column.width)
         if np.isinf(floats).any():
-            problem = "is infinite or too large; leave the cell empty if the value is missing"
+            verb = "has a value that is" if column.kind == "list" else "is"
+            problem = f"{verb} infinite or too large; leave a missing value empty"
             raise self._fault(column, found, start, np.isinf(floats).any(axis=1), problem)
         return floats
 
@@ -89,6 +95,7 @@ class FeatureReader:
         return values, unread
 
     def _list(self, column: Column, found: pa.Array, start: int) -> tuple[cells.Floats, cells.Mask]:
+        found = cells.as_lists(found)
         if not cells.is_list(found.type):
             raise self._fault(column, found, start, cells.present(found), "is not a list")
         lengths = pc.list_value_length(found).fill_null(0).to_numpy()
@@ -97,11 +104,13 @@ class FeatureReader:
             problem = f"has {lengths[wrong][0]} values where {column.length} are expected"
             raise self._fault(column, found, start, wrong, problem)
         flat, unread = cells.numbers(cells.plain(found.flatten()))
+        strays = np.zeros(len(found), bool)
+        strays[np.flatnonzero(lengths)[np.flatnonzero(unread) // column.length]] = True
         if lengths.all():
-            return flat, unread[:: column.length]
+            return flat, strays
         values = np.full((len(found), column.length), np.nan)
         values[lengths > 0] = flat.reshape(-1, column.length)
-        return values, (lengths > 0) & unread.any()
+        return values, strays
 
     def _one_hot(
         self, column: Column, found: pa.Array, start: int, dtype: Dtype
@@ -125,9 +134,7 @@ class FeatureReader:
         self, column: Column, found: pa.Array, start: int, bad: cells.Mask, problem: str
     ) -> InputError:
         row = int(bad.argmax())
-        value = "the list" if cells.is_list(found.type) else repr(str(found[row].as_py())[:60])
-        if value == "the list" and "infinite" in problem:
-            value = "a value in the list"
+        value = reprlib.repr(found[row].as_py())
         return InputError(f"{self._table.place(start + row, column.name)}: {value} {problem}")
 
 
@@ -144,7 +151,7 @@ def match_columns(table: Table, schema: Schema) -> list[Column]:
         return [
             c.model_copy(update={"name": n}) for c, n in zip(schema.columns, names, strict=True)
         ]
-    lists = [name for name in names if any(map(cells.is_list, table.types[name]))]
+    lists = table.lists(names)
     if len(lists) == 1:
         return [Column(name=lists[0], kind="list", length=schema.width)]
     if len(names) != schema.width:

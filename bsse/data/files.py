@@ -9,7 +9,7 @@ from bsse.errors import InputError
 
 Format = Literal["csv", "parquet", "npy", "zarr"]
 
-COMPRESSED = (".gz", ".bz2", ".xz", ".zip", ".zst")
+_COMPRESSED = (".gz", ".bz2", ".xz", ".zip")
 _FORMATS: dict[str, Format] = {
     ".csv": "csv",
     ".tsv": "csv",
@@ -26,15 +26,13 @@ def list_files(location: str) -> list[str]:
     """The sorted data files of a file, folder or glob. A Zarr store counts as one file."""
     fs, path = filesystem(location)
     with reading(location):
-        if fs.isfile(path) or _is_zarr(location):
-            return [location]
-        if fs.isdir(path):
-            found = [name for name in fs.find(path) if _suffix(name) in _FORMATS]
-        elif glob.has_magic(path):
+        if glob.has_magic(path) and not fs.exists(path):
             found = [name for name, info in fs.glob(path, detail=True).items() if _is_data(info)]
             path = os.path.commonpath([path, *found])
+        elif fs.info(path)["type"] != "directory" or _is_zarr(location):
+            return [location]
         else:
-            raise FileNotFoundError(location)
+            found = [name for name in fs.find(path) if _suffix(name) in _FORMATS]
     # Spark and editors leave working files whose names start with a dot or an underscore.
     visible = [name for name in found if not any(s in name[len(path) :] for s in ("/.", "/_"))]
     return sorted(fs.unstrip_protocol(name) if is_url(location) else name for name in visible)
@@ -58,7 +56,7 @@ def _locations(data: Any) -> list[str]:
 
 def _suffix(file: str) -> str:
     stem, suffix = os.path.splitext(shown(file).lower())
-    return os.path.splitext(stem)[1] if suffix in COMPRESSED else suffix
+    return os.path.splitext(stem)[1] if suffix in _COMPRESSED else suffix
 
 
 def _is_data(info: dict[str, Any]) -> bool:

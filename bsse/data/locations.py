@@ -58,8 +58,13 @@ def reading(location: str, *faults: type[Exception]) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         raise InputError(f"{shown(location)} does not exist") from None
     except refused as error:
+        # A full disk or a lost connection is no fault of the input.
+        if not isinstance(error, PermissionError) and (
+            getattr(error, "errno", None) or isinstance(error, ConnectionError | TimeoutError)
+        ):
+            raise
         reason = str(error).strip().partition("\n")[0] or type(error).__name__
         raise InputError(shown(f"Cannot read {location}: {reason}")) from None

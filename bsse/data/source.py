@@ -14,7 +14,7 @@ from bsse.data.conventions import day_first, decimal_mark
 from bsse.data.features import FeatureReader, match_columns, missing_warning, wrong_width
 from bsse.data.inputs import open_input
 from bsse.data.schema import MAX_FEATURES, Column, Decimal, Schema, name_key
-from bsse.data.survey import distinct_texts, look_alikes, survey
+from bsse.data.survey import label_doubts, survey
 from bsse.data.tables import Table
 from bsse.errors import InputError
 
@@ -244,7 +244,7 @@ def _role_fields(
         kind, is_list = keys.label_type(*homes[label])
         fields |= {"label": homes[label][1], "label_type": kind, "label_is_list": is_list}
         if kind == "string" and not is_list:
-            warnings += look_alikes(homes[label][1], distinct_texts(*homes[label]))
+            warnings += label_doubts(*homes[label])
     return fields
 
 

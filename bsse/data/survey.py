@@ -15,11 +15,12 @@ from bsse.data.tables import Table
 from bsse.errors import InputError
 
 _FEW_CATEGORIES = 10
+_SEVERAL_LABELS = re.compile(r"^\[.*,.*\]$|\w[|;] ?\w")
 
 
 def survey(table: Table, names: Sequence[str], warnings: list[str]) -> tuple[Column, ...]:
     """The feature columns among `names`. One without any value is left out, with a warning."""
-    lists = [name for name in names if any(map(cells.is_list, table.types[name]))]
+    lists = table.lists(names)
     scalars = [name for name in names if name not in lists]
     n_read, n_other = _count_numbers(table, scalars)
     columns = []
@@ -28,7 +29,7 @@ def survey(table: Table, names: Sequence[str], warnings: list[str]) -> tuple[Col
             column = _list_column(table, name)
         elif n_read[name] and n_read[name] >= n_other[name]:
             # The minority are strays, which reading will name. Only 1, 0, yes and no may mix.
-            is_flag = n_other[name] and _all_flags(distinct_texts(table, name))
+            is_flag = n_other[name] and _all_flags(_distinct_texts(table, name))
             column = Column(name=name, kind="boolean" if is_flag else "number")
         else:
             column = _other_column(table, name, warnings) if n_other[name] else None
@@ -41,7 +42,19 @@ def survey(table: Table, names: Sequence[str], warnings: list[str]) -> tuple[Col
     return tuple(columns)
 
 
-def distinct_texts(table: Table, name: str) -> Counter[str]:
+def label_doubts(table: Table, name: str) -> list[str]:
+    """Warnings about text labels that may not compare as their author means them to."""
+    texts = _distinct_texts(table, name)
+    doubts = _look_alikes(name, texts)
+    if several := next(filter(_SEVERAL_LABELS.search, texts), None):
+        doubts.append(
+            f"A value such as {several!r} in column {name!r} is one label; "
+            "for several to a row, use a list column of Parquet or a frame"
+        )
+    return doubts
+
+
+def _distinct_texts(table: Table, name: str) -> Counter[str]:
     """How often each text occurs. Counting stops once there are too many for categories."""
     counts: Counter[str] = Counter()
     for _, column in table.column(name):
@@ -54,7 +67,7 @@ def distinct_texts(table: Table, name: str) -> Counter[str]:
     return counts
 
 
-def look_alikes(name: str, texts: Iterable[str]) -> list[str]:
+def _look_alikes(name: str, texts: Iterable[str]) -> list[str]:
     """A warning if two values differ only in case or a final stop, as typing slips do."""
     seen: dict[str, str] = {}
     for text in sorted(texts):
@@ -94,7 +107,7 @@ def _other_column(table: Table, name: str, warnings: list[str]) -> Column:
         return Column(name=name, kind="date", day_first=day_first(table, name))
     if odd := [kind for kind in kinds if not cells.is_text(kind) and not cells.is_number(kind)]:
         raise _no_feature(table, name, f"holds {odd[0]} values")
-    counts = distinct_texts(table, name)
+    counts = _distinct_texts(table, name)
     if _all_flags(counts):
         return Column(name=name, kind="boolean")
     filled = {text: n for text, n in counts.items() if text.lower() not in cells.MISSING}
@@ -111,7 +124,7 @@ def _other_column(table: Table, name: str, warnings: list[str]) -> Column:
     n_cells = counts.total()
     if len(counts) > max(n_cells // 2, min(_FEW_CATEGORIES, n_cells - 1), 1):
         raise _no_feature(table, name, f"is text with {len(counts)} values in {n_cells} rows")
-    warnings += look_alikes(name, counts)
+    warnings += _look_alikes(name, counts)
     return Column(name=name, kind="category", categories=tuple(sorted(counts)))
 
 
@@ -129,8 +142,8 @@ def _list_column(table: Table, name: str) -> Column | None:
         if not cells.is_number(kind.value_type):
             raise _no_feature(table, name, f"holds lists of {kind.value_type}")
     for _, columns in table.batches([name], width=16_384):
-        if cells.is_list(columns[name].type):
-            lengths = pc.list_value_length(columns[name]).drop_null().to_numpy()
+        if cells.is_list((column := cells.as_lists(columns[name])).type):
+            lengths = pc.list_value_length(column).drop_null().to_numpy()
             if lengths.any():
                 usual = int(np.bincount(lengths)[1:].argmax()) + 1
                 return Column(name=name, kind="list", length=usual)

@@ -18,12 +18,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from bsse.data.cells import plain
+from bsse.data.cells import is_list, is_text, plain, spells_lists
 from bsse.data.locations import filesystem, reading, shown
 from bsse.data.schema import name_key
 from bsse.errors import InputError
 
-BATCH_CELLS = 4_000_000
+BATCH_CELLS = 2_000_000
 _UNNAMED = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
@@ -107,6 +107,13 @@ class Table:
 
     def column(self, name: str) -> Iterator[tuple[int, pa.Array]]:
         return ((start, columns[name]) for start, columns in self.batches([name]))
+
+    def lists(self, names: Sequence[str]) -> list[str]:
+        """Those of `names` that hold lists, or whose first cells spell lists of numbers."""
+        texts = [name for name in names if any(map(is_text, self.types[name]))]
+        top = next(self.batches(texts, width=BATCH_CELLS), (0, {}))[1] if texts else {}
+        spelt = {name for name, column in top.items() if spells_lists(column)}
+        return [name for name in names if name in spelt or any(map(is_list, self.types[name]))]
 
     def _register(self, part: Part) -> dict[str, str]:
         """Add a part's columns. Returns this table's name for each, mapped to the part's."""

@@ -72,7 +72,8 @@ def recall(layout: TableLayout) -> Chart:
     x = log_axis("Rows touched", min(0.1, max(min(touched), 1e-6)), max(touched), 10, share)
     asked = [layout.target_recall] * 2
     lines.append(Series(f"Asked for {share(asked[0])}", "guide", [x.low, x.high], asked))
-    return Chart(x, linear_axis("Recall at 10", 0, 1, share), lines, dots)
+    lowest = min(0.9, *(value for series in lines + dots for value in series.y))
+    return Chart(x, linear_axis("Recall at 10", lowest, 1, share), lines, dots)
 
 
 def features(names: list[str], importance: list[float]) -> list[Bar]:

@@ -8,6 +8,7 @@ from bsse.model.records import Assessment, Recipe, Training
 from bsse.storage.manifest import Manifest
 
 _NEAR_CHANCE = 0.6
+_DEPENDABLE = 0.75
 _NEAR_PERFECT = 0.999
 _CLEAR_GAIN = 0.1
 
@@ -43,13 +44,16 @@ def verdict(assessment: Assessment) -> Verdict:
     if gain < _CLEAR_GAIN:
         return Verdict("fair", "This code is only a little better than plain distance", evidence)
     fewer = "over 99%" if gain > 0.99 else f"{gain:.0%}"
-    return Verdict("good", f"This code makes {fewer} fewer mistakes than plain distance", evidence)
+    headline = f"This code makes {fewer} fewer mistakes than plain distance"
+    if area < _DEPENDABLE:
+        return Verdict("fair", f"{headline}, but still many", evidence)
+    return Verdict("good", headline, evidence)
 
 
 def facts(manifest: Manifest, training: Training, assessment: Assessment) -> list[tuple[str, str]]:
     tables, n_features = manifest.tables, len(manifest.feature_names)
     return [
-        ("Rows", f"{manifest.rows:,} of {counted(n_features, 'feature')}"),
+        ("Rows", f"{manifest.rows:,}, with {counted(n_features, 'feature')}"),
         ("Similar means", _similarity(manifest, training)),
         ("Code", f"{counted(manifest.bits, 'bit')}; {recipe_name(training.recipe)}"),
         (

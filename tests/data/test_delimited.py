@@ -1,10 +1,12 @@
 """One table, saved as people, Windows and spreadsheets save it."""
 
 import bz2
+import errno
 import gc
 import gzip
 import io
 import lzma
+import shutil
 import tempfile
 import unicodedata
 import zipfile
@@ -184,3 +186,28 @@ def test_no_temporary_file_is_left(tmp_path, monkeypatch, save, read):
         read(save(CLEAN + "1,2"))
     gc.collect()
     assert not list(scratch.iterdir())
+
+
+def test_lists_survive_being_saved_as_text(tmp_path, read):
+    frame = pd.DataFrame({"a": [[1.5, -2], None], "b": list(np.eye(2)), "tags": [["x", "y"]] * 2})
+    frame.to_csv(tmp_path / "rows.csv", index=False)
+    found = read(tmp_path / "rows.csv", label="tags")
+    np.testing.assert_array_equal(found.features, [[1.5, -2, 1, 0], [np.nan, np.nan, 0, 1]])
+    assert "is one label" in found.warnings
+
+
+def test_a_second_file_in_an_archive_is_not_lost_silently(save, read):
+    path = save(FILES["rows.csv.zip"], "rows.zip")
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("more.csv", CLEAN)
+    with pytest.raises(InputError, match="2 entries"):
+        read(path)
+
+
+def test_a_full_disk_is_not_blamed_on_the_input(monkeypatch, save, read):
+    def fill(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(shutil, "copyfileobj", fill)
+    with pytest.raises(OSError, match="No space"):
+        read(save(CLEAN))

@@ -74,6 +74,7 @@ def test_a_degenerate_build_still_gets_a_page(records):
     [
         ({"roc_area": 0.87}, "poor", "no better"),  # ahead of L1, but behind standardised L1
         ({"roc_area": 0.885}, "fair", "a little better"),
+        ({"roc_area": 0.7, "l1_roc_area": 0.5, "standardised_l1_roc_area": 0.6}, "fair", "many"),
         ({"roc_area": 0.55}, "poor", "guessing"),
         ({"roc_area": 1}, "good", "over 99%"),
         ({"roc_area": 1, "l1_roc_area": 1}, "good", "both"),
