@@ -33,8 +33,8 @@ logger = logging.getLogger("bsse")
 
 
 def open_index(location: Location) -> "Index":
-    """The version that is current now, at a path or URL. Only its manifest is read."""
-    return Index(open_version(location))
+    """The version that is current now, at a path, a URL or a catalog name."""
+    return Index(open_version(resolve(os.fspath(location))))
 
 
 class Index:
@@ -155,7 +155,7 @@ class Index:
         settings = check(JoinSettings, options)
         running = check(RunSettings, {"workers": workers, "scheduler": scheduler})
         batches = None if data is None else self._batches(data, decimal)
-        join = Join(self.version, batches, settings, clusters and os.fspath(clusters))
+        join = Join(self.version, batches, settings, None if clusters is None else str(clusters))
         return join.to_table(running, client) if out is None else join.write(out, running, client)
 
     def info(self) -> dict[str, Any]:

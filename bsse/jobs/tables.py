@@ -52,7 +52,8 @@ def plan_tables(
 ) -> TableLayout:
     """Tune to `settings.recall`, with queries from the rows `held_out` of training."""
     held_out = np.zeros(0, np.int64) if held_out is None else held_out
-    return run_task(client, partial(tune_layout, store, weights, settings, held_out), "tune")
+    run = partial(run_tasks, client, call, description="tune")
+    return tune_layout(store, weights, settings, held_out, run)
 
 
 def write_tables(

@@ -18,7 +18,8 @@ def smooth_codes(rng, n_rows, n_bits=64):
 
 def tune(path, codes, n_bits=64, held_out=NO_ROWS, **settings):
     store, _ = store_codes(path, codes, n_bits)
-    return tune_layout(store, np.ones(n_bits), BuildSettings(**settings), held_out)
+    run = lambda calls: [call() for call in calls]  # noqa: E731
+    return tune_layout(store, np.ones(n_bits), BuildSettings(**settings), held_out, run)
 
 
 def measure(layout, queries, codes):

@@ -14,7 +14,7 @@ from bsse.search.tuning.trial import RecallTrial
 from bsse.settings import MAX_KEY_BITS, BuildSettings
 from bsse.storage.layout import CurvePoint, SizeClass
 
-MOST_TUNED_TABLES = 64
+_MOST_TABLES = 64
 _LENGTHS = (1, 2, 4, 6, 8, 10, 12, 14, 16, 19, 22, 26, 32, 40, 50, MAX_KEY_BITS)
 _OFFERED_BITS = 64
 _FAR_PAIRS = 1 << 18
@@ -24,18 +24,25 @@ _FAR_BYTES = 1 << 24
 @dataclass(frozen=True)
 class KeyChoice:
     keys: list[list[int]]
+    point: CurvePoint
+    tried: list[CurvePoint]
+    bucket_sizes: list[SizeClass]
+    largest_bucket: int
+
+
+@dataclass(frozen=True)
+class _Tables:
+    keys: list[list[int]]
     curve: list[CurvePoint]
     reached: bool
     cost: float
 
 
-def tune_keys(
-    trial: RecallTrial, n_bits: int, settings: BuildSettings, rng: np.random.Generator
-) -> tuple[KeyChoice, list[CurvePoint]]:
-    """The cheapest tables that reach the recall, or else come nearest; and all points tried."""
-    tuner = _Tuner(trial, n_bits, settings, rng)
+def tune_keys(trial: RecallTrial, n_bits: int, settings: BuildSettings) -> KeyChoice:
+    """The cheapest tables that reach the recall, or else those that come nearest."""
+    tuner = _Tuner(trial, n_bits, settings)
     lengths = [settings.key_bits] if settings.key_bits else _LENGTHS
-    tried: list[KeyChoice] = []
+    tried: list[_Tables] = []
     for length in sorted({min(length, n_bits) for length in lengths}):
         tried.append(tuner.grow_tables(length))
         costs = [choice.cost if choice.reached else np.inf for choice in tried]
@@ -44,10 +51,11 @@ def tune_keys(
     if not settings.key_bits and not any(choice.reached for choice in tried):
         tried.append(tuner.grow_tables(0))  # One bucket for all rows finds everything.
     best = min(tried, key=lambda c: (0, c.cost) if c.reached else (1, -c.curve[-1].recall))
-    return best, [point for choice in tried for point in choice.curve]
+    points = [point for choice in tried for point in choice.curve]
+    return KeyChoice(best.keys, best.curve[-1], points, *_bucket_sizes(trial, best.keys))
 
 
-def bucket_sizes(trial: RecallTrial, keys: list[list[int]]) -> tuple[list[SizeClass], int]:
+def _bucket_sizes(trial: RecallTrial, keys: list[list[int]]) -> tuple[list[SizeClass], int]:
     """The spread of bucket sizes and the largest, scaled up from the sample if that is not all."""
     scale = (trial.n_rows - 1) / max(len(trial.sample) - 1, 1)
     entries, largest = np.zeros(64), 1
@@ -61,10 +69,9 @@ def bucket_sizes(trial: RecallTrial, keys: list[list[int]]) -> tuple[list[SizeCl
 
 
 class _Tuner:
-    def __init__(
-        self, trial: RecallTrial, n_bits: int, settings: BuildSettings, rng: np.random.Generator
-    ) -> None:
-        self.settings, self.rng = settings, rng
+    def __init__(self, trial: RecallTrial, n_bits: int, settings: BuildSettings) -> None:
+        self.settings = settings
+        self.rng = rng = np.random.default_rng([settings.seed, 1])
         choosing, self.measuring = trial.half(0), trial.half(1)
         self.near = _near_agreement(choosing, choosing.k, n_bits)
         self.measured_near = _near_agreement(self.measuring, trial.distances.shape[1], n_bits)
@@ -73,7 +80,7 @@ class _Tuner:
         self.measured_far = _far_agreement(self.measuring, n_far, n_bits, rng)
         self.priors = np.array([_share(self.near), _share(self.far)])
 
-    def grow_tables(self, length: int) -> KeyChoice:
+    def grow_tables(self, length: int) -> _Tables:
         """Add tables with keys of `length` bits until they reach the recall."""
         trial, wanted = self.measuring, self.settings.tables
         found = np.zeros(self.measured_near.shape[1], np.uint64)
@@ -90,12 +97,12 @@ class _Tuner:
                 CurvePoint(key_bits=length, tables=len(keys), recall=recall, touched=share)
             )
             reached = assured >= self.settings.recall
-            if len(keys) == (wanted or MOST_TUNED_TABLES) or (reached and not wanted):
+            if len(keys) == (wanted or _MOST_TABLES) or (reached and not wanted):
                 break
         # A table costs a look-up for each query and an entry for each row. Priced like this, the
         # number of tables hardly grows with the rows, and so a build stays linear in them.
         cost = len(keys) * trial.n_rows**0.5 / 2 + share * trial.n_rows
-        return KeyChoice(keys, curve, reached, cost)
+        return _Tables(keys, curve, reached, cost)
 
     def _keys(self, length: int) -> Iterator[np.ndarray]:
         """Keys without end, each chosen for the near pairs that those before it have missed."""

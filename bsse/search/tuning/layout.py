@@ -1,10 +1,12 @@
-"""All the choices about an index's tables, made in one pass on one machine."""
+"""All the choices about an index's tables."""
+
+from functools import partial
 
 import numpy as np
 
 from bsse.search.tuning.cells import tune_cells
-from bsse.search.tuning.keys import bucket_sizes, tune_keys
-from bsse.search.tuning.trial import draw_trial
+from bsse.search.tuning.keys import tune_keys
+from bsse.search.tuning.trial import Run, draw_trial
 from bsse.settings import BuildSettings
 from bsse.storage.codes import CodeStore
 from bsse.storage.layout import TableLayout
@@ -14,23 +16,27 @@ _SHARD_ENTRIES = 1 << 22
 
 
 def tune_layout(
-    store: CodeStore, weights: np.ndarray, settings: BuildSettings, held_out: np.ndarray
+    store: CodeStore, weights: np.ndarray, settings: BuildSettings, held_out: np.ndarray, run: Run
 ) -> TableLayout:
-    """A layout without files. Memory does not grow with the rows."""
+    """A layout without files. `run` does the heavy work; nothing here grows with the rows."""
     rng = np.random.default_rng(settings.seed)
-    trial = draw_trial(store, weights, held_out, rng)
-    choice, curve = tune_keys(trial, store.n_bits, settings, rng)
-    sizes, largest = bucket_sizes(trial, choice.keys)
+    trial = draw_trial(store, weights, held_out, rng, run)
+    cells, choice = run(
+        [
+            partial(tune_cells, trial, weights, settings.recall),
+            partial(tune_keys, trial, store.n_bits, settings),
+        ]
+    )
     needed = store.n_rows * len(choice.keys) / _SHARD_ENTRIES
     shards = next((count for count in _SHARD_COUNTS if count >= needed), _SHARD_COUNTS[-1])
     return TableLayout(
         keys=choice.keys,
         shards=settings.shards or shards,
         target_recall=settings.recall,
-        recall=choice.curve[-1].recall,
-        touched=choice.curve[-1].touched,
-        curve=curve,
-        bucket_sizes=sizes,
-        largest_bucket=largest,
-        cells=tune_cells(trial, weights, settings.recall),
+        recall=choice.point.recall,
+        touched=choice.point.touched,
+        curve=choice.tried,
+        bucket_sizes=choice.bucket_sizes,
+        largest_bucket=choice.largest_bucket,
+        cells=cells,
     )

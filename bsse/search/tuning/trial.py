@@ -1,6 +1,9 @@
 """Held-out queries with their exact neighbours: what every tuning is measured on."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +17,10 @@ _FEWEST_QUERIES = 200
 _SAMPLE_BYTES = 1 << 24
 _SAMPLE_ROWS = 1 << 18
 _STANDARD_ERRORS = 2
+_SEARCH_TASKS = 2
+
+Run = Callable[[list[Callable[[], Any]]], list[Any]]
+"""Makes some calls, wherever it likes, and returns their results in order."""
 
 
 @dataclass(frozen=True)
@@ -52,36 +59,39 @@ class RecallTrial:
 
 
 def draw_trial(
-    store: CodeStore, weights: np.ndarray, held_out: np.ndarray, rng: np.random.Generator
+    store: CodeStore, weights: np.ndarray, held_out: np.ndarray, rng: np.random.Generator, run: Run
 ) -> RecallTrial:
-    """Two passes over the codes, one span at a time.
-
-    No held-out row can be a neighbour: a fresh query does not find its own group in the index.
-    """
+    """No held-out row can be a neighbour: a fresh query's own group is not in the index."""
     fewest = min(_MOST_QUERIES, -(-store.n_rows // 4))
     if not min(_FEWEST_QUERIES, fewest) <= len(held_out) <= store.n_rows // 2:
-        held_out = np.union1d(
-            held_out[:_FEWEST_QUERIES][:fewest], rng.choice(store.n_rows, fewest, replace=False)
-        )
+        kept = held_out[: min(_FEWEST_QUERIES, fewest)]
+        held_out = np.union1d(kept, rng.choice(store.n_rows, fewest, replace=False))
     query_rows = rng.permutation(held_out)[:_MOST_QUERIES]
     sample_size = min(store.n_rows, _SAMPLE_ROWS, _SAMPLE_BYTES // store.codes.width)
     sample_rows = rng.choice(store.n_rows, sample_size, replace=False)
-    queries, sample = np.split(
-        store.codes.take(np.append(query_rows, sample_rows)), [len(query_rows)]
-    )
     hidden = held_out if len(held_out) < store.n_rows else held_out[:0]
+    n_tasks = min(len(query_rows), _SEARCH_TASKS)
+    searches = [
+        partial(_find_neighbours, store, weights, rows, hidden)
+        for rows in np.array_split(query_rows, n_tasks)
+    ]
+    *found, sample = run([*searches, partial(store.codes.take, sample_rows)])
+    queries, neighbours, distances = map(np.concatenate, zip(*found, strict=True))
+    return RecallTrial(queries, neighbours, distances, sample, store.n_rows)
 
+
+def _find_neighbours(
+    store: CodeStore, weights: np.ndarray, query_rows: np.ndarray, hidden: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The queries' codes, their neighbours' codes and the distances, one span of rows at a time."""
+    queries = store.codes.take(query_rows)
     distances = np.empty((len(queries), 0))
     neighbours = np.empty((len(queries), 0, queries.shape[1]), np.uint8)
-    each = np.arange(len(queries))[:, None]
     for span in store.spans():
         codes = store.codes.read_rows(span.start, span.stop)
         codes = codes[np.isin(np.arange(span.start, span.stop), hidden, invert=True)]
         new_distances, rows = CodeIndex(codes, weights).search(queries, _LISTED)
         distances = np.hstack([distances, new_distances])
-        best = np.argsort(distances, axis=1, kind="stable")[:, :_LISTED]
-        distances, neighbours = (
-            distances[each, best],
-            np.hstack([neighbours, codes[rows]])[each, best],
-        )
-    return RecallTrial(queries, neighbours, distances, sample, store.n_rows)
+        best = np.arange(len(queries))[:, None], np.argsort(distances, kind="stable")[:, :_LISTED]
+        distances, neighbours = distances[best], np.hstack([neighbours, codes[rows]])[best]
+    return queries, neighbours, distances
