@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import operator
 import sys
 import uuid
 from collections.abc import Callable, Iterable, Iterator
@@ -10,11 +11,13 @@ from functools import partial
 from importlib.machinery import ModuleSpec
 from typing import Any, TypeVar
 
+import cloudpickle
 import dask
 from dask.system import CPU_COUNT
-from distributed import Client, KilledWorker, LocalCluster, as_completed
+from distributed import Client, Future, KilledWorker, LocalCluster, as_completed
 from distributed.client import ClosedClientError
 from distributed.comm import CommClosedError
+from distributed.scheduler import NoWorkerError
 
 from bsse.errors import InputError, RunError
 from bsse.jobs.workers import check_workers, single_threaded_blas
@@ -26,7 +29,10 @@ Result = TypeVar("Result")
 _CONNECT_SECONDS = 15
 _LOCAL_CONFIG = {
     "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.admin.system-monitor.interval": "10s",
     "distributed.scheduler.allowed-failures": 5,
+    "distributed.scheduler.no-workers-timeout": "5 minutes",
     "distributed.admin.large-graph-warning-threshold": "1GB",
     # Dask can spill only task results, which are tiny here, so a paused worker would never resume.
     "distributed.worker.memory.target": False,
@@ -53,8 +59,23 @@ def connect(settings: RunSettings, client: Client | None = None) -> Iterator[Cli
             raise RunError(
                 f"one task ({error.task}) killed every worker that ran it; give them more memory"
             ) from error
+        except NoWorkerError as error:
+            raise RunError("the Dask cluster has no worker left; run again to resume") from error
         except (CancelledError, ClosedClientError, CommClosedError) as error:
             raise RunError("lost the Dask scheduler; run again to resume") from error
+
+
+def submit(client: Client, call: Callable[[], Any], **placement: Any) -> Future:
+    """Send `call` as opaque bytes.
+
+    Dask would unpack it on the worker's event loop, where a failed import ends the worker for
+    good and leaves us waiting. Unpacked inside the task, that is an ordinary error.
+    """
+    return client.submit(_call_packed, cloudpickle.dumps(call), **placement)
+
+
+def _call_packed(packed: bytes) -> Any:
+    return cloudpickle.loads(packed)()
 
 
 def run_tasks(
@@ -62,9 +83,8 @@ def run_tasks(
 ) -> list[Result]:
     """`function(item)` for each item on the workers, in order. Tasks may run twice."""
     name = f"{description.replace(' ', '_')}-{uuid.uuid4().hex}"
-    # Wrapped, so that Dask does not search the items for keys of its own.
-    calls = [partial(function, item) for item in items]
-    futures = [client.submit(call, key=(name, place)) for place, call in enumerate(calls)]
+    calls = (partial(function, item) for item in items)
+    futures = [submit(client, call, key=(name, place)) for place, call in enumerate(calls)]
     results = {}
     try:
         with progress_bar(description, len(futures), "task") as bar:
@@ -79,11 +99,7 @@ def run_tasks(
 
 def run_task(client: Client, call: Callable[[], Result], description: str) -> Result:
     """One piece of work that must not happen on the driver."""
-    return run_tasks(client, _call, [call], description)[0]
-
-
-def _call(call: Callable[[], Result]) -> Result:
-    return call()
+    return run_tasks(client, operator.call, [call], description)[0]
 
 
 def _remote_client(address: str) -> Client:

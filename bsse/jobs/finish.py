@@ -63,21 +63,22 @@ def _example_neighbours(version: Version) -> pa.Table:
         near, places = scan.search(codes, k=_EXAMPLE_NEIGHBOURS + 1)
         found.append((near, places + chunk * store.chunk_rows))
     distances, rows = (np.hstack(side) for side in zip(*found, strict=True))
+    # Each query comes first, as rank 0, so that its label stands beside its neighbours'.
     distances = np.where(rows == queries[:, None], np.inf, distances)
-    k = min(_EXAMPLE_NEIGHBOURS, store.n_rows - 1)
-    best = np.argsort(distances, axis=1, kind="stable")[:, :k]
-
-    def describe(wanted: np.ndarray) -> pa.Table:
-        places = (divmod(int(row), store.chunk_rows) for row in wanted)
-        tables = [store.read_rows(chunk).take([place]) for chunk, place in places]
-        return pa.concat_tables(tables).drop_columns(["row", "code"])
-
-    neighbours = describe(np.take_along_axis(rows, best, 1).ravel())
+    best = np.argsort(distances, axis=1, kind="stable")[
+        :, : min(_EXAMPLE_NEIGHBOURS, store.n_rows - 1)
+    ]
+    rows = np.column_stack([queries, np.take_along_axis(rows, best, 1)])
+    distances = np.column_stack([np.zeros(n_queries), np.take_along_axis(distances, best, 1)])
+    places = (divmod(int(row), store.chunk_rows) for row in rows.ravel())
+    found_rows = pa.concat_tables(store.read_rows(chunk).take([place]) for chunk, place in places)
+    described = found_rows.drop_columns(["row", "code"])
+    ranks = np.tile(np.arange(rows.shape[1]), n_queries)
     columns = {
-        "query_id": describe(queries)["id"].take(np.repeat(np.arange(n_queries), k)),
-        "rank": np.tile(np.arange(1, k + 1), n_queries),
-        "id": neighbours["id"],
-        "distance": np.take_along_axis(distances, best, 1).ravel(),
+        "query_id": described["id"].take(np.arange(rows.size) - ranks),
+        "rank": ranks,
+        "id": described["id"],
+        "distance": distances.ravel(),
     }
-    labels = {name: neighbours[name] for name in neighbours.column_names if name not in columns}
+    labels = {name: described[name] for name in described.column_names if name not in columns}
     return pa.table(columns | labels)

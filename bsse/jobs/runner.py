@@ -9,7 +9,7 @@ import psutil
 from distributed import Client
 from tqdm import tqdm
 
-from bsse.jobs.cluster import run_tasks
+from bsse.jobs.cluster import run_tasks, submit
 from bsse.learning.runner import Result, cache_share
 from bsse.progress import progress_bar
 from bsse.storage.folder import Folder
@@ -33,7 +33,8 @@ class DaskRunner:
         name = f"round-{uuid.uuid4().hex}"
         # Loosely pinned: if the worker dies, Dask gives its task to another.
         futures = [
-            self._client.submit(
+            submit(
+                self._client,
                 partial(function, share),
                 key=(name, seat),
                 workers=[seats[seat]],
