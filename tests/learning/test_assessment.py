@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from bsse.learning.assessment import assess, calibrate, pair_distances, roc_area
+from bsse.model.embedding import Embedding
+from bsse.model.projections import Axis
+from tests.learning.cases import alike_in_two
+
+
+def code_on(columns, scaler):
+    thresholds = np.tile(np.linspace(-1.5, 1.5, 9), len(columns))
+    return Embedding(scaler, Axis(np.repeat(columns, 9)), thresholds, np.full(len(thresholds), 0.3))
+
+
+def test_roc_area_counts_ties_as_half():
+    rng = np.random.default_rng(0)
+    similar = rng.random(300) < 0.3
+    distances = rng.integers(5, size=300) + ~similar
+    assert roc_area(distances, similar) == pytest.approx(roc_auc_score(similar, -distances))
+
+
+def test_calibration_recovers_a_known_curve_whatever_the_share_of_each_kind():
+    rng = np.random.default_rng(0)
+    similar = np.arange(30_000) < 5000
+    calibration = calibrate(rng.normal(np.where(similar, 10, 14), 2), similar)
+    assert calibration.radius == pytest.approx(12, abs=0.4)
+    distances = np.array([9.0, 12, 14])
+    expected = 1 / (1 + np.exp(distances - 12))
+    assert calibration.probability(distances) == pytest.approx(expected, abs=0.02)
+
+
+def test_assessment_describes_a_good_code():
+    examples, scaler = alike_in_two(4000)
+    embedding, held_out = code_on([0, 1], scaler), examples.validation()
+    found = assess(embedding, examples)
+    pairs, similar = held_out.selection.pairs, held_out.selection.similar
+    l1 = np.abs(held_out.features[pairs[:, 0]] - held_out.features[pairs[:, 1]]).sum(axis=1)
+    assert found.l1_roc_area == pytest.approx(roc_auc_score(similar, -l1), abs=1e-5)
+    assert found.roc_area == found.roc_area_by_bits.y[-1] > 0.97
+    assert np.trapezoid(found.roc.y, found.roc.x) == pytest.approx(found.roc_area, abs=0.005)
+    verdicts = pair_distances(embedding, held_out.features, pairs) <= found.calibration.radius
+    assert verdicts[similar].mean() > 0.9 > 0.1 > verdicts[~similar].mean()
+    assert found.feature_importance == pytest.approx([0.5, 0.5] + [0] * 10)
+    assert sum(found.dissimilar_distances.y) == pytest.approx(1)
+    assert min(found.dissimilar_distances.y[:12]) > 0  # No bin falls between possible distances.
+    assert found.warnings == []
+
+
+@pytest.mark.parametrize(
+    ("columns", "warning"), [([5, 6], "near chance"), ([0, *range(2, 8)], "no better than")]
+)
+def test_a_poor_code_is_warned_of(columns, warning):
+    examples, scaler = alike_in_two(4000, 8)
+    (message,) = assess(code_on(columns, scaler), examples).warnings
+    assert warning in message
