@@ -125,7 +125,8 @@ class Index:
         layout, tables = self.version.manifest.tables, []
         for ids, features in self._batches(data, decimal):
             codes = self.version.embedding.encode(features)
-            keys = np.column_stack([make_keys(codes, bits) for bits in layout.keys])
+            words = as_words(codes)
+            keys = np.column_stack([make_keys(words, bits) for bits in layout.keys])
             starts = np.arange(len(codes) + 1) * layout.tables
             buckets = pa.ListArray.from_arrays(starts, keys.ravel())
             code = code_column(codes).cast(pa.binary())

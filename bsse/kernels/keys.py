@@ -8,68 +8,65 @@ from bsse.kernels.hamming import mix
 from bsse.kernels.intrinsics import count_ones
 from bsse.kernels.jit import kernel
 
-_DIGIT_BITS = 11
+_CACHED_ROWS = 512
 _PRIOR_PAIRS = 16
 
 
-def make_keys(codes: np.ndarray, bits: Sequence[int]) -> np.ndarray:
-    """int64 (rows,): bit `i` of a key is bit `bits[i]` of the code, from uint8 (rows, bytes)."""
-    byte, shift = np.divmod(np.asarray(bits, np.int64), 8)
-    used, place = np.unique(byte, return_inverse=True)
-    shares = np.zeros((len(used), 256), np.int64)
-    np.add.at(
-        shares, place, (np.arange(256) >> shift[:, None] & 1) << np.arange(len(bits))[:, None]
-    )
-    keys = np.empty(len(codes), np.int64)
-    _add_shares(np.require(codes, requirements=["C", "W"]), used.astype(np.uint64), shares, keys)
-    return keys
+def make_keys(words: np.ndarray, bits: Sequence[int]) -> np.ndarray:
+    """int64 (rows,): bit `i` of a key is bit `bits[i]` of the code, from uint64 (rows, words)."""
+    keys = np.zeros(len(words), np.uint64)
+    _gather_bits(words, np.array(bits, np.uint64), keys, np.empty(_CACHED_ROWS, np.uint64))
+    return keys.view(np.int64)
 
 
 @kernel
-def _add_shares(codes: np.ndarray, used: np.ndarray, shares: np.ndarray, keys: np.ndarray) -> None:
-    for row in range(len(codes)):
-        key = 0
-        for place in range(len(used)):
-            key += shares[place, codes[row, used[place]]]
-        keys[row] = key
+def _gather_bits(words: np.ndarray, bits: np.ndarray, keys: np.ndarray, column: np.ndarray) -> None:
+    """One word of a few rows is copied side by side, so that the loop for each bit vectorises."""
+    for first in range(0, len(words), len(column)):
+        some_words, some_keys = (
+            words[first : first + len(column)],
+            keys[first : first + len(column)],
+        )
+        for place in range(len(bits)):
+            word, shift = bits[place] >> np.uint64(6), bits[place] & np.uint64(63)
+            if place == 0 or word != bits[place - 1] >> np.uint64(6):
+                for row in range(len(some_keys)):
+                    column[row] = some_words[row, word]
+            for row in range(len(some_keys)):
+                some_keys[row] |= (column[row] >> shift & np.uint64(1)) << np.uint64(place)
 
 
-@kernel
 def sort_entries(keys: np.ndarray, shards: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A stable radix sort by (key % shards, key), of fewer than 2**31 keys.
+    """Sort fewer than 2**31 int64 keys by (key % shards, key, position). `keys` is used up.
 
-    Returns the sorted keys, their int32 positions in `keys`, and where each shard starts.
+    Returns the sorted keys, their int32 positions, and where each shard starts and the last ends.
     """
-    key_bits = 0
-    for key in keys:
-        while key >> key_bits:
-            key_bits += 1
-    order = np.arange(len(keys), dtype=np.int32)
-    digits = np.empty(len(keys), np.uint16)
-    for shift in range(0, key_bits, _DIGIT_BITS):
-        for place, key in enumerate(keys):
-            digits[place] = key >> shift & (1 << _DIGIT_BITS) - 1
-        keys, order, _ = _distribute(keys, order, digits, 1 << _DIGIT_BITS)
-    for place, key in enumerate(keys):
-        digits[place] = np.uint64(key) % np.uint64(shards)
-    return _distribute(keys, order, digits, shards)
+    place_bits, key_bits = len(keys).bit_length(), int(keys.max(initial=0)).bit_length()
+    edges = np.arange(shards + 1)
+    if shards.bit_length() + key_bits + place_bits > 63:
+        order = np.lexsort((keys, keys % shards))
+        return keys[order], order.astype(np.int32), np.searchsorted(keys[order] % shards, edges)
+    # All three in one integer sort several times faster than any sort that carries positions.
+    _pack(keys, shards, key_bits, place_bits)
+    keys.sort()
+    starts = np.searchsorted(keys, edges << key_bits + place_bits)
+    order = np.empty(len(keys), np.int32)
+    _unpack(keys, order, key_bits, place_bits)
+    return keys, order, starts
 
 
 @kernel
-def _distribute(
-    keys: np.ndarray, order: np.ndarray, digits: np.ndarray, n_digits: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    starts = np.zeros(n_digits + 2, np.int64)
-    for digit in digits:
-        starts[digit + 2] += 1
-    for digit in range(n_digits):
-        starts[digit + 2] += starts[digit + 1]
-    new_keys, new_order = np.empty_like(keys), np.empty_like(order)
-    for source, digit in enumerate(digits):
-        target = np.uint64(starts[digit + 1])
-        new_keys[target], new_order[target] = keys[source], order[source]
-        starts[digit + 1] += 1
-    return new_keys, new_order, starts[:-1]
+def _pack(keys: np.ndarray, shards: int, key_bits: int, place_bits: int) -> None:
+    for place in range(len(keys)):
+        shard = np.int64(np.uint64(keys[place]) % np.uint64(shards))
+        keys[place] = (shard << key_bits | keys[place]) << place_bits | place
+
+
+@kernel
+def _unpack(keys: np.ndarray, order: np.ndarray, key_bits: int, place_bits: int) -> None:
+    for place in range(len(keys)):
+        order[place] = keys[place] & (1 << place_bits) - 1
+        keys[place] = keys[place] >> place_bits & (1 << key_bits) - 1
 
 
 @kernel

@@ -88,17 +88,16 @@ class Joiner:
         A pair belongs to the first table that it shares, so that it is found once.
         """
         left, right = self._read(share.tile)
-        left_words, right_words = as_words(left), as_words(right)
         metric, masks = make_metric(self.weights), self._masks()
         for table, bits in enumerate(self.keys):
             _, left_places, right_places, spans = self._match(left, right, bits, share)
-            lanes, queries = to_lanes(right_words, right_places), left_words[left_places]
+            lanes, queries = to_lanes(right, right_places), left[left_places]
             for numbers, distances, slots in slots_within(
                 lanes, metric, queries, spans, self.radius
             ):
                 lefts, rights = left_places[numbers], right_places[slots]
                 earlier = masks[:table]
-                new = first_shared_table(left_words[lefts], right_words[rights], earlier) == table
+                new = first_shared_table(left[lefts], right[rights], earlier) == table
                 yield lefts[new], distances[new], rights[new]
 
     def estimate(self) -> Estimate:
@@ -130,7 +129,8 @@ class Joiner:
 
     def _read(self, tile: Tile) -> tuple[np.ndarray, np.ndarray]:
         left = self.left_store.codes.read_rows(tile.left.start, tile.left.stop)
-        return left, self.right.codes.read_rows(tile.right.start, tile.right.stop)
+        right = self.right.codes.read_rows(tile.right.start, tile.right.stop)
+        return as_words(left), as_words(right)
 
     def _match(
         self, left: np.ndarray, right: np.ndarray, bits: Sequence[int], share: Share
@@ -147,9 +147,9 @@ class Joiner:
         return keys[own], places[own], right_places, spans[own]
 
     def _sorted(
-        self, codes: np.ndarray, bits: Sequence[int], shards: Sequence[int]
+        self, words: np.ndarray, bits: Sequence[int], shards: Sequence[int]
     ) -> tuple[np.ndarray, np.ndarray]:
-        keys = make_keys(codes, bits)
+        keys = make_keys(words, bits)
         places = np.flatnonzero(np.isin(np.arange(self.shards), shards)[keys % self.shards])
         keys, order, _ = sort_entries(keys[places], 1)
         return keys, places[order]

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bsse.errors import DamagedIndexError
+from bsse.kernels.hamming import as_words
 from bsse.kernels.keys import digest_entries, hash_values, make_keys
 from bsse.storage.cells import CellReader, codes_of
 from bsse.storage.files import damaged
@@ -26,8 +27,9 @@ def check_tables(version: Version) -> list[str]:
         for chunk in range(version.store.n_chunks):
             codes, rows = version.store.read_codes(chunk), version.store.rows_of(chunk)
             hashes = _hash_ids(version.store.read_rows(chunk, ["id"])["id"].combine_chunks())
+            words = as_words(codes)
             for table, bits in enumerate(layout.keys):
-                balances[[table]] += digest_entries(make_keys(codes, bits), hashes).sum()
+                balances[[table]] += digest_entries(make_keys(words, bits), hashes).sum()
             balances[-1:] += _digest_rows(np.arange(rows.start, rows.stop), hashes, codes)
         for part in layout.bucket_parts:
             for table_ids, digests in _bucket_digests(version, part):

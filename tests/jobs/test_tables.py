@@ -22,13 +22,10 @@ TEXT_IDS = [f"{row:05d}'é" for row in range(len(CODES))]
 def assert_tables_hold(version, codes, ids):
     """Read by DuckDB and pyarrow alone."""
     layout, folder = version.manifest.tables, Path(version.folder.url)
-    bits = np.unpackbits(codes, axis=1, bitorder="little").astype(np.int64)
     expected = [
         (table, bucket, name, bucket % layout.shards)
         for table, key in enumerate(layout.keys)
-        for bucket, name in zip(
-            (bits[:, key] @ 2 ** np.arange(len(key))).tolist(), ids, strict=True
-        )
+        for bucket, name in zip(brute.keys(codes, key).tolist(), ids, strict=True)
     ]
     query = "SELECT table_id, bucket, id, shard FROM read_parquet(?)"
     found = duckdb.execute(query, [f"{folder}/buckets/*/*"]).fetchall()

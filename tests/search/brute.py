@@ -14,6 +14,10 @@ def all_distances(queries, codes, weights):
     return np.cumsum(differing[..., : len(weights)] * weights, axis=2)[..., -1]
 
 
+def keys(codes, bits):
+    return np.unpackbits(codes, axis=1, bitorder="little")[:, bits] @ 2 ** np.arange(len(bits))
+
+
 def nearest(queries, codes, weights, k):
     distances = all_distances(queries, codes, weights)
     rows = np.argsort(distances, axis=1, kind="stable")[:, :k]

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from bsse.kernels.keys import make_keys
 from bsse.search.scan import CodeIndex
 from bsse.search.tuning.layout import tune_layout
 from bsse.settings import BuildSettings
@@ -26,7 +25,7 @@ def measure(layout, queries, codes):
     """The recall and the share of rows touched, by brute force."""
     shared = np.zeros((len(queries), len(codes)), bool)
     for key in layout.keys:
-        shared |= make_keys(queries, key)[:, None] == make_keys(codes, key)
+        shared |= brute.keys(queries, key)[:, None] == brute.keys(codes, key)
     distances, rows = CodeIndex(codes).search(queries, 200)
     hits = np.take_along_axis(shared, rows, axis=1) & (distances <= distances[:, 9:10])
     return np.minimum(hits.sum(axis=1), 10).mean() / 10, shared.mean()
@@ -41,7 +40,9 @@ def test_fresh_queries_get_the_recall_and_cost_that_were_stored(tmp_path, recall
     assert recall - 0.02 <= measured == pytest.approx(layout.recall, abs=0.04)
     assert 0.15 > touched == pytest.approx(layout.touched, rel=0.2)
     assert sum(size.share for size in layout.bucket_sizes) == pytest.approx(1)
-    counts = [np.unique(make_keys(codes[1000:], key), return_counts=True)[1] for key in layout.keys]
+    counts = [
+        np.unique(brute.keys(codes[1000:], key), return_counts=True)[1] for key in layout.keys
+    ]
     assert layout.largest_bucket == max(map(max, counts))
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bsse.kernels.hamming import as_words
 from bsse.kernels.keys import choose_key, make_keys
 from bsse.search.tuning.trial import RecallTrial
 from bsse.settings import MAX_KEY_BITS, BuildSettings
@@ -59,8 +60,9 @@ def _bucket_sizes(trial: RecallTrial, keys: list[list[int]]) -> tuple[list[SizeC
     """The spread of bucket sizes and the largest, scaled up from the sample if that is not all."""
     scale = (trial.n_rows - 1) / max(len(trial.sample) - 1, 1)
     entries, largest = np.zeros(64), 1
+    words = as_words(trial.sample)
     for bits in keys:
-        _, counts = np.unique(make_keys(trial.sample, bits), return_counts=True)
+        _, counts = np.unique(make_keys(words, bits), return_counts=True)
         sizes = np.rint(1 + (counts - 1) * scale)
         entries += np.bincount(np.ceil(np.log2(sizes)).astype(int), counts, 64)
         largest = max(largest, int(sizes.max()))
