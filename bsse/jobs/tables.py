@@ -5,9 +5,9 @@ shard's files are linked into the version, or merged if it has many small ones. 
 what another reads, so any of them can be killed, or run twice.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from operator import call
 
 import numpy as np
@@ -23,13 +23,14 @@ from bsse.storage.cells import CellReader, cell_files, merge_cell_files
 from bsse.storage.codes import CodeStore
 from bsse.storage.files import read_checked
 from bsse.storage.folder import Checksum, Checksums, Folder
-from bsse.storage.layout import Part, TableLayout
+from bsse.storage.layout import CellLayout, Part, ShardFile, TableLayout
 from bsse.storage.versions import Version
 
 MOST_SMALL_FILES = 16
-_RUN_BYTES = 1 << 27
+_RUN_BYTES = 1 << 28
 _MERGED_BYTES = 1 << 26
-_FEWEST_RUN_ENTRIES = 1 << 19
+_FEWEST_SPLIT_ROWS = 1 << 15
+"""Above this, there are at least two runs of each kind, to keep two workers busy."""
 
 
 @dataclass(frozen=True)
@@ -38,9 +39,8 @@ class _File:
     part: Part
     checksum: Checksum
 
-    @property
-    def holds_cells(self) -> bool:
-        return self.part.path.startswith("cells/")
+
+_Task = Callable[[], list[_File]]
 
 
 def plan_tables(
@@ -60,96 +60,112 @@ def write_tables(
     client: Client, store: CodeStore, work: Folder, layout: TableLayout, weights: np.ndarray
 ) -> tuple[TableLayout, Checksums]:
     """Write `buckets/` and `cells/` beside the codes. The layout comes back with their files."""
-    return _add_rows(client, store, work, layout, weights, [])
+    return TableWriter(client, store, work, layout).write(weights)
 
 
 def extend_tables(
     client: Client, old: Version, store: CodeStore, work: Folder, weights: np.ndarray
 ) -> tuple[TableLayout, Checksums]:
     """As `write_tables`, but sorting only the rows that `old` lacks."""
-    layout = old.manifest.tables
-    parts = layout.bucket_parts + layout.cell_parts
-    files = [_File(old.folder, part, old.manifest.files[part.path]) for part in parts]
-    return _add_rows(client, store, work, layout, weights, files)
+    return TableWriter(client, store, work, old.manifest.tables, old).write(weights)
 
 
-def _add_rows(
-    client: Client,
-    store: CodeStore,
-    work: Folder,
-    layout: TableLayout,
-    weights: np.ndarray,
-    old_files: list[_File],
-) -> tuple[TableLayout, Checksums]:
-    entry_bytes = 8 + run_task(client, partial(_id_bytes, store), "measure ids")
-    runs = _plan_runs(store, work, layout, weights, _RUN_BYTES // entry_bytes)
-    shards: dict[tuple[bool, int], list[_File]] = {}
-    for written in [old_files, *run_tasks(client, call, runs, "sort buckets")]:
-        for file in written:
-            shards.setdefault((file.holds_cells, file.part.shard), []).append(file)
+@dataclass(frozen=True)
+class TableWriter:
+    """Adds the rows from `layout.rows` on. Any cluster writes the same files from the same rows."""
 
-    tasks: list[Callable[[], list[_File]]] = []
-    for (holds_cells, _), files in shards.items():
-        most_entries = _MERGED_BYTES // (entry_bytes + holds_cells * store.codes.width)
-        kept, groups = _plan_merges(files, most_entries)
-        tasks.append(partial(_link, kept, store.folder))
-        tasks += [partial(_merge, group, store, layout) for group in groups]
-    placed = [file for files in run_tasks(client, call, tasks, "place buckets") for file in files]
-    update = {
-        "rows": store.n_rows,
-        "bucket_parts": tuple(file.part for file in placed if not file.holds_cells),
-        "cell_parts": tuple(file.part for file in placed if file.holds_cells),
-    }
-    return layout.model_copy(update=update), {file.part.path: file.checksum for file in placed}
+    client: Client
+    store: CodeStore
+    work: Folder
+    layout: TableLayout
+    old: Version | None = None
+
+    def write(self, weights: np.ndarray) -> tuple[TableLayout, Checksums]:
+        buckets, cells = self.write_buckets(), self.write_cells(weights)
+        update = {
+            "rows": self.store.n_rows,
+            "bucket_parts": tuple(file.part for file in buckets),
+            "cell_parts": tuple(file.part for file in cells),
+        }
+        checksums = {file.part.path: file.checksum for file in buckets + cells}
+        return self.layout.model_copy(update=update), checksums
+
+    def write_buckets(self) -> list[_File]:
+        """A run is some of the tables for one span of rows."""
+        layout, runs = self.layout, []
+        for rows in self.store.spans(layout.rows):
+            needed = -(-len(rows) * layout.tables * self._entry_bytes // _RUN_BYTES)
+            n_runs = min(layout.tables, max(needed, 1 + (len(rows) > _FEWEST_SPLIT_ROWS)))
+            for tables in np.array_split(np.arange(layout.tables), n_runs):
+                keys = {table: layout.keys[table] for table in tables.tolist()}
+                runs.append(
+                    partial(_sort_buckets, self.store, rows, keys, layout.shards, self.work)
+                )
+        return self._place(runs, layout.bucket_parts, _merge_buckets, self._entry_bytes, "buckets")
+
+    def write_cells(self, weights: np.ndarray) -> list[_File]:
+        cells, spans = self.layout.cells, self.store.spans(self.layout.rows)
+        if len(spans) == 1 and (size := len(spans[0])) > _FEWEST_SPLIT_ROWS:
+            spans = [spans[0][: size // 2], spans[0][size // 2 :]]
+        runs = [partial(_sort_cells, self.store, rows, cells, weights, self.work) for rows in spans]
+        merge, entry_bytes = (
+            partial(_merge_cells, cells),
+            self._entry_bytes + self.store.codes.width,
+        )
+        return self._place(runs, self.layout.cell_parts, merge, entry_bytes, "cells")
+
+    @cached_property
+    def _entry_bytes(self) -> int:
+        return run_task(self.client, partial(_entry_bytes, self.store), "measure ids")
+
+    def _place(
+        self,
+        runs: Sequence[_Task],
+        old_parts: Sequence[Part],
+        merge: Callable[[list[_File]], ShardFile],
+        entry_bytes: int,
+        name: str,
+    ) -> list[_File]:
+        """Make the runs, then link or merge them and the old parts into the new version."""
+        old, target = self.old, self.store.folder
+        files = [_File(old.folder, p, old.manifest.files[p.path]) for p in old_parts] if old else []
+        shards: dict[int, list[_File]] = {}
+        for file in files + self._run(runs, f"sort {name}"):
+            shards.setdefault(file.part.shard, []).append(file)
+        tasks: list[_Task] = []
+        for files in shards.values():
+            kept, groups = _plan_merges(files, _MERGED_BYTES // entry_bytes)
+            tasks.append(partial(_link, kept, target))
+            tasks += [partial(_merge, merge, group, target) for group in groups]
+        return self._run(tasks, f"place {name}")
+
+    def _run(self, tasks: Sequence[_Task], description: str) -> list[_File]:
+        return [
+            file for files in run_tasks(self.client, call, tasks, description) for file in files
+        ]
 
 
-def _id_bytes(store: CodeStore) -> int:
+def _entry_bytes(store: CodeStore) -> int:
+    """About what an entry takes in memory: its table, bucket and place, and a text id."""
     ids = store.read_rows(0, ["id"])["id"]
-    return 8 if pa.types.is_integer(ids.type) else 8 + ids.nbytes // len(ids)
+    return 24 + (0 if pa.types.is_integer(ids.type) else ids.nbytes // len(ids))
 
 
-def _plan_runs(
-    store: CodeStore, work: Folder, layout: TableLayout, weights: np.ndarray, most_entries: int
-) -> list[Callable[[], list[_File]]]:
-    """The split depends on the data alone, so that any cluster writes the same files."""
-    new_entries = (store.n_rows - layout.rows) * layout.tables
-    run_entries = min(most_entries, max(_FEWEST_RUN_ENTRIES, new_entries // 4))
-    runs: list[Callable[[], list[_File]]] = []
-    for rows in store.spans(layout.rows):
-        runs.append(partial(_write_cell_run, store, rows, layout, weights, work))
-        n_runs = min(layout.tables, -(-len(rows) * layout.tables // run_entries))
-        for tables in np.array_split(np.arange(layout.tables), n_runs):
-            keys = {table: layout.keys[table] for table in tables.tolist()}
-            runs.append(partial(_write_bucket_run, store, rows, keys, layout.shards, work))
-    return runs
-
-
-def _write_bucket_run(
+def _sort_buckets(
     store: CodeStore, rows: range, keys: dict[int, list[int]], shards: int, work: Folder
 ) -> list[_File]:
     codes = store.codes.read_rows(rows.start, rows.stop)
-    files = []
-    for shard, (content, count) in enumerate(
-        bucket_files(codes, store.read_ids(rows), keys, shards)
-    ):
-        path = f"buckets/shard={shard}/part-{min(keys):04d}-{rows.start:012d}.parquet"
-        files.append(_write(work, Part(path=path, shard=shard, entries=count), content))
-    return files
+    path = f"buckets/shard={{shard}}/part-{min(keys):04d}-{rows.start:012d}.parquet"
+    return _write_shards(work, path, bucket_files(codes, store.read_ids(rows), keys, shards))
 
 
-def _write_cell_run(
-    store: CodeStore, rows: range, layout: TableLayout, weights: np.ndarray, work: Folder
+def _sort_cells(
+    store: CodeStore, rows: range, layout: CellLayout, weights: np.ndarray, work: Folder
 ) -> list[_File]:
     codes = store.codes.read_rows(rows.start, rows.stop)
-    _, cells = CodeIndex(layout.cells.centroid_codes(), weights).search(codes, 1)
-    files = []
-    for shard, file in enumerate(
-        cell_files(rows, store.read_ids(rows), codes, cells.ravel(), layout.cells)
-    ):
-        path = f"cells/{shard}/part-{rows.start:012d}.cells"
-        part = Part(path=path, shard=shard, entries=file.entries, head_crc=file.head_crc)
-        files.append(_write(work, part, file.content))
-    return files
+    _, cells = CodeIndex(layout.centroid_codes(), weights).search(codes, 1)
+    files = cell_files(rows, store.read_ids(rows), codes, cells.ravel(), layout)
+    return _write_shards(work, f"cells/{{shard}}/part-{rows.start:012d}.cells", files)
 
 
 def _plan_merges(files: list[_File], most_entries: int) -> tuple[list[_File], list[list[_File]]]:
@@ -175,19 +191,27 @@ def _link(files: list[_File], target: Folder) -> list[_File]:
     return [replace(file, folder=target) for file in files]
 
 
-def _merge(files: list[_File], store: CodeStore, layout: TableLayout) -> list[_File]:
+def _merge(
+    merge: Callable[[list[_File]], ShardFile], files: list[_File], target: Folder
+) -> list[_File]:
     """The merged file takes the name of the first one."""
-    first = files[0].part
-    content: bytes | memoryview
-    if files[0].holds_cells:
-        readers = [CellReader(file.folder, file.part, layout.cells) for file in files]
-        content, entries, head_crc = merge_cell_files(readers)
-    else:
-        contents = [read_checked(f.folder, f.part.path, {f.part.path: f.checksum}) for f in files]
-        (content, entries), head_crc = merge_bucket_files(contents), 0
-    part = first.model_copy(update={"entries": entries, "head_crc": head_crc})
-    return [_write(store.folder, part, content)]
+    return [_write(target, files[0].part.path, files[0].part.shard, merge(files))]
 
 
-def _write(folder: Folder, part: Part, content: bytes | memoryview) -> _File:
-    return _File(folder, part, folder.write(part.path, content))
+def _merge_buckets(files: list[_File]) -> ShardFile:
+    return merge_bucket_files(
+        [read_checked(f.folder, f.part.path, {f.part.path: f.checksum}) for f in files]
+    )
+
+
+def _merge_cells(layout: CellLayout, files: list[_File]) -> ShardFile:
+    return merge_cell_files([CellReader(file.folder, file.part, layout) for file in files])
+
+
+def _write_shards(folder: Folder, path: str, files: Iterable[ShardFile]) -> list[_File]:
+    return [_write(folder, path.format(shard=shard), shard, f) for shard, f in enumerate(files)]
+
+
+def _write(folder: Folder, path: str, shard: int, file: ShardFile) -> _File:
+    part = Part(path=path, shard=shard, entries=file.entries, head_crc=file.head_crc)
+    return _File(folder, part, folder.write(path, file.content))

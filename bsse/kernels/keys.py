@@ -37,20 +37,20 @@ def _gather_bits(words: np.ndarray, bits: np.ndarray, keys: np.ndarray, column: 
 
 
 def sort_entries(keys: np.ndarray, shards: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Sort fewer than 2**31 int64 keys by (key % shards, key, position). `keys` is used up.
+    """Sort int64 keys by (key % shards, key, position). `keys` is used up.
 
-    Returns the sorted keys, their int32 positions, and where each shard starts and the last ends.
+    Returns the sorted keys, their positions, and where each shard starts and the last ends.
     """
     place_bits, key_bits = len(keys).bit_length(), int(keys.max(initial=0)).bit_length()
     edges = np.arange(shards + 1)
     if shards.bit_length() + key_bits + place_bits > 63:
         order = np.lexsort((keys, keys % shards))
-        return keys[order], order.astype(np.int32), np.searchsorted(keys[order] % shards, edges)
+        return keys[order], order, np.searchsorted(keys[order] % shards, edges)
     # All three in one integer sort several times faster than any sort that carries positions.
     _pack(keys, shards, key_bits, place_bits)
     keys.sort()
     starts = np.searchsorted(keys, edges << key_bits + place_bits)
-    order = np.empty(len(keys), np.int32)
+    order = np.empty_like(keys)
     _unpack(keys, order, key_bits, place_bits)
     return keys, order, starts
 

@@ -7,7 +7,6 @@ of `row`, `id` and `code`, or no bytes at all. The manifest holds the directory'
 
 import zlib
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,15 +15,9 @@ from bsse.kernels.hamming import group_order
 from bsse.storage.codes import code_column
 from bsse.storage.files import damaged
 from bsse.storage.folder import Folder
-from bsse.storage.layout import CellLayout, Part
+from bsse.storage.layout import CellLayout, Part, ShardFile
 
 _DIRECTORY = np.dtype(("<i8", 3))
-
-
-class CellFile(NamedTuple):
-    content: bytes
-    entries: int
-    head_crc: int
 
 
 def codes_of(entries: pa.Table) -> np.ndarray:
@@ -39,7 +32,7 @@ def codes_of(entries: pa.Table) -> np.ndarray:
 
 def cell_files(
     rows: range, ids: pa.ChunkedArray, codes: np.ndarray, cells: np.ndarray, layout: CellLayout
-) -> Iterator[CellFile]:
+) -> Iterator[ShardFile]:
     """One file for each shard, with these rows in the given cells."""
     order, starts = group_order(cells, layout.count)
     entries = pa.table(
@@ -51,7 +44,7 @@ def cell_files(
         yield _cell_file([entries[starts[cell] : starts[cell + 1]] for cell in own])
 
 
-def merge_cell_files(readers: list["CellReader"]) -> CellFile:
+def merge_cell_files(readers: list["CellReader"]) -> ShardFile:
     pieces: dict[int, list[pa.Table]] = {cell: [] for cell in readers[0].cells}
     for reader in readers:
         for cell, entries in reader.read(reader.cells):
@@ -59,13 +52,13 @@ def merge_cell_files(readers: list["CellReader"]) -> CellFile:
     return _cell_file([pa.concat_tables(p) if p else pa.table({}) for p in pieces.values()])
 
 
-def _cell_file(cells: list[pa.Table]) -> CellFile:
+def _cell_file(cells: list[pa.Table]) -> ShardFile:
     items = [_serialise(entries) if len(entries) else b"" for entries in cells]
     sizes = np.array([len(item) for item in items])
     stops = len(items) * _DIRECTORY.itemsize + np.cumsum(sizes)
     crcs = [zlib.crc32(item) for item in items]
     head = np.column_stack([stops - sizes, stops, crcs]).astype(_DIRECTORY.base).tobytes()
-    return CellFile(b"".join([head, *items]), sum(map(len, cells)), zlib.crc32(head))
+    return ShardFile(b"".join([head, *items]), sum(map(len, cells)), zlib.crc32(head))
 
 
 def _serialise(entries: pa.Table) -> pa.Buffer:

@@ -1,5 +1,7 @@
 """What the manifest records about the bucket tables and the cells."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from bsse.settings import Strict
@@ -46,6 +48,14 @@ class Part(Strict):
     entries: int
     head_crc: int = 0
     """For a cell file, the CRC-32 of its directory, which holds those of its cells."""
+
+
+class ShardFile(NamedTuple):
+    """A part before it is written."""
+
+    content: bytes | memoryview
+    entries: int
+    head_crc: int = 0
 
 
 class TableLayout(Strict):
