@@ -25,6 +25,7 @@ _ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
 def list_files(location: str) -> list[str]:
     """The sorted data files of a file, folder or glob. A Zarr store counts as one file."""
     fs, path = filesystem(location)
+    origin = location.rpartition(path)[0] if is_url(location) else ""
     with reading(location):
         if glob.has_magic(path) and not fs.exists(path):
             found = [name for name, info in fs.glob(path, detail=True).items() if _is_data(info)]
@@ -35,7 +36,7 @@ def list_files(location: str) -> list[str]:
             found = [name for name in fs.find(path) if _suffix(name) in _FORMATS]
     # Spark and editors leave working files whose names start with a dot or an underscore.
     visible = [name for name in found if not any(s in name[len(path) :] for s in ("/.", "/_"))]
-    return sorted(fs.unstrip_protocol(name) if is_url(location) else name for name in visible)
+    return sorted(origin + name for name in visible)
 
 
 def input_files(data: Any) -> tuple[Format, list[str]]:

@@ -38,6 +38,12 @@ def describe(data: Any) -> str:
 
 def filesystem(location: str) -> tuple[fsspec.AbstractFileSystem, str]:
     """The file system of `location`, and the path inside it."""
+    if location.startswith("s3://") and shown(location) != location:
+        # The S3 client would refuse it too, but repeat the secret in its message.
+        raise InputError(
+            f"The URL of {shown(location)} holds credentials; "
+            "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY instead"
+        )
     try:
         return fsspec.url_to_fs(location, **storage_options(location))
     except (ImportError, ValueError) as error:

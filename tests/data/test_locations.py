@@ -43,6 +43,8 @@ def test_a_bad_catalog_names_its_fault(text, message, save):
 @pytest.mark.parametrize("url", ["s3://key:se/c@ret@b/x.csv", "s3://b/x.csv?X-Amz-Signature=ret"])
 def test_credentials_are_never_shown(url):
     assert shown(f"no {url} here") == "no s3://b/x.csv here"
+    with pytest.raises(InputError, match=r"of s3://b/x\.csv holds credentials"):
+        list_files(url)
 
 
 def test_files_are_read_through_fsspec(tmp_path, read):
