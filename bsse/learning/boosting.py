@@ -7,6 +7,7 @@ Similarity", 2006). This is the driver's loop; `bsse.learning.rounds` holds the 
 import hashlib
 import time
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,7 +27,16 @@ _KEPT_SHARE = 0.75  # of a group's candidates start from runners-up
 _CDF_SHARE = 0.1  # of the dissimilar side, when random pairs take the rest
 _SMALLEST_GAP, _LARGEST_GAP = 1e-9, 0.99
 _ATTEMPTS = 3
+_FRESH_BITS = 128  # each further run of this many may take one more bit from a proposal
+_MOST_BITS_A_PROPOSAL = 4
+_NEARLY_AS_GOOD = 0.85
 _SAVE_SECONDS = 5
+
+
+class _Choice(NamedTuple):
+    step: Step
+    masses: np.ndarray
+    runners_up: Weak
 
 
 def boost(
@@ -44,7 +54,7 @@ def boost(
     fit = (
         Checkpoint.from_bytes(saved, family)
         if saved
-        else Checkpoint(first_masses(outline, settings))
+        else Checkpoint(_first_masses(outline, settings))
     )
     opening = partial(Worker, examples, scaler, family, settings, runner.cache_bytes())
     with (
@@ -53,8 +63,9 @@ def boost(
     ):
         last_saved = time.monotonic()
         while len(fit.log) < n_bits:
-            _add_bit(fit, session, outline, settings)
-            bar.update()
+            before = len(fit.log)
+            _add_bits(fit, session, outline, settings)
+            bar.update(min(len(fit.log), n_bits) - before)
             if time.monotonic() - last_saved > _SAVE_SECONDS:
                 runner.save(name, fit.to_bytes())
                 last_saved = time.monotonic()
@@ -67,7 +78,7 @@ def boost(
     )
 
 
-def first_masses(outline: Outline, settings: LearnSettings) -> np.ndarray:
+def _first_masses(outline: Outline, settings: LearnSettings) -> np.ndarray:
     """The weight of the similar pairs, the dissimilar pairs and the unlabelled rows."""
     if outline.semi_supervised:
         cdf_share = _CDF_SHARE if settings.random_pairs else 1
@@ -78,7 +89,7 @@ def first_masses(outline: Outline, settings: LearnSettings) -> np.ndarray:
     return counts / counts.sum()
 
 
-def propose(
+def _propose(
     fit: Checkpoint, session: Session[Worker], outline: Outline, settings: LearnSettings, round: int
 ) -> Candidates:
     """The first trip. Groups are fixed by the data, and take the partitions in turn."""
@@ -105,36 +116,57 @@ def scan(
     return Histograms.merge(session.call(work, range(n_parts)))
 
 
-def _add_bit(
+def _add_bits(
     fit: Checkpoint, session: Session[Worker], outline: Outline, settings: LearnSettings
 ) -> None:
+    """Take the best of new candidates and, in a long code, runners-up that are nearly as good."""
     stalled = bool(fit.log) and fit.log[-1].weight == 0
     for round in range(fit.next_round, fit.next_round + (1 if stalled else _ATTEMPTS)):
-        candidates = propose(fit, session, outline, settings, round)
-        histograms = scan(candidates, session, outline, round)
-        totals, masses = histograms.side_weights(), fit.masses
-        if fit.log and not settings.rebalance:
-            masses = masses * totals / (masses @ totals)
-        gaps = histograms.gaps(masses)
-        ranking = np.argsort(-gaps.max(axis=1), kind="stable")
-        fit.runners_up = take(candidates.projection, ranking[1:])
-        if gaps.max() > _SMALLEST_GAP:
+        candidates = _propose(fit, session, outline, settings, round)
+        choice = _choose(
+            fit, candidates, scan(candidates, session, outline, round), settings, round
+        )
+        if choice.step.weight > 0:
             break
-    best = int(ranking[0])
+    good_enough = _NEARLY_AS_GOOD * choice.step.weight
+    most_bits = min(1 + len(fit.log) // _FRESH_BITS, _MOST_BITS_A_PROPOSAL)
+    for remaining in reversed(range(most_bits)):
+        fit.log.append(choice.step)
+        fit.masses, fit.runners_up = choice.masses, choice.runners_up
+        if not remaining or not good_enough:
+            return
+        # Workers still hold these candidates' bins, so this scan needs no matrix product.
+        choice = _choose(
+            fit, candidates, scan(candidates, session, outline, round), settings, round
+        )
+        if choice.step.weight < good_enough:
+            return
+
+
+def _choose(
+    fit: Checkpoint,
+    candidates: Candidates,
+    histograms: Histograms,
+    settings: LearnSettings,
+    round: int,
+) -> _Choice:
+    totals, masses = histograms.side_weights(), fit.masses
+    if fit.log and not settings.rebalance:
+        masses = masses * totals / (masses @ totals)
+    gaps = histograms.gaps(masses)
+    best, *others = np.argsort(-gaps.max(axis=1), kind="stable").tolist()
     edge = int(gaps[best].argmax())
     gap = min(gaps[best, edge], _LARGEST_GAP)
-    fit.masses = masses
-    fit.log.append(
-        Step(
-            take(candidates.projection, [best]),
-            threshold=float(candidates.edges[best, edge]),
-            weight=settings.shrinkage * float(np.arctanh(gap)) if gap > _SMALLEST_GAP else 0.0,
-            share_below=float(histograms.shares_below()[best, edge]),
-            totals=totals,
-            round=round,
-            candidate=best,
-        )
+    step = Step(
+        take(candidates.projection, [best]),
+        threshold=float(candidates.edges[best, edge]),
+        weight=settings.shrinkage * float(np.arctanh(gap)) if gap > _SMALLEST_GAP else 0.0,
+        share_below=float(histograms.shares_below()[best, edge]),
+        totals=totals,
+        round=round,
+        candidate=best,
     )
+    return _Choice(step, masses, take(candidates.projection, np.array(others, int)))
 
 
 def _deal(runners_up: Weak | None, group: int, n_groups: int, count: int) -> Weak | None:

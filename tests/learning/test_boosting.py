@@ -49,8 +49,17 @@ def test_published_form_gives_adaboosts_weights():
     weights = np.ones(len(left))
     for margins, found in zip(np.where(right_calls.T, 1, -1), embedding.weights, strict=True):
         r = weights @ margins / weights.sum()
-        assert found == pytest.approx(np.log((1 + r) / (1 - r)) / 2)
+        assert found == pytest.approx(np.log((1 + r) / (1 - r)) / 2, abs=1e-3)
         weights *= np.exp(-found * margins)
+
+
+def test_a_long_code_takes_several_bits_from_a_proposal_and_starts_as_a_short_one():
+    examples, scaler = alike_in_two()
+    runner = Recording()
+    long = boost(examples, scaler, "axis", 400, DEFAULT, runner)
+    assert len(runner.traffic) < 2 * 400 - 50
+    short = boost(examples, scaler, "axis", 301, DEFAULT, LocalRunner())
+    assert np.array_equal(short.weights, long.weights[:301])
 
 
 def test_polynomial_bits_learn_a_ring():
@@ -141,13 +150,14 @@ class Recording(LocalRunner):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_crashed_driver_resumes_to_the_same_model(family, settings, monkeypatch):
     monkeypatch.setattr(boosting, "_SAVE_SECONDS", 0)
+    monkeypatch.setattr(boosting, "_FRESH_BITS", 3)
     examples, scaler = alike_in_two()
     whole, crashing = Recording(), Recording(crash_after=12)
-    expected = boost(examples, scaler, family, 10, settings, whole)
+    expected = boost(examples, scaler, family, 16, settings, whole)
     with pytest.raises(KeyboardInterrupt):
-        boost(examples, scaler, family, 10, settings, crashing)
+        boost(examples, scaler, family, 16, settings, crashing)
     resumed = Recording(crashing.saved)
-    assert same_model(boost(examples, scaler, family, 10, settings, resumed), expected)
+    assert same_model(boost(examples, scaler, family, 16, settings, resumed), expected)
     assert len(resumed.traffic) < len(whole.traffic)
 
 

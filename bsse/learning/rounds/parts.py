@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bsse.kernels.thresholds import bin_values
 from bsse.learning.examples import Outline, Selection
 from bsse.learning.labels import share_a_label
 from bsse.learning.pairs import unlisted_pairs
@@ -17,6 +16,7 @@ from bsse.model.projections import Linear
 _RANDOM_PAIRS = 4  # for each row of a partition
 _FEWEST_RANDOM_PAIRS = 8192
 _SAMPLE_PAIRS = 2048  # of each kind
+_TRIMMED = 1e-3  # a scan skips pairs lighter than this times the mean
 _REPLAY_STEPS = 64
 _FLOOR = 1e-200  # keeps weights clear of subnormal numbers, which are slow
 
@@ -42,10 +42,11 @@ class Weights:
             np.maximum(self.of_rows, _FLOOR, out=self.of_rows)
         self.n_steps += 1
 
-    def add_to(self, histograms: Histograms, values: np.ndarray, edges: np.ndarray) -> None:
-        bins = bin_values(values, edges)
+    def add_to(self, histograms: Histograms, bins: np.ndarray) -> None:
         for side, (pairs, weights) in enumerate(zip(self.pairs, self.of_pairs, strict=True)):
-            histograms.add_pairs(side, bins, pairs, weights)
+            # Weight trimming (Friedman, Hastie and Tibshirani 2000): most pairs soon weigh nothing.
+            heavy = np.flatnonzero(weights * len(weights) >= _TRIMMED * weights.sum())
+            histograms.add_pairs(side, bins, pairs.take(heavy, axis=0), weights.take(heavy))
         if not self.pairs and self.of_rows is not None:
             histograms.add_unlabelled(bins, self.of_rows)
 

@@ -11,6 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
+from bsse.kernels.thresholds import bin_values
 from bsse.learning.examples import Examples
 from bsse.learning.rounds.basis import Basis, find_basis
 from bsse.learning.rounds.candidates import Candidates, Step, Weak, quick_values
@@ -38,6 +39,13 @@ class Request:
     kept: Weak | None  # runners-up to start from
 
 
+@dataclass(frozen=True)
+class _Scanned:
+    round: int
+    values: np.ndarray  # (candidates, n) float32
+    bins: np.ndarray  # (candidates, n) uint8
+
+
 @dataclass
 class _Rows:
     """The bulky half of a part, which may be dropped and read again."""
@@ -45,8 +53,7 @@ class _Rows:
     scaled: np.ndarray
     longest_row: float
     coordinates: np.ndarray | None = None
-    values: np.ndarray | None = None  # of the candidates of round `scanned`
-    scanned: int = -1
+    scanned: _Scanned | None = None
 
 
 class Worker:
@@ -90,8 +97,10 @@ class Worker:
         histograms = Histograms.empty(candidates.edges)
         for part in parts:
             rows, weights = self._current(part, log)
-            rows.values, rows.scanned = quick_values(candidates.projection, rows.scaled), round
-            weights.add_to(histograms, rows.values, candidates.edges)
+            if rows.scanned is None or rows.scanned.round != round:
+                values = quick_values(candidates.projection, rows.scaled)
+                rows.scanned = _Scanned(round, values, bin_values(values, candidates.edges))
+            weights.add_to(histograms, rows.scanned.bins)
         return histograms
 
     @cached_property
@@ -103,8 +112,8 @@ class Worker:
         rows = self._pinned.get(part) or self._read(part)
         weights = self._weights[part]
         steps = log[weights.n_steps :]
-        if len(steps) == 1 and rows.values is not None and rows.scanned == steps[0].round:
-            values = rows.values[steps[0].candidate]
+        if len(steps) == 1 and rows.scanned and rows.scanned.round == steps[0].round:
+            values = rows.scanned.values[steps[0].candidate]
             weights.update(
                 steps[0], bits_from_scan(steps[0], rows.scaled, values, rows.longest_row)
             )
@@ -115,12 +124,12 @@ class Worker:
 
     def _read(self, part: int) -> _Rows:
         outline, settings = self._examples.outline, self._settings
-        extra_columns = settings.candidates
+        row_bytes = 4 * outline.width + 5 * settings.candidates
         if part < outline.n_partitions:
             partition = self._examples.partition(part)
             scaled = self._scaler.transform(partition.features)
             if self._family == "linear":
-                extra_columns += len(self._basis.promise)
+                row_bytes += 4 * len(self._basis.promise)
             if part not in self._weights:
                 rng = np.random.default_rng([settings.seed, 1, part])
                 self._weights[part] = partition_weights(
@@ -129,7 +138,7 @@ class Worker:
         else:
             scaled = self._scaler.transform(self._examples.chunk(part - outline.n_partitions))
             self._weights.setdefault(part, chunk_weights(len(scaled), outline))
-        size = 4 * len(scaled) * (outline.width + extra_columns)
+        size = len(scaled) * row_bytes
         if sum(self._sizes.values()) + size > self._budget:
             return _Rows(scaled, np.inf)
         longest_row = float(np.sqrt(np.einsum("ij,ij->i", scaled, scaled).max(initial=0)))
