@@ -5,7 +5,6 @@ two codes can be compared entry by entry and a lucky difference told from a real
 """
 
 from functools import cached_property
-from itertools import product
 
 import numpy as np
 
@@ -14,19 +13,19 @@ from bsse.model.embedding import Embedding
 from bsse.model.records import Neighbourhood
 from bsse.search.prediction import regress, vote
 
-_MOST_QUERIES = 2000
-_MOST_REFERENCE_ROWS = 2**14
+_MOST_QUERIES = 2048
+_MOST_PREDICTIONS = 1024
+_MOST_REFERENCE_ROWS = 2**13
 _MOST_REFERENCE_VALUES = 2**22
 _RANKED_ROWS = 1500  # of the reference rows, for average precision
 _BLOCK_VALUES = 2**21
-_REGRESSION_WORK = 2**25  # neighbours' features read for one score
+_REGRESSION_WORK = 2**23  # neighbours' features read for one score
 
-USUAL_REGRESSION = Neighbourhood(k=96, decay=2.0, ridge=8.0)
-USUAL_VOTE = Neighbourhood(k=8)
+_USUAL_ROWS = 256  # in a regression's neighbourhood
 
 
-def share_a_label(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """Bool (n, m), for (n, most) and (m, most) labels that are padded with -1."""
+def label_overlap(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Bool (n, m): which of (n, most) and (m, most) labels, padded with -1, have one in common."""
     if left.shape[1] == 1:
         return (left == right.T) & (left >= 0)
     known = np.unique(left[left >= 0])
@@ -43,6 +42,11 @@ def advantage(scores: np.ndarray, rival: np.ndarray, caution: float) -> float:
     return float(gains.mean() - caution * gains.std() / np.sqrt(len(gains)))
 
 
+def caution_for(scores: np.ndarray) -> float:
+    """The standard errors that make a win clear. Few scores estimate their own error badly."""
+    return 1.5 if len(scores) < 300 else 1.0
+
+
 class Exam:
     """Held-out rows as queries, and training rows for them to search."""
 
@@ -52,7 +56,8 @@ class Exam:
         n_rows, width = self.validation.features.shape
         n_queries = _MOST_QUERIES
         if examples.outline.kind == "target":
-            n_queries = min(n_queries, max(_REGRESSION_WORK // (USUAL_REGRESSION.k * width), 256))
+            affordable = _REGRESSION_WORK // (_USUAL_ROWS * width)
+            n_queries = int(np.clip(affordable, 256, _MOST_PREDICTIONS))
         self.queries = np.random.default_rng(0).permutation(n_rows)[:n_queries]
 
     @cached_property
@@ -71,21 +76,25 @@ class Exam:
             "pairs": "ROC area of held-out pairs (higher is better)",
         }[self.task]
 
+    @property
+    def n_scores(self) -> int:
+        pairs = self.validation.selection.similar
+        return int(pairs.sum()) if self.task == "pairs" else len(self.queries)
+
     def scores(self, embedding: Embedding) -> np.ndarray:
         if self.task == "regression":
-            return self.prediction_scores(embedding, [USUAL_REGRESSION])[0]
+            return self.prediction_scores(embedding, self._neighbourhoods()[:1])[0]
         return (self._precisions if self.task == "retrieval" else self._pair_ranks)(embedding)
 
     def choose_neighbourhood(self, embedding: Embedding) -> Neighbourhood:
         """The usual neighbourhood, unless another predicts clearly better."""
-        if self.examples.outline.kind == "label":
-            choices = [USUAL_VOTE, *(Neighbourhood(k=k) for k in (1, 4, 16, 64))]
-        else:
-            grid = product((24, 96, 256), (None, 1.0, 8.0, 64.0))
-            choices = [USUAL_REGRESSION, *(Neighbourhood(k=k, ridge=ridge) for k, ridge in grid)]
-        choices = list(dict.fromkeys(choices if self.examples.outline.held_out else choices[:1]))
+        choices = self._neighbourhoods()
+        if not self.examples.outline.held_out:
+            return choices[0]
         scores = self.prediction_scores(embedding, choices)
-        return choices[int(np.argmax([advantage(score, scores[0], 1.5) for score in scores]))]
+        return choices[
+            int(np.argmax([advantage(s, scores[0], caution_for(s) + 0.5) for s in scores]))
+        ]
 
     def prediction_scores(self, embedding: Embedding, choices: list[Neighbourhood]) -> np.ndarray:
         """(choices, queries): whether a vote is right, or 1 less the relative squared error."""
@@ -112,6 +121,25 @@ class Exam:
                     found = vote(distances[near], answers[rows[near]], choice)
                     scores[number, block] = (found[:, :1] == truth[block]).any(axis=1)
         return scores
+
+    def _neighbourhoods(self) -> list[Neighbourhood]:
+        """The choices, with the one that is usually best first."""
+        outline = self.examples.outline
+        if outline.kind == "label":
+            return [Neighbourhood(k=k) for k in (8, 1, 4, 16, 64)]
+        # In a small table the neighbourhood is much of the table, so its far rows count less.
+        decay = float(np.interp(outline.training_rows, (500, 4000), (6, 2.5)))
+        k = int(np.clip(outline.training_rows // 1.4, 1, _USUAL_ROWS))
+        narrow = max(k // 4, 1)
+        choices = [
+            (k, 1.0),
+            (k, 0.1),
+            (k, 16.0),
+            (narrow, 4.0),
+            (narrow, None),
+            (k // 16 + 1, None),
+        ]
+        return [Neighbourhood(k=rows, decay=decay, ridge=ridge) for rows, ridge in choices]
 
     def _precisions(self, embedding: Embedding) -> np.ndarray:
         queries = _signs(embedding, self.validation.features[self.queries])
@@ -152,7 +180,7 @@ class Exam:
 
     @cached_property
     def _relevant(self) -> np.ndarray:
-        return share_a_label(_answers(self.validation)[self.queries], self._ranked[1])
+        return label_overlap(_answers(self.validation)[self.queries], self._ranked[1])
 
 
 def _answers(partition: Partition) -> np.ndarray:

@@ -7,91 +7,96 @@ import numpy as np
 
 from bsse.learning.examples import Outline, Selection
 from bsse.learning.joint.regime import Regime
-from bsse.learning.scoring import share_a_label
+from bsse.learning.scoring import label_overlap
 
-_FEWEST_PARTNERS = 4  # With fewer in a random batch, batches are made of similar pairs.
+_FEWEST_PARTNERS = 2  # With fewer for a row of a random batch, batches are made of pairs.
 _BUCKETS_IN_BATCH = 4
+_KEY_BITS = 16
 
 
 @dataclass(frozen=True)
 class Batch:
     places: np.ndarray  # (n,) distinct places in the selection
     wanted: np.ndarray  # (n, n) float32, as `neighbour_loss` takes it
-    similar: np.ndarray  # (pairs, 2) places in the batch, of pairs that the user listed
-    dissimilar: np.ndarray
+    targets: np.ndarray | None  # (n, targets) float32, standardised
+    similar: np.ndarray  # (pairs, 2) places in the batch
+    dissimilar: np.ndarray  # likewise; only pairs that the user listed
 
 
 class Batches:
     """Draws batches from one partition's selection."""
 
     def __init__(self, selection: Selection, outline: Outline, regime: Regime) -> None:
-        self.selection, self.regime = selection, regime
+        self._n_rows, self._labels = len(selection.rows), selection.labels
+        self._similar = selection.pairs[selection.similar]
         listed = outline.kind == "pairs" and not outline.semi_supervised
-        similar = selection.pairs[selection.similar]
-        self.dissimilar = selection.pairs[~selection.similar & listed]
-        self.targets = None
+        self._dissimilar = selection.pairs[~selection.similar & (listed and len(self._similar) > 0)]
+        self.targets: np.ndarray | None = None
         if selection.targets is not None:
-            # Targets are measured as in the plan: each in its own deviations, or as given.
             centred = selection.targets - selection.targets.mean(axis=0)
-            spread = centred.std(axis=0) if outline.within is None else centred.std()
-            self.targets = (centred / np.where(spread > 0, spread, 1)).astype(np.float32)
-            self.bandwidth = regime.bandwidth * self.targets.shape[1] ** 0.5
-        self.units = np.arange(len(selection.rows))[:, None]
-        self.paired = bool(len(similar)) and (outline.kind == "pairs" or self._partners_are_rare())
-        if self.paired:
-            self.units = similar
-        self.units_in_batch = min(len(self.units), max(regime.batch_rows // self.units.shape[1], 1))
+            self.targets = (centred / (centred.std() or 1.0)).astype(np.float32)
+            self._bandwidth = regime.bandwidth * self.targets.shape[1] ** 0.5
+        self._units = np.arange(self._n_rows)[:, None]
+        if len(self._similar) and (outline.kind == "pairs" or self._few_partners(regime)):
+            self._units = self._similar
+        most_units = max(regime.batch_rows // self._units.shape[1], 1)
+        self._in_batch = min(len(self._units), most_units)
 
     @property
-    def per_epoch(self) -> int:
-        return len(self.units) // self.units_in_batch
+    def n_bytes(self) -> int:
+        arrays = [held for held in vars(self).values() if isinstance(held, np.ndarray)]
+        return sum(array.nbytes for array in arrays)
 
     def epoch(
         self, random: np.random.Generator, bits_of: Callable[[np.ndarray], np.ndarray] | None
     ) -> Iterator[Batch]:
         """One pass over the rows or the similar pairs.
 
-        With `bits_of`, which gives the present (n, bits) code of some places, a batch is a few
-        hash buckets, so that its negatives are the rows that the code still confuses.
+        `bits_of` gives the present (n, bits) code of some places. With it, a batch of pairs is a
+        few hash buckets, so that its negatives are hard: rows that the code still confuses.
         """
-        units = random.permutation(self.units)[: self.per_epoch * self.units_in_batch]
-        if bits_of is not None and self.paired and self.per_epoch >= _BUCKETS_IN_BATCH:
+        n_batches = len(self._units) // self._in_batch
+        units = self._units[random.permutation(len(self._units))[: n_batches * self._in_batch]]
+        if bits_of is not None and units.shape[1] == 2 and n_batches >= _BUCKETS_IN_BATCH:
             bits = bits_of(units[:, 0])
-            key = bits[:, random.permutation(bits.shape[1])[:16]]
-            buckets = np.array_split(units[np.lexsort(key.T)], self.per_epoch * _BUCKETS_IN_BATCH)
+            keys = bits[:, random.permutation(bits.shape[1])[:_KEY_BITS]]
+            buckets = np.array_split(units[np.lexsort(keys.T)], n_batches * _BUCKETS_IN_BATCH)
             units = np.concatenate([buckets[at] for at in random.permutation(len(buckets))])
-        for chosen in np.split(units, self.per_epoch):
+        for chosen in np.split(units, n_batches):
             yield self._batch(chosen, random)
 
     def _batch(self, units: np.ndarray, random: np.random.Generator) -> Batch:
-        n_dissimilar = min(len(self.dissimilar), max(len(units) // 2, 1))
-        dissimilar = self.dissimilar[random.choice(len(self.dissimilar), n_dissimilar, False)]
+        dissimilar = self._dissimilar
+        if len(dissimilar):
+            dissimilar = dissimilar[random.integers(len(dissimilar), size=-(-len(units) // 2))]
         places = np.union1d(units, dissimilar)
         wanted = self._affinity(places)
         wanted /= np.maximum(wanted.sum(axis=1, keepdims=True), 1e-12)
-        return Batch(places, wanted, places.searchsorted(units), places.searchsorted(dissimilar))
+        targets = None if self.targets is None else self.targets[places]
+        return Batch(places, wanted, targets, *map(places.searchsorted, (units, dissimilar)))
 
     def _affinity(self, places: np.ndarray) -> np.ndarray:
         """How similar each two of the rows are: float32 (n, n) from 0 to 1, 0 on the diagonal."""
         if self.targets is not None:
             targets = self.targets[places]
             norms = np.einsum("nt,nt->n", targets, targets)
-            squares = np.maximum(norms[:, None] + norms - np.dot(2 * targets, targets.T), 0)
-            exponents = squares * np.float32(0.5 / self.bandwidth**2)
-            affinity = np.exp(-np.minimum(exponents, 50))
-        elif self.selection.labels is not None:
-            labels = self.selection.labels[places]
-            affinity = share_a_label(labels, labels).astype(np.float32)
+            squares = norms[:, None] + norms - np.dot(2 * targets, targets.T)
+            np.fill_diagonal(squares, 1e30)
+            # Measured from each row's nearest, so that a row in a sparse region has partners too.
+            squares -= squares.min(axis=1, keepdims=True)
+            affinity = np.exp(-np.minimum(squares * np.float32(0.5 / self._bandwidth**2), 30))
+        elif self._labels is not None:
+            affinity = label_overlap(self._labels[places], self._labels[places]).astype(np.float32)
         else:
-            in_batch = np.full(len(self.selection.rows), -1, np.int32)
+            in_batch = np.full(self._n_rows, -1, np.int32)
             in_batch[places] = np.arange(len(places))
-            pairs = in_batch[self.selection.pairs]
-            left, right = pairs[(np.minimum(*pairs.T) >= 0) & self.selection.similar].T
+            pairs = in_batch[self._similar]
+            left, right = pairs[np.minimum(*pairs.T) >= 0].T
             affinity = np.zeros((len(places), len(places)), np.float32)
             affinity[left, right] = affinity[right, left] = 1
         np.fill_diagonal(affinity, 0)
         return affinity
 
-    def _partners_are_rare(self) -> bool:
-        places = np.random.default_rng(0).permutation(len(self.units))[: self.regime.batch_rows]
+    def _few_partners(self, regime: Regime) -> bool:
+        places = np.random.default_rng(0).permutation(self._n_rows)[: regime.batch_rows]
         return bool(np.median(self._affinity(places).sum(axis=1)) < _FEWEST_PARTNERS)

@@ -1,130 +1,138 @@
-"""The steps of training, streamed over the partitions with one in memory at a time."""
+"""The steps of training, streamed over the partitions."""
 
 from collections.abc import Iterator
-from itertools import islice
+from dataclasses import dataclass
+from functools import partial
+from itertools import count, islice
 
 import numpy as np
 
 from bsse.kernels.descent import adam_step
 from bsse.learning.examples import Examples
 from bsse.learning.joint.batches import Batch, Batches
-from bsse.learning.joint.losses import neighbour_loss, ranking_loss, readout_loss
-from bsse.learning.joint.network import Network, backward, forward
+from bsse.learning.joint.inputs import Inputs
+from bsse.learning.joint.losses import neighbour_loss, partner_loss, ranking_loss, readout_loss
+from bsse.learning.joint.network import Network, SoftCodes, backward, forward
 from bsse.learning.joint.regime import Regime
-from bsse.model.scaling import Scaler
 
 _WARM_UP_SHARE = 0.05
+_MOSTLY_LABELLED = 0.6  # With a smaller share of the rows in training, the rest join in.
 
 
-def batch_loss(
-    network: Network,
-    regime: Regime,
-    parameters: np.ndarray,
-    gradient: np.ndarray,
-    batch: Batch,
-    inputs: np.ndarray,
-    clean: np.ndarray,
-    targets: np.ndarray | None,
-    sharpness: float,
-) -> float:
-    """The loss of one batch. Fills `gradient`.
+@dataclass(frozen=True)
+class Objective:
+    network: Network
+    regime: Regime
 
-    `clean` holds the batch's scaled rows and then any unlabelled ones; `inputs` is the same with
-    noise. The head reads the features, if geometry is kept, and then the targets.
-    """
-    *layers, head = network.layers(parameters)
-    *gradients, head_gradient = network.layers(gradient)
-    outputs = forward(layers, inputs, sharpness)
-    codes, n_labelled = outputs[-1], len(batch.places)
-    slopes = np.zeros_like(codes)
-    terms = [neighbour_loss(codes[:n_labelled], batch.wanted, regime.contrast)]
-    if len(batch.dissimilar) and batch.similar.shape[1] == 2:
-        terms.append(ranking_loss(codes, batch.similar, batch.dissimilar, regime.contrast))
-    start = 0
-    for wanted, weight in ((clean, regime.geometry), (targets, regime.target)):
-        if wanted is not None and weight:
-            part = slice(start, start := start + wanted.shape[1])
-            read, fill = ((matrix[:, part], bias[part]) for matrix, bias in (head, head_gradient))
-            terms.append(readout_loss(codes[: len(wanted)], wanted, weight, read, fill))
-    for _, slope in terms:
-        slopes[: len(slope)] += slope
-    backward(layers, outputs, slopes, sharpness, gradients)
-    return sum(loss for loss, _ in terms)
+    def evaluate(
+        self,
+        parameters: np.ndarray,
+        batch: Batch,
+        clean: np.ndarray,
+        noise: np.ndarray,
+        sharpness: float,
+        gradient: np.ndarray,
+    ) -> float:
+        """The loss of one batch. Fills `gradient`.
+
+        `clean` holds the inputs of the batch's rows, and then of any unlabelled ones. The head
+        reads those inputs back, if geometry is kept, and then the targets.
+        """
+        regime = self.regime
+        *layers, head = self.network.layers(parameters)
+        *gradients, head_gradient = self.network.layers(gradient)
+        outputs = forward(layers, clean + noise)
+        soft = SoftCodes(outputs[-1], sharpness)
+        codes = soft.codes
+        choice_loss = partner_loss if batch.targets is None else neighbour_loss
+        terms = [choice_loss(codes[: len(batch.places)], batch.wanted, regime.contrast)]
+        if len(batch.dissimilar):
+            terms.append(ranking_loss(codes, batch.similar, batch.dissimilar, regime.contrast))
+        start = 0
+        for wanted, weight in ((clean, regime.geometry), (batch.targets, regime.target)):
+            if wanted is not None and weight:
+                part = slice(start, start := start + wanted.shape[1])
+                read, fill = (
+                    (matrix[:, part], bias[part]) for matrix, bias in (head, head_gradient)
+                )
+                terms.append(readout_loss(codes[: len(wanted)], wanted, weight, read, fill))
+        slopes = np.zeros_like(codes)
+        for _, slope in terms:
+            slopes[: len(slope)] += slope
+        backward(layers, outputs, soft.pull_back(slopes), gradients)
+        return sum(loss for loss, _ in terms)
 
 
 class Descent:
-    """Takes a run of steps from a saved state. The same steps give the same state anywhere."""
+    """Takes runs of steps. It keeps up to `cache_bytes` of partitions, and reads the rest again."""
 
     def __init__(
-        self, examples: Examples, scaler: Scaler, regime: Regime, state: np.ndarray | None
+        self, examples: Examples, inputs: Inputs, regime: Regime, cache_bytes: int
     ) -> None:
-        self.examples, self.scaler, self.regime = examples, scaler, regime
+        self._examples, self._inputs, self._regime = examples, inputs, regime
+        self._room = cache_bytes
+        self._kept: dict[int, tuple[np.ndarray, Batches]] = {}
+        targets = self._load(0)[1].targets
+        head = inputs.width * bool(regime.geometry) + (0 if targets is None else targets.shape[1])
+        self.network = Network(inputs.width, regime.hidden, regime.n_bits, head)
         outline = examples.outline
-        self.loaded: tuple[int, np.ndarray, Batches] | None = None
-        targets = examples.validation().selection.targets if regime.target else None
-        head = outline.width * bool(regime.geometry) + (0 if targets is None else targets.shape[1])
-        self.network = Network(outline.width, regime.hidden, regime.n_bits, head)
-        self.state = np.zeros((3, self.network.n_parameters), np.float32)
-        if state is None:
-            self.state[0] = self.network.initial_parameters(np.random.default_rng(regime.seed))
-        else:
-            self.state[:] = state
-        self.unlabelled = None
-        if regime.geometry and outline.training_rows < 0.6 * outline.n_rows:
-            self.unlabelled = scaler.transform(examples.sample())
+        self._unlabelled = None
+        if regime.geometry and outline.training_rows < _MOSTLY_LABELLED * outline.n_rows:
+            self._unlabelled = inputs.of(examples.sample())
 
-    def run(self, steps: range) -> None:
-        regime = self.regime
+    def initial_state(self) -> np.ndarray:
+        """The state that `adam_step` works on."""
+        state = np.zeros((3, self.network.n_parameters), np.float32)
+        state[0] = self.network.initial_parameters(np.random.default_rng(self._regime.seed))
+        return state
+
+    def run(self, state: np.ndarray, steps: range) -> None:
+        """Advance `state` in place. The same steps from the same state always end alike."""
+        regime, objective = self._regime, Objective(self.network, self._regime)
         random = np.random.default_rng([regime.seed, steps.start, 1])
-        gradient = np.zeros(self.network.n_parameters, np.float32)
-        # Drawing fresh noise would cost as much as the step, so steps read one table at random.
-        noise = random.standard_normal(3 * regime.batch_rows * self.network.width + 4096, "f4")
-        noise *= regime.noise
-        for step, (batch, clean, targets) in zip(steps, self._stream(steps, random), strict=False):
-            if self.unlabelled is not None:
-                extra = random.integers(len(self.unlabelled), size=regime.batch_rows // 2)
-                clean = np.concatenate([clean, self.unlabelled[extra]])
-            start = random.integers(len(noise) - clean.size)
-            inputs = clean + noise[start : start + clean.size].reshape(clean.shape)
+        gradient = np.zeros_like(state[0])
+        # Drawing fresh noise would cost as much as a step, so steps read one table at random.
+        table = random.standard_normal(4 * regime.batch_rows * self.network.width + 2**14, "f4")
+        table *= regime.noise
+        batches = self._stream(state[0], steps.start, random)
+        for step, (batch, clean) in zip(steps, batches, strict=False):
+            if self._unlabelled is not None:
+                extra = random.integers(len(self._unlabelled), size=regime.batch_rows)
+                clean = np.concatenate([clean, self._unlabelled[extra]])
+            noise = table[random.integers(len(table) - clean.size) :][: clean.size]
             done = (step + 0.5) / regime.steps
             sharpness = regime.sharpness**done
-            batch_loss(
-                self.network,
-                regime,
-                self.state[0],
-                gradient,
-                batch,
-                inputs,
-                clean,
-                targets,
-                sharpness,
+            objective.evaluate(
+                state[0], batch, clean, noise.reshape(clean.shape), sharpness, gradient
             )
-            rate = regime.rate * min(done / _WARM_UP_SHARE, 1.0, 2 * (1 - done))
-            adam_step(self.state, gradient, step + 1, rate, regime.weight_decay)
+            rate = regime.rate * min(done / _WARM_UP_SHARE, 1.0, 1.5 * (1 - done))
+            adam_step(state, gradient, step + 1, rate, regime.weight_decay)
 
     def _stream(
-        self, steps: range, random: np.random.Generator
-    ) -> Iterator[tuple[Batch, np.ndarray, np.ndarray | None]]:
-        """Batches with their scaled rows and targets, from the partitions in turn."""
-        n_partitions = self.examples.outline.n_partitions
+        self, parameters: np.ndarray, step: int, random: np.random.Generator
+    ) -> Iterator[tuple[Batch, np.ndarray]]:
+        """Batches with their inputs, from the partitions in turn."""
+        n_partitions, n_steps = self._examples.outline.n_partitions, self._regime.steps
         # A visit is cut short where whole ones would leave some partitions unseen.
-        longest_visit = -(-self.regime.steps // n_partitions)
-        turn = steps.start * n_partitions // self.regime.steps
-        while True:
-            scaled, batches = self._load(turn % n_partitions)
+        longest_visit = max(n_steps // n_partitions, 1)
+        for turn in count(step * n_partitions // n_steps):
+            rows, batches = self._load(turn % n_partitions)
+            mining = step > 0 and random.random() < self._regime.hard
+            bits_of = partial(self._bits, parameters, rows) if mining else None
+            for batch in islice(batches.epoch(random, bits_of), longest_visit):
+                yield batch, rows[batch.places]
 
-            def bits_of(places: np.ndarray, scaled: np.ndarray = scaled) -> np.ndarray:
-                return forward(self.network.layers(self.state[0])[:-1], scaled[places], 1)[-1] > 0
-
-            mine = random.random() < self.regime.hard and steps.start > 0
-            for batch in islice(batches.epoch(random, bits_of if mine else None), longest_visit):
-                targets = None if batches.targets is None else batches.targets[batch.places]
-                yield batch, scaled[batch.places], targets
-            turn += 1
+    def _bits(self, parameters: np.ndarray, rows: np.ndarray, places: np.ndarray) -> np.ndarray:
+        return forward(self.network.layers(parameters)[:-1], rows[places])[-1] > 0
 
     def _load(self, number: int) -> tuple[np.ndarray, Batches]:
-        if self.loaded is None or self.loaded[0] != number:
-            partition = self.examples.partition(number)
-            batches = Batches(partition.selection, self.examples.outline, self.regime)
-            self.loaded = number, self.scaler.transform(partition.features), batches
-        return self.loaded[1:]
+        if number in self._kept:
+            return self._kept[number]
+        partition = self._examples.partition(number)
+        rows = self._inputs.of(partition.features)
+        loaded = rows, Batches(partition.selection, self._examples.outline, self._regime)
+        # Partitions come round in a cycle, where keeping the first ones beats any eviction.
+        self._room -= rows.nbytes + loaded[1].n_bytes
+        if self._room >= 0 or not self._kept:
+            self._kept[number] = loaded
+        return loaded

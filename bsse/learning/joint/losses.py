@@ -4,7 +4,15 @@ import numpy as np
 
 from bsse.learning.joint.network import Layer
 
-_LEAST_LOGIT = -30.0  # below the row's largest; smaller ones would give slow subnormal numbers
+_LEAST_LOGIT = -50.0  # below the row's largest; smaller ones would give slow subnormal numbers
+
+
+def _logits(codes: np.ndarray, gain: float) -> np.ndarray:
+    """(n, n) agreements less each row's largest. A row has no chance of picking itself."""
+    logits = (gain * codes) @ codes.T
+    np.fill_diagonal(logits, -1e9)
+    logits -= logits.max(axis=1, keepdims=True)
+    return np.maximum(logits, _LEAST_LOGIT, out=logits)
 
 
 def neighbour_loss(
@@ -16,16 +24,32 @@ def neighbour_loss(
     bits. `wanted` is (n, n): the right choice, each row summing to 1, or to 0 if it has none.
     """
     gain = contrast / codes.shape[1]
-    logits = (gain * codes) @ codes.T
-    np.fill_diagonal(logits, -2 * contrast + _LEAST_LOGIT)
-    logits -= logits.max(axis=1, keepdims=True)
-    chances = np.exp(np.maximum(logits, _LEAST_LOGIT))
+    logits = _logits(codes, gain)
+    chances = np.exp(logits)
     totals, asked = chances.sum(axis=1), wanted.sum(axis=1)
     n_asked = max(float(asked.sum()), 1.0)
     loss = (asked @ np.log(totals) - np.vdot(wanted, logits)) / n_asked
     chances *= (asked / totals)[:, None]
     chances -= wanted
     return float(loss), (chances + chances.T) @ codes * (gain / n_asked)
+
+
+def partner_loss(
+    codes: np.ndarray, wanted: np.ndarray, contrast: float
+) -> tuple[float, np.ndarray]:
+    """As `neighbour_loss`, but a partner competes only with the rows that are not partners.
+
+    This suits similarity that is all or nothing, where two partners have no reason to be rivals.
+    """
+    gain = contrast / codes.shape[1]
+    odds = np.exp(_logits(codes, gain))
+    rivals = odds * (wanted == 0)
+    contested = odds + rivals.sum(axis=1, keepdims=True)
+    n_asked = max(float(wanted.sum()), 1.0)
+    loss = np.vdot(wanted, np.log(contested / odds)) / n_asked
+    shares = wanted / contested
+    slopes = rivals * shares.sum(axis=1, keepdims=True) + shares * odds - wanted
+    return float(loss), (slopes + slopes.T) @ codes * (gain / n_asked)
 
 
 def ranking_loss(

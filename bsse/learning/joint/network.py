@@ -5,10 +5,10 @@ from itertools import pairwise
 
 import numpy as np
 
+from bsse.learning.joint.inputs import Inputs
 from bsse.model.embedding import Embedding
 from bsse.model.exact import round_coefficients
 from bsse.model.projections import Linear, Neural, Projection
-from bsse.model.scaling import Scaler
 
 Layer = tuple[np.ndarray, np.ndarray]  # (inputs, outputs) coefficients and (outputs,) bias
 
@@ -52,9 +52,12 @@ class Network:
         layers[0][1][:] = random.normal(0, 0.5, len(layers[0][1]))
         return parameters
 
-    def embedding(self, parameters: np.ndarray, scaler: Scaler) -> Embedding:
+    def embedding(self, parameters: np.ndarray, inputs: Inputs) -> Embedding:
         """The hard code: a bit is set where its soft value is at most 0."""
-        *hidden, (coefficients, bias), _ = self.layers(parameters)
+        layers = self.layers(parameters)
+        if inputs.basis is not None:
+            layers[0] = inputs.basis @ layers[0][0], layers[0][1]
+        *hidden, (coefficients, bias), _ = layers
         projection: Projection = Linear(round_coefficients(coefficients))
         if hidden:
             first, *inner = (round_coefficients(matrix) for matrix, _ in hidden)
@@ -65,34 +68,45 @@ class Network:
                 np.array([offset for _, offset in hidden], np.float64),
                 round_coefficients(coefficients),
             )
-        return Embedding(scaler, projection, -bias.astype(np.float64), np.ones(self.n_bits))
+        return Embedding(inputs.scaler, projection, -bias.astype(np.float64), np.ones(self.n_bits))
 
 
-def forward(layers: list[Layer], inputs: np.ndarray, sharpness: float) -> list[np.ndarray]:
-    """The inputs, each hidden layer's output, and last the soft codes, between -1 and 1."""
+def forward(layers: list[Layer], inputs: np.ndarray) -> list[np.ndarray]:
+    """The inputs, each hidden layer's output, and last the values whose signs are the bits."""
     outputs = [inputs]
     for number, (coefficients, bias) in enumerate(layers, 1):
         values = outputs[-1] @ coefficients
         values += bias
-        if number < len(layers):
-            outputs.append(np.maximum(values, 0, out=values))
-        else:
-            outputs.append(np.tanh(sharpness * values))
+        outputs.append(np.maximum(values, 0, out=values) if number < len(layers) else values)
     return outputs
 
 
 def backward(
-    layers: list[Layer],
-    outputs: list[np.ndarray],
-    code_slopes: np.ndarray,
-    sharpness: float,
-    gradients: list[Layer],
+    layers: list[Layer], outputs: list[np.ndarray], slopes: np.ndarray, gradients: list[Layer]
 ) -> None:
-    """Fill `gradients` from the loss's slope at the soft codes that `forward` gave."""
-    slopes = code_slopes * (1 - outputs[-1] ** 2) * sharpness
+    """Fill `gradients` from the loss's slope at the last of `forward`'s outputs."""
     for number in reversed(range(len(layers))):
         np.matmul(outputs[number].T, slopes, out=gradients[number][0])
         slopes.sum(axis=0, out=gradients[number][1])
         if number:
             slopes = slopes @ layers[number][0].T
             slopes *= outputs[number] > 0
+
+
+class SoftCodes:
+    """tanh of each row's values over their own size.
+
+    A row's size changes none of its bits. Left in, it grows until tanh is flat, and a row with
+    the wrong code can no longer be moved.
+    """
+
+    def __init__(self, values: np.ndarray, sharpness: float) -> None:
+        sizes = np.sqrt(np.einsum("nb,nb->n", values, values)[:, None] / values.shape[1] + 1e-2)
+        self._directions, self._gains = values / sizes, sharpness / sizes
+        self.codes = np.tanh(sharpness * self._directions)
+
+    def pull_back(self, slopes: np.ndarray) -> np.ndarray:
+        """From the loss's slope at the codes to its slope at the values."""
+        slopes = slopes * (1 - self.codes**2)
+        radial = np.einsum("nb,nb->n", slopes, self._directions)[:, None] / slopes.shape[1]
+        return (slopes - radial * self._directions) * self._gains

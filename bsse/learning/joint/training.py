@@ -1,7 +1,7 @@
 """The joint learner: segments of descent on a worker, saved and scored one by one."""
 
 import io
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
@@ -9,23 +9,25 @@ import numpy as np
 
 from bsse.learning.examples import Examples
 from bsse.learning.joint.descent import Descent
+from bsse.learning.joint.inputs import Inputs
 from bsse.learning.joint.regime import Regime
 from bsse.learning.runner import Runner
 from bsse.learning.scoring import Exam, advantage
 from bsse.model.embedding import Embedding
-from bsse.model.scaling import Scaler
-from bsse.progress import progress_bar
 
-_SEGMENTS = 4
-_CAUTION = 2.0  # standard errors by which a later code must be worse before training stops
+_SEGMENT_STEPS = 1000
+_MOST_SEGMENTS = 6
+_CAUTION = 2.0  # standard errors by which a later code must be worse to be set aside
+_PATIENCE = 3  # segments set aside in a row, after which training stops
 
 
 @dataclass(frozen=True)
 class _Checkpoint:
-    step: int  # the next one; all of them once training has stopped
+    step: int  # the next one
     state: np.ndarray  # as `adam_step` takes it
-    embedding: Embedding  # the code to keep, with its held-out scores
-    scores: np.ndarray
+    embedding: Embedding  # the code to keep
+    scores: np.ndarray  # of that code, on the held-out rows
+    setbacks: int = 0
 
     def to_bytes(self) -> bytes:
         arrays: dict[str, Any] = vars(self) | {"embedding": bytearray(self.embedding.to_bytes())}
@@ -34,32 +36,35 @@ class _Checkpoint:
 
     @classmethod
     def from_bytes(cls, stored: bytes) -> Self:
-        arrays = np.load(io.BytesIO(stored), allow_pickle=False)
-        embedding = Embedding.from_bytes(arrays["embedding"].tobytes())
-        return cls(int(arrays["step"]), arrays["state"], embedding, arrays["scores"])
+        saved = np.load(io.BytesIO(stored), allow_pickle=False)
+        embedding = Embedding.from_bytes(saved["embedding"].tobytes())
+        step, setbacks = int(saved["step"]), int(saved["setbacks"])
+        return cls(step, saved["state"], embedding, saved["scores"], setbacks)
 
 
-def fit_joint(examples: Examples, scaler: Scaler, regime: Regime, runner: Runner) -> Embedding:
-    """Train until the last step, or until the held-out rows clearly do worse than before."""
-    saved = runner.load("joint")
-    checkpoint = _Checkpoint.from_bytes(saved) if saved else None
-    with progress_bar("Learning", regime.steps, "step") as bar:
-        while checkpoint is None or checkpoint.step < regime.steps:
-            (checkpoint,) = runner.map(partial(_advance, examples, scaler, regime), [checkpoint])
-            runner.save("joint", checkpoint.to_bytes())
-            bar.update(checkpoint.step - bar.n)
-    return checkpoint.embedding
+def fit_joint(examples: Examples, inputs: Inputs, regime: Regime, runner: Runner) -> Embedding:
+    """Train until the last step, or until the held-out rows keep doing clearly worse."""
+    saved = runner.load("joint.npz")
+    last = _Checkpoint.from_bytes(saved) if saved else None
+    advance = partial(_advance, examples, inputs, regime, runner.cache_bytes())
+    with runner.progress("training", regime.steps, "step") as bar:
+        while last is None or (last.step < regime.steps and last.setbacks < _PATIENCE):
+            (last,) = runner.map(advance, [last])
+            runner.save("joint.npz", last.to_bytes())
+            bar.update(last.step - bar.n)
+    return last.embedding
 
 
 def _advance(
-    examples: Examples, scaler: Scaler, regime: Regime, last: _Checkpoint | None
+    examples: Examples, inputs: Inputs, regime: Regime, cache_bytes: int, last: _Checkpoint | None
 ) -> _Checkpoint:
-    start = last.step if last else 0
-    stop = min(start - (-regime.steps // _SEGMENTS), regime.steps)
-    descent = Descent(examples, scaler, regime, last.state if last else None)
-    descent.run(range(start, stop))
-    embedding = descent.network.embedding(descent.state[0], scaler)
-    scores = Exam(examples).scores(embedding)
-    if last and advantage(last.scores, scores, _CAUTION) > 0.02:
-        return _Checkpoint(regime.steps, descent.state, last.embedding, last.scores)
-    return _Checkpoint(stop, descent.state, embedding, scores)
+    descent = Descent(examples, inputs, regime, cache_bytes)
+    start, state = (last.step, last.state.copy()) if last else (0, descent.initial_state())
+    n_segments = int(np.clip(regime.steps // _SEGMENT_STEPS, 1, _MOST_SEGMENTS))
+    stop = min(start - (-regime.steps // n_segments), regime.steps)
+    descent.run(state, range(start, stop))
+    embedding = descent.network.embedding(state[0], inputs)
+    scores = Exam(examples).scores(embedding) if n_segments > 1 else np.zeros(0)
+    if last and advantage(last.scores, scores, _CAUTION) > 0:
+        return replace(last, step=stop, state=state, setbacks=last.setbacks + 1)
+    return _Checkpoint(stop, state, embedding, scores)
