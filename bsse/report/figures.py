@@ -1,5 +1,7 @@
 """The report's figures, each from what the build recorded."""
 
+from itertools import dropwhile
+
 import numpy as np
 
 from bsse.model.records import Assessment, Curve
@@ -82,7 +84,8 @@ def features(names: list[str], importance: list[float]) -> list[Bar]:
 
 
 def bucket_sizes(layout: TableLayout) -> list[Bar]:
-    classes = sorted(layout.bucket_sizes, key=lambda size: size.up_to)
+    ordered = sorted(layout.bucket_sizes, key=lambda size: size.up_to)
+    classes = list(dropwhile(lambda size: not size.share, ordered))
     step = -(-len(classes) // _MOST_SIZE_CLASSES) or 1
     bars = []
     for start in range(0, len(classes), step):
