@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from bsse.errors import DamagedIndexError, InputError
+from bsse.errors import DamagedIndexError, InputError, RunError
 
 if TYPE_CHECKING:
     from bsse.index import open_index
@@ -16,6 +16,7 @@ __all__ = [
     "CodeIndex",
     "DamagedIndexError",
     "InputError",
+    "RunError",
     "SimilarityEmbedding",
     "append",
     "build",

@@ -109,4 +109,5 @@ def _log_to_stderr() -> None:
     logger.propagate = False
     warnings.showwarning = lambda message, *where, **more: logger.warning("%s", message)
     # Dask logs a traceback for every fault that it reports to us or mends by itself.
-    os.environ.setdefault("DASK_LOGGING__DISTRIBUTED", "critical")
+    quiet = dict.fromkeys(("distributed", "distributed.client", "tornado.application"), "critical")
+    os.environ.setdefault("DASK_DISTRIBUTED__LOGGING", repr(quiet))

@@ -90,7 +90,9 @@ class Folder:
         return bytes(self.fs.cat_file(self.path(name)))
 
     def read_range(self, name: str, start: int, stop: int) -> bytes:
-        return bytes(self.fs.cat_file(self.path(name), start, stop)) if stop > start else b""
+        return (
+            bytes(self.fs.cat_file(self.path(name), start=start, end=stop)) if stop > start else b""
+        )
 
     def write(self, name: str, content: bytes | memoryview) -> Checksum:
         """Replace a file in one step, so that a task can be killed, or run twice."""

@@ -1,0 +1,131 @@
+import json
+import os
+import shutil
+import time
+
+import pytest
+
+import bsse
+from bsse.errors import DamagedIndexError, InputError, RunError
+from bsse.storage.claim import LAPSE_SECONDS, Holder, claim_index
+from bsse.storage.folder import Folder
+from bsse.storage.publish import rollback
+from bsse.storage.verify import verify
+from bsse.storage.versions import open_version
+from tests.support import QUICK, products, run_bsse
+
+DAMAGE = {
+    "missing": lambda path: path.unlink(),
+    "truncated": lambda path: path.write_bytes(path.read_bytes()[:-3]),
+    "altered": lambda path: path.write_bytes(flipped(path.read_bytes())),
+}
+
+
+def flipped(content):
+    middle = len(content) // 2
+    return content[:middle] + bytes([content[middle] ^ 1]) + content[middle + 1 :]
+
+
+@pytest.fixture(scope="module")
+def original(client, tmp_path_factory):
+    out = tmp_path_factory.mktemp("original")
+    bsse.build(products(), out, id="sku", label="kind", client=client, **QUICK)
+    bsse.append(out, products(20, first=400), client=client)
+    return out
+
+
+@pytest.fixture
+def index(original, tmp_path):
+    return shutil.copytree(original, tmp_path / "index")
+
+
+def current(index):
+    return index / "versions" / (index / "CURRENT").read_text()
+
+
+def answers(index):
+    opened, queries = bsse.open_index(index), products(20, first=900)
+    return [
+        opened.search(queries),
+        opened.search(queries, exact=True),
+        opened.predict(queries),
+        opened.judge(queries, queries[::-1]),
+    ]
+
+
+@pytest.mark.parametrize("harm", DAMAGE)
+def test_damage_to_any_file_is_named_and_never_gives_a_wrong_answer(index, harm):
+    right = answers(index)
+    for name in open_version(index).manifest.files:
+        path = current(index) / name
+        content = path.read_bytes()
+        DAMAGE[harm](path)
+        assert verify(open_version(index)) == [f"{path} is {harm}"]
+        try:
+            assert answers(index) == right
+        except DamagedIndexError as error:
+            assert name in str(error)
+        path.write_bytes(content)
+
+
+@pytest.mark.parametrize("harm", DAMAGE)
+def test_a_damaged_manifest_is_an_error_and_rollback_is_the_way_out(index, harm):
+    DAMAGE[harm](current(index) / "manifest.json")
+    with pytest.raises(DamagedIndexError, match=r"manifest\.json"):
+        bsse.open_index(index)
+    rollback(index)
+    assert bsse.open_index(index).info()["rows"] == 400
+
+
+def test_verify_exits_1_and_names_a_stray_file(index):
+    run_bsse("verify", index)
+    (current(index) / "buckets" / "extra.parquet").write_text("")
+    assert "extra.parquet" in run_bsse("verify", index, status=1).stderr
+
+
+def test_a_newer_format_is_refused(index):
+    path = current(index) / "manifest.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 99}))
+    with pytest.raises(RunError, match=r"format 99.*upgrade"):
+        bsse.open_index(index)
+
+
+def test_rollback_goes_back_or_to_a_named_version(index):
+    held = bsse.open_index(index)
+    rollback(index)
+    assert bsse.open_index(index).info()["rows"] == 400
+    assert held.search(products(1), k=1000).num_rows == 420
+    with pytest.raises(InputError, match="no earlier version"):
+        rollback(index)
+    assert rollback(index, "2") == held.info()["version"]
+
+
+def test_rollback_refuses_a_damaged_version(index):
+    next(index.glob("versions/000001-*/report.html")).unlink()
+    with pytest.raises(DamagedIndexError, match=r"report\.html"):
+        rollback(index)
+    assert bsse.open_index(index).info()["rows"] == 420
+
+
+def test_a_second_writer_is_refused_until_the_first_ends(index):
+    with claim_index(Folder.at(index)), pytest.raises(RunError, match=f"process {os.getpid()}"):
+        rollback(index)
+    assert rollback(index).startswith("000001")
+
+
+def test_a_silent_writer_on_another_host_loses_its_claim_and_cannot_publish(index):
+    with claim_index(Folder.at(index)) as silent:
+        path = index / ".bsse" / "claims" / silent.name
+        path.write_text(Holder(host="elsewhere", pid=1, started=0).model_dump_json())
+        with pytest.raises(RunError, match="elsewhere"):
+            rollback(index)
+        os.utime(path, (0, time.time() - LAPSE_SECONDS - 1))
+        rollback(index)
+        with pytest.raises(RunError, match="took over"):
+            silent.confirm()
+
+
+def test_a_location_with_a_password_is_refused_without_repeating_it():
+    with pytest.raises(InputError) as refusal:
+        bsse.open_index("s3://someone:hunter2@bucket/index")
+    assert "hunter2" not in str(refusal.value)
