@@ -6,6 +6,7 @@ what another reads, so any of them can be killed, or run twice.
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from operator import call
@@ -27,6 +28,7 @@ from bsse.storage.layout import CellLayout, Part, ShardFile, TableLayout
 from bsse.storage.versions import Version
 
 MOST_SMALL_FILES = 16
+_LINKS_IN_A_TASK = 32
 _RUN_BYTES = 1 << 28
 _MERGED_BYTES = 1 << 26
 _FEWEST_SPLIT_ROWS = 1 << 15
@@ -133,10 +135,13 @@ class TableWriter:
         for file in files + self._run(runs, f"sort {name}"):
             shards.setdefault(file.part.shard, []).append(file)
         tasks: list[_Task] = []
+        unchanged: list[_File] = []
         for files in shards.values():
             kept, groups = _plan_merges(files, _MERGED_BYTES // entry_bytes)
-            tasks.append(partial(_link, kept, target))
+            unchanged += kept
             tasks += [partial(_merge, merge, group, target) for group in groups]
+        for start in range(0, len(unchanged), _LINKS_IN_A_TASK):
+            tasks.append(partial(_link, unchanged[start : start + _LINKS_IN_A_TASK], target))
         return self._run(tasks, f"place {name}")
 
     def _run(self, tasks: Sequence[_Task], description: str) -> list[_File]:
@@ -209,7 +214,13 @@ def _merge_cells(layout: CellLayout, files: list[_File]) -> ShardFile:
 
 
 def _write_shards(folder: Folder, path: str, files: Iterable[ShardFile]) -> list[_File]:
-    return [_write(folder, path.format(shard=shard), shard, f) for shard, f in enumerate(files)]
+    """One file is stored while the next is being encoded."""
+    with ThreadPoolExecutor(1) as pool:
+        writes = [
+            pool.submit(_write, folder, path.format(shard=shard), shard, file)
+            for shard, file in enumerate(files)
+        ]
+    return [write.result() for write in writes]
 
 
 def _write(folder: Folder, path: str, shard: int, file: ShardFile) -> _File:

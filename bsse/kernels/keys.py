@@ -37,12 +37,16 @@ def _gather_bits(words: np.ndarray, bits: np.ndarray, keys: np.ndarray, column: 
 
 
 def sort_entries(keys: np.ndarray, shards: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Sort int64 keys by (key % shards, key, position). `keys` is used up.
+    """Sort fewer than 2**32 int64 keys by (key % shards, key, position). `keys` is used up.
 
     Returns the sorted keys, their positions, and where each shard starts and the last ends.
     """
     place_bits, key_bits = len(keys).bit_length(), int(keys.max(initial=0)).bit_length()
     edges = np.arange(shards + 1)
+    if key_bits <= place_bits + 2:
+        ordered, order = np.empty_like(keys), np.empty_like(keys)
+        _count_out(keys, np.zeros(1 << key_bits, np.uint32), ordered, order, edges)
+        return ordered, order, edges
     if shards.bit_length() + key_bits + place_bits > 63:
         order = np.lexsort((keys, keys % shards))
         return keys[order], order, np.searchsorted(keys[order] % shards, edges)
@@ -53,6 +57,27 @@ def sort_entries(keys: np.ndarray, shards: int) -> tuple[np.ndarray, np.ndarray,
     order = np.empty_like(keys)
     _unpack(keys, order, key_bits, place_bits)
     return keys, order, starts
+
+
+@kernel
+def _count_out(
+    keys: np.ndarray, counts: np.ndarray, ordered: np.ndarray, order: np.ndarray, starts: np.ndarray
+) -> None:
+    """A counting sort, for keys so short that each value can have a counter."""
+    for key in keys:
+        counts[np.uint64(key)] += 1
+    shards, filled = len(starts) - 1, 0
+    for shard in range(shards):
+        for key in range(shard, len(counts), shards):
+            count, counts[key] = counts[key], filled
+            for _ in range(count):
+                ordered[np.uint64(filled)] = key
+                filled += 1
+        starts[shard + 1] = filled
+    for place in range(len(keys)):
+        key = np.uint64(keys[place])
+        order[counts[key]] = place
+        counts[key] += 1
 
 
 @kernel

@@ -25,7 +25,7 @@ def bucket_files(
     words, gather, runs = as_words(codes), _id_gatherer(ids), []
     for table, bits in keys.items():
         buckets, places, starts = sort_entries(make_keys(words, bits), shards)
-        table_ids = pa.repeat(pa.scalar(table, pa.int16()), len(words))
+        table_ids = np.full(len(words), table, np.int16)
         runs.append((_entries(table_ids, buckets, places), starts))
     for shard in range(shards):
         own = [entries[starts[shard] : starts[shard + 1]] for entries, starts in runs]
@@ -41,7 +41,7 @@ def merge_bucket_files(contents: list[bytes]) -> ShardFile:
     return _bucket_file(entries, _id_gatherer(unsorted["id"]))
 
 
-def _entries(table_ids: pa.Array | np.ndarray, buckets: np.ndarray, places: np.ndarray) -> pa.Table:
+def _entries(table_ids: np.ndarray, buckets: np.ndarray, places: np.ndarray) -> pa.Table:
     return pa.table({"table_id": table_ids, "bucket": buckets, "place": places})
 
 
@@ -64,6 +64,7 @@ def _bucket_file(entries: pa.Table, gather: _Gather) -> ShardFile:
         sink,
         schema,
         compression={"table_id": "zstd", "bucket": "zstd", "id": "none" if packs_ids else "zstd"},
+        compression_level={"bucket": -1},
         use_dictionary=False,
         column_encoding={"id": "DELTA_BINARY_PACKED" if packs_ids else "PLAIN"},
         write_statistics=["table_id", "bucket"],
