@@ -61,7 +61,7 @@ def boost(
         open_session(runner, opening, fit.log) as session,
         runner.progress("boosting", max(n_bits - len(fit.log), 0), "bit") as bar,
     ):
-        last_saved = time.monotonic()
+        last_saved = -np.inf
         while len(fit.log) < n_bits:
             before = len(fit.log)
             _add_bits(fit, session, outline, settings)
