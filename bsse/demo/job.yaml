@@ -8,6 +8,6 @@ out: index
 group: photograph
 method: boostpro
 projection: linear
-scaling: standard
-bits: 128
+scaling: quantile
+bits: 256
 workers: 2
