@@ -38,10 +38,11 @@ def build(data, out, method, projection):
         workers=2,
     )
     version, seconds = open_version(out), time.perf_counter() - start
-    held_out = version.assessment
+    held_out, learning = version.assessment, version.manifest.seconds["learn"]
     print(
-        f"{method}: built in {seconds:.0f} s from {version.training.similar_pairs:,} training "
-        f"pairs; held-out ROC area {held_out.roc_area:.4f}, L1 {held_out.l1_roc_area:.4f}",
+        f"{method}: built in {seconds:.0f} s, of which learning {learning:.0f} s, "
+        f"from {version.training.similar_pairs:,} training pairs; "
+        f"held-out ROC area {held_out.roc_area:.4f}, L1 {held_out.l1_roc_area:.4f}",
         flush=True,
     )
     return version

@@ -7,9 +7,9 @@ from sklearn.metrics import roc_curve
 
 from bsse.kernels.hamming import as_words, paired_distances
 from bsse.learning.examples import Examples
+from bsse.learning.importance import feature_importance
 from bsse.model.calibration import Calibration
 from bsse.model.embedding import Embedding
-from bsse.model.projections import Axis, Linear, Polynomial
 from bsse.model.records import Assessment, Curve
 
 _CURVE_POINTS = 101
@@ -76,7 +76,7 @@ def assess(embedding: Embedding, examples: Examples) -> Assessment:
         similar_distances=_shares(distances[similar], bins),
         dissimilar_distances=_shares(distances[~similar], bins),
         roc_area_by_bits=Curve(x=lengths.tolist(), y=areas),
-        feature_importance=_feature_importance(embedding, validation.features).tolist(),
+        feature_importance=feature_importance(embedding, validation.features).tolist(),
         warnings=_warnings(areas[-1], l1_area, standardised_area, int(similar.sum())),
     )
 
@@ -115,27 +115,6 @@ def _distance_bins(distances: np.ndarray, weights: np.ndarray) -> np.ndarray:
 def _shares(distances: np.ndarray, bins: np.ndarray) -> Curve:
     counts, _ = np.histogram(distances, bins)
     return Curve(x=((bins[1:] + bins[:-1]) / 2).tolist(), y=(counts / len(distances)).tolist())
-
-
-def _feature_importance(embedding: Embedding, features: np.ndarray) -> np.ndarray:
-    """Each bit shares out its weight by how much each feature moves its projection."""
-    projection, width = embedding.projection, features.shape[1]
-    bits = np.arange(embedding.n_bits)
-    influence = np.zeros((width, embedding.n_bits))
-    if isinstance(projection, Axis):
-        influence[projection.columns, bits] = 1
-    elif isinstance(projection, Linear):
-        influence += projection.coefficients**2
-    elif isinstance(projection, Polynomial):
-        used = (projection.powers > 0) * projection.coefficients**2
-        np.add.at(influence, (projection.columns, bits), used)
-    else:
-        layers = projection.hidden_coefficients, *projection.inner_coefficients
-        influence += np.linalg.multi_dot([layer**2 for layer in (*layers, projection.coefficients)])
-    influence *= embedding.scaler.transform(features).var(axis=0)[:, None]
-    totals = influence.sum(axis=0)
-    importance = influence @ (embedding.weights / np.where(totals > 0, totals, np.inf))
-    return importance / importance.sum() if importance.any() else np.full(width, 1 / width)
 
 
 def _warnings(area: float, l1_area: float, standardised_area: float, n_similar: int) -> list[str]:

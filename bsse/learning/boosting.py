@@ -29,7 +29,7 @@ _SMALLEST_GAP, _LARGEST_GAP = 1e-9, 0.99
 _ATTEMPTS = 3
 _FRESH_BITS = 128  # each further run of this many may take one more bit from a proposal
 _MOST_BITS_A_PROPOSAL = 4
-_NEARLY_AS_GOOD = 0.85
+_GOOD_ENOUGH = 0.6  # of the first bit's weight, for a further one
 _SAVE_SECONDS = 5
 
 
@@ -119,7 +119,7 @@ def scan(
 def _add_bits(
     fit: Checkpoint, session: Session[Worker], outline: Outline, settings: LearnSettings
 ) -> None:
-    """Take the best of new candidates and, in a long code, runners-up that are nearly as good."""
+    """Take the best of new candidates and, in a long code, runners-up that are still good."""
     stalled = bool(fit.log) and fit.log[-1].weight == 0
     for round in range(fit.next_round, fit.next_round + (1 if stalled else _ATTEMPTS)):
         candidates = _propose(fit, session, outline, settings, round)
@@ -128,7 +128,7 @@ def _add_bits(
         )
         if choice.step.weight > 0:
             break
-    good_enough = _NEARLY_AS_GOOD * choice.step.weight
+    good_enough = _GOOD_ENOUGH * choice.step.weight
     most_bits = min(1 + len(fit.log) // _FRESH_BITS, _MOST_BITS_A_PROPOSAL)
     for remaining in reversed(range(most_bits)):
         fit.log.append(choice.step)

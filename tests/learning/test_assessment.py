@@ -4,7 +4,7 @@ from sklearn.metrics import roc_auc_score
 
 from bsse.learning.assessment import assess, calibrate, pair_distances, roc_area
 from bsse.model.embedding import Embedding
-from bsse.model.projections import Axis
+from bsse.model.projections import Axis, Neural
 from tests.learning.cases import alike_in_two
 
 
@@ -54,3 +54,12 @@ def test_a_poor_code_is_warned_of(columns, warning):
     examples, scaler = alike_in_two(4000, 8)
     (message,) = assess(code_on(columns, scaler), examples).warnings
     assert warning in message
+
+
+def test_a_feature_whose_paths_through_a_network_cancel_has_no_importance():
+    examples, scaler = alike_in_two(400, 3)
+    hidden = np.array([[1, 0, 0, 0], [0, 4, 4, 0], [0, 0, 0, 2]], np.float32)
+    outputs = np.array([[1], [1], [-1], [1]], np.float32)
+    network = Neural(hidden, np.empty((0, 4, 4)), np.full((1, 4), 20.0), outputs)
+    found = assess(Embedding(scaler, network, np.array([40.0]), np.ones(1)), examples)
+    assert found.feature_importance == pytest.approx([0.2, 0, 0.8], abs=0.08)
