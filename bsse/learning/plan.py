@@ -182,7 +182,8 @@ class _Drawer:
         self._similarity, self._within, self._rng = similarity, within, rng
         self._target_scale = np.ones(1)
         if similarity.targets is not None and within is None:
-            spread = similarity.targets.std(axis=0)
+            largest = np.abs(similarity.targets).max(axis=0) + 1e-300  # Squares could overflow.
+            spread = largest * (similarity.targets / largest).std(axis=0)
             self._target_scale = 1 / np.where(spread > 0, spread, 1)
 
     def source(self, places: np.ndarray) -> PairSource:
@@ -232,8 +233,8 @@ def _split_drawn(
     _check_values(similarity)
     drawer, rows = _Drawer(similarity, within, rng), similarity.rows
     most_rows = _validation_rows(width)
-    for _ in range(_SPLIT_ATTEMPTS):
-        held = hold_out_rows(similarity, most_rows, rng)
+    for attempt in range(_SPLIT_ATTEMPTS):
+        held = hold_out_rows(similarity, most_rows, attempt, rng)
         if held.sum() < _FEWEST_HELD_OUT_PAIRS:
             continue
         validation = drawer.selection(drawer.shuffled(np.flatnonzero(held))[:most_rows])

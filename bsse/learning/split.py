@@ -14,12 +14,14 @@ _MOST_GROUP_SHARE = 0.5
 _MOST_PAIRS_TOUCHED = 0.15
 
 
-def hold_out_rows(similarity: Similarity, most_rows: int, rng: np.random.Generator) -> np.ndarray:
-    """For labels and targets."""
+def hold_out_rows(
+    similarity: Similarity, most_rows: int, attempt: int, rng: np.random.Generator
+) -> np.ndarray:
+    """For labels and targets. Each further `attempt` takes half as many again."""
     n_rows = len(similarity.rows)
-    wanted = min(most_rows, round(_HELD_OUT_SHARE * n_rows))
+    wanted = round(min(most_rows, _HELD_OUT_SHARE * n_rows) * 1.5**attempt)
     if similarity.groups is not None:
-        return _whole_units(similarity.groups, wanted, rng)
+        return _whole_units(similarity.groups, wanted, rng, at_least_two=attempt > 0)
     if similarity.labels is None:
         return rng.permutation(n_rows) < wanted
     first = similarity.labels[:, 0]
@@ -74,9 +76,13 @@ def _random_turns(units: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return rng.permutation(len(names))[numbers]
 
 
-def _whole_units(units: np.ndarray, wanted: int, rng: np.random.Generator) -> np.ndarray:
+def _whole_units(
+    units: np.ndarray, wanted: int, rng: np.random.Generator, at_least_two: bool = False
+) -> np.ndarray:
     turns = _random_turns(units, rng)
     sizes = np.bincount(turns)
     sizes[sizes > _MOST_GROUP_SHARE * len(units)] = 0
     last = np.argmin(np.where(sizes > 0, np.abs(np.cumsum(sizes) - wanted), np.inf))
+    if at_least_two:  # One group may hold a single label, and so no dissimilar pair.
+        last = max(last, 1) if sizes[:2].sum() <= _MOST_GROUP_SHARE * len(units) else last
     return (turns <= last) & (sizes[turns] > 0)

@@ -19,9 +19,11 @@ def quick(**options):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("output", ["packed", "weighted"])
-def test_scikit_learns_checks_pass(output):
-    results = check_estimator(quick(output=output), on_fail=None)
+@pytest.mark.parametrize(
+    "model", [SimilarityEmbedding(), quick(output="weighted")], ids=["default", "boosted"]
+)
+def test_scikit_learns_checks_pass(model):
+    results = check_estimator(model, on_fail=None)
     assert len(results) > 40
     assert [(r["check_name"], r["exception"]) for r in results if r["status"] == "failed"] == []
 

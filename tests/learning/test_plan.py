@@ -35,6 +35,7 @@ KINDS = {
     "two rows to a label": {"labels": labels(np.arange(3000) // 2)},
     "several labels": {"labels": labels(RNG.integers(40, size=(3000, 3)))},
     "one target": {"targets": RNG.normal(size=(3000, 1))},
+    "huge targets": {"targets": np.random.default_rng(1).normal(0, 1e200, (3000, 1))},
     "tied targets": {"targets": RNG.integers(5, size=(3000, 1)).astype(float)},
     "mostly zero targets": {"targets": (np.arange(3000.0) * (np.arange(3000) % 50 == 0))[:, None]},
     "several targets": {"targets": RNG.normal(size=(3000, 4)) * [1, 10, 100, 0]},
@@ -94,6 +95,12 @@ def test_a_group_stays_on_one_side(kind):
     made = plan(3000, groups=groups, **KINDS[kind])
     assert made.outline.held_out
     assert not set(groups[made.held_out]) & set(groups[training_rows(made)])
+
+
+def test_groups_of_one_label_each_are_held_out_two_at_a_time():
+    groups = np.arange(60_000) % 5
+    made = plan(60_000, groups=groups, labels=labels(groups))
+    assert len(set(groups[made.held_out])) == 2
 
 
 def test_every_listed_pair_trains_or_validates_or_is_counted():
