@@ -100,7 +100,7 @@ class RunSettings(Strict):
 
     workers: int | None = Field(None, ge=1)
     scheduler: str | None = None
-    worker_memory: str = "auto"
+    worker_memory: str = Field("auto", pattern=r"(?i)^(auto|\d+(\.\d+)? ?[kmgt]i?b)$")
     keep_versions: int = Field(5, ge=2)
 
 

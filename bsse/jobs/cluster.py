@@ -3,12 +3,14 @@
 import contextlib
 import logging
 import operator
+import signal
 import sys
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from functools import partial
 from importlib.machinery import ModuleSpec
+from multiprocessing import resource_tracker
 from typing import Any, TypeVar
 
 import cloudpickle
@@ -119,19 +121,39 @@ def _local_client(settings: RunSettings) -> Iterator[Client]:
     with (
         dask.config.set(_LOCAL_CONFIG),
         _script_hidden_from_workers(),
-        LocalCluster(
-            n_workers=settings.workers or CPU_COUNT,
-            threads_per_worker=1,
-            memory_limit=settings.worker_memory,
-            host="127.0.0.1",
-            dashboard_address="127.0.0.1:0",
-            scheduler_kwargs={"dashboard": False},
-            silence_logs=logging.CRITICAL,
-        ) as cluster,
-        Client(cluster, set_as_default=False) as client,
-        single_threaded_blas(client),
+        contextlib.ExitStack() as stack,
     ):
+        with _ctrl_c_hidden_from_workers():
+            cluster = LocalCluster(
+                n_workers=settings.workers or CPU_COUNT,
+                threads_per_worker=1,
+                memory_limit=settings.worker_memory,
+                host="127.0.0.1",
+                dashboard_address="127.0.0.1:0",
+                scheduler_kwargs={"dashboard": False},
+                silence_logs=logging.CRITICAL,
+            )
+            stack.enter_context(cluster)
+        client = stack.enter_context(Client(cluster, set_as_default=False))
+        stack.enter_context(single_threaded_blas(client))
         yield client
+
+
+@contextlib.contextmanager
+def _ctrl_c_hidden_from_workers() -> Iterator[None]:
+    """A terminal interrupts every process, but only we should hear it, and then stop the rest.
+
+    The cluster's thread inherits this mask, and so does each worker that it ever starts.
+    """
+    if sys.platform == "win32":
+        yield
+        return
+    resource_tracker.ensure_running()  # Starting it later would clear the mask.
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 @contextlib.contextmanager
