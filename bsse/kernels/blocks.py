@@ -68,6 +68,15 @@ def fill_lookup(
 
 
 @inlined
+def filter_block(
+    lanes: np.ndarray, block: int, lookups: int, metric: Metric, limits: tuple[int, ...]
+) -> tuple[np.uint64, ...]:
+    """For each limit, the mask of the lanes that may be that near to its query."""
+    factors = address(metric.factors, 0)
+    return passing_lanes(address(lanes, block), lookups, factors, lanes.shape[1] >> 3, limits)
+
+
+@inlined
 def slot_distance(
     lanes: np.ndarray, slot: int, metric: Metric, queries: np.ndarray, query: int, bound: float
 ) -> float:
@@ -108,7 +117,10 @@ def begin(contest: Contest, query: int, lanes: np.ndarray, start: int, stop: int
     if n_blocks < 1 or k > LANES:
         return
     lookup = lookup_of(contest, query)
-    best_of_lanes(address(lanes, start), n_blocks, lookup, queries.shape[1], address(best, 0))
+    factors = address(metric.factors, 0)
+    best_of_lanes(
+        address(lanes, start), n_blocks, lookup, factors, queries.shape[1], address(best, 0)
+    )
     chosen = np.uint64(0)
     for lane in range(LANES):
         better = np.int32(0)
@@ -127,7 +139,7 @@ def begin(contest: Contest, query: int, lanes: np.ndarray, start: int, stop: int
 @inlined
 def offer_to_tile(contest: Contest, first: int, blocks: Blocks, start: int, stop: int) -> None:
     """Offer the rows of some blocks to TILE consecutive queries."""
-    lookup, n_words = lookup_of(contest, first), contest.queries.shape[1]
+    lookup = lookup_of(contest, first)
     block = start
     while block < stop:
         limits = (
@@ -137,7 +149,7 @@ def offer_to_tile(contest: Contest, first: int, blocks: Blocks, start: int, stop
             _heap_limit(contest, first + 3),
         )
         while True:
-            masks = passing_lanes(address(blocks.lanes, block), lookup, n_words, limits)
+            masks = filter_block(blocks.lanes, block, lookup, contest.metric, limits)
             if masks[0] | masks[1] | masks[2] | masks[3] or block + 1 == stop:
                 break
             block += 1
@@ -149,12 +161,12 @@ def offer_to_tile(contest: Contest, first: int, blocks: Blocks, start: int, stop
 @inlined
 def offer_to_one(contest: Contest, query: int, blocks: Blocks, start: int, stop: int) -> None:
     """Filter a few blocks without a branch, and fetch all their rows before any is used."""
-    lookup, n_words, passed = lookup_of(contest, query), contest.queries.shape[1], contest.passed
+    lookup, passed = lookup_of(contest, query), contest.passed
     for first in range(start, stop, len(passed)):
         limits = (_heap_limit(contest, query),)
         count = 0
         for block in range(first, min(first + len(passed), stop)):
-            (mask,) = passing_lanes(address(blocks.lanes, block), lookup, n_words, limits)
+            (mask,) = filter_block(blocks.lanes, block, lookup, contest.metric, limits)
             passed[count, 0], passed[count, 1] = block, mask
             count += mask != 0
         for place in range(count):

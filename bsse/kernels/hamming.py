@@ -18,10 +18,12 @@ class Metric(NamedTuple):
     """The bits' weights, in the forms that the three stages of a scan need."""
 
     steps: np.ndarray
-    """Weight * scale, rounded down, between two values of each half byte.
+    """Weight * scale / factor, rounded down, between two values of each half byte.
 
     uint8 (half bytes, 16, 16), viewed as uint64 (half bytes, 16, 2) for faster copying.
     """
+    factors: np.ndarray
+    """uint16 (groups,), from 1 to 127: what a step of each group counts in the 16-bit total."""
     scale: float
     byte_weights: np.ndarray
     """float64 (bytes, 256): the weight of each pattern of differing bits."""
@@ -36,20 +38,29 @@ def make_metric(weights: np.ndarray) -> Metric:
     weights = np.pad(np.asarray(weights, np.float64), (0, -len(weights) % 64))
     patterns = (np.arange(256)[:, None] >> np.arange(8) & 1).astype(np.float64)
     byte_weights = weights.reshape(-1, 8) @ patterns.T
-    scale = _step_scale(weights[weights > 0])
-    steps = np.minimum(weights.reshape(-1, 4) @ patterns[:16, :4].T * scale, 127).astype(np.uint8)
+    scale, factors = _step_sizes(weights)
+    halves = weights.reshape(len(factors), -1, 4) @ patterns[:16, :4].T
+    # The nudge, well inside SLACK, keeps a whole number of steps from being rounded down.
+    steps = np.minimum(halves * (scale / factors[:, None, None] * (1 + 1e-12)), 127).astype(
+        np.uint8
+    )
     differing = np.arange(16)[:, None] ^ np.arange(16)
+    steps = np.ascontiguousarray(steps.reshape(-1, 16)[:, differing]).view(np.uint64)
     exact_sums = not np.fmod(weights, np.spacing(2 * weights.sum())).any()
-    steps = np.ascontiguousarray(steps[:, differing]).view(np.uint64)
-    return Metric(steps, scale, byte_weights, exact_sums, weights)
+    return Metric(steps, factors, scale, byte_weights, exact_sums, weights)
 
 
-def _step_scale(positive: np.ndarray) -> float:
-    """Unrelated codes, which differ in half their bits, fill 3/4 of a group's 8-bit sum."""
-    if not len(positive):
-        return 1.0
-    typical = np.minimum(positive, 8 * np.median(positive)).mean()
-    return float(192 / (4 * GROUP_BYTES) / max(typical, 1e-300))
+def _step_sizes(weights: np.ndarray) -> tuple[float, np.ndarray]:
+    """Each group of bits has a step of its own, as boosting's weights fall a thousandfold.
+
+    Unrelated codes, which differ in half their bits, fill 3/4 of a group's 8-bit sum, and at most
+    3/4 of the 16-bit total.
+    """
+    halves = weights.reshape(-1, 2 * GROUP_BYTES, 4).sum(axis=2)
+    sizes = np.maximum(halves.sum(axis=1) / 384, halves.max(axis=1) / 127).clip(1e-300)
+    largest_factor = int(np.clip(256 * sizes.max() / sizes.sum(), 1, 127))
+    scale = float(largest_factor / sizes.max())
+    return scale, np.rint(sizes * scale).clip(1).astype(np.uint16)
 
 
 def as_words(codes: np.ndarray) -> np.ndarray:

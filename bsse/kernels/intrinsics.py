@@ -52,31 +52,40 @@ def prefetch(typing_context: Any, address: Any) -> Any:
 
 
 @intrinsic
-def passing_lanes(typing_context: Any, block: Any, lookups: Any, n_words: Any, limits: Any) -> Any:
+def passing_lanes(
+    typing_context: Any, block: Any, lookups: Any, factors: Any, n_words: Any, limits: Any
+) -> Any:
     """For each of `len(limits)` queries, the mask of lanes whose sum is within its limit.
 
     `block` is the address of uint8 (8 * n_words, 32), and `lookups` that of uint8
     (queries, 8 * n_words, 2, 16): the steps for each value of a byte's low and high half.
+    `factors` is the address of uint16 (groups,), by which each group's steps are multiplied.
     Sums saturate, which can only let more lanes pass.
     """
     masks = types.UniTuple(types.uint64, limits.count)
-    return masks(types.int64, types.int64, types.int64, limits), _generate_passing_lanes
+    return masks(*[types.int64] * 4, limits), _generate_passing_lanes
 
 
 @intrinsic
 def best_of_lanes(
-    typing_context: Any, blocks: Any, n_blocks: Any, lookup: Any, n_words: Any, out: Any
+    typing_context: Any,
+    blocks: Any,
+    n_blocks: Any,
+    lookup: Any,
+    factors: Any,
+    n_words: Any,
+    out: Any,
 ) -> Any:
     """Write each lane's least `sum << 16 | slot` over at most 2,048 blocks to uint32 (32,) `out`.
 
     The arrays come as addresses, as for `passing_lanes` with one query.
     """
-    return types.void(*[types.int64] * 5), _generate_best_of_lanes
+    return types.void(*[types.int64] * 6), _generate_best_of_lanes
 
 
 def _generate_passing_lanes(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     vectors = _Vectors(context, builder)
-    block, lookups, n_words, limits = args
+    block, lookups, factors, n_words, limits = args
     limits = [vectors.spread(limit, _SUMS) for limit in cgutils.unpack_tuple(builder, limits)]
     query_bytes = builder.mul(n_words, _I64(8 * LANES))
     tables = [builder.add(lookups, builder.mul(query_bytes, _I64(q))) for q in range(len(limits))]
@@ -88,7 +97,7 @@ def _generate_passing_lanes(context: Any, builder: Any, signature: Any, args: An
         return [builder.icmp_unsigned("<=", builder.load(s), limits[query]) for s in sums[query]]
 
     with cgutils.for_range(builder, n_words) as word:
-        vectors.add_word(block, tables, word.index, sums)
+        vectors.add_word(block, tables, factors, word.index, sums)
         alive = ir.VectorType(ir.IntType(1), LANES // 2)(None)
         for query in range(len(limits)):
             alive = builder.or_(alive, builder.or_(*within(query)))
@@ -110,14 +119,14 @@ def _generate_passing_lanes(context: Any, builder: Any, signature: Any, args: An
 
 def _generate_best_of_lanes(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     vectors = _Vectors(context, builder)
-    blocks, n_blocks, lookup, n_words, out = args
+    blocks, n_blocks, lookup, factors, n_words, out = args
     best = [cgutils.alloca_once_value(builder, _KEYS(-1)) for _ in range(2)]
     with cgutils.for_range(builder, n_blocks) as block:
         first_slot = builder.mul(block.index, _I64(LANES))
         address = builder.add(blocks, builder.mul(first_slot, builder.mul(n_words, _I64(8))))
         sums = vectors.new_sums()
         with cgutils.for_range(builder, n_words) as word:
-            vectors.add_word(address, [lookup], word.index, [sums])
+            vectors.add_word(address, [lookup], factors, word.index, [sums])
         for odd in range(2):
             slots = builder.or_(vectors.spread(first_slot, _KEYS), _KEYS([*range(odd, LANES, 2)]))
             keys = builder.shl(builder.zext(builder.load(sums[odd]), _KEYS), _KEYS(16))
@@ -139,7 +148,9 @@ class _Vectors:
         """One query's variables: the sums of the even lanes, and those of the odd lanes."""
         return [cgutils.alloca_once_value(self.builder, _SUMS(None)) for _ in range(2)]
 
-    def add_word(self, block: Any, tables: list[Any], word: Any, sums: list[list[Any]]) -> None:
+    def add_word(
+        self, block: Any, tables: list[Any], factors: Any, word: Any, sums: list[list[Any]]
+    ) -> None:
         """Add the steps of one word of a block's codes to each query's sums."""
         builder = self.builder
         offset = builder.mul(word, _I64(8 * LANES))
@@ -147,9 +158,11 @@ class _Vectors:
         if len(tables) == 1:  # A lone query waits on memory, where several wait on arithmetic.
             for line in range(0, 8 * LANES, 64):
                 self.prefetch(codes, _PREFETCH_BYTES + line)
+        factors = builder.add(factors, builder.mul(word, _I64(2 * 8 // GROUP_BYTES)))
         for first in range(0, 8, GROUP_BYTES):
+            factor = self.spread(self._load(factors, 2 * first // GROUP_BYTES, _I16), _SUMS)
             for group, own in zip(self._sum_group(codes, tables, first), sums, strict=True):
-                for half, total in zip(self._widen(group), own, strict=True):
+                for half, total in zip(self._widen(group, factor), own, strict=True):
                     builder.store(self._add(builder.load(total), half), total)
 
     def minimum(self, left: Any, right: Any) -> Any:
@@ -186,9 +199,15 @@ class _Vectors:
         name = f"llvm.uadd.sat.v{left.type.count}i{left.type.element.width}"
         return self._call(name, left, right)
 
-    def _widen(self, values: Any) -> tuple[Any, Any]:
+    def _widen(self, values: Any, factor: Any) -> list[Any]:
+        """The even and the odd lanes in 16 bits, times `factor`."""
+        if self.has_avx2:
+            picks = factor, self.builder.shl(factor, _SUMS(8))
+            name = "llvm.x86.avx2.pmadd.ub.sw"
+            return [self._call(name, values, self.builder.bitcast(p, _BYTES), _SUMS) for p in picks]
         pairs = self.builder.bitcast(values, _SUMS)
-        return self.builder.and_(pairs, _SUMS(255)), self.builder.lshr(pairs, _SUMS(8))
+        halves = self.builder.and_(pairs, _SUMS(255)), self.builder.lshr(pairs, _SUMS(8))
+        return [self.builder.mul(half, factor) for half in halves]
 
     def prefetch(self, address: Any, offset: int) -> None:
         pointer = self.pointer(address, offset, _I8)
@@ -217,7 +236,7 @@ class _Vectors:
     def _shuffle(self, left: Any, right: Any, order: list[int]) -> Any:
         return self.builder.shuffle_vector(left, right, ir.VectorType(_I32, len(order))(order))
 
-    def _call(self, name: str, left: Any, right: Any) -> Any:
-        kind = ir.FunctionType(left.type, [left.type, right.type])
+    def _call(self, name: str, left: Any, right: Any, result: Any = None) -> Any:
+        kind = ir.FunctionType(left.type if result is None else result, [left.type, right.type])
         function = cgutils.get_or_insert_function(self.builder.module, kind, name)
         return self.builder.call(function, [left, right])

@@ -147,18 +147,21 @@ def _agreement(
 
 
 @kernel
-def first_shared_table(left: np.ndarray, right: np.ndarray, masks: np.ndarray) -> np.ndarray:
-    """For each pair of uint64 codes, the first table where their keys agree, or `len(masks)`."""
-    tables = np.full(len(left), len(masks))
-    for pair in range(len(left)):
+def share_a_key(
+    left: np.ndarray, lefts: np.ndarray, right: np.ndarray, rights: np.ndarray, masks: np.ndarray
+) -> np.ndarray:
+    """Whether the uint64 codes `left[lefts]` and `right[rights]` agree on all bits of any mask."""
+    shared = np.zeros(len(lefts), np.bool_)
+    for pair in range(len(lefts)):
         for table in range(len(masks)):
             differing = np.uint64(0)
             for word in range(left.shape[1]):
-                differing |= (left[pair, word] ^ right[pair, word]) & masks[table, word]
+                bits = left[lefts[pair], word] ^ right[rights[pair], word]
+                differing |= bits & masks[table, word]
             if not differing:
-                tables[pair] = table
+                shared[pair] = True
                 break
-    return tables
+    return shared
 
 
 @kernel

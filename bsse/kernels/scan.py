@@ -9,6 +9,7 @@ from bsse.kernels.blocks import (
     address,
     begin,
     fill_lookup,
+    filter_block,
     lookup_of,
     offer_to_one,
     offer_to_tile,
@@ -17,7 +18,7 @@ from bsse.kernels.blocks import (
 )
 from bsse.kernels.hamming import SLACK, Metric
 from bsse.kernels.heaps import sort_heaps
-from bsse.kernels.intrinsics import LANES, lowest_one, passing_lanes
+from bsse.kernels.intrinsics import LANES, lowest_one
 from bsse.kernels.jit import inlined, kernel
 
 NO_ROW = np.iinfo(np.int64).max
@@ -120,7 +121,7 @@ def scan_within(
         if count + room > len(pairs):
             break
         for block in range(start // LANES, (stop + LANES - 1) // LANES):
-            masks = passing_lanes(address(lanes, block), address(lookups, 0), n_words, limits)
+            masks = filter_block(lanes, block, address(lookups, 0), metric, limits)
             if not masks[0] | masks[1] | masks[2] | masks[3]:
                 continue
             for query in range(first, last):
@@ -153,7 +154,7 @@ def _list_cells(
     count = 0
     limits = (step_limit(reach, metric.scale),)
     for block in range(len(centroids)):
-        (mask,) = passing_lanes(address(centroids, block), lookup, queries.shape[1], limits)
+        (mask,) = filter_block(centroids, block, lookup, metric, limits)
         while mask:
             slot = block * LANES + np.int64(lowest_one(mask))
             mask &= mask - np.uint64(1)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bsse.kernels.hamming import as_words, make_metric
-from bsse.kernels.keys import first_shared_table, make_keys, sort_entries
+from bsse.kernels.keys import make_keys, share_a_key, sort_entries
 from bsse.search.scan import Matches, slots_within, to_lanes
 from bsse.storage.codes import CodeStore
 
@@ -96,8 +96,7 @@ class Joiner:
                 lanes, metric, queries, spans, self.radius
             ):
                 lefts, rights = left_places[numbers], right_places[slots]
-                earlier = masks[:table]
-                new = first_shared_table(left[lefts], right[rights], earlier) == table
+                new = ~share_a_key(left, lefts, right, rights, masks[:table])
                 yield lefts[new], distances[new], rights[new]
 
     def estimate(self) -> Estimate:
@@ -117,7 +116,7 @@ class Joiner:
                 asked = numbers.min()
                 break
             pair = (left_rows[numbers] != right_rows[slots]) | (self.left is not None)
-            shared = first_shared_table(left[numbers], right[slots], masks) < len(masks)
+            shared = share_a_key(left, numbers, right, slots, masks)
             true += np.bincount(numbers, pair, len(left))
             found += np.bincount(numbers, pair & shared, len(left))
         pairs = true.sum() * n_left / asked * n_right / len(right) / (1 if self.left else 2)

@@ -46,6 +46,7 @@ def awkward_cases(draw):
         "zeros": np.zeros(n_bits),
         "some zeros": rng.integers(0, 3, n_bits).astype(float),
         "learned": rng.uniform(0.05, 1, n_bits).astype(np.float32).astype(float),
+        "boosted": 1 / np.arange(1, n_bits + 1) ** 1.5,
         "wild": 10 ** rng.uniform(-12, 12, n_bits),
     }
     return codes[:n_rows], codes[n_rows:], choices[draw(st.sampled_from(list(choices)))]

@@ -47,6 +47,14 @@ def test_many_rows_and_long_codes_without_weights(n_rows, n_bits):
     np.testing.assert_equal(CodeIndex(codes).search(queries, 40), expected)
 
 
+@pytest.mark.parametrize("decay", [0, 0.5, 1, 2])
+def test_the_filter_loses_little_however_fast_the_weights_fall(decay):
+    weights = 1 / np.arange(1, 1025) ** decay
+    metric = CodeIndex(np.zeros((1, 128), np.uint8), weights).metric
+    steps = metric.steps.view(np.uint8)[:, 0].reshape(32, -1).mean(axis=1) * 8
+    assert 0.9 < steps @ metric.factors / metric.scale / (weights.sum() / 2) < 1 + 1e-9
+
+
 def test_matches_that_overflow_the_buffer_all_arrive(monkeypatch):
     monkeypatch.setattr(scan, "_PAIRS_AT_ONCE", 10)
     codes = brute.clustered_codes(np.random.default_rng(0), 50, 64)
