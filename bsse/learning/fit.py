@@ -3,19 +3,24 @@
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
+
 from bsse.learning.assessment import assess
 from bsse.learning.examples import Examples
 from bsse.learning.length import choose_length
 from bsse.learning.race import Outcome, favourite, has_rivals, race
 from bsse.learning.recipes import learn
+from bsse.learning.refine import refine
 from bsse.learning.runner import Runner
-from bsse.learning.scoring import Exam
+from bsse.learning.scoring import Exam, advantage
 from bsse.model.embedding import Embedding
 from bsse.model.records import Assessment, Neighbourhood, Training
 from bsse.settings import LearnSettings
 
 _USUAL_BITS = 128
 _FEWEST_TO_RACE_ON = 30  # held-out rows or similar pairs
+_FEWEST_TO_REFINE_ON = 1000  # Refining gains little, and fewer could not show that it gains at all.
+_REFINING_CAUTION = 2.0
 
 
 @dataclass(frozen=True)
@@ -28,8 +33,15 @@ class Learned:
 
 def fit_model(examples: Examples, settings: LearnSettings, runner: Runner) -> Learned:
     outline = examples.outline
-    outcome, measure = _choose(examples, settings, runner)
-    embedding = learn(outcome.entry, examples, settings, runner)
+    ((n_scores, measure),) = runner.map(_describe_exam, [examples])
+    outcome = _choose(examples, settings, runner, n_scores)
+    embedding, reason = learn(outcome.entry, examples, settings, runner), outcome.reason
+    if outcome.entry.recipe.method == "joint" and n_scores >= _FEWEST_TO_REFINE_ON:
+        refined = refine(embedding, examples, runner)
+        before, after = runner.map(partial(_scores, examples), [embedding, refined])
+        if advantage(after, before, _REFINING_CAUTION) > 0:
+            gain = f"from {before.mean():.4f} to {after.mean():.4f}"
+            embedding, reason = refined, f"{reason} Refining the bits raised the score {gain}."
     ((assessment, neighbourhood),) = runner.map(partial(_examine, examples), [embedding])
     training = Training(
         kind=outline.kind,
@@ -39,33 +51,34 @@ def fit_model(examples: Examples, settings: LearnSettings, runner: Runner) -> Le
         dissimilar_pairs=outline.dissimilar_pairs,
         trials=outcome.trials,
         measure=measure,
-        reason=outcome.reason,
+        reason=reason.strip(),
         warnings=outline.warnings,
     )
     return Learned(embedding, training, assessment, neighbourhood)
 
 
-def _choose(examples: Examples, settings: LearnSettings, runner: Runner) -> tuple[Outcome, str]:
-    """Settle all that the settings leave to `auto`, and say what measure was used."""
+def _choose(examples: Examples, settings: LearnSettings, runner: Runner, n_scores: int) -> Outcome:
+    """Settle all that the settings leave to `auto`."""
     first = favourite(settings, _USUAL_BITS if settings.bits == "auto" else settings.bits)
     outcome, contested = Outcome(first), has_rivals(first, examples.outline, settings)
-    if not contested and settings.bits != "auto":
-        return outcome, ""
-    ((n_scores, measure),) = runner.map(_describe_exam, [examples])
-    if n_scores < _FEWEST_TO_RACE_ON or not examples.outline.held_out:
+    if n_scores < _FEWEST_TO_RACE_ON and (contested or settings.bits == "auto"):
         return Outcome(
-            first, "Too few examples were held out to race on: this is the usual recipe."
-        ), ""
+            first, "Too few examples were held out for a race, so this is the usual one."
+        )
     if contested:
         outcome = race(first, examples, settings, runner)
     if settings.bits == "auto":
         outcome = choose_length(outcome, examples, settings, runner)
-    return outcome, measure
+    return outcome
 
 
 def _describe_exam(examples: Examples) -> tuple[int, str]:
     exam = Exam(examples)
-    return exam.n_scores, exam.measure
+    return exam.n_scores if examples.outline.held_out else 0, exam.measure
+
+
+def _scores(examples: Examples, embedding: Embedding) -> np.ndarray:
+    return Exam(examples).scores(embedding)
 
 
 def _examine(examples: Examples, embedding: Embedding) -> tuple[Assessment, Neighbourhood | None]:

@@ -24,6 +24,7 @@ _PARTITION_PAIRS = 4096
 _PAIRS_PER_ROW = 8
 _LABEL_RUN = 8  # rows of a label that stay together, so that each finds a partner
 _RARELY_SIMILAR = 0.01  # under this share of random pairs, learning is semi-supervised
+_MOST_HELD_OUT_ROWS = 2048  # of labelled rows: each is indexed with a code that never saw its label
 _FEWEST_HELD_OUT_PAIRS = 4
 _SPLIT_ATTEMPTS = 4
 
@@ -232,7 +233,7 @@ def _split_drawn(
     """Labels or targets: rows are split first, and pairs drawn on each side."""
     _check_values(similarity)
     drawer, rows = _Drawer(similarity, within, rng), similarity.rows
-    most_rows = _validation_rows(width)
+    most_rows = min(_validation_rows(width), _MOST_HELD_OUT_ROWS)
     for attempt in range(_SPLIT_ATTEMPTS):
         held = hold_out_rows(similarity, most_rows, attempt, rng)
         if held.sum() < _FEWEST_HELD_OUT_PAIRS:

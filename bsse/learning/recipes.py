@@ -46,7 +46,7 @@ def learn(
         examples.outline, inputs.width, recipe.projection, entry.n_bits, settings.seed, most_work
     )
     chosen = entry.model_dump(include={"geometry", "noise"}, exclude_none=True)
-    return fit_joint(examples, inputs, replace(regime, **chosen), runner)
+    return fit_joint(examples, inputs, replace(regime, within=settings.within, **chosen), runner)
 
 
 def _fit_inputs(examples: Examples, entry: Entry) -> Inputs:

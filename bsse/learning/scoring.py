@@ -73,7 +73,7 @@ class Exam:
         return {
             "retrieval": "mean average precision of held-out rows (higher is better)",
             "regression": "share of the held-out targets' variance predicted (higher is better)",
-            "pairs": "ROC area of held-out pairs (higher is better)",
+            "pairs": "how far held-out similar pairs rank ahead of dissimilar ones (1 is best)",
         }[self.task]
 
     @property
@@ -151,14 +151,18 @@ class Exam:
         return ((found * hits) @ inverse_ranks / np.maximum(found[:, -1], 1)).astype(np.float64)
 
     def _pair_ranks(self, embedding: Embedding) -> np.ndarray:
-        """For each similar pair, the share of dissimilar pairs that are farther apart."""
+        """For each similar pair, 1 less the root of the share of dissimilar pairs that are nearer.
+
+        Without the root the mean would be the ROC area, which hardly sees the first ranks, where
+        a search looks.
+        """
         selection = self.validation.selection
         signs = _signs(embedding, self.validation.features).astype(np.int8)
         left, right = selection.pairs.T
         distances = np.einsum("pb,b->p", signs[left] != signs[right], embedding.weights)
         near, far = distances[selection.similar], np.sort(distances[~selection.similar])
         nearer = far.searchsorted(near, "left") + far.searchsorted(near, "right")
-        return 1 - nearer / (2 * len(far))
+        return 1 - np.sqrt(nearer / (2 * len(far)))
 
     @cached_property
     def _reference(self) -> tuple[np.ndarray, np.ndarray]:

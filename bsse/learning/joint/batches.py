@@ -12,12 +12,16 @@ from bsse.learning.scoring import label_overlap
 _FEWEST_PARTNERS = 2  # With fewer for a row of a random batch, batches are made of pairs.
 _BUCKETS_IN_BATCH = 4
 _KEY_BITS = 16
+_BANDWIDTH = 0.2  # of one target, in its deviations
+# The rarer a row's partners, the sharper its choice among the batch must be.
+_CONTRAST_FOR_TARGETS, _CONTRAST_FOR_LABELS, _CONTRAST_FOR_PAIRS = 6.0, 12.0, 36.0
 
 
 @dataclass(frozen=True)
 class Batch:
     places: np.ndarray  # (n,) distinct places in the selection
     wanted: np.ndarray  # (n, n) float32, as `neighbour_loss` takes it
+    contrast: float  # the inverse temperature of the choice
     targets: np.ndarray | None  # (n, targets) float32, standardised
     similar: np.ndarray  # (pairs, 2) places in the batch
     dissimilar: np.ndarray  # likewise; only pairs that the user listed
@@ -34,11 +38,15 @@ class Batches:
         self.targets: np.ndarray | None = None
         if selection.targets is not None:
             centred = selection.targets - selection.targets.mean(axis=0)
-            self.targets = (centred / (centred.std() or 1.0)).astype(np.float32)
-            self._bandwidth = regime.bandwidth * self.targets.shape[1] ** 0.5
+            spread = float(centred.std()) or 1.0
+            self.targets = (centred / spread).astype(np.float32)
+            self._bandwidth = _BANDWIDTH * self.targets.shape[1] ** 0.25
+            if regime.within is not None:
+                self._bandwidth = max(0.7 * regime.within / spread, 1e-3)
+        self._contrast = _CONTRAST_FOR_LABELS if self.targets is None else _CONTRAST_FOR_TARGETS
         self._units = np.arange(self._n_rows)[:, None]
         if len(self._similar) and (outline.kind == "pairs" or self._few_partners(regime)):
-            self._units = self._similar
+            self._units, self._contrast = self._similar, _CONTRAST_FOR_PAIRS
         most_units = max(regime.batch_rows // self._units.shape[1], 1)
         self._in_batch = min(len(self._units), most_units)
 
@@ -73,7 +81,8 @@ class Batches:
         wanted = self._affinity(places)
         wanted /= np.maximum(wanted.sum(axis=1, keepdims=True), 1e-12)
         targets = None if self.targets is None else self.targets[places]
-        return Batch(places, wanted, targets, *map(places.searchsorted, (units, dissimilar)))
+        listed = map(places.searchsorted, (units, dissimilar))
+        return Batch(places, wanted, self._contrast, targets, *listed)
 
     def _affinity(self, places: np.ndarray) -> np.ndarray:
         """How similar each two of the rows are: float32 (n, n) from 0 to 1, 0 on the diagonal."""

@@ -16,13 +16,16 @@ from bsse.learning.joint.network import Network, SoftCodes, backward, forward
 from bsse.learning.joint.regime import Regime
 
 _WARM_UP_SHARE = 0.05
+_WEIGHT_DECAY = 0.1
+_TARGET_WEIGHT = 4.0
+_MINED_SHARE = 0.4  # of the visits to a partition
 _MOSTLY_LABELLED = 0.6  # With a smaller share of the rows in training, the rest join in.
 
 
 @dataclass(frozen=True)
 class Objective:
     network: Network
-    regime: Regime
+    geometry: float
 
     def evaluate(
         self,
@@ -38,18 +41,17 @@ class Objective:
         `clean` holds the inputs of the batch's rows, and then of any unlabelled ones. The head
         reads those inputs back, if geometry is kept, and then the targets.
         """
-        regime = self.regime
         *layers, head = self.network.layers(parameters)
         *gradients, head_gradient = self.network.layers(gradient)
         outputs = forward(layers, clean + noise)
         soft = SoftCodes(outputs[-1], sharpness)
         codes = soft.codes
         choice_loss = partner_loss if batch.targets is None else neighbour_loss
-        terms = [choice_loss(codes[: len(batch.places)], batch.wanted, regime.contrast)]
+        terms = [choice_loss(codes[: len(batch.places)], batch.wanted, batch.contrast)]
         if len(batch.dissimilar):
-            terms.append(ranking_loss(codes, batch.similar, batch.dissimilar, regime.contrast))
+            terms.append(ranking_loss(codes, batch.similar, batch.dissimilar, batch.contrast))
         start = 0
-        for wanted, weight in ((clean, regime.geometry), (batch.targets, regime.target)):
+        for wanted, weight in ((clean, self.geometry), (batch.targets, _TARGET_WEIGHT)):
             if wanted is not None and weight:
                 part = slice(start, start := start + wanted.shape[1])
                 read, fill = (
@@ -88,7 +90,7 @@ class Descent:
 
     def run(self, state: np.ndarray, steps: range) -> None:
         """Advance `state` in place. The same steps from the same state always end alike."""
-        regime, objective = self._regime, Objective(self.network, self._regime)
+        regime, objective = self._regime, Objective(self.network, self._regime.geometry)
         random = np.random.default_rng([regime.seed, steps.start, 1])
         gradient = np.zeros_like(state[0])
         # Drawing fresh noise would cost as much as a step, so steps read one table at random.
@@ -106,7 +108,9 @@ class Descent:
                 state[0], batch, clean, noise.reshape(clean.shape), sharpness, gradient
             )
             rate = regime.rate * min(done / _WARM_UP_SHARE, 1.0, 1.5 * (1 - done))
-            adam_step(state, gradient, step + 1, rate, regime.weight_decay)
+            adam_step(state, gradient, step + 1, rate, _WEIGHT_DECAY)
+            if regime.sparsity:
+                _shrink_rows(self.network.layers(state[0])[0][0], rate * regime.sparsity)
 
     def _stream(
         self, parameters: np.ndarray, step: int, random: np.random.Generator
@@ -117,7 +121,7 @@ class Descent:
         longest_visit = max(n_steps // n_partitions, 1)
         for turn in count(step * n_partitions // n_steps):
             rows, batches = self._load(turn % n_partitions)
-            mining = step > 0 and random.random() < self._regime.hard
+            mining = step > 0 and random.random() < _MINED_SHARE
             bits_of = partial(self._bits, parameters, rows) if mining else None
             for batch in islice(batches.epoch(random, bits_of), longest_visit):
                 yield batch, rows[batch.places]
@@ -136,3 +140,9 @@ class Descent:
         if self._room >= 0 or not self._kept:
             self._kept[number] = loaded
         return loaded
+
+
+def _shrink_rows(coefficients: np.ndarray, amount: float) -> None:
+    """The group lasso's step: take `amount` off each row's root mean square, down to 0."""
+    sizes = np.sqrt(np.mean(coefficients**2, axis=1, keepdims=True))
+    coefficients *= 1 - amount / np.maximum(sizes, amount)

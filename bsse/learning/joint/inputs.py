@@ -11,7 +11,7 @@ COMPONENTS = 128
 _LEAST_VARIANCE_KEPT = 0.8
 _ROWS_PER_COMPONENT = 8
 _MOST_ROWS = 4096
-_WHITENING = 0.4  # 0 leaves the components' spreads as they are, and 1 makes them equal
+_WHITENING = 0.3  # 0 leaves the components' spreads as they are, and 1 makes them equal
 
 
 @dataclass(frozen=True)

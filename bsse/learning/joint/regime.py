@@ -1,47 +1,44 @@
 """How large a network to train, for how long, and on which losses."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bsse.learning.examples import Outline
 from bsse.learning.joint.network import Network
 
+MOST_WORK = 4e12  # multiply-adds: about two minutes on one core
+_FEWEST_STEPS, _MOST_STEPS = 40, 12_000
 _EPOCHS = 24
-_SMALL_TABLE_STEPS = 2500  # Smaller tables get more passes: about a step for each row, up to this.
-MOST_WORK = 1.5e12  # multiply-adds: about a minute on one core
+_SMALL_TABLE_STEPS = 2500  # Small tables get more passes: a step for each row, up to this many.
+_TINY, _SMALL, _LARGE = 100, 10_000, 100_000  # training rows
 _STEP_OVERHEAD = 1.5e7  # what a step costs besides its products, in multiply-adds
-_ELEMENTWISE_COST = 250  # of each entry of the batch's matrix of agreements, likewise
-_CONTRAST = {"label": 12.0, "target": 12.0, "pairs": 36.0}
-_GEOMETRY = {"label": 4.0, "target": 4.0, "pairs": 0.0}
-_NOISE = {"label": 0.15, "target": 0.03, "pairs": 0.03}
-_RARE_CONTRAST = 30.0
+_AGREEMENT_OVERHEAD = 250  # likewise, for each two rows of a batch
+_GEOMETRY = {"label": 4.0, "target": 2.0, "pairs": 0.0}
+_NOISE = {"label": 0.15, "target": 0.01, "pairs": 0.03}
+_MOST_SPARSITY = 0.15
 
 
 @dataclass(frozen=True)
 class Regime:
-    """Every number that training needs. All follow from counts, never from the clock."""
+    """The numbers of one training run. All follow from counts, never from the clock."""
 
     hidden: tuple[int, ...]  # the units of each hidden layer
     n_bits: int
     batch_rows: int
     steps: int
     rate: float
-    contrast: float  # the inverse temperature of the choice of a neighbour
+    sharpness: float  # the gain inside tanh at the last step; it starts at 1
     noise: float  # the deviation added to each input
+    sparsity: float  # the strength of a group lasso that switches useless inputs off
     geometry: float  # the weight of reading the inputs back from the code
     seed: int
-    weight_decay: float = 0.1
-    sharpness: float = 1.5
-    target: float = 4.0
-    bandwidth: float = 0.2
-    hard: float = 0.5
-    drop: float = 0.0
+    within: float | None = None  # the user's distance between near targets
 
     def step_work(self, width: int) -> float:
         """The multiply-adds of one step on inputs of this width, or what costs as much."""
         network = Network(width, self.hidden, self.n_bits, width * bool(self.geometry))
-        agreements = self.batch_rows * (2 * self.n_bits + _ELEMENTWISE_COST)
+        agreements = self.batch_rows * (2 * self.n_bits + _AGREEMENT_OVERHEAD)
         return _STEP_OVERHEAD + self.batch_rows * (3 * network.n_parameters + agreements)
 
 
@@ -50,21 +47,30 @@ def choose_regime(
 ) -> Regime:
     """Sizes for `outline`'s examples, as inputs of `width`, within `most_work` multiply-adds."""
     kind, n_rows = outline.kind, outline.training_rows
-    rarely_similar = outline.semi_supervised and kind == "label"
+    small = n_rows < _SMALL
     # Rare partners are told apart only among many rivals. Otherwise more steps serve better.
-    batch_rows = 256 if (kind == "pairs" or rarely_similar) and n_rows > 4000 else 128
-    units = 32 if n_rows < 100 else 128 if n_rows < 10_000 else 256
-    steps = max(min(n_rows, _SMALL_TABLE_STEPS), _EPOCHS * n_rows // batch_rows, 40)
+    rare = kind == "pairs" or (kind == "label" and outline.semi_supervised)
+    batch_rows = 256 if rare and not small else 128
+    units = _units(n_rows, n_bits)
+    steps = max(min(n_rows, _SMALL_TABLE_STEPS), min(_EPOCHS * n_rows // batch_rows, _MOST_STEPS))
     regime = Regime(
         hidden=(units, units) if family == "neural" else (),
         n_bits=n_bits,
         batch_rows=min(batch_rows, n_rows),
-        steps=steps if family == "neural" else max(steps // 3, 40),
-        rate=0.03 if family == "linear" and width < 32 else 1.2 / max(units, 128),
-        contrast=_RARE_CONTRAST if rarely_similar else _CONTRAST[kind],
+        steps=steps if family == "neural" else steps // 3,
+        rate=0.03 if family == "linear" and width < 32 else float(np.clip(1.2 / units, 3e-3, 1e-2)),
+        # Soft codes generalise better when there is much to learn; hard ones waste fewer bits.
+        sharpness=3.5 if small else 1.5,
         noise=_NOISE[kind],
+        sparsity=min(10 * width / n_rows, _MOST_SPARSITY) if small else 0.0,
         geometry=_GEOMETRY[kind],
         seed=seed,
     )
-    affordable = int(np.clip(most_work / regime.step_work(width), 40, regime.steps))
-    return Regime(**vars(regime) | {"steps": affordable})
+    affordable = int(most_work / regime.step_work(width))
+    return replace(regime, steps=max(min(regime.steps, affordable), _FEWEST_STEPS))
+
+
+def _units(n_rows: int, n_bits: int) -> int:
+    if n_rows < _SMALL:
+        return 32 if n_rows < _TINY else 128
+    return 512 if n_rows >= _LARGE and n_bits >= 256 else 256
