@@ -5,14 +5,13 @@ import numpy as np
 from bsse.learning.examples import Examples
 from bsse.learning.race import Outcome
 from bsse.learning.runner import Runner
-from bsse.learning.scoring import advantage
+from bsse.learning.scoring import NEGLIGIBLE, advantage
 from bsse.learning.trials import run_trials
 from bsse.model.records import Trial
 from bsse.settings import LearnSettings
 
 _HEATS = ((16, 32, 64, 128), (256,), (512,), (1024,))
 _WORTHWHILE = 0.02  # the share of the remaining error that a longer code must remove
-_NEGLIGIBLE = 2e-4
 
 
 def choose_length(
@@ -36,6 +35,6 @@ def choose_length(
 
 
 def _is_enough(n_bits: int, scores: dict[int, np.ndarray]) -> bool:
-    margin = max(_WORTHWHILE * (1 - scores[n_bits].mean()), _NEGLIGIBLE)
+    margin = max(_WORTHWHILE * (1 - scores[n_bits].mean()), NEGLIGIBLE)
     longer = [score for length, score in scores.items() if length > n_bits]
     return all(advantage(score, scores[n_bits], 0.5) <= margin for score in longer)

@@ -12,7 +12,7 @@ from bsse.learning.examples import Examples, Outline
 from bsse.learning.joint.inputs import COMPONENTS
 from bsse.learning.recipes import Entry
 from bsse.learning.runner import Runner
-from bsse.learning.scoring import advantage, caution_for
+from bsse.learning.scoring import NEGLIGIBLE, advantage, caution_for
 from bsse.learning.trials import run_trials
 from bsse.model.records import Recipe, Trial
 from bsse.settings import LearnSettings
@@ -77,7 +77,9 @@ def race(first: Entry, examples: Examples, settings: LearnSettings, runner: Runn
 
 def _winner(heat: list[Entry], scores: dict[Entry, np.ndarray]) -> Entry:
     held = scores[heat[0]]
-    return max(heat, key=lambda entry: advantage(scores[entry], held, caution_for(held)))
+    margins = {entry: advantage(scores[entry], held, caution_for(held)) for entry in heat}
+    best = max(heat, key=margins.__getitem__)
+    return best if margins[best] > NEGLIGIBLE else heat[0]
 
 
 def _allowed_families(settings: LearnSettings) -> list[tuple[str, str]]:

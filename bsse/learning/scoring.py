@@ -13,6 +13,8 @@ from bsse.model.embedding import Embedding
 from bsse.model.records import Neighbourhood
 from bsse.search.prediction import regress, vote
 
+NEGLIGIBLE = 2e-4  # a difference of mean scores
+
 _MOST_QUERIES = 2048
 _MOST_PREDICTIONS = 1024
 _MOST_REFERENCE_ROWS = 2**13

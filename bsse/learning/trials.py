@@ -13,7 +13,7 @@ from bsse.learning.runner import LocalRunner, Runner
 from bsse.learning.scoring import Exam
 from bsse.settings import LearnSettings
 
-_TRIAL_WORK = 3.5e10  # multiply-adds of a joint trial: a second or two
+_TRIAL_WORK = 3e10  # multiply-adds of a joint trial: about a second
 _JOINT_PARTITIONS = 4
 _TRIAL_CANDIDATES = 8
 _TRIAL_CACHE_BYTES = 2**26

@@ -16,9 +16,9 @@ from bsse.learning.scoring import Exam, advantage
 from bsse.model.embedding import Embedding
 
 _SEGMENT_STEPS = 1000
-_MOST_SEGMENTS = 6
+_MOST_SEGMENTS = 4
 _CAUTION = 2.0  # standard errors by which a later code must be worse to be set aside
-_PATIENCE = 3  # segments set aside in a row, after which training stops
+_PATIENCE = 2  # segments set aside in a row, after which training stops
 
 
 @dataclass(frozen=True)
