@@ -108,8 +108,13 @@ class Folder:
             os.makedirs(self.url, exist_ok=True)
             with open(self.path(name), "xb") as file:
                 file.write(content)
-        else:
+            return
+        try:
             self.fs.pipe_file(self.path(name), content, mode="create")
+        except OSError as error:  # Stores differ in how they word a failed condition.
+            if self.exists(name):
+                raise FileExistsError(self.path(name)) from error
+            raise
 
     def link(self, name: str, source: "Folder") -> None:
         """Make `source`'s file of that name appear here too, without passing through us."""

@@ -13,6 +13,7 @@ from distributed import Client
 
 import bsse
 from bsse.errors import RunError
+from bsse.storage.folder import Folder
 from tests.support import (
     QUICK,
     flags,
@@ -82,6 +83,15 @@ def test_build_append_search_and_verify_on_s3(s3, cluster, tmp_path):
     assert len(stored) > 20
     assert not any(SECRET.encode() in content for content in stored.values())
     assert SECRET not in built.stdout + built.stderr
+
+
+def test_only_one_writer_can_create_a_claim_on_s3(s3):
+    claims = Folder.at("s3://bucket/claims")
+    vars(claims)["fs"] = s3[1]  # This process has no credentials in its environment.
+    claims.create("1", b"first")
+    with pytest.raises(FileExistsError):
+        claims.create("1", b"second")
+    assert claims.read("1") == b"first"
 
 
 def test_a_worker_with_another_bsse_is_found_before_any_work(cluster, tmp_path, monkeypatch):
