@@ -82,7 +82,7 @@ def _whole_units(
     turns = _random_turns(units, rng)
     sizes = np.bincount(turns)
     sizes[sizes > _MOST_GROUP_SHARE * len(units)] = 0
-    last = np.argmin(np.where(sizes > 0, np.abs(np.cumsum(sizes) - wanted), np.inf))
+    last = int(np.argmin(np.where(sizes > 0, np.abs(np.cumsum(sizes) - wanted), np.inf)))
     if at_least_two:  # One group may hold a single label, and so no dissimilar pair.
         last = max(last, 1) if sizes[:2].sum() <= _MOST_GROUP_SHARE * len(units) else last
     return (turns <= last) & (sizes[turns] > 0)
