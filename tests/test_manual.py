@@ -1,0 +1,47 @@
+"""The manual's commands and code, run as written."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pyarrow.csv
+import pytest
+import typer
+
+from bsse.cli.main import app
+from tests.support import products, run_bsse
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+COMMANDS = typer.main.get_command(app).commands
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md"])
+def test_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pyarrow.csv.write_csv(products(), "products.csv")
+    pyarrow.csv.write_csv(products(5, first=400), "queries.csv")
+    names = {}
+    for language, block in re.findall(r"```(sh|python)\n(.*?)```", (ROOT / page).read_text(), re.S):
+        if language == "python":
+            exec(block, names)
+        elif not block.startswith("make"):  # That block set up this very test run.
+            for line in block.splitlines():
+                program, *arguments = shlex.split(line, comments=True)
+                assert program == "bsse"
+                run_bsse(*arguments)
+    assert list(tmp_path.glob("out/*/CURRENT"))
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_each_command_has_an_example_and_its_options_are_in_the_reference(name):
+    command, reference = COMMANDS[name], (ROOT / "docs" / "reference.md").read_text()
+    assert re.search(rf"Example: .*bsse {name}", command.help)
+    flags = [flag for option in command.params for flag in option.opts if flag.startswith("-")]
+    assert [flag for flag in flags if not re.search(rf"{flag}(?![\w-])", reference)] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files(page):
+    links = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    assert [link for link in links if not (page.parent / link).exists()] == []
