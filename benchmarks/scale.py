@@ -31,8 +31,6 @@ class Measured:
     seconds: float
     stages: dict[str, float]
     driver_bytes: int
-    worker_bytes: int
-    stored_bytes: int
 
 
 def write_input(folder: Path, n_rows: int) -> None:
@@ -71,7 +69,7 @@ def build(folder: Path, workers: int, options: list[str]) -> Measured:
         raise SystemExit(f"the build in {folder} failed")
     manifest = bsse.open_index(out).version.manifest
     stored = sum(checksum.size for checksum in manifest.files.values())
-    measured = Measured(seconds, manifest.seconds, driver_bytes, worker_bytes, stored)
+    measured = Measured(seconds, manifest.seconds, driver_bytes)
     print(
         f"{manifest.rows:>9,} rows, {workers} worker(s): {seconds:.0f} s, "
         f"driver {driver_bytes / 1e6:.0f} MB, largest worker {worker_bytes / 1e6:.0f} MB, "

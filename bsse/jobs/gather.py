@@ -26,10 +26,6 @@ class StoredExamples:
     def open(cls, staged: Staged) -> Self:
         return cls(staged, Outline.model_validate_json(_folder(staged).read("outline.json")))
 
-    @property
-    def key(self) -> str:
-        return self.staged.array.folder.url
-
     def partition(self, number: int) -> Partition:
         return self._partition(str(number))
 

@@ -82,10 +82,6 @@ class Examples(Protocol):
     """A plan with its features. On a cluster it is a small handle, and each call reads storage."""
 
     @property
-    def key(self) -> str:
-        """Names these examples in a worker's cache."""
-
-    @property
     def outline(self) -> Outline: ...
 
     def partition(self, number: int) -> Partition:

@@ -1,7 +1,5 @@
 """Examples whose features are in the calling process."""
 
-from uuid import uuid4
-
 import numpy as np
 
 from bsse.learning.examples import Partition, Plan, rows_per_chunk
@@ -12,7 +10,6 @@ class MemoryExamples:
 
     def __init__(self, features: np.ndarray, plan: Plan) -> None:
         self._features, self._plan = features, plan
-        self.key = uuid4().hex
         self.outline = plan.outline
 
     def partition(self, number: int) -> Partition:

@@ -146,9 +146,8 @@ def _listed_partitions(
     all_rows_fit = len(np.unique(pairs)) <= most_rows
     most_pairs = _PARTITION_PAIRS if all_rows_fit else min(_PARTITION_PAIRS, most_rows // 2)
     count = -(-len(pairs) // most_pairs)
-    order = np.argsort(
-        ~similar, kind="stable"
-    )  # Dealing in this order shares out each kind evenly.
+    # Dealing in this order shares out each kind evenly.
+    order = np.argsort(~similar, kind="stable")
     shares = (order[number::count] for number in range(count))
     return [_listed_selection(pairs[share], similar[share], others) for share in shares]
 

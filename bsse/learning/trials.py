@@ -56,7 +56,6 @@ class _Share:
         self._parts = [examples.partition(n) for n in range(min(n_partitions, whole.n_partitions))]
         similar = np.concatenate([part.selection.similar for part in self._parts])
         n_rows = sum(len(part.features) for part in self._parts)
-        self.key = f"{examples.key}-first-{n_partitions}"
         self.outline = whole.model_copy(
             update={
                 "n_rows": round(n_rows * float(np.clip(whole.n_rows / whole.training_rows, 1, 2))),
