@@ -4,16 +4,14 @@ import argparse
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import duckdb
 import numpy as np
 import pyarrow as pa
 
 import bsse
-from benchmarks.quality_data import daily_sports, fashion_mnist, letter, read_table
+from benchmarks.quality_data import daily_sports, letter, read_table
 from benchmarks.search_data import K, recall
-from bsse.demo.patches import PatchFiles, make_patches
 from bsse.index import Index
 
 QUERIES = 1000
@@ -25,15 +23,9 @@ CANDIDATES = """
 """
 
 
-def data_sets(data: Path, patches: PatchFiles) -> Iterator[tuple[str, Any, np.ndarray, dict]]:
+def data_sets(data: Path) -> Iterator[tuple[str, np.ndarray, np.ndarray, dict]]:
     """A name, the rows, fresh queries, and the options that say what is similar."""
-    options = {"pairs": patches.pairs, "meta": patches.meta, "group": "photograph"}
-    yield "patches", patches.descriptors, np.load(patches.test), options
-    for name, split in (
-        ("letter", letter(data)),
-        ("daily_sports", daily_sports(data)),
-        ("fashion_mnist", fashion_mnist()),
-    ):
+    for name, split in (("letter", letter(data)), ("daily_sports", daily_sports(data))):
         options = {"meta": pa.table({"label": split.labels}), "label": "label"}
         yield name, split.features, split.queries, options
     features, targets = read_table(data / "census_house_8L.parquet")
@@ -62,31 +54,29 @@ def sql_recall(index: Index, queries: np.ndarray, exact: np.ndarray) -> tuple[fl
     return recall(found, exact), touched / len(queries) / about["rows"]
 
 
+def report(name: str, index: Index, queries: np.ndarray) -> None:
+    queries = np.random.default_rng(0).permutation(queries)[:QUERIES]
+    exact, about = distances(index, queries, True), index.info()
+    by_keys, touched = sql_recall(index, queries, exact)
+    print(
+        f"{name}: {about['rows']:,} rows, asked {about['target_recall']}; "
+        f"search {recall(distances(index, queries, False), exact):.3f}; "
+        f"{about['tables']} tables of {about['key_bits']} bits {by_keys:.3f} "
+        f"(stored {about['recall']:.3f}), touching {touched:.1%}",
+        flush=True,
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, required=True, help="the folder of the public tables")
-    parser.add_argument("--cache", type=Path, help="a folder to keep the patches and indexes in")
-    parser.add_argument("--only", nargs="+", help="names of data sets")
+    parser.add_argument("--data", type=Path, help="the folder of the public tables")
+    parser.add_argument("--demo", nargs=2, metavar=("INDEX", "QUERIES"), help="and its test.npy")
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        cache = arguments.cache or Path(scratch)
-        patches = PatchFiles(cache / "patches")
-        if not patches.test.exists():
-            make_patches(patches.folder)
-        for name, rows, queries, options in data_sets(arguments.data, patches):
-            if arguments.only and name not in arguments.only:
-                continue
-            index = bsse.build(rows, cache / f"{name}-index", **options)
-            queries = np.random.default_rng(0).permutation(queries)[:QUERIES]
-            exact, about = distances(index, queries, True), index.info()
-            by_keys, touched = sql_recall(index, queries, exact)
-            print(
-                f"{name}: {about['rows']:,} rows, asked {about['target_recall']}; "
-                f"search {recall(distances(index, queries, False), exact):.3f}; "
-                f"{about['tables']} tables of {about['key_bits']} bits {by_keys:.3f} "
-                f"(stored {about['recall']:.3f}), touching {touched:.1%}",
-                flush=True,
-            )
+    if arguments.demo:
+        report("demo", bsse.open_index(arguments.demo[0]), np.load(arguments.demo[1]))
+    for name, rows, queries, options in data_sets(arguments.data) if arguments.data else ():
+        with tempfile.TemporaryDirectory() as scratch:
+            report(name, bsse.build(rows, scratch, **options), queries)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """The entry point: the list of commands, messages and exit status."""
 
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -58,7 +60,8 @@ def _options(
 
 def main() -> None:
     if sys.argv[1:2] in ([command.__name__] for command in _QUICK):
-        sys.meta_path.insert(0, _WithoutPandas())
+        sys.meta_path.insert(0, _WithoutExtras())
+        atexit.register(gc.freeze)  # Spares a last sweep of numba's objects, which is slow.
     _log_to_stderr()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -84,11 +87,11 @@ def _fail(message: str, status: int) -> NoReturn:
     sys.exit(status)
 
 
-class _WithoutPandas:
-    """Arrow imports pandas whenever it is installed, which adds half a second to a query."""
+class _WithoutExtras:
+    """Arrow imports pandas, and numba SciPy, if installed, which slows every query."""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        if name == "pandas":
+        if name in ("pandas", "scipy"):
             raise ModuleNotFoundError(name=name)
 
 

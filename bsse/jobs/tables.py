@@ -214,8 +214,8 @@ def _merge_cells(layout: CellLayout, files: list[_File]) -> ShardFile:
 
 
 def _write_shards(folder: Folder, path: str, files: Iterable[ShardFile]) -> list[_File]:
-    """One file is stored while the next is being encoded."""
-    with ThreadPoolExecutor(1) as pool:
+    """In threads, so that the waits for storage overlap."""
+    with ThreadPoolExecutor(8) as pool:
         writes = [
             pool.submit(_write, folder, path.format(shard=shard), shard, file)
             for shard, file in enumerate(files)

@@ -22,14 +22,14 @@ def bucket_files(
     codes: np.ndarray, ids: pa.ChunkedArray, keys: Mapping[int, Sequence[int]], shards: int
 ) -> Iterator[ShardFile]:
     """One file for each shard, with these rows' entries in the tables that `keys` has bits for."""
-    words, gather, runs = as_words(codes), _id_gatherer(ids), []
+    words, gather = as_words(codes), _id_gatherer(ids)
+    writers = [_Writer(gather, ids.type) for _ in range(shards)]
     for table, bits in keys.items():
         buckets, places, starts = sort_entries(make_keys(words, bits), shards)
-        table_ids = np.full(len(words), table, np.int16)
-        runs.append((_entries(table_ids, buckets, places), starts))
-    for shard in range(shards):
-        own = [entries[starts[shard] : starts[shard + 1]] for entries, starts in runs]
-        yield _bucket_file(pa.concat_tables(own), gather)
+        entries = _entries(np.full(len(words), table, np.int16), buckets, places)
+        for shard in np.flatnonzero(np.diff(starts)):
+            writers[shard].add(entries[starts[shard] : starts[shard + 1]])
+    return (writer.finish() for writer in writers)
 
 
 def merge_bucket_files(contents: list[bytes]) -> ShardFile:
@@ -37,8 +37,9 @@ def merge_bucket_files(contents: list[bytes]) -> ShardFile:
     buckets, places, _ = sort_entries(np.array(unsorted["bucket"]), 1)
     table_ids = unsorted["table_id"].to_numpy()[places]
     order, _ = group_order(table_ids.astype(np.int64), int(table_ids.max(initial=0)) + 1)
-    entries = _entries(table_ids[order], buckets[order], places[order])
-    return _bucket_file(entries, _id_gatherer(unsorted["id"]))
+    writer = _Writer(_id_gatherer(unsorted["id"]), unsorted["id"].type)
+    writer.add(_entries(table_ids[order], buckets[order], places[order]))
+    return writer.finish()
 
 
 def _entries(table_ids: np.ndarray, buckets: np.ndarray, places: np.ndarray) -> pa.Table:
@@ -53,25 +54,50 @@ def _id_gatherer(ids: pa.ChunkedArray) -> _Gather:
     return partial(pc.take, whole)
 
 
-def _bucket_file(entries: pa.Table, gather: _Gather) -> ShardFile:
-    """Ids take the place of their positions a row group at a time, as text ones are large."""
-    types = {"table_id": pa.int16(), "bucket": pa.int64(), "id": gather(entries["place"][:0]).type}
-    schema = pa.schema([pa.field(name, kind, nullable=False) for name, kind in types.items()])
-    # Measured: sorted columns compress fastest as they are, and zstd gains nothing on packed ids.
-    packs_ids = pa.types.is_integer(types["id"])
-    sink = pa.BufferOutputStream()
-    with pq.ParquetWriter(
-        sink,
-        schema,
-        compression={"table_id": "zstd", "bucket": "zstd", "id": "none" if packs_ids else "zstd"},
-        compression_level={"bucket": -1},
-        use_dictionary=False,
-        column_encoding={"id": "DELTA_BINARY_PACKED" if packs_ids else "PLAIN"},
-        write_statistics=["table_id", "bucket"],
-        sorting_columns=[pq.SortingColumn(0), pq.SortingColumn(1)],
-        write_batch_size=_ROW_GROUP,
-    ) as writer:
+class _Writer:
+    """Encodes entries as they come, so that the memory of one table serves for the next."""
+
+    def __init__(self, gather: _Gather, id_type: pa.DataType) -> None:
+        types = {"table_id": pa.int16(), "bucket": pa.int64(), "id": id_type}
+        self._schema = pa.schema([pa.field(*column, nullable=False) for column in types.items()])
+        self._gather, self._sink = gather, pa.BufferOutputStream()
+        self._held: list[pa.Table] = []
+        self._added = self._written = 0
+        # Measured: sorted columns compress fastest as they are, and packed ids not at all.
+        packs_ids = pa.types.is_integer(id_type)
+        self._writer = pq.ParquetWriter(
+            self._sink,
+            self._schema,
+            compression={
+                "table_id": "zstd",
+                "bucket": "zstd",
+                "id": "none" if packs_ids else "zstd",
+            },
+            compression_level={"bucket": -1},
+            use_dictionary=False,
+            column_encoding={"id": "DELTA_BINARY_PACKED" if packs_ids else "PLAIN"},
+            write_statistics=["table_id", "bucket"],
+            sorting_columns=[pq.SortingColumn(0), pq.SortingColumn(1)],
+            write_batch_size=_ROW_GROUP,
+        )
+
+    def add(self, entries: pa.Table) -> None:
+        self._held.append(entries)
+        self._added += len(entries)
+        if self._added - self._written >= _ROW_GROUP // 4:
+            self._flush()
+
+    def finish(self) -> ShardFile:
+        if self._held:
+            self._flush()
+        self._writer.close()
+        return ShardFile(memoryview(self._sink.getvalue()), self._written)
+
+    def _flush(self) -> None:
+        """Ids take the place of their positions a row group at a time, as text ones are large."""
+        entries, self._held = pa.concat_tables(self._held), []
         for start in range(0, len(entries), _ROW_GROUP):
             table_ids, buckets, places = entries[start : start + _ROW_GROUP].columns
-            writer.write_table(pa.table([table_ids, buckets, gather(places)], schema=schema))
-    return ShardFile(memoryview(sink.getvalue()), len(entries))
+            columns = [table_ids, buckets, self._gather(places)]
+            self._writer.write_table(pa.table(columns, schema=self._schema))
+        self._written = self._added

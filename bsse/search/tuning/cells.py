@@ -30,7 +30,9 @@ def tune_cells(trial: RecallTrial, weights: np.ndarray, recall: float) -> CellLa
     gaps = paired_distances(queries, as_words(codes)[cells[:, 0]], centroids.metric.weights)
     detours = gaps.reshape(trial.distances.shape) - home_gaps
     # A search probes by its k-th distance so far, which is at least the true one used here.
-    for margin in np.linspace(0, EXACT_MARGIN, 201) if recall < 1 else [EXACT_MARGIN]:
+    # Codes that collapse need no margin on held-out rows, but queries unlike them do.
+    least = recall / 2 if recall < 1 else EXACT_MARGIN
+    for margin in np.linspace(0, EXACT_MARGIN, 201).clip(least):
         measured, assured = trial.recall(detours <= margin * trial.kth)
         if assured >= recall:
             break
