@@ -14,26 +14,34 @@ _PRIOR_PAIRS = 16
 
 def make_keys(words: np.ndarray, bits: Sequence[int]) -> np.ndarray:
     """int64 (rows,): bit `i` of a key is bit `bits[i]` of the code, from uint64 (rows, words)."""
-    keys = np.zeros(len(words), np.uint64)
-    _gather_bits(words, np.array(bits, np.uint64), keys, np.empty(_CACHED_ROWS, np.uint64))
-    return keys.view(np.int64)
+    keys, places = np.empty(len(words), np.int64), np.argsort(bits).astype(np.uint32)
+    halves = np.ascontiguousarray(words).view(np.uint32)
+    _gather_bits(halves, np.array(bits, np.uint32)[places], places, keys)
+    return keys
 
 
 @kernel
-def _gather_bits(words: np.ndarray, bits: np.ndarray, keys: np.ndarray, column: np.ndarray) -> None:
-    """One word of a few rows is copied side by side, so that the loop for each bit vectorises."""
-    for first in range(0, len(words), len(column)):
-        some_words, some_keys = (
-            words[first : first + len(column)],
-            keys[first : first + len(column)],
-        )
-        for place in range(len(bits)):
-            word, shift = bits[place] >> np.uint64(6), bits[place] & np.uint64(63)
-            if place == 0 or word != bits[place - 1] >> np.uint64(6):
-                for row in range(len(some_keys)):
-                    column[row] = some_words[row, word]
-            for row in range(len(some_keys)):
-                some_keys[row] |= (column[row] >> shift & np.uint64(1)) << np.uint64(place)
+def _gather_bits(
+    halves: np.ndarray, bits: np.ndarray, places: np.ndarray, keys: np.ndarray
+) -> None:
+    """Half a word of a few rows is copied side by side, so that the loop for each bit vectorises.
+
+    `bits` ascend, and `places` says where each goes in the key, which is also built in halves.
+    """
+    column, built = np.empty(_CACHED_ROWS, np.uint32), np.empty((2, _CACHED_ROWS), np.uint32)
+    for first in range(0, len(keys), _CACHED_ROWS):
+        some, some_keys = halves[first : first + _CACHED_ROWS], keys[first : first + _CACHED_ROWS]
+        built[:] = 0
+        for number, bit in enumerate(bits):
+            if number == 0 or bit >> 5 != bits[number - 1] >> 5:
+                for row in range(len(some)):
+                    column[row] = some[row, bit >> 5]
+            source, target = np.uint32(1 << (bit & 31)), np.uint32(1 << (places[number] & 31))
+            half = built[places[number] >> 5]
+            for row in range(len(some)):
+                half[row] |= target if np.uint32(column[row] & source) else np.uint32(0)
+        for row in range(len(some)):
+            some_keys[row] = np.int64(built[1, row]) << 32 | built[0, row]
 
 
 def sort_entries(keys: np.ndarray, shards: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -44,9 +52,9 @@ def sort_entries(keys: np.ndarray, shards: int) -> tuple[np.ndarray, np.ndarray,
     place_bits, key_bits = len(keys).bit_length(), int(keys.max(initial=0)).bit_length()
     edges = np.arange(shards + 1)
     if key_bits <= place_bits + 2:
-        ordered, order = np.empty_like(keys), np.empty_like(keys)
+        ordered, order = np.full(len(keys) + 1, -1), np.empty(len(keys), np.uint32)
         _count_out(keys, np.zeros(1 << key_bits, np.uint32), ordered, order, edges)
-        return ordered, order, edges
+        return ordered[:-1], order, edges
     if shards.bit_length() + key_bits + place_bits > 63:
         order = np.lexsort((keys, keys % shards))
         return keys[order], order, np.searchsorted(keys[order] % shards, edges)
@@ -63,17 +71,24 @@ def sort_entries(keys: np.ndarray, shards: int) -> tuple[np.ndarray, np.ndarray,
 def _count_out(
     keys: np.ndarray, counts: np.ndarray, ordered: np.ndarray, order: np.ndarray, starts: np.ndarray
 ) -> None:
-    """A counting sort, for keys so short that each value can have a counter."""
+    """A counting sort, for keys so short that each value can have a counter.
+
+    `ordered` comes full of -1. Each key marks the start of its run, and a second pass fills the
+    runs, as a loop over each run's length would be mispredicted every time.
+    """
     for key in keys:
         counts[np.uint64(key)] += 1
     shards, filled = len(starts) - 1, 0
     for shard in range(shards):
         for key in range(shard, len(counts), shards):
             count, counts[key] = counts[key], filled
-            for _ in range(count):
-                ordered[np.uint64(filled)] = key
-                filled += 1
+            ordered[np.uint64(filled)] = key
+            filled += count
         starts[shard + 1] = filled
+    last = 0
+    for place in range(len(keys)):
+        mark = ordered[place]
+        ordered[place] = last = mark ^ ((mark ^ last) & (mark >> 63))
     for place in range(len(keys)):
         key = np.uint64(keys[place])
         order[counts[key]] = place

@@ -15,7 +15,7 @@ from bsse.storage.layout import ShardFile
 
 _ROW_GROUP = 1 << 16
 
-_Gather = Callable[[pa.ChunkedArray], pa.ChunkedArray]
+_Gather = Callable[[pa.ChunkedArray], pa.Array | pa.ChunkedArray]
 
 
 def bucket_files(
@@ -50,7 +50,8 @@ def _id_gatherer(ids: pa.ChunkedArray) -> _Gather:
     """Ids that count up, as row numbers do, are computed, which is faster than looking them up."""
     whole = ids.combine_chunks()
     if len(whole) and pa.types.is_integer(whole.type) and (np.diff(whole) == 1).all():
-        return partial(pc.add, whole[0])
+        first = whole[0].as_py()
+        return lambda places: pa.array(np.add(places.to_numpy(), first, dtype=np.int64))
     return partial(pc.take, whole)
 
 
