@@ -1,6 +1,7 @@
 """The settings of a build, checked once for the command, job files and Python."""
 
 from collections.abc import Mapping
+from difflib import get_close_matches
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
@@ -117,6 +118,10 @@ def check(model: type[Checked], values: Mapping[str, Any], where: str = "setting
             unknown = found["type"] == "extra_forbidden"
             key = ".".join(map(str, found["loc"] if unknown else found["loc"][:1]))
             message = "unknown key" if unknown else found["msg"].removeprefix("Value error, ")
+            if unknown and (near := get_close_matches(key, model.model_fields, 1, 0.7)):
+                message += f", did you mean {near[0]}?"
+            elif key == "bits":  # Pydantic words each side of the union apart.
+                message = f"give 1 to {MAX_BITS:,}, or auto"
             problems.setdefault(key and f"{key}: ", message)
         listed = "; ".join(key + message for key, message in problems.items())
         raise InputError(f"{where}: {listed}") from None

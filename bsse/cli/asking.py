@@ -28,7 +28,7 @@ def search(
     index: shared.IndexPath,
     queries: shared.Queries,
     k: Annotated[
-        int | None, Option("-k", metavar="N", help="Neighbours for each query.", show_default="10")
+        int | None, Option("-k", metavar="N", help="Neighbours for each query.  [default: 10]")
     ] = None,
     radius: Radius = None,
     exact: Exact = False,
@@ -52,7 +52,7 @@ def judge(
     right: Annotated[str, shared.data_argument("The other side")],
     prior: Annotated[
         float | None,
-        Option(metavar="P", help="The share of similar pairs to assume.", show_default="0.5"),
+        Option(metavar="P", help="The share of similar pairs to assume.  [default: 0.5]"),
     ] = None,
     decimal: shared.Decimal = None,
     output: shared.Output = None,

@@ -12,8 +12,8 @@ from bsse.settings import BuildSettings
 
 def _setting(name: str, metavar: str, text: str) -> Any:
     default = BuildSettings.model_fields[name].default
-    shown = False if default in (None, ()) else str(default)
-    return Option(metavar=metavar, help=text, show_default=shown)
+    shown = "" if default in (None, ()) else f"  [default: {default}]"
+    return Option(metavar=metavar, help=text + shown)
 
 
 def build(
@@ -33,12 +33,14 @@ def build(
     ignore: Annotated[str | None, _setting("ignore", "COLUMNS", "Not features.")] = None,
     decimal: shared.Decimal = None,
     bits: Annotated[str | None, _setting("bits", "N", "1 to 4096, or auto.")] = None,
-    method: Annotated[str | None, _setting("method", "NAME", "boostpro, psh or joint.")] = None,
+    method: Annotated[
+        str | None, _setting("method", "NAME", "auto, boostpro, psh or joint.")
+    ] = None,
     projection: Annotated[
-        str | None, _setting("projection", "NAME", "axis, linear, polynomial or neural.")
+        str | None, _setting("projection", "NAME", "auto, axis, linear, polynomial or neural.")
     ] = None,
     scaling: Annotated[
-        str | None, _setting("scaling", "NAME", "standard, shared or quantile.")
+        str | None, _setting("scaling", "NAME", "auto, standard, shared or quantile.")
     ] = None,
     keep_geometry: Annotated[
         float | None,

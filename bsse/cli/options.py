@@ -29,7 +29,7 @@ Raw = Annotated[
     bool, Option("--raw", help="In CSV, put no apostrophe before text that looks like a formula.")
 ]
 Workers = Annotated[
-    int | None, Option(metavar="N", help="Local worker processes.", show_default="the cores")
+    int | None, Option(metavar="N", help="Local worker processes.  [default: the cores]")
 ]
 Scheduler = Annotated[
     str | None,
@@ -39,7 +39,7 @@ WorkerMemory = Annotated[
     str | None, Option(metavar="SIZE", help="The memory limit of each local worker, such as 2GB.")
 ]
 KeepVersions = Annotated[
-    int | None, Option(metavar="N", help="Versions to keep, at least 2.", show_default="5")
+    int | None, Option(metavar="N", help="Versions to keep, at least 2.  [default: 5]")
 ]
 
 

@@ -27,6 +27,7 @@ def _run_flow(path: Path, overrides: dict[str, Any] | None = None) -> None:
     from bsse.flows.pipeline import check_server, run_job
 
     check_server()
+    logger.info("running %s as a Prefect flow", path)
     run_job(str(path), overrides)
     print_summary(bsse.open_index(job.out if isinstance(job, BuildJob) else job.index).version)
 
@@ -68,6 +69,7 @@ def init(folder: Annotated[Path, Argument(metavar="[DIR]", help="The project.")]
             target.parent.mkdir(parents=True, exist_ok=True)
             target.write_bytes(source.read_bytes())
             print(f"wrote {target}")
+    print("Point data_catalog.yaml at your data, edit conf/rebuild.yaml, then: bsse run rebuild")
 
 
 def demo(

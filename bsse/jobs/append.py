@@ -63,12 +63,14 @@ def run_append(request: AppendRequest, runtime: Runtime) -> Outcome:
             for stage in (append.ingest, append.compare, append.encode, append.buckets):
                 run.stage(stage.__name__, stage)
             kept = {"settings", "fingerprint", "bits", "chunk_rows", "feature_names"}
-            return finish(
+            outcome = finish(
                 run,
                 sources=before.sources | sources,
                 rows=append.store.n_rows,
                 **before.model_dump(include=kept),
             )
+    logger.info("added %s row(s)", f"{source.n_rows:,}")
+    return outcome
 
 
 def _unseen(request: AppendRequest, found: dict[str, str], seen: dict[str, str]) -> dict[str, str]:
@@ -95,10 +97,12 @@ class _Stages:
 
     def ingest(self) -> Made:
         ingest(self.source, self.staged)
-        if self.old.schema.id_column:
+        if id_column := self.old.schema.id_column:
             store = self.old.store
             chunks = (store.read_rows(chunk, ["id"]) for chunk in range(store.n_chunks))
-            check_unique(self.staged.ids(), (rows["id"].combine_chunks() for rows in chunks))
+            check_unique(
+                id_column, self.staged.ids(), (rows["id"].combine_chunks() for rows in chunks)
+            )
         return Made(warnings=self.source.warnings)
 
     def compare(self) -> Made:

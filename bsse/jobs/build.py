@@ -29,6 +29,7 @@ from bsse.settings import BuildSettings
 from bsse.storage.claim import check_destination, claim_index
 from bsse.storage.codes import CodeStore
 from bsse.storage.folder import Folder
+from bsse.storage.layout import TableLayout
 from bsse.storage.versions import (
     EMBEDDING,
     Version,
@@ -59,7 +60,9 @@ class BuildRequest:
             bool(self.settings.target),
         ]
         if sum(given) != 1:
-            raise InputError("say what is similar with exactly one of pairs, label and target")
+            raise InputError(
+                "say what is similar with exactly one of --pairs, --label and --target"
+            )
 
     def fingerprint(self) -> str:
         inputs = [
@@ -123,8 +126,8 @@ class _Stages:
 
     def ingest(self) -> Made:
         ingest(self.source, self.staged)
-        if self.request.settings.id:
-            check_unique(self.staged.ids())
+        if id_column := self.source.schema.id_column:
+            check_unique(id_column, self.staged.ids())
         return Made(write_record(self.run.folder, self.source.schema), self.source.warnings)
 
     def gather(self) -> Made:
@@ -169,11 +172,7 @@ class _Stages:
         settings, weights = self.request.settings, self.embedding().weights
         held_out = StoredExamples.open(self.staged).held_out()
         tables = plan_tables(self.run.client, self._store(), weights, settings, held_out)
-        short = (
-            f"The bucket tables find {tables.recall:.1%} of the nearest rows, "
-            f"under the {settings.recall:.1%} asked for. Give more tables or fewer key bits."
-        )
-        return Made(warnings=[short] if tables.recall < settings.recall else [], tables=tables)
+        return Made(warnings=_table_warnings(tables), tables=tables)
 
     def buckets(self) -> Made:
         run, weights = self.run, self.embedding().weights
@@ -191,6 +190,21 @@ class _Stages:
     def _store(self) -> CodeStore:
         n_bits, chunk_rows = self.embedding().n_bits, self.staged.array.chunk_rows
         return CodeStore(self.run.folder, self.source.n_rows, n_bits, chunk_rows)
+
+
+def _table_warnings(tables: TableLayout) -> list[str]:
+    warnings = []
+    if tables.recall < tables.target_recall:
+        warnings.append(
+            f"The bucket tables find {tables.recall:.1%} of the nearest rows, under the "
+            f"{tables.target_recall:.1%} asked for. Give more tables or fewer key bits."
+        )
+    if tables.crowded > 0.5:
+        warnings.append(
+            f"{tables.crowded:.0%} of the rows have the same code as ten others or more, and "
+            "search lists such ties in row order. Raise --keep-geometry or --bits."
+        )
+    return warnings
 
 
 def _moments(examples: StoredExamples, scaler: Scaler) -> Moments:

@@ -51,7 +51,7 @@ class JoinSummary:
         return (
             f"{self.pairs:,} pairs within {self.radius:.6g}, of {self.candidates:,} candidates, "
             f"are in {self.out}\n"
-            f"Expected share of the true pairs found: {self.expected_recall:.1%} ({way})\n"
+            f"Expected share found of all such pairs: {self.expected_recall:.1%} ({way})\n"
             f"Probabilities assume that {100 * self.prior:g}% of such pairs are similar"
         )
 
@@ -100,7 +100,9 @@ class Join:
                 counts = {name: count for files in written for name, count in files.items()}
                 if self.clusters:
                     run_task(client, partial(_cluster, joiner.right, work, [*counts]), "cluster")
-                    write_file(parquet_table(work.read("clusters.parquet")), self.clusters)
+                    clusters = parquet_table(work.read("clusters.parquet"))
+                    write_file(clusters, self.clusters)
+                    _describe_clusters(clusters["cluster"].to_numpy())
             for name in earlier:
                 folder.remove(name)
             for name in counts:
@@ -233,6 +235,14 @@ def _pairs_file(matches: Matches, ids: list[pa.ChunkedArray], calibration: Calib
         calibration.probability(distances),
     ]
     return parquet_bytes(pa.table(columns, ["left_id", "right_id", "distance", "probability"]))
+
+
+def _describe_clusters(clusters: np.ndarray) -> None:
+    sizes = np.bincount(clusters)
+    count, largest = f"{np.count_nonzero(sizes):,}", f"{sizes.max():,}"
+    logger.info("%s cluster(s); the largest has %s row(s)", count, largest)
+    if sizes.max() > max(len(clusters) / 2, 2):
+        logger.warning("one cluster holds most rows; to find duplicates, give a smaller --radius")
 
 
 def _cluster(store: CodeStore, work: Folder, names: list[str]) -> None:

@@ -72,7 +72,7 @@ def assess(embedding: Embedding, examples: Examples) -> Assessment:
         l1_roc_area=l1_area,
         standardised_l1_roc_area=standardised_area,
         roc=_roc(distances, similar),
-        l1_roc=_roc(l1, similar),
+        l1_roc=_roc(l1 if l1_area >= standardised_area else standardised, similar),
         similar_distances=_shares(distances[similar], bins),
         dissimilar_distances=_shares(distances[~similar], bins),
         roc_area_by_bits=Curve(x=lengths.tolist(), y=areas),

@@ -85,4 +85,9 @@ def _examine(examples: Examples, embedding: Embedding) -> tuple[Assessment, Neig
     assessment = assess(embedding, examples)
     if examples.outline.kind == "pairs":
         return assessment, None
-    return assessment, Exam(examples).choose_neighbourhood(embedding)
+    exam = Exam(examples)
+    neighbourhood = exam.choose_neighbourhood(embedding)
+    if examples.outline.held_out and exam.task != "pairs":
+        score = float(exam.prediction_scores(embedding, [neighbourhood]).mean())
+        assessment = assessment.model_copy(update={"prediction": score})
+    return assessment, neighbourhood

@@ -59,10 +59,22 @@ def plan_examples(similarity: Similarity, n_rows: int, width: int, settings: Lea
         semi_supervised=split.semi_supervised or bool(flags.all()),
         held_out=len(split.held_out) > 0,
         within=_near_distance(split.training[0].targets, settings.within, rng),
-        warnings=split.warnings,
+        warnings=split.warnings + _few_groups(similarity, split.held_out),
     )
     sample = _sample_rows(n_rows, split.held_out, 2 * _validation_rows(width), rng)
     return Plan(outline, split.training, split.validation, sample, split.held_out)
+
+
+def _few_groups(similarity: Similarity, held_out: np.ndarray) -> list[str]:
+    if similarity.groups is None:
+        return []
+    count = len(np.unique(similarity.groups[np.isin(similarity.rows, held_out)]))
+    if not 0 < count <= 2:
+        return []
+    return [
+        f"The held-out rows come from {count} group(s). The figures compare those rows with each "
+        "other, so matching a new group with the indexed ones may do worse."
+    ]
 
 
 def _near_distance(

@@ -69,7 +69,7 @@ def race(first: Entry, examples: Examples, settings: LearnSettings, runner: Runn
     reason = "No other recipe beat the usual one on the held-out rows by more than luck would."
     if leader != start:
         reason = (
-            f"It scored {scores[leader].mean():.4f} on the held-out rows in a short trial, "
+            f"The chosen recipe scored {scores[leader].mean():.4f} in a short trial, "
             f"clearly above the usual recipe's {scores[start].mean():.4f}."
         )
     return Outcome(leader.model_copy(update={"n_bits": first.n_bits}), reason, trials)

@@ -69,9 +69,10 @@ class Assessment(BaseModel, frozen=True):
     l1_roc_area: float
     standardised_l1_roc_area: float
     roc: Curve  # true-positive rate against false-positive rate
-    l1_roc: Curve
+    l1_roc: Curve  # of the better of plain and standardised L1
     similar_distances: Curve  # share of the pairs in each bin, against the bin's centre
     dissimilar_distances: Curve
     roc_area_by_bits: Curve
+    prediction: float | None = None  # the share of labels right, or of variance predicted
     feature_importance: list[float]  # one for each feature, summing to 1
     warnings: list[str] = []

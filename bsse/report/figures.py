@@ -5,7 +5,7 @@ from itertools import dropwhile
 import numpy as np
 
 from bsse.model.records import Assessment, Curve
-from bsse.report.charts import Bar, Chart, Series, linear_axis, log_axis, share, short
+from bsse.report.charts import Bar, Chart, Series, linear_axis, log_axis, share
 from bsse.report.summary import percent
 from bsse.storage.layout import TableLayout
 
@@ -16,12 +16,13 @@ _MOST_SIZE_CLASSES = 10
 
 def roc(assessment: Assessment) -> Chart:
     code, l1 = assessment.roc, assessment.l1_roc
+    rival, area = _baseline(assessment)
     return Chart(
         linear_axis("Dissimilar pairs let in", 0, 1, share),
         linear_axis("Similar pairs found", 0, 1, share),
         [
             Series(f"This code, area {assessment.roc_area:.3f}", "main", code.x, code.y),
-            Series(f"L1, area {assessment.l1_roc_area:.3f}", "rival", l1.x, l1.y),
+            Series(f"{rival}, area {area:.3f}", "rival", l1.x, l1.y),
             Series("Guessing", "guide", [0, 1], [0, 1]),
         ],
     )
@@ -43,7 +44,7 @@ def distances(assessment: Assessment) -> Chart:
 
 
 def quality_by_bits(assessment: Assessment) -> Chart:
-    curve, l1 = assessment.roc_area_by_bits, assessment.l1_roc_area
+    curve, (rival, l1) = assessment.roc_area_by_bits, _baseline(assessment)
     x = log_axis("Bits", 1, max(curve.x), 2)
     areas = [*curve.y, l1]
     return Chart(
@@ -51,7 +52,7 @@ def quality_by_bits(assessment: Assessment) -> Chart:
         linear_axis("ROC area", min(*areas, 0.95), max(areas)),
         [
             Series("The first bits of this code", "main", curve.x, curve.y),
-            Series("L1", "rival", [x.low, x.high], [l1, l1]),
+            Series(rival, "rival", [x.low, x.high], [l1, l1]),
         ],
         [Series("", "main", curve.x[-1:], curve.y[-1:])],
     )
@@ -92,7 +93,7 @@ def bucket_sizes(layout: TableLayout) -> list[Bar]:
         merged = classes[start : start + step]
         low, high = merged[0].up_to // 2 + 1, merged[-1].up_to
         total = sum(size.share for size in merged)
-        name = short(high) if low == high else f"{short(low)} to {short(high)}"
+        name = f"{high:,}" if low == high else f"{low:,} to {high:,}"
         bars.append(Bar(f"{name} row{'s' * (high > 1)}", total, percent(total)))
     return bars
 
@@ -105,6 +106,13 @@ def duration(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.1f} s"
     return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def _baseline(assessment: Assessment) -> tuple[str, float]:
+    """The better plain distance, which is the one that the verdict quotes."""
+    if assessment.l1_roc_area >= assessment.standardised_l1_roc_area:
+        return "L1", assessment.l1_roc_area
+    return "Standardised L1", assessment.standardised_l1_roc_area
 
 
 def _steps(name: str, style: str, histogram: Curve) -> Series:

@@ -33,6 +33,8 @@ def verdict(assessment: Assessment) -> Verdict:
     )
     if not assessment.held_out:
         return Verdict("fair", "Too few examples to tell how good this code is", evidence)
+    if area < _DEPENDABLE:
+        evidence += " Noisy labels or targets cap this figure; better features would raise it."
     if area < _NEAR_CHANCE:
         return Verdict("poor", "This code is little better than guessing", evidence)
     if min(area, plain) >= _NEAR_PERFECT:
@@ -44,7 +46,7 @@ def verdict(assessment: Assessment) -> Verdict:
     if gain < _CLEAR_GAIN:
         return Verdict("fair", "This code is only a little better than plain distance", evidence)
     fewer = "over 99%" if gain > 0.99 else f"{gain:.0%}"
-    headline = f"This code makes {fewer} fewer mistakes than plain distance"
+    headline = f"This code misorders {fewer} fewer pairs than plain distance"
     if area < _DEPENDABLE:
         return Verdict("fair", f"{headline}, but still many", evidence)
     return Verdict("good", headline, evidence)
@@ -52,15 +54,18 @@ def verdict(assessment: Assessment) -> Verdict:
 
 def facts(manifest: Manifest, training: Training, assessment: Assessment) -> list[tuple[str, str]]:
     tables, n_features = manifest.tables, len(manifest.feature_names)
+    group = manifest.settings.get("group")
+    grouped = f"; held out by {group}" if group else ""
     return [
         ("Rows", f"{manifest.rows:,}, with {counted(n_features, 'feature')}"),
-        ("Similar means", _similarity(manifest, training)),
+        ("Similar means", _similarity(manifest, training) + grouped),
         ("Code", f"{counted(manifest.bits, 'bit')}; {recipe_name(training.recipe)}"),
         (
             "ROC area",
             f"{assessment.roc_area:.4f} (L1 {assessment.l1_roc_area:.4f}, "
             f"standardised L1 {assessment.standardised_l1_roc_area:.4f})",
         ),
+        *_prediction(training, assessment),
         ("Radius", f"{assessment.calibration.radius:.4g}"),
         (
             "Bucket tables",
@@ -122,6 +127,15 @@ def counted(n: int, thing: str) -> str:
 
 def recipe_name(recipe: Recipe) -> str:
     return f"{recipe.method}, {recipe.projection} projections, {recipe.scaling} scaling"
+
+
+def _prediction(training: Training, assessment: Assessment) -> list[tuple[str, str]]:
+    if assessment.prediction is None:
+        return []
+    share = percent(max(assessment.prediction, 0))
+    if training.kind == "label":
+        return [("Predict", f"right for {share} of held-out rows")]
+    return [("Predict", f"explains {share} of the held-out variance")]
 
 
 def _similarity(manifest: Manifest, training: Training) -> str:

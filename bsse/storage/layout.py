@@ -72,6 +72,8 @@ class TableLayout(Strict):
     curve: list[CurvePoint]
     bucket_sizes: list[SizeClass]
     largest_bucket: int
+    crowded: float = 0
+    """At least this share of the rows have the same code as ten others or more."""
     cells: CellLayout
     rows: int = 0
     """The rows that the parts cover."""

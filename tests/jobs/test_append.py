@@ -44,7 +44,7 @@ def test_old_rows_keep_their_codes_and_keys_and_new_rows_are_found(index, client
     assert sorted(entries(index)) == sorted(keys + added)
     assert "p00400" in grown.search(new.slice(0, 1), radius=0)["id"].to_pylist()
     assert verify(grown.version) == []
-    assert grown.version.manifest.warnings == []
+    assert not any("drifted" in warning for warning in grown.version.manifest.warnings)
 
 
 def test_row_numbers_carry_on_across_chunks_and_appends(tmp_path, client):

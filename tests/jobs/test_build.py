@@ -49,6 +49,7 @@ def test_zarr_reads_the_codes_that_each_row_gets_alone(built):
 def test_neighbours_are_of_the_same_kind(built):
     queries = products(50, first=1000)
     assert bsse.open_index(built).predict(queries)["kind"].equals(queries["kind"])
+    assert open_version(built).assessment.prediction > 0.9
 
 
 def test_the_estimator_learns_the_same_code_as_the_cluster(built):
@@ -80,11 +81,11 @@ def replaced(name, row, value):
     [
         ("absent.csv", {}, "absent.csv"),
         (products(), {"label": "colour"}, "colour"),
-        (replaced("sku", 7, "p00003"), {}, "duplicate id 'p00003'"),
+        (replaced("sku", 7, "p00003"), {}, "row 8, column 'sku': duplicate id 'p00003'.*row 4"),
         (replaced("x1", 7, np.inf), {}, "x1"),
         (products(), {"label": None}, "exactly one of"),
-        (products(), {"bits": 5000}, "bits"),
-        (products(), {"bitz": 8}, "bitz: unknown key"),
+        (products(), {"bits": 5000}, "bits: give 1 to 4,096"),
+        (products(), {"bitz": 8}, "bitz: unknown key, did you mean bits"),
         (
             products(),
             {"label": None, "pairs": pa.table({"left": ["p00001"], "right": ["q"]})},
@@ -106,6 +107,14 @@ def test_a_build_under_the_floor_publishes_nothing(built, client):
     with pytest.raises(RunError, match="under min_roc_area"):
         bsse.build(noise, built, client=client, min_roc_area=0.9, **LABELLED)
     assert open_version(built) == before
+
+
+def test_few_held_out_groups_and_crowded_codes_bring_warnings(tmp_path, client):
+    table = products().append_column("shop", pa.array(np.arange(400) % 8))
+    options = LABELLED | {"bits": 2, "group": "shop"}
+    version = bsse.build(table, tmp_path, client=client, **options).version
+    assert any("come from 1 group" in warning for warning in version.training.warnings)
+    assert any("the same code as ten others" in warning for warning in version.manifest.warnings)
 
 
 def test_a_folder_of_other_files_is_never_written_to(tmp_path, client):

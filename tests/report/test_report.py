@@ -29,7 +29,7 @@ class Page(HTMLParser):
 def test_the_page_opens_with_the_verdict_and_has_every_part(records):
     text = Page(render_report(*records).partition("<body>")[2]).text
     parts = [
-        "75% fewer mistakes than plain distance",
+        "75% fewer pairs than plain distance",
         "4,600 held-out pairs",
         "ROC curve",
         "Radius 15.5",

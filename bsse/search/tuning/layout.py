@@ -4,9 +4,10 @@ from functools import partial
 
 import numpy as np
 
+from bsse.kernels.hamming import as_words, first_copies
 from bsse.search.tuning.cells import tune_cells
 from bsse.search.tuning.keys import tune_keys
-from bsse.search.tuning.trial import Run, draw_trial
+from bsse.search.tuning.trial import K, Run, draw_trial
 from bsse.settings import BuildSettings
 from bsse.storage.codes import CodeStore
 from bsse.storage.layout import TableLayout
@@ -38,5 +39,11 @@ def tune_layout(
         curve=choice.tried,
         bucket_sizes=choice.bucket_sizes,
         largest_bucket=choice.largest_bucket,
+        crowded=_crowded_share(trial.sample),
         cells=cells,
     )
+
+
+def _crowded_share(codes: np.ndarray) -> float:
+    copies = np.bincount(first_copies(as_words(codes)))
+    return float(copies[copies > K].sum() / len(codes))
