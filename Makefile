@@ -12,13 +12,14 @@ $(READY): pyproject.toml constraints.txt
 	$(BIN)/python -m pip install --quiet uv
 	$(BIN)/uv pip install --quiet --python .venv --compile-bytecode \
 		--constraints constraints.txt --editable '.[test,lint]'
+	$(BIN)/python -m compileall -q bsse
 	touch $@
 
 demo: $(READY)
 	$(BIN)/bsse demo
 
 test: $(READY)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(READY)
 	$(BIN)/ruff check .

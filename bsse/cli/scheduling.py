@@ -99,7 +99,7 @@ def demo(
     areas = patches.evaluate(index.version.embedding, folder)
     print("\nROC area on photographs that training never saw")
     print(f"  L1        {areas.l1:.4f}\n  the code  {areas.code:.4f}")
-    print("\nThe nearest rows to row 0. Row 1 is the same patch, turned and shifted.")
+    print("\nAn example search: the nearest patches to row 0")
     first_row = read_zarr_rows(str(patches.PatchFiles(folder).descriptors), 0, 1)
     write_table(index.search(first_row, k=5), None, raw=False)
     print(f"\nThe bucket tables, for any SQL engine: {index.info()['buckets']}/*/*.parquet")

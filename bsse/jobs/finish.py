@@ -70,8 +70,8 @@ def _example_neighbours(version: Version) -> pa.Table:
     ]
     rows = np.column_stack([queries, np.take_along_axis(rows, best, 1)])
     distances = np.column_stack([np.zeros(n_queries), np.take_along_axis(distances, best, 1)])
-    places = (divmod(int(row), store.chunk_rows) for row in rows.ravel())
-    found_rows = pa.concat_tables(store.read_rows(chunk).take([place]) for chunk, place in places)
+    homes = (divmod(int(row), store.chunk_rows) for row in rows.ravel())
+    found_rows = pa.concat_tables(store.read_rows(chunk).take([place]) for chunk, place in homes)
     described = found_rows.drop_columns(["row", "code"])
     ranks = np.tile(np.arange(rows.shape[1]), n_queries)
     columns = {

@@ -1,6 +1,7 @@
 """What must hold on every worker before work starts."""
 
 import contextlib
+import functools
 import hashlib
 import uuid
 from collections.abc import Callable, Iterator
@@ -16,8 +17,12 @@ from bsse.errors import RunError
 _WAIT_SECONDS = 300
 
 
+@functools.cache
 def release() -> str:
-    """The version with a digest of the source, as two checkouts can share a version number."""
+    """The version with a digest of the source, as two checkouts can share a version number.
+
+    Read once, so that a worker still running old code says so after an upgrade on its disk.
+    """
     digest = hashlib.sha256()
     for path in sorted(Path(bsse.__file__).parent.rglob("*.py")):
         digest.update(path.read_text("utf-8").encode())

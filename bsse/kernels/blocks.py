@@ -78,7 +78,12 @@ def filter_block(
 
 @inlined
 def slot_distance(
-    lanes: np.ndarray, slot: int, metric: Metric, queries: np.ndarray, query: int, bound: float
+    lanes: np.ndarray,
+    slot: int | np.int64,
+    metric: Metric,
+    queries: np.ndarray,
+    query: int,
+    bound: float,
 ) -> float:
     """The true distance from a query to a slot, or any value above `bound` if it is above it."""
     # Unsigned indices spare the test for a negative one.

@@ -51,6 +51,7 @@ def sort_entries(keys: np.ndarray, shards: int) -> tuple[np.ndarray, np.ndarray,
     """
     place_bits, key_bits = len(keys).bit_length(), int(keys.max(initial=0)).bit_length()
     edges = np.arange(shards + 1)
+    order: np.ndarray
     if key_bits <= place_bits + 2:
         ordered, order = np.full(len(keys) + 1, -1), np.empty(len(keys), np.uint32)
         _count_out(keys, np.zeros(1 << key_bits, np.uint32), ordered, order, edges)
