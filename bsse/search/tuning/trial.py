@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,11 @@ _FEWEST_QUERIES = 200
 _SAMPLE_BYTES = 1 << 24
 _SAMPLE_ROWS = 1 << 18
 _STANDARD_ERRORS = 2
-_SEARCH_TASKS = 2
+_FEWEST_SPLIT_ROWS = 1 << 15
+_MOST_SEARCH_TASKS = 64
+
+_Found = tuple[np.ndarray, np.ndarray]
+"""Each query's neighbours' codes (queries, listed, bytes), and their distances."""
 
 Run = Callable[[list[Callable[[], Any]]], list[Any]]
 """Makes some calls, wherever it likes, and returns their results in order."""
@@ -70,28 +74,34 @@ def draw_trial(
     sample_size = min(store.n_rows, _SAMPLE_ROWS, _SAMPLE_BYTES // store.codes.width)
     sample_rows = rng.choice(store.n_rows, sample_size, replace=False)
     hidden = held_out if len(held_out) < store.n_rows else held_out[:0]
-    n_tasks = min(len(query_rows), _SEARCH_TASKS)
-    searches = [
-        partial(_find_neighbours, store, weights, rows, hidden)
-        for rows in np.array_split(query_rows, n_tasks)
-    ]
-    *found, sample = run([*searches, partial(store.codes.take, sample_rows)])
-    queries, neighbours, distances = map(np.concatenate, zip(*found, strict=True))
-    return RecallTrial(queries, neighbours, distances, sample, store.n_rows)
+    queries, sample = run([partial(store.codes.take, rows) for rows in (query_rows, sample_rows)])
+    spans = store.spans()
+    if len(spans) == 1 and store.n_rows > _FEWEST_SPLIT_ROWS:
+        spans = [spans[0][: store.n_rows // 2], spans[0][store.n_rows // 2 :]]
+    step = -(-len(spans) // _MOST_SEARCH_TASKS)
+    search = partial(_find_neighbours, store, weights, queries, hidden)
+    found = run([partial(search, spans[at : at + step]) for at in range(0, len(spans), step)])
+    return RecallTrial(queries, *reduce(_nearest_of, found), sample, store.n_rows)
 
 
 def _find_neighbours(
-    store: CodeStore, weights: np.ndarray, query_rows: np.ndarray, hidden: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The queries' codes, their neighbours' codes and the distances, one span of rows at a time."""
-    queries = store.codes.take(query_rows)
-    distances = np.empty((len(queries), 0))
-    neighbours = np.empty((len(queries), 0, queries.shape[1]), np.uint8)
-    for span in store.spans():
+    store: CodeStore,
+    weights: np.ndarray,
+    queries: np.ndarray,
+    hidden: np.ndarray,
+    spans: list[range],
+) -> _Found:
+    def search(span: range) -> _Found:
         codes = store.codes.read_rows(span.start, span.stop)
         codes = codes[np.isin(np.arange(span.start, span.stop), hidden, invert=True)]
-        new_distances, rows = CodeIndex(codes, weights).search(queries, _LISTED)
-        distances = np.hstack([distances, new_distances])
-        best = np.arange(len(queries))[:, None], np.argsort(distances, kind="stable")[:, :_LISTED]
-        distances, neighbours = distances[best], np.hstack([neighbours, codes[rows]])[best]
-    return queries, neighbours, distances
+        distances, rows = CodeIndex(codes, weights).search(queries, _LISTED)
+        return codes[rows], distances
+
+    return reduce(_nearest_of, map(search, spans))
+
+
+def _nearest_of(earlier: _Found, later: _Found) -> _Found:
+    """Ties stay in row order, so the result does not depend on how the rows were split."""
+    codes, distances = map(np.hstack, zip(earlier, later, strict=True))
+    best = np.arange(len(codes))[:, None], np.argsort(distances, kind="stable")[:, :_LISTED]
+    return codes[best], distances[best]
