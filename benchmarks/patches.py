@@ -6,6 +6,7 @@
 training never saw.
 """
 
+import warnings
 from collections import defaultdict
 from pathlib import Path
 
@@ -14,6 +15,7 @@ import numpy as np
 import pandas as pd
 import zarr
 from sklearn.decomposition import PCA, MiniBatchDictionaryLearning, sparse_encode
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import roc_auc_score, roc_curve
 from threadpoolctl import threadpool_limits
 
@@ -54,7 +56,8 @@ def sparse(cache):
         parts = cut(cutting.TRAINING_PHOTOGRAPHS, 4000), cut(cutting.TEST_PHOTOGRAPHS, 2000)
         whiten = PCA(COMPONENTS, whiten=True, random_state=0).fit(parts[0]).transform
         learner = MiniBatchDictionaryLearning(ATOMS, max_iter=2, fit_algorithm="cd", random_state=0)
-        atoms = learner.fit(random.permutation(whiten(parts[0]))[:10_000]).components_
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            atoms = learner.fit(random.permutation(whiten(parts[0]))[:10_000]).components_
         encoding = {"algorithm": "omp", "n_nonzero_coefs": ACTIVE_ATOMS}
         cache.mkdir(parents=True, exist_ok=True)
         np.savez(saved, *(sparse_encode(whiten(part), atoms, **encoding) for part in parts))
