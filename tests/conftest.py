@@ -12,7 +12,6 @@ settings.load_profile("quick")
 def client():
     """Two real worker processes, shared by the tests that do not kill them."""
     from bsse.jobs.cluster import connect
-
     from bsse.settings import RunSettings
 
     with connect(RunSettings(workers=2)) as client:
