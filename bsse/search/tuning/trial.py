@@ -81,7 +81,8 @@ def draw_trial(
     step = -(-len(spans) // _MOST_SEARCH_TASKS)
     search = partial(_find_neighbours, store, weights, queries, hidden)
     found = run([partial(search, spans[at : at + step]) for at in range(0, len(spans), step)])
-    return RecallTrial(queries, *reduce(_nearest_of, found), sample, store.n_rows)
+    neighbours, distances = reduce(_nearest_of, found)
+    return RecallTrial(queries, neighbours, distances, sample, store.n_rows)
 
 
 def _find_neighbours(
