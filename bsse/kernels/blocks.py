@@ -10,8 +10,9 @@ import numpy as np
 
 from bsse.kernels.hamming import SLACK, Metric, add_weights
 from bsse.kernels.heaps import comes_before, replace_top
-from bsse.kernels.intrinsics import LANES, best_of_lanes, lowest_one, passing_lanes, prefetch
+from bsse.kernels.intrinsics import best_of_lanes, counts_bits, lowest_one, passing_lanes, prefetch
 from bsse.kernels.jit import inlined
+from bsse.kernels.vectors import LANES
 
 TILE = 4
 """Queries that share one pass over a block."""
@@ -58,13 +59,20 @@ def step_limit(distance: float, scale: float) -> int:
 
 @inlined
 def fill_lookup(
-    lookups: np.ndarray, place: int, steps: np.ndarray, queries: np.ndarray, query: int
+    lookups: np.ndarray, place: int, metric: Metric, queries: np.ndarray, query: int
 ) -> None:
-    for half in range(np.uint64(len(steps))):
+    """Write a query's steps, or each of its bytes 32 times where the scan counts bits instead."""
+    if counts_bits() and metric.equal_weights:
+        for byte in range(8 * queries.shape[1]):
+            own = np.uint8(queries[query, byte >> 3] >> np.uint64(8 * (byte & 7)))
+            for part in range(4):
+                lookups[place, 4 * byte + part] = np.uint64(own) * np.uint64(0x0101010101010101)
+        return
+    for half in range(np.uint64(len(metric.steps))):
         word = queries[query, half >> np.uint64(4)]
         value = word >> np.uint64(4) * (half & np.uint64(15)) & np.uint64(15)
         for part in range(np.uint64(2)):
-            lookups[place, np.uint64(2) * half + part] = steps[half, value, part]
+            lookups[place, np.uint64(2) * half + part] = metric.steps[half, value, part]
 
 
 @inlined
@@ -72,8 +80,12 @@ def filter_block(
     lanes: np.ndarray, block: int, lookups: int, metric: Metric, limits: tuple[int, ...]
 ) -> tuple[np.uint64, ...]:
     """For each limit, the mask of the lanes that may be that near to its query."""
-    factors = address(metric.factors, 0)
-    return passing_lanes(address(lanes, block), lookups, factors, lanes.shape[1] >> 3, limits)
+    return passing_lanes(address(lanes, block), lookups, _rule(metric), limits)
+
+
+@inlined
+def _rule(metric: Metric) -> tuple[int, int, int]:
+    return address(metric.factors, 0), len(metric.factors), int(metric.equal_weights)
 
 
 @inlined
@@ -116,16 +128,13 @@ def lookup_of(contest: Contest, query: int) -> int:
 def begin(contest: Contest, query: int, lanes: np.ndarray, start: int, stop: int) -> None:
     """Bound a query's empty heap by k promising codes, so that few rows enter it only to leave."""
     metric, queries, distances, _, lookups, best, _ = contest
-    fill_lookup(lookups, query % len(lookups), metric.steps, queries, query)
+    fill_lookup(lookups, query % len(lookups), metric, queries, query)
     k = distances.shape[1]
     n_blocks = min(stop - start - 1, _SEED_BLOCKS * k)  # The last block may have empty slots.
     if n_blocks < 1 or k > LANES:
         return
     lookup = lookup_of(contest, query)
-    factors = address(metric.factors, 0)
-    best_of_lanes(
-        address(lanes, start), n_blocks, lookup, factors, queries.shape[1], address(best, 0)
-    )
+    best_of_lanes(address(lanes, start), n_blocks, lookup, _rule(metric), address(best, 0))
     chosen = np.uint64(0)
     for lane in range(LANES):
         better = np.int32(0)

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bsse.kernels.intrinsics import GROUP_BYTES, LANES, lowest_one
+from bsse.kernels.intrinsics import lowest_one
 from bsse.kernels.jit import inlined, kernel
+from bsse.kernels.vectors import LANES
 
 SLACK = 1 + 1e-9
 """Covers the rounding of a float sum taken in another order."""
@@ -23,8 +24,10 @@ class Metric(NamedTuple):
     uint8 (half bytes, 16, 16), viewed as uint64 (half bytes, 16, 2) for faster copying.
     """
     factors: np.ndarray
-    """uint16 (groups,), from 1 to 127: what a step of each group counts in the 16-bit total."""
+    """uint16 (words,), from 1 to 64: what a step of each word counts in the 16-bit total."""
     scale: float
+    equal_weights: bool
+    """Every bit of every byte is one step, so that a popcount can stand in for `steps`."""
     byte_weights: np.ndarray
     """float64 (bytes, 256): the weight of each pattern of differing bits."""
     exact_sums: bool
@@ -35,10 +38,14 @@ class Metric(NamedTuple):
 
 def make_metric(weights: np.ndarray) -> Metric:
     """Prepare `weights` (bits,), finite and not negative."""
-    weights = np.pad(np.asarray(weights, np.float64), (0, -len(weights) % 64))
+    weights = np.asarray(weights, np.float64)
+    equal_weights = bool(len(weights) % 8 == 0 and weights.min() == weights.max() > 1e-300)
+    weights = np.pad(weights, (0, -len(weights) % 64))
     patterns = (np.arange(256)[:, None] >> np.arange(8) & 1).astype(np.float64)
     byte_weights = weights.reshape(-1, 8) @ patterns.T
     scale, factors = _step_sizes(weights)
+    if equal_weights:
+        scale, factors = float(1 / weights[0]), np.ones_like(factors)
     halves = weights.reshape(len(factors), -1, 4) @ patterns[:16, :4].T
     # The nudge, well inside SLACK, keeps a whole number of steps from being rounded down.
     steps = np.minimum(halves * (scale / factors[:, None, None] * (1 + 1e-12)), 127).astype(
@@ -47,18 +54,19 @@ def make_metric(weights: np.ndarray) -> Metric:
     differing = np.arange(16)[:, None] ^ np.arange(16)
     steps = np.ascontiguousarray(steps.reshape(-1, 16)[:, differing]).view(np.uint64)
     exact_sums = not np.fmod(weights, np.spacing(2 * weights.sum())).any()
-    return Metric(steps, factors, scale, byte_weights, exact_sums, weights)
+    return Metric(steps, factors, scale, equal_weights, byte_weights, exact_sums, weights)
 
 
 def _step_sizes(weights: np.ndarray) -> tuple[float, np.ndarray]:
-    """Each group of bits has a step of its own, as boosting's weights fall a thousandfold.
+    """Each word has a step of its own, as boosting's weights fall a thousandfold.
 
-    Unrelated codes, which differ in half their bits, fill 3/4 of a group's 8-bit sum, and at most
-    3/4 of the 16-bit total.
+    Unrelated codes, which differ in half their bits, fill 3/4 of the 8-bit sum of a word's even or
+    odd bytes, and at most 3/4 of the 16-bit total.
     """
-    halves = weights.reshape(-1, 2 * GROUP_BYTES, 4).sum(axis=2)
-    sizes = np.maximum(halves.sum(axis=1) / 384, halves.max(axis=1) / 127).clip(1e-300)
-    largest_factor = int(np.clip(256 * sizes.max() / sizes.sum(), 1, 127))
+    halves = weights.reshape(-1, 4, 2, 2, 4).sum(axis=4)
+    fullest = halves.sum(axis=(1, 3)).max(axis=1)
+    sizes = np.maximum(fullest / 384, halves.max(axis=(1, 2, 3)) / 127).clip(1e-300)
+    largest_factor = int(np.clip(128 * sizes.max() / sizes.sum(), 1, 64))
     scale = float(largest_factor / sizes.max())
     return scale, np.rint(sizes * scale).clip(1).astype(np.uint16)
 
@@ -76,6 +84,11 @@ def empty_lanes(n_blocks: int, n_words: int) -> np.ndarray:
     memory = np.zeros(size + 64, np.uint8)
     start = -memory.ctypes.data % 64
     return memory[start : start + size].reshape(n_blocks, 8 * n_words, LANES)
+
+
+def empty_lookups(n_queries: int, n_words: int) -> np.ndarray:
+    """uint64 (queries, 32 * words). A query's lookup has the size and alignment of a block."""
+    return empty_lanes(n_queries, n_words).reshape(n_queries, -1).view(np.uint64)
 
 
 @kernel

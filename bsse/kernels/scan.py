@@ -16,10 +16,11 @@ from bsse.kernels.blocks import (
     slot_distance,
     step_limit,
 )
-from bsse.kernels.hamming import SLACK, Metric
+from bsse.kernels.hamming import SLACK, Metric, empty_lookups
 from bsse.kernels.heaps import sort_heaps
-from bsse.kernels.intrinsics import LANES, lowest_one
+from bsse.kernels.intrinsics import lowest_one
 from bsse.kernels.jit import inlined, kernel
+from bsse.kernels.vectors import LANES
 
 NO_ROW = np.iinfo(np.int64).max
 _CACHED_BYTES = 1 << 17
@@ -29,7 +30,7 @@ _BATCH = 16 * TILE
 def new_contest(metric: Metric, queries: np.ndarray, k: int) -> Contest:
     """Empty heaps, of inf and NO_ROW, for uint64 (queries, words). A scan leaves them sorted."""
     heaps = np.full((len(queries), k), np.inf), np.full((len(queries), k), NO_ROW)
-    lookups = np.empty((_BATCH, queries.shape[1] * LANES), np.uint64)
+    lookups = empty_lookups(_BATCH, queries.shape[1])
     scratch = np.empty(LANES, np.uint32), np.empty((48, 2), np.int64)
     return Contest(metric, queries, *heaps, lookups, *scratch)
 
@@ -95,16 +96,16 @@ def scan_within(
     queries: np.ndarray,
     spans: np.ndarray,
     radius: float,
+    lookups: np.ndarray,
     pairs: np.ndarray,
     distances: np.ndarray,
 ) -> tuple[int, int]:
     """Write (query, slot) to `pairs` for the slots `spans[query, 0]:spans[query, 1]` in `radius`.
 
     Returns the number of queries done and of pairs written. It stops early when the next tile
-    might not fit, so `pairs` needs room for at least TILE times the longest span.
+    might not fit, so `pairs` needs room for at least TILE times the longest span. `lookups` is
+    scratch space for TILE queries.
     """
-    n_words = queries.shape[1]
-    lookups = np.zeros((TILE, n_words * LANES), np.uint64)
     limit = step_limit(radius, metric.scale)
     limits = (limit, limit, limit, limit)
     first = count = 0
@@ -116,7 +117,7 @@ def scan_within(
             last += 1
         room = 0
         for query in range(first, last):
-            fill_lookup(lookups, query - first, metric.steps, queries, query)
+            fill_lookup(lookups, query - first, metric, queries, query)
             room += spans[query, 1] - spans[query, 0]
         if count + room > len(pairs):
             break

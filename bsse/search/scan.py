@@ -14,13 +14,14 @@ from bsse.kernels.hamming import (
     Metric,
     as_words,
     empty_lanes,
+    empty_lookups,
     fill_lanes,
     first_copies,
     group_order,
     make_metric,
 )
-from bsse.kernels.intrinsics import LANES
 from bsse.kernels.scan import new_contest, scan_cells, scan_nearest, scan_within
+from bsse.kernels.vectors import LANES
 
 _PAIRS_AT_ONCE = 1 << 20
 
@@ -169,10 +170,10 @@ def slots_within(
     lengths = spans[:, 1] - spans[:, 0]
     room = min(lengths.sum(), _PAIRS_AT_ONCE + TILE * lengths.max(initial=0))
     pairs, distances = np.empty((room, 2), np.int64), np.empty(room)
-    first = 0
+    first, lookups = 0, empty_lookups(TILE, queries.shape[1])
     while True:
         done, count = scan_within(
-            lanes, metric, queries[first:], spans[first:], float(radius), pairs, distances
+            lanes, metric, queries[first:], spans[first:], float(radius), lookups, pairs, distances
         )
         yield pairs[:count, 0] + first, distances[:count].copy(), pairs[:count, 1].copy()
         first += done

@@ -35,7 +35,7 @@ def clustered_codes(rng, n_rows, n_bits, n_centres=20, noise=0.1):
 def awkward_cases(draw):
     """(codes, queries, weights)."""
     rng = np.random.default_rng(draw(st.integers(0, 2**32)))
-    n_bits = draw(st.sampled_from([1, 3, 8, 13, 64, 65, 130, 300]))
+    n_bits = draw(st.sampled_from([1, 3, 8, 13, 64, 65, 130, 200, 300]))
     n_rows = draw(st.sampled_from([1, 5, 32, 33, 400]))
     n_queries = draw(st.sampled_from([0, 1, 4, 7, 70]))
     n_centres, noise = draw(st.sampled_from([(1, 0), (3, 0.01), (10, 0.1), (1, 0.5)]))

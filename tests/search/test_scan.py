@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from llvmlite.binding import get_host_cpu_features
 
 from bsse.errors import InputError
 from bsse.search import scan
@@ -51,7 +52,7 @@ def test_many_rows_and_long_codes_without_weights(n_rows, n_bits):
 def test_the_filter_loses_little_however_fast_the_weights_fall(decay):
     weights = 1 / np.arange(1, 1025) ** decay
     metric = CodeIndex(np.zeros((1, 128), np.uint8), weights).metric
-    steps = metric.steps.view(np.uint8)[:, 0].reshape(32, -1).mean(axis=1) * 8
+    steps = metric.steps.view(np.uint8)[:, 0].reshape(16, -1).mean(axis=1) * 16
     assert 0.9 < steps @ metric.factors / metric.scale / (weights.sum() / 2) < 1 + 1e-9
 
 
@@ -86,15 +87,19 @@ def test_bad_input_is_named(call, cause):
         call(np.zeros((3, 2), np.uint8))
 
 
-def test_the_scan_is_right_on_a_cpu_without_avx2():
+@pytest.mark.parametrize("features", ["", "+avx2"])
+def test_the_scan_is_right_on_an_older_cpu(features):
+    if features and not get_host_cpu_features().get("avx2"):
+        pytest.skip("this CPU has no AVX2")
     script = """
 import numpy as np
 from bsse.search.scan import CodeIndex
 from tests.search import brute
 rng = np.random.default_rng(0)
-codes, weights = brute.clustered_codes(rng, 500, 100), rng.random(100)
-found = CodeIndex(codes, weights).search(codes[:5])
-np.testing.assert_equal(found, brute.nearest(codes[:5], codes, weights, 10))
+codes = brute.clustered_codes(rng, 500, 104)
+for weights in (rng.random(104), np.ones(104)):
+    found = CodeIndex(codes, weights).search(codes[:5])
+    np.testing.assert_equal(found, brute.nearest(codes[:5], codes, weights, 10))
 """
-    environment = os.environ | {"NUMBA_CPU_NAME": "generic"}
+    environment = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features}
     subprocess.run([sys.executable, "-c", script], env=environment, check=True)
