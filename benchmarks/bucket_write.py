@@ -5,6 +5,7 @@ time also holds reading them, making the keys, checksums and Dask.
 """
 
 import argparse
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -19,10 +20,10 @@ from bsse.kernels.keys import make_keys
 from bsse.settings import BuildSettings, RunSettings
 from bsse.storage.folder import Folder
 
-ROWS, TABLES, KEY_BITS = 1_000_000, 20, 20
+ROWS, TABLES, KEY_BITS, REPEATS = 1_000_000, 20, 20, 5
 COPY = """
     COPY (SELECT *, bucket % $shards AS shard FROM entries ORDER BY shard, table_id, bucket)
-    TO $folder (FORMAT parquet, PARTITION_BY shard, COMPRESSION zstd, OVERWRITE)
+    TO $folder (FORMAT parquet, PARTITION_BY shard, COMPRESSION zstd)
 """
 
 
@@ -44,7 +45,12 @@ def compare(codes: np.ndarray, weights: np.ndarray, cores: int, folder: Path) ->
             lambda: TableWriter(client, store, work, layout).write_buckets(),
             lambda: database.execute(COPY, place),
         ]
-        ours, theirs = best_seconds(calls, repeats=3)
+        seconds = []
+        for _ in range(REPEATS):
+            for written in ("bsse/buckets", "work", "duckdb"):  # A build starts with none of them.
+                shutil.rmtree(folder / written, ignore_errors=True)
+            seconds.append(best_seconds(calls, repeats=1))
+        ours, theirs = np.min(seconds, axis=0)
     sizes = [
         sum(path.stat().st_size for path in (folder / name).rglob("*.parquet")) / 1e6
         for name in ("bsse/buckets", "duckdb")

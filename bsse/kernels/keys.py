@@ -1,6 +1,6 @@
 """Bucket keys: choosing their bits, making them, and sorting and summing up a table's entries."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -14,38 +14,48 @@ _PRIOR_PAIRS = 16
 
 def make_keys(words: np.ndarray, bits: Sequence[int]) -> np.ndarray:
     """int64 (rows,): bit `i` of a key is bit `bits[i]` of the code, from uint64 (rows, words)."""
-    keys, places = np.empty(len(words), np.int64), np.argsort(bits).astype(np.uint32)
-    halves = np.ascontiguousarray(words).view(np.uint32)
-    _gather_bits(halves, np.array(bits, np.uint32)[places], places, keys)
-    return keys
+    return next(make_many_keys(words, [bits])).astype(np.int64, copy=False)
+
+
+def make_many_keys(words: np.ndarray, tables: Iterable[Sequence[int]]) -> Iterator[np.ndarray]:
+    """As `make_keys` for each table's bits in turn, but as int32 where the keys fit."""
+    columns = _half_word_columns(np.ascontiguousarray(words).view(np.uint32))
+    for bits in tables:
+        keys = np.empty(len(words), np.int32 if len(bits) < 32 else np.int64)
+        _gather_bits(columns, np.array(bits, np.uint32), keys)
+        yield keys
 
 
 @kernel
-def _gather_bits(
-    halves: np.ndarray, bits: np.ndarray, places: np.ndarray, keys: np.ndarray
-) -> None:
-    """Half a word of a few rows is copied side by side, so that the loop for each bit vectorises.
-
-    `bits` ascend, and `places` says where each goes in the key, which is also built in halves.
-    """
-    column, built = np.empty(_CACHED_ROWS, np.uint32), np.empty((2, _CACHED_ROWS), np.uint32)
-    for first in range(0, len(keys), _CACHED_ROWS):
-        some, some_keys = halves[first : first + _CACHED_ROWS], keys[first : first + _CACHED_ROWS]
-        built[:] = 0
-        for number, bit in enumerate(bits):
-            if number == 0 or bit >> 5 != bits[number - 1] >> 5:
-                for row in range(len(some)):
-                    column[row] = some[row, bit >> 5]
-            source, target = np.uint32(1 << (bit & 31)), np.uint32(1 << (places[number] & 31))
-            half = built[places[number] >> 5]
+def _half_word_columns(halves: np.ndarray) -> np.ndarray:
+    columns = np.empty((halves.shape[1], len(halves)), np.uint32)
+    for first in range(0, len(halves), _CACHED_ROWS):
+        some = halves[first : first + _CACHED_ROWS]
+        for half in range(len(columns)):
+            column = columns[half, first : first + _CACHED_ROWS]
             for row in range(len(some)):
+                column[row] = some[row, half]
+    return columns
+
+
+@kernel
+def _gather_bits(columns: np.ndarray, bits: np.ndarray, keys: np.ndarray) -> None:
+    """A few rows' keys are built in 32-bit halves, so that the loop for each bit vectorises."""
+    built = np.empty((2, _CACHED_ROWS), np.uint32)
+    for first in range(0, len(keys), _CACHED_ROWS):
+        some_keys = keys[first : first + _CACHED_ROWS]
+        built[:] = 0
+        for place, bit in enumerate(bits):
+            column, half = columns[bit >> 5, first : first + _CACHED_ROWS], built[place >> 5]
+            source, target = np.uint32(1 << (bit & 31)), np.uint32(1 << (place & 31))
+            for row in range(len(some_keys)):
                 half[row] |= target if np.uint32(column[row] & source) else np.uint32(0)
-        for row in range(len(some)):
+        for row in range(len(some_keys)):
             some_keys[row] = np.int64(built[1, row]) << 32 | built[0, row]
 
 
 def sort_entries(keys: np.ndarray, shards: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Sort fewer than 2**32 int64 keys by (key % shards, key, position). `keys` is used up.
+    """Sort fewer than 2**32 integer keys by (key % shards, key, position). `keys` is used up.
 
     Returns the sorted keys, their positions, and where each shard starts and the last ends.
     """
@@ -53,9 +63,10 @@ def sort_entries(keys: np.ndarray, shards: int) -> tuple[np.ndarray, np.ndarray,
     edges = np.arange(shards + 1)
     order: np.ndarray
     if key_bits <= place_bits + 2:
-        ordered, order = np.full(len(keys) + 1, -1), np.empty(len(keys), np.uint32)
+        ordered, order = np.full(len(keys) + 1, -1, keys.dtype), np.empty(len(keys), np.uint32)
         _count_out(keys, np.zeros(1 << key_bits, np.uint32), ordered, order, edges)
         return ordered[:-1], order, edges
+    keys = keys.astype(np.int64, copy=False)
     if shards.bit_length() + key_bits + place_bits > 63:
         order = np.lexsort((keys, keys % shards))
         return keys[order], order, np.searchsorted(keys[order] % shards, edges)

@@ -9,11 +9,12 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from bsse.kernels.hamming import as_words, group_order
-from bsse.kernels.keys import make_keys, sort_entries
+from bsse.kernels.keys import make_many_keys, sort_entries
 from bsse.storage.codes import parquet_table
 from bsse.storage.layout import ShardFile
 
 _ROW_GROUP = 1 << 16
+_PACKED = "DELTA_BINARY_PACKED"
 
 _Gather = Callable[[pa.ChunkedArray], pa.Array | pa.ChunkedArray]
 
@@ -24,8 +25,8 @@ def bucket_files(
     """One file for each shard, with these rows' entries in the tables that `keys` has bits for."""
     words, gather = as_words(codes), _id_gatherer(ids)
     writers = [_Writer(gather, ids.type) for _ in range(shards)]
-    for table, bits in keys.items():
-        buckets, places, starts = sort_entries(make_keys(words, bits), shards)
+    for table, unsorted in zip(keys, make_many_keys(words, keys.values()), strict=True):
+        buckets, places, starts = sort_entries(unsorted, shards)
         entries = _entries(np.full(len(words), table, np.int16), buckets, places)
         for shard in np.flatnonzero(np.diff(starts)):
             writers[shard].add(entries[starts[shard] : starts[shard + 1]])
@@ -64,19 +65,18 @@ class _Writer:
         self._gather, self._sink = gather, pa.BufferOutputStream()
         self._held: list[pa.Table] = []
         self._added = self._written = 0
-        # Measured: sorted columns compress fastest as they are, and packed ids not at all.
+        # Measured: packing differences is faster than compressing, and leaves little to compress.
         packs_ids = pa.types.is_integer(id_type)
         self._writer = pq.ParquetWriter(
             self._sink,
             self._schema,
             compression={
                 "table_id": "zstd",
-                "bucket": "zstd",
+                "bucket": "none",
                 "id": "none" if packs_ids else "zstd",
             },
-            compression_level={"bucket": -1},
             use_dictionary=False,
-            column_encoding={"id": "DELTA_BINARY_PACKED" if packs_ids else "PLAIN"},
+            column_encoding={"bucket": _PACKED, "id": _PACKED if packs_ids else "PLAIN"},
             write_statistics=["table_id", "bucket"],
             sorting_columns=[pq.SortingColumn(0), pq.SortingColumn(1)],
             write_batch_size=_ROW_GROUP,
@@ -96,9 +96,9 @@ class _Writer:
 
     def _flush(self) -> None:
         """Ids take the place of their positions a row group at a time, as text ones are large."""
-        entries, self._held = pa.concat_tables(self._held), []
+        entries, self._held = pa.concat_tables(self._held, promote_options="permissive"), []
         for start in range(0, len(entries), _ROW_GROUP):
             table_ids, buckets, places = entries[start : start + _ROW_GROUP].columns
-            columns = [table_ids, buckets, self._gather(places)]
+            columns = [table_ids, buckets.cast(pa.int64()), self._gather(places)]
             self._writer.write_table(pa.table(columns, schema=self._schema))
         self._written = self._added
