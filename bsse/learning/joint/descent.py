@@ -16,7 +16,6 @@ from bsse.learning.joint.network import Network, SoftCodes, backward, forward
 from bsse.learning.joint.regime import Regime
 
 _WARM_UP_SHARE = 0.05
-_WEIGHT_DECAY = 0.1
 _TARGET_WEIGHT = 4.0
 _MINED_SHARE = 0.4  # of the visits to a partition
 _MOSTLY_LABELLED = 0.6  # With a smaller share of the rows in training, the rest join in.
@@ -108,7 +107,7 @@ class Descent:
                 state[0], batch, clean, noise.reshape(clean.shape), sharpness, gradient
             )
             rate = regime.rate * min(done / _WARM_UP_SHARE, 1.0, 1.5 * (1 - done))
-            adam_step(state, gradient, step + 1, rate, _WEIGHT_DECAY)
+            adam_step(state, gradient, step + 1, rate, regime.weight_decay)
             if regime.sparsity:
                 _shrink_rows(self.network.layers(state[0])[0][0], rate * regime.sparsity)
 

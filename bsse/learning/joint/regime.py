@@ -7,7 +7,7 @@ import numpy as np
 from bsse.learning.examples import Outline
 from bsse.learning.joint.network import Network
 
-MOST_WORK = 4e12  # multiply-adds: about two minutes on one core
+MOST_WORK = 8e12  # multiply-adds: about four minutes on one core
 _FEWEST_STEPS, _MOST_STEPS = 40, 12_000
 _EPOCHS = 24
 _SMALL_TABLE_STEPS = 2500  # Small tables get more passes: a step for each row, up to this many.
@@ -15,7 +15,8 @@ _TINY, _SMALL, _LARGE = 100, 10_000, 100_000  # training rows
 _STEP_OVERHEAD = 1.5e7  # what a step costs besides its products, in multiply-adds
 _AGREEMENT_OVERHEAD = 250  # likewise, for each two rows of a batch
 _GEOMETRY = {"label": 4.0, "target": 2.0, "pairs": 0.0}
-_NOISE = {"label": 0.15, "target": 0.01, "pairs": 0.03}
+_NOISE = {"label": 0.15, "target": 0.01}
+_LEAST_PAIR_NOISE, _MOST_PAIR_NOISE = 0.03, 0.17
 _MOST_SPARSITY = 0.15
 
 
@@ -28,6 +29,7 @@ class Regime:
     batch_rows: int
     steps: int
     rate: float
+    weight_decay: float
     sharpness: float  # the gain inside tanh at the last step; it starts at 1
     noise: float  # the deviation added to each input
     sparsity: float  # the strength of a group lasso that switches useless inputs off
@@ -50,24 +52,33 @@ def choose_regime(
     small = n_rows < _SMALL
     # Rare partners are told apart only among many rivals. Otherwise more steps serve better.
     rare = kind == "pairs" or (kind == "label" and outline.semi_supervised)
-    batch_rows = 256 if rare and not small else 128
+    many_rare = rare and not small
+    batch_rows = 256 if many_rare else 128
     units = _units(n_rows, n_bits)
     steps = max(min(n_rows, _SMALL_TABLE_STEPS), min(_EPOCHS * n_rows // batch_rows, _MOST_STEPS))
+    if rare and n_rows >= _LARGE:
+        steps *= 2
     regime = Regime(
         hidden=(units, units) if family == "neural" else (),
         n_bits=n_bits,
         batch_rows=min(batch_rows, n_rows),
         steps=steps if family == "neural" else steps // 3,
         rate=0.03 if family == "linear" and width < 32 else float(np.clip(1.2 / units, 3e-3, 1e-2)),
+        weight_decay=0.2 if many_rare else 0.1,
         # Soft codes generalise better when there is much to learn; hard ones waste fewer bits.
-        sharpness=3.5 if small else 1.5,
-        noise=_NOISE[kind],
+        sharpness=3.5 if small else 1.2 if rare else 1.5,
+        noise=_pair_noise(width) if kind == "pairs" else _NOISE[kind],
         sparsity=min(10 * width / n_rows, _MOST_SPARSITY) if small else 0.0,
         geometry=_GEOMETRY[kind],
         seed=seed,
     )
     affordable = int(most_work / regime.step_work(width))
     return replace(regime, steps=max(min(regime.steps, affordable), _FEWEST_STEPS))
+
+
+def _pair_noise(width: int) -> float:
+    """Without noise, wide rows are memorised pair by pair. Narrow ones need their fine detail."""
+    return float(np.clip(0.015 * np.sqrt(width), _LEAST_PAIR_NOISE, _MOST_PAIR_NOISE))
 
 
 def _units(n_rows: int, n_bits: int) -> int:
