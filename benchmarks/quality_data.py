@@ -18,6 +18,7 @@ class Split:
     labels: np.ndarray
     queries: np.ndarray
     query_labels: np.ndarray
+    groups: np.ndarray | None = None
 
 
 def read_table(path: Path) -> tuple[np.ndarray, np.ndarray]:
@@ -43,8 +44,9 @@ def fashion_mnist(folder: Path = FASHION_FOLDER) -> Split:
 def daily_sports(folder: Path, unseen_subject: int = 8) -> Split:
     table = pd.read_parquet(folder / "daily_sports.parquet").sample(frac=1, random_state=0)
     features = table.drop(columns=["activity", "subject", "segment", "sample"]).to_numpy("f4")
-    labels, unseen = table.activity.to_numpy(np.int64), table.subject.to_numpy() == unseen_subject
-    return Split(features[~unseen], labels[~unseen], features[unseen], labels[unseen])
+    labels, subjects = table.activity.to_numpy(np.int64), table.subject.to_numpy()
+    seen = subjects != unseen_subject
+    return Split(features[seen], labels[seen], features[~seen], labels[~seen], subjects[seen])
 
 
 def letter(folder: Path) -> Split:

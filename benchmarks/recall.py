@@ -28,6 +28,10 @@ def data_sets(data: Path) -> Iterator[tuple[str, np.ndarray, np.ndarray, dict]]:
     for name, split in (("letter", letter(data)), ("daily_sports", daily_sports(data))):
         options = {"meta": pa.table({"label": split.labels}), "label": "label"}
         yield name, split.features, split.queries, options
+        if split.groups is not None:
+            meta = pa.table({"label": split.labels, "subject": split.groups})
+            grouped = options | {"meta": meta, "group": "subject"}
+            yield f"{name}, grouped", split.features, split.queries, grouped
     features, targets = read_table(data / "census_house_8L.parquet")
     options = {"meta": pa.table({"price": targets[QUERIES:]}), "target": "price"}
     yield "census_house_8L", features[QUERIES:], features[:QUERIES], options
