@@ -27,6 +27,7 @@ _FAMILIES = (  # in order of preference
     ("psh", "axis"),
 )
 _MOST_TRIAL_BITS = 128
+_ROWS_TO_TELL_UNITS = 10_000  # With fewer, a trial is too noisy to overturn a wrong guess.
 _POLYNOMIAL_WIDTH = 32  # Wider rows have too many products for a few random ones to matter.
 _MORE_GEOMETRY = 32.0
 _MORE_NOISE = 0.35
@@ -53,6 +54,10 @@ def has_rivals(first: Entry, outline: Outline, settings: LearnSettings) -> bool:
 
 def race(first: Entry, examples: Examples, settings: LearnSettings, runner: Runner) -> Outcome:
     outline = examples.outline
+    wide = outline.width > COMPONENTS and outline.training_rows >= _ROWS_TO_TELL_UNITS
+    if wide and _other_scalings(first, outline, settings):
+        # Wide rows mostly have one unit. Where they do not, this loses its heat by a long way.
+        first = _with_recipe(first, scaling="shared")
     leader = start = first.model_copy(update={"n_bits": min(first.n_bits, _MOST_TRIAL_BITS)})
     scores: dict[Entry, np.ndarray] = {}
     with runner.progress("racing", 2, "heat") as bar:
@@ -98,7 +103,11 @@ def _other_scalings(leader: Entry, outline: Outline, settings: LearnSettings) ->
     # A threshold on one feature cuts the same rows under any scaling.
     if settings.scaling != "auto" or leader.recipe.projection == "axis":
         return []
-    return [_with_recipe(leader, scaling=scaling) for scaling in _SCALINGS[1:]]
+    return [
+        _with_recipe(leader, scaling=scaling)
+        for scaling in _SCALINGS
+        if scaling != leader.recipe.scaling
+    ]
 
 
 def _rivals(leader: Entry, outline: Outline, settings: LearnSettings) -> list[Entry]:

@@ -51,7 +51,7 @@ def test_the_gradient_matches_finite_differences(kind, hidden):
     similar, dissimilar = np.array([[1, 2], [3, 4]]), np.array([[1, 5], [6, 7], [1, 5]])
     batch = Batch(np.arange(8), wanted, 5.0, targets, similar, dissimilar[: 3 * (kind == "pairs")])
     network = Network(4, hidden, 6, 4 + 2 * (kind == "target"))
-    objective = Objective(network, geometry=2.0)
+    objective = Objective(network, geometry=2.0, spreads=np.arange(1.0, 5) if hidden else None)
     clean, noise = random.normal(size=(2, 11, 4))  # three of the rows are unlabelled
     parameters, gradient, spare = random.normal(size=(3, network.n_parameters))
 

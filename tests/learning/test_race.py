@@ -35,6 +35,15 @@ def test_ranks_win_on_features_that_span_many_orders_of_magnitude():
     assert "variance" in training.measure
 
 
+def test_many_wide_rows_in_mixed_units_are_not_left_with_one_shared_scale():
+    features = np.random.default_rng(0).normal(size=(14_000, 130))
+    labels = (features[:, 0] > 0) + 2 * (features[:, 1] > 0)
+    features[:, 2:20] *= 1000
+    training = fit(prepared(features, labels)[0], bits=16, **LINEAR).training
+    assert training.trials[0].recipe.scaling == "shared"
+    assert training.recipe.scaling != "shared"
+
+
 @pytest.mark.parametrize(("gain", "winner"), [(0.01, "joint"), (0.5, "boostpro")])
 def test_a_rival_must_win_by_more_than_luck(monkeypatch, gain, winner):
     luck = np.tile([1.0, -1.0], 50)

@@ -11,12 +11,20 @@ from bsse.kernels.descent import adam_step
 from bsse.learning.examples import Examples
 from bsse.learning.joint.batches import Batch, Batches
 from bsse.learning.joint.inputs import Inputs
-from bsse.learning.joint.losses import neighbour_loss, partner_loss, ranking_loss, readout_loss
+from bsse.learning.joint.losses import (
+    angle_loss,
+    neighbour_loss,
+    partner_loss,
+    ranking_loss,
+    readout_loss,
+    unit_rows,
+)
 from bsse.learning.joint.network import Network, SoftCodes, backward, forward
 from bsse.learning.joint.regime import Regime
 
 _WARM_UP_SHARE = 0.05
 _TARGET_WEIGHT = 4.0
+_ANGLE_SHARE = 0.25  # of the geometry's weight
 _MINED_SHARE = 0.4  # of the visits to a partition
 _MOSTLY_LABELLED = 0.6  # With a smaller share of the rows in training, the rest join in.
 
@@ -25,6 +33,7 @@ _MOSTLY_LABELLED = 0.6  # With a smaller share of the rows in training, the rest
 class Objective:
     network: Network
     geometry: float
+    spreads: np.ndarray | None = None  # of the inputs, where those are main components
 
     def evaluate(
         self,
@@ -49,8 +58,14 @@ class Objective:
         terms = [choice_loss(codes[: len(batch.places)], batch.wanted, batch.contrast)]
         if len(batch.dissimilar):
             terms.append(ranking_loss(codes, batch.similar, batch.dissimilar, batch.contrast))
+        layout = clean
+        if self.geometry and self.spreads is not None:
+            # What neighbours share in wide rows is their direction along the largest components.
+            directions, _ = unit_rows(clean * self.spreads)
+            terms.append(angle_loss(codes, directions, _ANGLE_SHARE * self.geometry))
+            layout = directions * directions.shape[1] ** 0.5
         start = 0
-        for wanted, weight in ((clean, self.geometry), (batch.targets, _TARGET_WEIGHT)):
+        for wanted, weight in ((layout, self.geometry), (batch.targets, _TARGET_WEIGHT)):
             if wanted is not None and weight:
                 part = slice(start, start := start + wanted.shape[1])
                 read, fill = (
@@ -89,7 +104,8 @@ class Descent:
 
     def run(self, state: np.ndarray, steps: range) -> None:
         """Advance `state` in place. The same steps from the same state always end alike."""
-        regime, objective = self._regime, Objective(self.network, self._regime.geometry)
+        regime = self._regime
+        objective = Objective(self.network, regime.geometry, self._inputs.spreads)
         random = np.random.default_rng([regime.seed, steps.start, 1])
         gradient = np.zeros_like(state[0])
         # Drawing fresh noise would cost as much as a step, so steps read one table at random.

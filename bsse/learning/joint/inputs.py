@@ -23,6 +23,7 @@ class Inputs:
 
     scaler: Scaler
     basis: np.ndarray | None = None  # (features, components) float32
+    spreads: np.ndarray | None = None  # (components,) float32 deviations of the inputs
 
     @property
     def width(self) -> int:
@@ -44,4 +45,5 @@ def condense(sample: np.ndarray, scaler: Scaler) -> Inputs:
         return Inputs(scaler)
     gains = (spreads + 0.02 * spreads[0]) ** -_WHITENING
     gains *= np.sqrt(len(scaled) / np.mean((spreads * gains) ** 2))
-    return Inputs(scaler, np.ascontiguousarray(directions.T * gains, np.float32))
+    basis = np.ascontiguousarray(directions.T * gains, np.float32)
+    return Inputs(scaler, basis, (spreads * gains / np.sqrt(len(scaled))).astype(np.float32))

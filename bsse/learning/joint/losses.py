@@ -70,6 +70,24 @@ def ranking_loss(
     return float(loss.mean()), (links + links.T) @ codes
 
 
+def unit_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(n, width) rows at length 1, and their (n, 1) lengths. A row of zeros stays as it is."""
+    lengths = np.sqrt(np.einsum("nw,nw->n", rows, rows)[:, None] + 1e-12)
+    return rows / lengths, lengths
+
+
+def angle_loss(codes: np.ndarray, wanted: np.ndarray, weight: float) -> tuple[float, np.ndarray]:
+    """`weight` times the mean squared gap between the codes' cosines and the unit rows `wanted`'s.
+
+    A readout alone is content with a code whose distances distort what it holds.
+    """
+    directions, lengths = unit_rows(codes)
+    errors = directions @ directions.T - wanted @ wanted.T
+    slopes = errors @ directions * (4 * weight / errors.size)
+    slopes -= directions * np.einsum("nb,nb->n", slopes, directions)[:, None]
+    return weight * float(np.vdot(errors, errors)) / errors.size, slopes / lengths
+
+
 def readout_loss(
     codes: np.ndarray, wanted: np.ndarray, weight: float, head: Layer, gradient: Layer
 ) -> tuple[float, np.ndarray]:
