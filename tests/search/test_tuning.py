@@ -56,6 +56,12 @@ def test_a_held_out_groups_own_rows_do_not_flatter_the_recall(tmp_path):
     assert measure(layout, distinct[:500], codes)[0] >= 0.93
 
 
+def test_rows_with_many_copies_do_not_flatter_the_recall(tmp_path):
+    distinct = smooth_codes(np.random.default_rng(4), 2600)
+    codes = np.vstack([np.repeat(distinct[500:600], 180, axis=0), distinct[600:]])
+    assert measure(tune(tmp_path, codes), distinct[:500], codes)[0] >= 0.93
+
+
 def test_keys_avoid_constant_and_noisy_bits(tmp_path):
     rng = np.random.default_rng(2)
     useful = brute.clustered_codes(rng, 3000, 48, 100, 0.01)

@@ -14,6 +14,7 @@ K = 10
 _LISTED = 32  # Neighbours kept for each query, so that ties at the K-th distance can count.
 _MOST_QUERIES = 2000
 _FEWEST_QUERIES = 200
+_FEWEST_HARD_QUERIES = 30
 _SAMPLE_BYTES = 1 << 24
 _SAMPLE_ROWS = 1 << 18
 _STANDARD_ERRORS = 2
@@ -52,8 +53,12 @@ class RecallTrial:
     def recall(self, found: np.ndarray) -> tuple[float, float]:
         """The recall if the neighbours `found` (queries, listed) are, and a safe bound under it."""
         recalls = np.minimum((found & (self.distances <= self.kth)).sum(axis=1), self.k) / self.k
-        mean = float(recalls.mean())
-        return mean, mean - _STANDARD_ERRORS * float(recalls.std()) / len(recalls) ** 0.5
+        # Any key finds a query's exact copies. Queries from a new source have fewer of them, so
+        # the bound rests on the queries that need more than copies.
+        hard = recalls[self.kth[:, 0] > 0]
+        telling = hard if len(hard) >= _FEWEST_HARD_QUERIES else recalls
+        error = telling.std() / len(telling) ** 0.5
+        return float(recalls.mean()), float(telling.mean() - _STANDARD_ERRORS * error)
 
     def half(self, which: int) -> "RecallTrial":
         """Every second query."""
