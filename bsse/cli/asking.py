@@ -7,7 +7,7 @@ from typer import Option
 
 import bsse
 from bsse.cli import options as shared
-from bsse.cli.output import check_output, write_table
+from bsse.cli.output import check_not_input, check_output, write_table
 from bsse.errors import InputError
 
 if TYPE_CHECKING:
@@ -19,8 +19,15 @@ Radius = Annotated[float | None, Option(metavar="R", help="The largest distance 
 Exact = Annotated[bool, Option("--exact", help="Compare with every row, and miss nothing.")]
 
 
-def _answer(index: str, ask: "Callable[[Index], pa.Table]", output: str | None, raw: bool) -> None:
-    check_output(output)
+def _answer(
+    index: str, inputs: list[str], ask: "Callable[[Index], pa.Table]", output: str | None, raw: bool
+) -> None:
+    if output is not None:
+        from bsse.data.catalog import resolve
+
+        check_output(output)
+        for data in inputs:
+            check_not_input(output, resolve(data))
     write_table(ask(bsse.open_index(index)), output, raw)
 
 
@@ -43,7 +50,7 @@ def search(
     if k is not None and radius is not None:
         raise InputError("give -k or --radius, not both")
     options = shared.given(k=k, radius=radius, exact=exact, decimal=decimal)
-    _answer(index, lambda opened: opened.search(queries, **options), output, raw)
+    _answer(index, [queries], lambda opened: opened.search(queries, **options), output, raw)
 
 
 def judge(
@@ -63,7 +70,7 @@ def judge(
     Example: bsse judge out/products offers.csv listings.csv --prior 0.1
     """
     options = shared.given(prior=prior, decimal=decimal)
-    _answer(index, lambda opened: opened.judge(left, right, **options), output, raw)
+    _answer(index, [left, right], lambda opened: opened.judge(left, right, **options), output, raw)
 
 
 def predict(
@@ -77,7 +84,7 @@ def predict(
 
     Example: bsse predict out/products queries.csv -o kinds.parquet
     """
-    _answer(index, lambda opened: opened.predict(queries, decimal=decimal), output, raw)
+    _answer(index, [queries], lambda opened: opened.predict(queries, decimal=decimal), output, raw)
 
 
 def encode(
@@ -91,7 +98,7 @@ def encode(
 
     Example: bsse encode out/products queries.csv -o keys.parquet
     """
-    _answer(index, lambda opened: opened.encode(data, decimal=decimal), output, raw)
+    _answer(index, [data], lambda opened: opened.encode(data, decimal=decimal), output, raw)
 
 
 def join(

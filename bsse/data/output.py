@@ -13,6 +13,7 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from bsse.data.files import input_files
 from bsse.data.locations import filesystem, is_url, shown
 from bsse.errors import InputError
 
@@ -37,6 +38,17 @@ def check_output(path: str | None) -> None:
             folder = os.path.dirname(folder)
         if not os.path.isdir(folder) or not os.access(folder, os.W_OK):
             raise InputError(f"Cannot write {path}: {folder} is not a writable folder")
+
+
+def check_not_input(path: str, data: str) -> None:
+    """Refuse to write a result over one of the files that it is made from."""
+    if _identity(path) in map(_identity, input_files(data)[1]):
+        raise InputError(f"{shown(path)} is also an input, and would be lost; name another file")
+
+
+def _identity(location: str) -> str:
+    fs, path = filesystem(location)
+    return os.path.realpath(path) if "file" in fs.protocol else fs.unstrip_protocol(path)
 
 
 def write_file(table: pa.Table, path: str, raw: bool = False) -> None:

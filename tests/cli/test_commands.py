@@ -41,6 +41,20 @@ def test_encode_prints_codes_as_hex(folder):
     assert [bytes.fromhex(row["code"]) for row in rows] == codes
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        "predict index queries.csv -o ./queries.csv",
+        "search index quer*.csv -o queries.csv",
+        "judge index narrow.npy queries.csv -o index/../queries.csv",
+    ],
+)
+def test_a_result_is_not_written_over_its_input(folder, command):
+    before = (folder / "queries.csv").read_bytes()
+    assert "is also an input" in run_bsse(*command.split(), status=2, cwd=folder).stderr
+    assert (folder / "queries.csv").read_bytes() == before
+
+
 def test_info_has_the_promised_keys_with_absolute_locations(folder):
     about = info("index", cwd=folder)
     assert about.keys() >= {"version", "format", "radius", "tables", "shards"}
