@@ -3,6 +3,7 @@
 import reprlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -141,10 +142,9 @@ class FeatureReader:
 def match_columns(table: Table, schema: Schema) -> list[Column]:
     """The schema's columns under the table's names: by name, or by position if one has none."""
     if schema.named and table.named:
-        return [
-            column.model_copy(update={"name": table.require(column.name, ", which is a feature")})
-            for column in schema.columns
-        ]
+        taken = [column.name for column in schema.columns]
+        require = partial(table.require, purpose=", which is a feature", taken=taken)
+        return [c.model_copy(update={"name": require(c.name)}) for c in schema.columns]
     others = {table.find(name) for name in (*schema.roles, "id")} | table.incidental
     names = [name for name in table.names if name not in others]
     if schema.named and len(names) == len(schema.columns):

@@ -69,12 +69,14 @@ class Table:
         """This table's spelling of `name`, if it has such a column."""
         return name if name in self.types else self._by_key.get(name_key(name))
 
-    def require(self, name: str, purpose: str = "") -> str:
+    def require(self, name: str, purpose: str = "", taken: Sequence[str] = ()) -> str:
+        """As `find`, or an error. Columns that are `taken` for other uses are never suggested."""
         if found := self.find(name):
             return found
         if not self.named:
             raise InputError(f"{self.name} has no header line, so no column {name!r}{purpose}")
-        near = difflib.get_close_matches(name, self.names, n=1)
+        free = set(self.names) - set(map(self.find, taken))
+        near = difflib.get_close_matches(name, free, n=1)
         listed = ", ".join(map(repr, self.names[:12])) + (", ..." if len(self.names) > 12 else "")
         hint = f"did you mean {near[0]!r}?" if near else f"it has {listed}"
         raise InputError(f"{self.name} has no column {name!r}{purpose}; {hint}")

@@ -203,6 +203,14 @@ def test_appended_rows_are_read_as_the_first_were(save, read):
         read(open_like(save("x,c,kind\n1,p,\n1,p,b\n"), schema))
 
 
+def test_the_hint_for_a_missing_feature_is_never_another_feature(save):
+    schema = open_source({"x-box": [1], "y-box": [2]}).schema
+    with pytest.raises(InputError, match=r"no column 'x-box'.*it has 'Y-box'"):
+        open_like(save("Y-box\n1\n"), schema)
+    with pytest.raises(InputError, match="did you mean 'xbox'"):
+        open_like(save("y-box,xbox\n1,2\n"), schema)
+
+
 def test_appended_rows_need_ids_of_the_same_type(save, read):
     schema = open_source({"id": [1], "x": [1]}, id="id").schema
     for text, message in [("x\n1\n", "no column 'id'"), ("id,x\n007,1\n", "'007'")]:
