@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bsse.data.fingerprint import fingerprint
-from bsse.data.locations import is_location
+from bsse.data.locations import describe, is_location
 from bsse.data.schema import Decimal
 from bsse.data.source import Source, open_like
 from bsse.errors import InputError
@@ -69,6 +69,12 @@ def run_append(request: AppendRequest, runtime: Runtime) -> Outcome:
                 rows=append.store.n_rows,
                 **before.model_dump(include=kept),
             )
+    if again := [name for name, mark in sources.items() if before.sources.get(name) == mark]:
+        logger.warning(
+            "The rows of %s were in the index already, and are now in it again. `bsse rollback` "
+            "undoes that, and --new-files skips such files.",
+            describe(again),
+        )
     logger.info("added %s row(s)", f"{source.n_rows:,}")
     return outcome
 

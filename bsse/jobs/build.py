@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from bsse.data.fingerprint import fingerprint
+from bsse.data.locations import describe
 from bsse.data.source import Source, open_source
 from bsse.errors import DamagedIndexError, InputError, RunError
 from bsse.jobs.cluster import run_task
@@ -30,6 +31,7 @@ from bsse.storage.claim import check_destination, claim_index
 from bsse.storage.codes import CodeStore
 from bsse.storage.folder import Folder
 from bsse.storage.layout import TableLayout
+from bsse.storage.manifest import Manifest
 from bsse.storage.versions import (
     EMBEDDING,
     Version,
@@ -96,7 +98,7 @@ def run_build(request: BuildRequest, runtime: Runtime) -> Outcome:
             build.check_floor()
             for stage in (build.encode, build.tune, build.buckets):
                 run.stage(stage.__name__, stage)
-            return finish(
+            outcome = finish(
                 run,
                 settings=request.settings.model_dump(mode="json"),
                 fingerprint=key,
@@ -106,6 +108,21 @@ def run_build(request: BuildRequest, runtime: Runtime) -> Outcome:
                 chunk_rows=staged.array.chunk_rows,
                 feature_names=source.schema.feature_names,
             )
+    if published:
+        _warn_of_rows_left_out(published.manifest, outcome.version.manifest)
+    return outcome
+
+
+def _warn_of_rows_left_out(old: Manifest, new: Manifest) -> None:
+    """A build holds its own input alone, which surprises those who appended or mistook --out."""
+    left_out = [name for name in old.sources if name not in new.sources]
+    if left_out or new.rows < old.rows:
+        files = f", and does not read {describe(left_out)}" if left_out else ""
+        logger.warning(
+            "%s",
+            f"This build replaces the {old.rows:,} rows of version {old.version} with its own "
+            f"{new.rows:,}{files}. `bsse rollback` undoes that.",
+        )
 
 
 def _published(index: Folder) -> Version | None:

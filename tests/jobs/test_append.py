@@ -85,6 +85,29 @@ def test_only_unseen_files_are_taken_in(original, index, client):
     assert bsse.append(index, data, new_files=True, client=client).info() == grown
 
 
+def test_a_rebuild_warns_of_appended_rows_that_it_leaves_out(
+    original, index, client, tmp_path, caplog
+):
+    options = QUICK | {"id": "sku", "label": "kind", "force": True, "client": client}
+    bsse.build(original / "data" / "first.parquet", index, **options)
+    assert "rollback" not in caplog.text
+    pq.write_table(products(30, first=400), tmp_path / "late.parquet")
+    bsse.append(index, tmp_path / "late.parquet", client=client)
+    bsse.build(original / "data" / "first.parquet", index, **options)
+    (warning,) = [message for message in caplog.messages if "rollback" in message]
+    assert "430 rows" in warning and "own 400" in warning and "late.parquet" in warning
+
+
+def test_a_file_without_ids_that_is_appended_twice_is_named(tmp_path, client, caplog):
+    index, late = tmp_path / "index", tmp_path / "late.parquet"
+    bsse.build(products().drop_columns("sku"), index, label="kind", client=client, **QUICK)
+    pq.write_table(products(30, first=400).drop_columns("sku"), late)
+    bsse.append(index, late, client=client)
+    assert "already" not in caplog.text
+    assert bsse.append(index, late, client=client).info()["rows"] == 460
+    assert "late.parquet were in the index already" in caplog.text
+
+
 def test_pruning_keeps_the_current_version_and_the_one_before_and_both_stay_whole(index, client):
     names = [
         bsse.append(index, products(5, first=first), keep_versions=2, client=client).info()[
