@@ -7,7 +7,7 @@ from typer import Option
 
 import bsse
 from bsse.cli import options as shared
-from bsse.cli.output import check_not_input, check_output, write_table
+from bsse.cli.output import check_output, write_table
 from bsse.errors import InputError
 
 if TYPE_CHECKING:
@@ -22,12 +22,9 @@ Exact = Annotated[bool, Option("--exact", help="Compare with every row, and miss
 def _answer(
     index: str, inputs: list[str], ask: "Callable[[Index], pa.Table]", output: str | None, raw: bool
 ) -> None:
-    if output is not None:
-        from bsse.data.catalog import resolve
+    from bsse.data.catalog import resolve
 
-        check_output(output)
-        for data in inputs:
-            check_not_input(output, resolve(data))
+    check_output(output, map(resolve, inputs))
     write_table(ask(bsse.open_index(index)), output, raw)
 
 

@@ -4,10 +4,10 @@ import sys
 
 import pyarrow as pa
 
-from bsse.data.output import cell_text, check_not_input, check_output, write_csv, write_file
+from bsse.data.output import cell_text, check_output, write_csv, write_file
 from bsse.report.summary import inert
 
-__all__ = ["check_not_input", "check_output", "inert", "write_table"]
+__all__ = ["check_output", "inert", "write_table"]
 
 _TERMINAL_ROWS = 1_000
 

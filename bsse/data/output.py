@@ -6,7 +6,7 @@ import json
 import os
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any
 
@@ -23,8 +23,8 @@ _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 _SIGNED_NUMBER = re.compile(r"-\d+(\.\d+)?", re.ASCII)
 
 
-def check_output(path: str | None) -> None:
-    """Refuse, before the work, a file that `write_file` could not write."""
+def check_output(path: str | None, inputs: Iterable[str] = ()) -> None:
+    """Refuse, before the work, a file that `write_file` could not write, or one of the `inputs`."""
     if path is None:
         return
     if _suffix(path) not in (*_PARQUET, *_SEPARATORS):
@@ -38,11 +38,8 @@ def check_output(path: str | None) -> None:
             folder = os.path.dirname(folder)
         if not os.path.isdir(folder) or not os.access(folder, os.W_OK):
             raise InputError(f"Cannot write {path}: {folder} is not a writable folder")
-
-
-def check_not_input(path: str, data: str) -> None:
-    """Refuse to write a result over one of the files that it is made from."""
-    if _identity(path) in map(_identity, input_files(data)[1]):
+    read = (_identity(file) for data in inputs for file in input_files(data)[1])
+    if _identity(path) in read:
         raise InputError(f"{shown(path)} is also an input, and would be lost; name another file")
 
 
