@@ -1,0 +1,104 @@
+"""The tasks of `benchmarks.breadth`: a few examples from a data set, and fresh rows to test on."""
+
+from dataclasses import dataclass
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+_MOST_QUERIES = 2000
+_KNOWN_SHARE = 0.6  # of the entities or classes, which the examples may come from
+
+
+class Task(NamedTuple):
+    source: str
+    kind: str  # pairs, label, target, or unseen: labels, tested on classes that have no example
+    n_examples: int
+
+    def __str__(self):
+        return f"{self.source}: {self.kind}, {self.n_examples:,}"
+
+
+HALVES = {
+    "development": [
+        Task("dblp-scholar, MiniLM", "pairs", 500),
+        Task("musicbrainz, E5", "pairs", 100),
+        Task("splink-fake, n-grams", "pairs", 100),
+        Task("musicbrainz, n-grams", "pairs", 500),
+        Task("Fashion, snapped twice", "pairs", 5000),
+        Task("Satellite, measured again", "pairs", 500),
+        Task("Vehicle", "label", 100),
+        Task("hpc_data", "label", 500),
+        Task("DNA", "label", 500),
+        Task("Satellite", "label", 5000),
+        Task("digits", "label", 100),
+        Task("digits", "unseen", 500),
+        Task("dblp venues, E5", "label", 500),
+        Task("Fashion, DINOv2", "label", 5000),
+        Task("concrete", "target", 100),
+        Task("diabetes", "target", 100),
+        Task("ames", "target", 500),
+        Task("google prices, MiniLM", "target", 500),
+        Task("diamonds", "target", 5000),
+    ],
+    "test": [
+        Task("walmart-amazon, E5", "pairs", 500),
+        Task("historical, MiniLM", "pairs", 5000),
+        Task("historical, n-grams", "pairs", 500),
+        Task("cora, E5", "pairs", 100),
+        Task("MNIST, snapped twice", "pairs", 500),
+        Task("cells, measured again", "pairs", 100),
+        Task("spam", "label", 100),
+        Task("Vowel", "label", 500),
+        Task("cells", "label", 500),
+        Task("Shuttle", "label", 5000),
+        Task("MNIST", "label", 500),
+        Task("MNIST", "unseen", 500),
+        Task("MNIST, DINOv2", "label", 100),
+        Task("walmart categories, MiniLM", "label", 500),
+        Task("car_prices", "target", 100),
+        Task("Sacramento", "target", 500),
+        Task("stackoverflow", "target", 500),
+        Task("walmart prices, E5", "target", 100),
+        Task("Chicago", "target", 5000),
+    ],
+}
+
+
+@dataclass(frozen=True)
+class Draw:
+    """Rows to learn from, and queries with the rows that they search."""
+
+    features: np.ndarray
+    answers: np.ndarray
+    rows: np.ndarray
+    row_answers: np.ndarray
+    queries: np.ndarray
+    query_answers: np.ndarray
+    query_places: np.ndarray | None = None  # where the queries are themselves among the rows
+    pairs: np.ndarray | None = None
+    partners: np.ndarray | None = None  # for each query, the other row of a fresh pair
+
+
+def draw(task, features, answers, seed):
+    random = np.random.default_rng(seed)
+    order = random.permutation(len(features))
+    features = features[order]
+    answers = answers[order].astype(np.float64 if task.kind == "target" else np.int64)
+    if task.kind in ("label", "target"):
+        known, fresh = np.s_[: task.n_examples], np.s_[task.n_examples :]
+        given = features[known], answers[known]
+        return Draw(*given, *given, features[fresh][:_MOST_QUERIES], answers[fresh][:_MOST_QUERIES])
+    names = random.permutation(np.unique(answers))
+    is_known = np.isin(answers, names[: round(_KNOWN_SHARE * len(names))])
+    if task.kind == "unseen":
+        known, fresh = np.flatnonzero(is_known)[: task.n_examples], ~is_known
+        rows, asked = (features[fresh], answers[fresh]), np.arange(fresh.sum())[:_MOST_QUERIES]
+        return Draw(features[known], answers[known], *rows, rows[0][asked], rows[1][asked], asked)
+    members = pd.Series(answers).groupby(answers).indices.values()
+    true = random.permutation([pair for rows in members for pair in combinations(rows, 2)])
+    listed = true[is_known[true[:, 0]]][: task.n_examples]
+    asked, partners = true[~is_known[true[:, 0]]][:_MOST_QUERIES].T
+    rows = features, answers
+    return Draw(*rows, *rows, features[asked], answers[asked], asked, listed, partners)
