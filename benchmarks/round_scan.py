@@ -17,11 +17,11 @@ import numpy as np
 
 from bsse.jobs.cluster import connect
 from bsse.jobs.runner import DaskRunner
-from bsse.learning.boosting import boost
-from bsse.learning.given import similarity_from_pairs
-from bsse.learning.memory import MemoryExamples
-from bsse.learning.plan import plan_examples
-from bsse.learning.rounds.cache import open_session
+from bsse.learning.boosting.boostpro import boost
+from bsse.learning.examples.memory import MemoryExamples
+from bsse.learning.examples.plan import plan_examples
+from bsse.learning.examples.reading import similarity_from_pairs
+from bsse.learning.sessions import open_session
 from bsse.model.scaling import fit_scaler
 from bsse.settings import LearnSettings, RunSettings
 from bsse.storage.folder import Folder

@@ -9,9 +9,9 @@ import pyarrow.parquet as pq
 import zarr
 
 from bsse.errors import InputError
-from bsse.learning.assessment import l1_distances, pair_distances, roc_area
-from bsse.learning.examples import rows_per_chunk
-from bsse.learning.pairs import unlisted_pairs
+from bsse.learning.examples.pairs import unlisted_pairs
+from bsse.learning.examples.records import rows_per_chunk
+from bsse.learning.selection.assessment import l1_distances, pair_distances, roc_area
 from bsse.model.embedding import Embedding
 from bsse.progress import progress_bar
 

@@ -19,9 +19,9 @@ from bsse.jobs.run import Made, Outcome, Run, Runtime, digest, start_run
 from bsse.jobs.runner import DaskRunner
 from bsse.jobs.similarity import read_similarity
 from bsse.jobs.tables import plan_tables, write_tables
-from bsse.learning.examples import rows_per_chunk
+from bsse.learning.examples.plan import plan_examples
+from bsse.learning.examples.records import rows_per_chunk
 from bsse.learning.fit import fit_model
-from bsse.learning.plan import plan_examples
 from bsse.model.drift import Moments
 from bsse.model.embedding import Embedding
 from bsse.model.records import Assessment, Neighbourhood

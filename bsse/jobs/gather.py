@@ -11,7 +11,7 @@ from distributed import Client
 
 from bsse.jobs.cluster import run_tasks
 from bsse.jobs.ingest import Staged
-from bsse.learning.examples import Outline, Partition, Plan, Selection
+from bsse.learning.examples.records import Outline, Partition, Plan, Selection
 from bsse.storage.folder import Folder
 
 

@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 from bsse.data.pairs import read_pairs
 from bsse.data.schema import Schema
 from bsse.jobs.ingest import Staged
-from bsse.learning.examples import Similarity
-from bsse.learning.labels import number_labels
+from bsse.learning.examples.labels import number_labels
+from bsse.learning.examples.records import Similarity
 from bsse.settings import BuildSettings
 
 MAX_LABELLED_ROWS = 500_000

@@ -12,11 +12,11 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from threadpoolctl import threadpool_limits
 
 from bsse.errors import InputError
-from bsse.learning.examples import Similarity
+from bsse.learning.examples.memory import MemoryExamples
+from bsse.learning.examples.plan import plan_examples
+from bsse.learning.examples.reading import similarity_from_pairs, similarity_from_values
+from bsse.learning.examples.records import Similarity
 from bsse.learning.fit import fit_model
-from bsse.learning.given import similarity_from_pairs, similarity_from_values
-from bsse.learning.memory import MemoryExamples
-from bsse.learning.plan import plan_examples
 from bsse.learning.runner import LocalRunner
 from bsse.settings import Family, LearnSettings, Method, Scaling, check
 

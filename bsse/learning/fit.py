@@ -5,14 +5,14 @@ from functools import partial
 
 import numpy as np
 
-from bsse.learning.assessment import assess
-from bsse.learning.examples import Examples
-from bsse.learning.length import choose_length
-from bsse.learning.race import Outcome, favourite, has_rivals, race
+from bsse.learning.boosting.refine import refine
+from bsse.learning.examples.records import Examples
 from bsse.learning.recipes import learn
-from bsse.learning.refine import refine
 from bsse.learning.runner import Runner
-from bsse.learning.scoring import Exam, advantage
+from bsse.learning.selection.assessment import assess
+from bsse.learning.selection.exam import Exam, advantage
+from bsse.learning.selection.length import choose_length
+from bsse.learning.selection.race import Outcome, favourite, has_rivals, race
 from bsse.model.embedding import Embedding
 from bsse.model.records import Assessment, Neighbourhood, Training
 from bsse.settings import LearnSettings

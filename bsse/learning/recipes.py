@@ -5,12 +5,12 @@ from functools import partial
 
 from pydantic import BaseModel
 
-from bsse.learning.boosting import boost
-from bsse.learning.examples import Examples
+from bsse.learning.boosting.boostpro import boost
+from bsse.learning.closed.psh import fit_psh
+from bsse.learning.examples.records import Examples
 from bsse.learning.joint.inputs import Inputs, condense
 from bsse.learning.joint.regime import MOST_WORK, choose_regime
 from bsse.learning.joint.training import fit_joint
-from bsse.learning.psh import fit_psh
 from bsse.learning.runner import Runner
 from bsse.model.embedding import Embedding
 from bsse.model.records import Recipe

@@ -9,9 +9,9 @@ from threadpoolctl import threadpool_limits
 
 from bsse.jobs.runner import DaskRunner
 from bsse.jobs.workers import single_threaded_blas
-from bsse.learning.boosting import boost
-from bsse.learning.psh import fit_psh
-from bsse.learning.refine import refine
+from bsse.learning.boosting.boostpro import boost
+from bsse.learning.boosting.refine import refine
+from bsse.learning.closed.psh import fit_psh
 from bsse.learning.runner import LocalRunner
 from bsse.settings import LearnSettings
 from bsse.storage.folder import Folder
@@ -55,7 +55,7 @@ def resize(client, n_workers):
 
 
 def open_sessions():
-    from bsse.learning.rounds import cache
+    from bsse.learning import sessions as cache
 
     return len(cache._kept)
 

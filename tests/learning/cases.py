@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from bsse.learning.given import similarity_from_pairs, similarity_from_values
-from bsse.learning.memory import MemoryExamples
-from bsse.learning.plan import plan_examples
+from bsse.learning.examples.memory import MemoryExamples
+from bsse.learning.examples.plan import plan_examples
+from bsse.learning.examples.reading import similarity_from_pairs, similarity_from_values
 from bsse.model.scaling import fit_scaler
 from bsse.settings import LearnSettings
 

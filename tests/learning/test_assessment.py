@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from bsse.learning.assessment import assess, calibrate, pair_distances, roc_area
+from bsse.learning.selection.assessment import assess, calibrate, pair_distances, roc_area
 from bsse.model.embedding import Embedding
 from bsse.model.projections import Axis, Neural
 from tests.learning.cases import alike_in_two

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 from bsse.errors import InputError
-from bsse.learning import boosting
-from bsse.learning.assessment import assess
-from bsse.learning.boosting import boost
-from bsse.learning.memory import MemoryExamples
-from bsse.learning.psh import fit_psh
-from bsse.learning.refine import refine
-from bsse.learning.rounds import cache
+from bsse.learning import sessions as cache
+from bsse.learning.boosting import boostpro as boosting
+from bsse.learning.boosting.boostpro import boost
+from bsse.learning.boosting.refine import refine
+from bsse.learning.closed.psh import fit_psh
+from bsse.learning.examples.memory import MemoryExamples
 from bsse.learning.runner import LocalRunner
+from bsse.learning.selection.assessment import assess
 from bsse.model.embedding import Embedding
 from bsse.model.projections import Axis
 from bsse.settings import LearnSettings

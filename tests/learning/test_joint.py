@@ -6,8 +6,7 @@ from sklearn.metrics import roc_auc_score
 
 from bsse import SimilarityEmbedding
 from bsse.kernels.descent import adam_step
-from bsse.learning.assessment import assess
-from bsse.learning.examples import Selection
+from bsse.learning.examples.records import Selection
 from bsse.learning.joint import training
 from bsse.learning.joint.batches import Batch, Batches
 from bsse.learning.joint.descent import Objective
@@ -16,7 +15,8 @@ from bsse.learning.joint.network import Network, forward
 from bsse.learning.joint.regime import choose_regime
 from bsse.learning.joint.training import fit_joint
 from bsse.learning.runner import LocalRunner
-from bsse.learning.scoring import Exam
+from bsse.learning.selection.assessment import assess
+from bsse.learning.selection.exam import Exam
 from bsse.model.scaling import fit_scaler
 from tests.learning.cases import alike_in_two, prepared, same_model, three_labels
 from tests.learning.runners import Remembering

@@ -3,10 +3,10 @@ import pyarrow as pa
 import pytest
 
 from bsse.errors import InputError
-from bsse.learning.examples import Similarity
-from bsse.learning.labels import number_labels, share_a_label
-from bsse.learning.memory import MemoryExamples
-from bsse.learning.plan import plan_examples
+from bsse.learning.examples.labels import number_labels, share_a_label
+from bsse.learning.examples.memory import MemoryExamples
+from bsse.learning.examples.plan import plan_examples
+from bsse.learning.examples.records import Similarity
 from bsse.settings import LearnSettings
 
 

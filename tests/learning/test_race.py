@@ -6,11 +6,11 @@ from sklearn.metrics import average_precision_score
 from threadpoolctl import threadpool_limits
 
 from bsse.jobs.runner import DaskRunner
-from bsse.learning import race, trials
-from bsse.learning.assessment import pair_distances, roc_area
 from bsse.learning.fit import fit_model
 from bsse.learning.runner import LocalRunner
-from bsse.learning.scoring import Exam
+from bsse.learning.selection import race, trials
+from bsse.learning.selection.assessment import pair_distances, roc_area
+from bsse.learning.selection.exam import Exam
 from bsse.settings import LearnSettings
 from bsse.storage.folder import Folder
 from tests.learning.cases import alike_in_two, prepared, same_model, three_labels

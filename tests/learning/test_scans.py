@@ -11,11 +11,11 @@ from scipy.sparse.csgraph import connected_components
 
 from bsse.kernels.components import bounded_components
 from bsse.kernels.thresholds import bin_values, quantile_edges
-from bsse.learning.rounds.ascent import climb, soft_gradient
-from bsse.learning.rounds.candidates import DISSIMILAR, SIMILAR, Step, quick_values
-from bsse.learning.rounds.histograms import Histograms
-from bsse.learning.rounds.parts import Weights, bits_from_scan, exact_bits
-from bsse.learning.rounds.sorted_scan import Sample, offer_edges, sorted_gaps
+from bsse.learning.boosting.ascent import climb, soft_gradient
+from bsse.learning.boosting.candidates import DISSIMILAR, SIMILAR, Step, quick_values
+from bsse.learning.boosting.histograms import Histograms
+from bsse.learning.boosting.parts import Weights, bits_from_scan, exact_bits
+from bsse.learning.boosting.sorted_scan import Sample, offer_edges, sorted_gaps
 from bsse.model.exact import round_coefficients
 from bsse.model.projections import Axis, Linear
 from bsse.model.scaling import fit_scaler

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bsse.learning.examples import Outline, Selection
+from bsse.learning.examples.records import Outline, Selection
 from bsse.learning.joint.regime import Regime
-from bsse.learning.scoring import label_overlap
+from bsse.learning.selection.exam import label_overlap
 
 _FEWEST_PARTNERS = 2  # With fewer for a row of a random batch, batches are made of pairs.
 _BUCKETS_IN_BATCH = 4

@@ -8,7 +8,7 @@ from itertools import count, islice
 import numpy as np
 
 from bsse.kernels.descent import adam_step
-from bsse.learning.examples import Examples
+from bsse.learning.examples.records import Examples
 from bsse.learning.joint.batches import Batch, Batches
 from bsse.learning.joint.inputs import Inputs
 from bsse.learning.joint.losses import (

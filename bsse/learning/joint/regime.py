@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bsse.learning.examples import Outline
+from bsse.learning.examples.records import Outline
 from bsse.learning.joint.network import Network
 
 MOST_WORK = 8e12  # multiply-adds: about four minutes on one core

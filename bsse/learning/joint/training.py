@@ -7,12 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from bsse.learning.examples import Examples
+from bsse.learning.examples.records import Examples
 from bsse.learning.joint.descent import Descent
 from bsse.learning.joint.inputs import Inputs
 from bsse.learning.joint.regime import Regime
 from bsse.learning.runner import Runner
-from bsse.learning.scoring import Exam, advantage
+from bsse.learning.selection.exam import Exam, advantage
 from bsse.model.embedding import Embedding
 
 _SEGMENT_STEPS = 1000

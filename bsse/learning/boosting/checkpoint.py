@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from bsse.learning.rounds.candidates import Step, Weak, join, take
+from bsse.learning.boosting.candidates import Step, Weak, join, take
 from bsse.model.projections import Axis, Linear, Polynomial
 
 _FAMILIES: dict[str, type[Weak]] = {"axis": Axis, "linear": Linear, "polynomial": Polynomial}

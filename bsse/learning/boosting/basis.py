@@ -10,7 +10,7 @@ import numpy as np
 import scipy.linalg
 from sklearn.utils.extmath import randomized_svd
 
-from bsse.learning.examples import Examples
+from bsse.learning.examples.records import Examples
 from bsse.model.scaling import Scaler
 
 _DIRECTIONS = 64

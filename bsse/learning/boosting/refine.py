@@ -15,12 +15,12 @@ from scipy.special import expit
 
 from bsse.kernels.pair_loss import add_byte_slopes, sum_byte_weights
 from bsse.kernels.thresholds import add_cuts, bin_values
-from bsse.learning.assessment import calibrate, pair_distances
-from bsse.learning.examples import Examples, Partition
-from bsse.learning.rounds.cache import open_session
-from bsse.learning.rounds.histograms import FIXED_UNIT, fixed_point
-from bsse.learning.rounds.parts import partition_weights
+from bsse.learning.boosting.histograms import FIXED_UNIT, fixed_point
+from bsse.learning.boosting.parts import partition_weights
+from bsse.learning.examples.records import Examples, Partition
 from bsse.learning.runner import Runner
+from bsse.learning.selection.assessment import calibrate, pair_distances
+from bsse.learning.sessions import open_session
 from bsse.model.embedding import Embedding
 
 _REACH = np.linspace(-0.08, 0.08, 9)  # how far a threshold may move, in shares of the rows

@@ -7,7 +7,7 @@ returns a bool mask over the places of a Similarity.
 import numpy as np
 
 from bsse.kernels.components import bounded_components
-from bsse.learning.examples import Similarity
+from bsse.learning.examples.records import Similarity
 
 _HELD_OUT_SHARE = 0.1
 _MOST_GROUP_SHARE = 0.5

@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from bsse.kernels.thresholds import add_cuts, add_rows
-from bsse.learning.rounds.candidates import DISSIMILAR, ROWS, SIMILAR
+from bsse.learning.boosting.candidates import DISSIMILAR, ROWS, SIMILAR
 
 FIXED_UNIT = 2.0**52  # a side's weights sum to about 1, and never near 2**11
 _COUNTS = 3

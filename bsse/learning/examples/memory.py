@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bsse.learning.examples import Partition, Plan, rows_per_chunk
+from bsse.learning.examples.records import Partition, Plan, rows_per_chunk
 
 
 class MemoryExamples:

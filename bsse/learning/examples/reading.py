@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from bsse.data.pairs import clean_pairs
 from bsse.errors import InputError
-from bsse.learning.examples import Similarity
-from bsse.learning.labels import number_labels
+from bsse.learning.examples.labels import number_labels
+from bsse.learning.examples.records import Similarity
 
 
 def similarity_from_pairs(

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bsse.learning.examples import Examples, Partition
+from bsse.learning.examples.records import Examples, Partition
 from bsse.model.embedding import Embedding
 from bsse.model.records import Neighbourhood
 from bsse.search.prediction import regress, vote

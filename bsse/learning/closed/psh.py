@@ -8,12 +8,12 @@ from functools import partial
 import numpy as np
 
 from bsse.kernels.thresholds import quantile_edges
-from bsse.learning.boosting import scan
-from bsse.learning.examples import Examples
-from bsse.learning.rounds.cache import open_session
-from bsse.learning.rounds.candidates import Candidates
-from bsse.learning.rounds.worker import Worker
+from bsse.learning.boosting.boostpro import scan
+from bsse.learning.boosting.candidates import Candidates
+from bsse.learning.boosting.worker import Worker
+from bsse.learning.examples.records import Examples
 from bsse.learning.runner import Runner
+from bsse.learning.sessions import open_session
 from bsse.model.embedding import Embedding
 from bsse.model.projections import Axis
 from bsse.model.scaling import Scaler

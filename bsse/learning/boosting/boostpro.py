@@ -1,7 +1,7 @@
 """BoostPro: each bit is the weak classifier of pairs that AdaBoost needs next.
 
 The method is G. Shakhnarovich's, with T. Darrell ("Metric Embedding of Task-Specific
-Similarity", 2006). This is the driver's loop; `bsse.learning.rounds` holds the workers' share.
+Similarity", 2006). This is the driver's loop; `bsse.learning.boosting` holds the workers' share.
 """
 
 import hashlib
@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bsse.learning.examples import Examples, Outline
-from bsse.learning.rounds.cache import Session, open_session
-from bsse.learning.rounds.candidates import Candidates, Step, Weak, count_outputs, join, take
-from bsse.learning.rounds.checkpoint import Checkpoint
-from bsse.learning.rounds.histograms import Histograms
-from bsse.learning.rounds.worker import Request, Worker
+from bsse.learning.boosting.candidates import Candidates, Step, Weak, count_outputs, join, take
+from bsse.learning.boosting.checkpoint import Checkpoint
+from bsse.learning.boosting.histograms import Histograms
+from bsse.learning.boosting.worker import Request, Worker
+from bsse.learning.examples.records import Examples, Outline
 from bsse.learning.runner import Runner
+from bsse.learning.sessions import Session, open_session
 from bsse.model.embedding import Embedding
 from bsse.model.scaling import Scaler
 from bsse.settings import LearnSettings

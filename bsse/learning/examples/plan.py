@@ -5,15 +5,15 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from bsse.errors import InputError
-from bsse.learning.examples import Outline, Plan, Selection, Similarity
-from bsse.learning.pairs import (
+from bsse.learning.examples.pairs import (
     LabelPairs,
     PairSource,
     TargetPairs,
     random_pairs,
     unlisted_pairs,
 )
-from bsse.learning.split import hold_out_pairs, hold_out_rows, rank_in_label
+from bsse.learning.examples.records import Outline, Plan, Selection, Similarity
+from bsse.learning.examples.split import hold_out_pairs, hold_out_rows, rank_in_label
 from bsse.model.records import Kind
 from bsse.settings import LearnSettings
 

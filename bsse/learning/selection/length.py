@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from bsse.learning.examples import Examples
-from bsse.learning.race import Outcome
+from bsse.learning.examples.records import Examples
 from bsse.learning.runner import Runner
-from bsse.learning.scoring import NEGLIGIBLE, advantage
-from bsse.learning.trials import run_trials
+from bsse.learning.selection.exam import NEGLIGIBLE, advantage
+from bsse.learning.selection.race import Outcome
+from bsse.learning.selection.trials import run_trials
 from bsse.model.records import Trial
 from bsse.settings import LearnSettings
 

@@ -12,18 +12,18 @@ from functools import cached_property
 import numpy as np
 
 from bsse.kernels.thresholds import bin_values
-from bsse.learning.examples import Examples
-from bsse.learning.rounds.basis import Basis, find_basis
-from bsse.learning.rounds.candidates import Candidates, Step, Weak, quick_values
-from bsse.learning.rounds.histograms import Histograms
-from bsse.learning.rounds.parts import (
+from bsse.learning.boosting.basis import Basis, find_basis
+from bsse.learning.boosting.candidates import Candidates, Step, Weak, quick_values
+from bsse.learning.boosting.histograms import Histograms
+from bsse.learning.boosting.parts import (
     Weights,
     bits_from_scan,
     chunk_weights,
     exact_bits,
     partition_weights,
 )
-from bsse.learning.rounds.proposal import propose_axes, propose_linear, propose_polynomials
+from bsse.learning.boosting.proposal import propose_axes, propose_linear, propose_polynomials
+from bsse.learning.examples.records import Examples
 from bsse.model.scaling import Scaler
 from bsse.settings import LearnSettings
 

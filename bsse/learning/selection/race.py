@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from bsse.learning.examples import Examples, Outline
+from bsse.learning.examples.records import Examples, Outline
 from bsse.learning.joint.inputs import COMPONENTS
 from bsse.learning.recipes import Entry
 from bsse.learning.runner import Runner
-from bsse.learning.scoring import NEGLIGIBLE, advantage, caution_for
-from bsse.learning.trials import run_trials
+from bsse.learning.selection.exam import NEGLIGIBLE, advantage, caution_for
+from bsse.learning.selection.trials import run_trials
 from bsse.model.records import Recipe, Trial
 from bsse.settings import LearnSettings
 

@@ -7,10 +7,10 @@ from functools import partial
 
 import numpy as np
 
-from bsse.learning.examples import Examples, Partition, rows_per_chunk
+from bsse.learning.examples.records import Examples, Partition, rows_per_chunk
 from bsse.learning.recipes import Entry, learn
 from bsse.learning.runner import LocalRunner, Runner
-from bsse.learning.scoring import Exam
+from bsse.learning.selection.exam import Exam
 from bsse.settings import LearnSettings
 
 _TRIAL_WORK = 3e10  # multiply-adds of a joint trial: about a second

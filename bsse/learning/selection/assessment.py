@@ -6,8 +6,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_curve
 
 from bsse.kernels.hamming import as_words, paired_distances
-from bsse.learning.examples import Examples
-from bsse.learning.importance import feature_importance
+from bsse.learning.examples.records import Examples
+from bsse.learning.selection.importance import feature_importance
 from bsse.model.calibration import Calibration
 from bsse.model.embedding import Embedding
 from bsse.model.records import Assessment, Curve

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from bsse.learning.rounds.ascent import climb
-from bsse.learning.rounds.basis import Basis
-from bsse.learning.rounds.candidates import Candidates, Weak, count_outputs, quick_values, take
-from bsse.learning.rounds.sorted_scan import Sample, offer_edges
+from bsse.learning.boosting.ascent import climb
+from bsse.learning.boosting.basis import Basis
+from bsse.learning.boosting.candidates import Candidates, Weak, count_outputs, quick_values, take
+from bsse.learning.boosting.sorted_scan import Sample, offer_edges
 from bsse.model.exact import round_coefficients
 from bsse.model.projections import Axis, Linear, Polynomial
 

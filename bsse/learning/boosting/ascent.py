@@ -7,7 +7,7 @@ product of their tanh((f - T) / 2), which is what is computed here.
 import numpy as np
 
 from bsse.kernels.thresholds import pull_partners
-from bsse.learning.rounds.sorted_scan import Sample
+from bsse.learning.boosting.sorted_scan import Sample
 
 _STEPS = 8
 _RATE = 0.25

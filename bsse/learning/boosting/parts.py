@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bsse.learning.examples import Outline, Selection
-from bsse.learning.labels import share_a_label
-from bsse.learning.pairs import unlisted_pairs
-from bsse.learning.rounds.candidates import DISSIMILAR, ROWS, SIMILAR, Step, join
-from bsse.learning.rounds.histograms import Histograms
-from bsse.learning.rounds.sorted_scan import Sample
+from bsse.learning.boosting.candidates import DISSIMILAR, ROWS, SIMILAR, Step, join
+from bsse.learning.boosting.histograms import Histograms
+from bsse.learning.boosting.sorted_scan import Sample
+from bsse.learning.examples.labels import share_a_label
+from bsse.learning.examples.pairs import unlisted_pairs
+from bsse.learning.examples.records import Outline, Selection
 from bsse.model.projections import Linear
 
 _RANDOM_PAIRS = 4  # for each row of a partition

@@ -1,0 +1,1 @@
+"""BoostPro and its distributed rounds."""

@@ -1,0 +1,1 @@
+"""Codes in closed form: plain, whitened and PSH."""

@@ -1,0 +1,1 @@
+"""Pairs, labels and targets: reading them, holding some out, and dealing out the rest."""

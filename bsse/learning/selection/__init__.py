@@ -1,0 +1,1 @@
+"""Scoring codes on held-out rows, choosing one, and grading the choice."""
