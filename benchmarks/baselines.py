@@ -5,6 +5,8 @@ from collections.abc import Callable
 import faiss
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
+from sklearn.neighbors import NeighborhoodComponentsAnalysis
+from sklearn.neural_network import MLPClassifier
 
 Encoder = Callable[[np.ndarray], np.ndarray]
 
@@ -14,7 +16,8 @@ def fit_itq(features: np.ndarray, n_bits: int, seed: int = 0) -> Encoder:
 
     ITQ has at most one bit for each feature, so a narrow table gets a shorter code.
     """
-    transform = faiss.ITQTransform(features.shape[1], min(n_bits, features.shape[1]), True)
+    n_bits = min(n_bits, features.shape[1], len(features) - 1)
+    transform = faiss.ITQTransform(features.shape[1], n_bits, True)
     transform.itq.seed = seed
     transform.train(np.ascontiguousarray(features, np.float32))
     return lambda rows: _pack(transform.apply(np.ascontiguousarray(rows, np.float32)))
@@ -23,7 +26,7 @@ def fit_itq(features: np.ndarray, n_bits: int, seed: int = 0) -> Encoder:
 def fit_sdh(features: np.ndarray, labels: np.ndarray, n_bits: int, seed: int = 0) -> Encoder:
     """Supervised discrete hashing (Shen et al. 2015): 1,000 RBF anchors and 5 rounds."""
     random = np.random.default_rng(seed)
-    anchors = features[random.choice(len(features), 1000, replace=False)].astype(np.float32)
+    anchors = features[random.permutation(len(features))[:1000]].astype(np.float32)
 
     def squared_distances(rows: np.ndarray) -> np.ndarray:
         rows = rows.astype(np.float32)
@@ -47,6 +50,35 @@ def fit_sdh(features: np.ndarray, labels: np.ndarray, n_bits: int, seed: int = 0
             codes[:, bit] = np.where(pull[:, bit] >= codes @ coupling[bit], 1, -1)
         mapping = cho_solve(factor, kernel.T @ codes)
     return lambda rows: _pack((np.exp(-squared_distances(rows) / width) - centre) @ mapping)
+
+
+def fit_rotation(features: np.ndarray, n_bits: int, seed: int = 0) -> Encoder:
+    """Signs of a random rotation of the centred rows, by Faiss."""
+    rotation = faiss.RandomRotationMatrix(features.shape[1], n_bits)
+    rotation.init(seed)
+    centre = features.mean(axis=0)
+    return lambda rows: _pack(rotation.apply(np.ascontiguousarray(rows - centre, np.float32)))
+
+
+def fit_nca(
+    features: np.ndarray, labels: np.ndarray, everything: np.ndarray, n_bits: int, seed: int = 0
+) -> Encoder:
+    """scikit-learn's NCA on at most 2,000 labelled rows, then ITQ on `everything` under it."""
+    n_components = min(n_bits, *features[:2000].shape)
+    nca = NeighborhoodComponentsAnalysis(n_components, init="pca", random_state=seed)
+    nca.fit(features[:2000], labels[:2000])
+    encode = fit_itq(nca.transform(everything), n_bits, seed)
+    return lambda rows: encode(nca.transform(rows))
+
+
+def fit_classifier(features: np.ndarray, labels: np.ndarray, seed: int = 0) -> Encoder:
+    """A classifier's answer as the code, a bit for each class (Sablayrolles et al. 2017)."""
+    centre, spread = features.mean(axis=0), features.std()
+    network = MLPClassifier((256, 256), early_stopping=True, n_iter_no_change=5, random_state=seed)
+    network.fit((features - centre) / spread, labels)
+    return lambda rows: _pack(
+        network.predict((rows - centre) / spread)[:, None] == network.classes_
+    )
 
 
 def _pack(values: np.ndarray) -> np.ndarray:

@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 
 import bsse
 from benchmarks import quality_data
-from benchmarks.baselines import fit_itq, fit_sdh
+from benchmarks.baselines import fit_classifier, fit_itq, fit_sdh
 from benchmarks.quality import (
     LEARNERS,
     arguments,
@@ -34,6 +34,7 @@ from benchmarks.quality import (
 )
 
 BITS, L1_QUERIES = 64, 500
+CLASSIFIER = "A classifier's answer"
 UNSEEN_CLASSES = ((7, 8, 9), (0, 3, 6), (1, 4, 5))
 
 
@@ -55,6 +56,8 @@ def learn(name, features, labels, seed):
         return code_space(fit_itq(features, BITS, seed))
     if name == "SDH":
         return code_space(fit_sdh(features, labels, BITS, seed))
+    if name == CLASSIFIER:
+        return code_space(fit_classifier(features, labels, seed))
     return model_space(fit(name, BITS, features, labels, seed=seed))
 
 
@@ -63,8 +66,8 @@ def compare(training, searched, n_queries, n_seeds, peers_standardised=False):
     standard, results = standardiser(training.features), defaultdict(list)
     for name, space in (("L1", l1_space()), ("Standardised L1", l1_space(standard))):
         results[name].append((mean_average_precision(space, searched, L1_QUERIES), 0.0))
-    for name in ("ITQ", "SDH", *LEARNERS):
-        # ITQ and SDH scale nothing themselves, so columns in mixed units are scaled for them.
+    for name in ("ITQ", "SDH", CLASSIFIER, *LEARNERS):
+        # The peers scale nothing themselves, so columns in mixed units are scaled for them.
         convert = standard if peers_standardised and name not in LEARNERS else np.asarray
         asked = replace(
             searched, features=convert(searched.features), queries=convert(searched.queries)

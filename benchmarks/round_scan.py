@@ -20,7 +20,7 @@ from bsse.jobs.runner import DaskRunner
 from bsse.learning.boosting.boostpro import boost
 from bsse.learning.examples.memory import MemoryExamples
 from bsse.learning.examples.plan import plan_examples
-from bsse.learning.examples.reading import similarity_from_pairs
+from bsse.learning.examples.records import Similarity
 from bsse.learning.sessions import open_session
 from bsse.model.scaling import fit_scaler
 from bsse.settings import LearnSettings, RunSettings
@@ -74,7 +74,9 @@ def make_examples(path, settings):
     features = rng.standard_normal((N_ROWS, WIDTH), np.float32)
     features[1::2] += features[::2]
     np.save(path, features)
-    similarity = similarity_from_pairs(N_ROWS, np.arange(N_ROWS).reshape(-1, 2), None, None)
+    similarity = Similarity(
+        np.arange(N_ROWS), np.arange(N_ROWS).reshape(-1, 2), np.ones(N_ROWS // 2, bool)
+    )
     return MemoryExamples(Mapped(path), plan_examples(similarity, N_ROWS, WIDTH, settings))
 
 

@@ -4,14 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from bsse.errors import DamagedIndexError, InputError, RunError
+from bsse.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from bsse.api import append, build
     from bsse.index import open_index
-    from bsse.jobs.api import append, build
     from bsse.learning.estimator import SimilarityEmbedding
     from bsse.search.scan import CodeIndex
 
-__version__ = "0.1.0"
 __all__ = [
     "CodeIndex",
     "DamagedIndexError",
@@ -27,8 +27,8 @@ __all__ = [
 _HOMES = {
     "CodeIndex": "bsse.search.scan",
     "SimilarityEmbedding": "bsse.learning.estimator",
-    "append": "bsse.jobs.api",
-    "build": "bsse.jobs.api",
+    "append": "bsse.api",
+    "build": "bsse.api",
     "open_index": "bsse.index",
 }
 

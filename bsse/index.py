@@ -8,13 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from bsse.data.catalog import resolve
-from bsse.data.queries import read_queries
+from bsse.data.catalog import locate, resolve
+from bsse.data.pairs import read_links
+from bsse.data.queries import read_queries, read_tests
 from bsse.data.schema import Decimal
 from bsse.errors import InputError
 from bsse.kernels.hamming import as_words, paired_distances
 from bsse.kernels.keys import make_keys
+from bsse.model.calibration import no_probability
+from bsse.report.summary import Findings, scores
 from bsse.search.cells import CellSearch, ranks
 from bsse.search.predictor import Predictor
 from bsse.search.scan import check_count
@@ -85,10 +89,11 @@ class Index:
         """`left_id`, `right_id`, `distance`, `probability` and `similar`, row against row.
 
         The probability assumes that a share `prior` of such pairs is similar; the table's metadata
-        says which. `similar` is whether the distance is within the calibrated radius.
+        says which. `similar` is whether the distance is within the calibrated radius. Both are null
+        if the index had no examples.
         """
-        calibration = self.version.assessment.calibration
-        prior = calibration.prior if prior is None else prior
+        assessment = self.version.assessment
+        prior = 0.5 if prior is None else prior
         if not 0 < prior < 1:
             raise InputError(f"prior is a share, above 0 and below 1, not {prior}")
         left_ids, left_codes = self._read_codes(left, decimal)
@@ -100,15 +105,19 @@ class Index:
             )
         weights = self.version.embedding.weights
         distances = paired_distances(as_words(left_codes), as_words(right_codes), weights)
-        logger.info(
-            "probabilities assume that %g%% of such pairs are similar (--prior)", 100 * prior
-        )
+        probability, similar = no_probability(distances), pa.nulls(len(distances), pa.bool_())
+        if assessment:
+            probability = assessment.calibration.probability(distances, prior)
+            similar = distances <= assessment.calibration.radius
+            logger.info(
+                "probabilities assume that %g%% of such pairs are similar (--prior)", 100 * prior
+            )
         columns = {
             "left_id": left_ids,
             "right_id": right_ids,
             "distance": distances,
-            "probability": calibration.probability(distances, prior),
-            "similar": distances <= calibration.radius,
+            "probability": probability,
+            "similar": similar,
         }
         return pa.table(columns, metadata={"prior": str(prior)})
 
@@ -149,7 +158,8 @@ class Index:
 
         Returns `left_id`, `right_id`, `distance` and `probability`; or, given a folder `out`,
         writes them there as Parquet and returns a summary. `clusters` is a file for each id's
-        connected component. `options` are `radius`, `exact`, `max_candidates` and `max_pairs`.
+        connected component. `options` are `radius`, `prior`, `exact`, `max_candidates` and
+        `max_pairs`.
         """
         from bsse.jobs.join import Join
 
@@ -159,17 +169,44 @@ class Index:
         join = Join(self.version, batches, settings, None if clusters is None else str(clusters))
         return join.to_table(running, client) if out is None else join.write(out, running, client)
 
+    def evaluate(
+        self, data: Any, pairs: Any = None, *, meta: Any = None, decimal: Decimal | None = None
+    ) -> dict[str, Any]:
+        """How well the index serves test rows, each figure beside `plain_...` for no learning.
+
+        The truth is their label or target columns, in `data` or `meta`; or `pairs`, in which
+        `left` holds their ids and `right` the index's.
+        """
+        from bsse.learning.evaluation import evaluate_answers, evaluate_pairs
+
+        version, schema = self.version, self.version.schema
+        if pairs is None and version.neighbourhood is None:
+            raise InputError(
+                "this index has no label or target to test; give --pairs, with the test rows' ids "
+                "as left and the index's as right"
+            )
+        features, known = read_tests(locate(data), schema, locate(meta), decimal)
+        if schema.id_column and known["id"].type == pa.type_for_alias(schema.id_type):
+            _warn_of_indexed(known["id"], version)
+        if version.features is None:
+            logger.warning(
+                "the index keeps no features for the plain distance; see --keep-features"
+            )
+        if pairs is None:
+            return evaluate_answers(version, self._predictor, features, known.drop_columns("id"))
+        listed = read_links(locate(pairs), known["id"], version.store.ids, schema.id_type)
+        for warning in listed.warnings:
+            logger.warning("%s", warning)
+        return evaluate_pairs(version, features, listed)
+
     def info(self) -> dict[str, Any]:
         """What `bsse info --json` prints."""
-        about, assessment = self.version.manifest, self.version.assessment
+        about = self.version.manifest
         layout, folder = about.tables, self.version.folder
         return {
             **about.model_dump(include={"version", "format", "created", "rows", "bits"}),
             "weights": self.version.embedding.weights.tolist(),
-            "radius": assessment.calibration.radius,
-            "prior": assessment.calibration.prior,
-            "roc_area": assessment.roc_area,
-            **assessment.model_dump(include={"l1_roc_area", "standardised_l1_roc_area"}),
+            **scores(Findings.of(self.version)),
             "features": about.feature_names,
             "settings": about.settings,
             "tables": layout.tables,
@@ -198,9 +235,8 @@ class Index:
     ) -> Iterator[tuple[pa.ChunkedArray, np.ndarray]]:
         """Ids and features. No rows give one empty batch, so that results keep their types."""
         schema = self.version.schema
-        located = resolve(os.fspath(data)) if isinstance(data, str | os.PathLike) else data
         batch = None
-        for batch in read_queries(located, schema, decimal=decimal):
+        for batch in read_queries(locate(data), schema, decimal=decimal):
             assert batch.features is not None
             yield batch.meta["id"], batch.features
         if batch is None:
@@ -212,3 +248,12 @@ class Index:
             chunks += ids.chunks
             codes.append(self.version.embedding.encode(features))
         return pa.chunked_array(chunks, ids.type), np.concatenate(codes)
+
+
+def _warn_of_indexed(ids: pa.ChunkedArray, version: Version) -> None:
+    wanted = ids.combine_chunks()
+    if count := sum(pc.is_in(own, wanted).true_count for own in version.store.ids()):
+        logger.warning(
+            "%s test row(s) have an id that is in the index; a row that finds itself flatters",
+            f"{count:,}",
+        )

@@ -13,11 +13,13 @@ MAX_TABLES = 1024
 MAX_KEY_BITS = 63
 MAX_SHARDS = 4096
 
-Method = Literal["auto", "boostpro", "psh", "joint"]
+Method = Literal["auto", "plain", "whitened", "boostpro", "psh", "joint"]
 Family = Literal["auto", "axis", "linear", "polynomial", "neural"]
 Scaling = Literal["auto", "standard", "shared", "quantile"]
 
 _FAMILIES = {
+    "plain": ("axis", "linear"),
+    "whitened": ("linear",),
     "boostpro": ("axis", "linear", "polynomial"),
     "psh": ("axis",),
     "joint": ("linear", "neural"),
@@ -77,6 +79,7 @@ class BuildSettings(LearnSettings):
     key_bits: int | None = Field(None, ge=1, le=MAX_KEY_BITS)
     shards: int | None = Field(None, ge=1, le=MAX_SHARDS)
     min_roc_area: float | None = Field(None, ge=0, le=1)
+    keep_features: bool | None = None
 
     @model_validator(mode="after")
     def _options_agree(self) -> Self:
@@ -91,6 +94,7 @@ class JoinSettings(Strict):
     """Which pairs a join finds, and the sizes past which it refuses."""
 
     radius: float | None = Field(None, ge=0)
+    prior: float | None = Field(None, gt=0, lt=1)
     exact: bool = False
     max_candidates: float = Field(1e12, gt=0)
     max_pairs: float = Field(2e8, gt=0)

@@ -124,7 +124,7 @@ def test_predict_regresses_several_targets_whatever_fits_in_memory(client, tmp_p
 
 def test_join_returns_the_pairs_that_a_radius_search_finds(index, client):
     joined = index.join(QUERIES, client=client)
-    searched = index.search(QUERIES, radius=index.info()["radius"])
+    searched = index.search(QUERIES, radius=index.info()["join_radius"])
     assert as_set(joined.drop_columns("probability")) == as_set(searched.drop_columns("rank"))
     assert joined.schema.metadata[b"expected_recall"] == b"1.0"
 

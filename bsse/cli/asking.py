@@ -1,5 +1,6 @@
 """The commands that put questions to an index."""
 
+import json
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
 
@@ -98,6 +99,27 @@ def encode(
     _answer(index, [data], lambda opened: opened.encode(data, decimal=decimal), output, raw)
 
 
+def evaluate(
+    index: shared.IndexPath,
+    data: Annotated[str, shared.data_argument("Test rows that the index has not seen")],
+    pairs: Annotated[
+        str | None,
+        Option(metavar="FILE", help="The truth: left holds DATA's ids, and right the index's."),
+    ] = None,
+    meta: shared.Meta = None,
+    decimal: shared.Decimal = None,
+    as_json: shared.Json = False,
+) -> None:
+    """Measure the index on your own test rows, beside the plain distance.
+
+    Example: bsse evaluate out/products labelled.csv
+    """
+    from bsse.report.summary import as_text, comparison
+
+    figures = bsse.open_index(index).evaluate(data, pairs, meta=meta, decimal=decimal)
+    print(json.dumps(figures) if as_json else as_text(comparison(figures)))
+
+
 def join(
     index: shared.IndexPath,
     output: Annotated[
@@ -105,6 +127,10 @@ def join(
     ],
     data: Annotated[str | None, shared.data_argument("Other rows to match with the index")] = None,
     radius: Radius = None,
+    prior: Annotated[
+        float | None,
+        Option(metavar="P", help="The share of all pairs that are similar; else as measured."),
+    ] = None,
     clusters: Annotated[
         str | None, Option(metavar="FILE", help="Also write the connected groups of ids.")
     ] = None,

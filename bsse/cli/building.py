@@ -34,7 +34,7 @@ def build(
     decimal: shared.Decimal = None,
     bits: Annotated[str | None, _setting("bits", "N", "1 to 4096, or auto.")] = None,
     method: Annotated[
-        str | None, _setting("method", "NAME", "auto, boostpro, psh or joint.")
+        str | None, _setting("method", "NAME", "auto, plain, whitened, joint, boostpro or psh.")
     ] = None,
     projection: Annotated[
         str | None, _setting("projection", "NAME", "auto, axis, linear, polynomial or neural.")
@@ -67,6 +67,10 @@ def build(
     min_roc_area: Annotated[
         float | None, _setting("min_roc_area", "A", "Publish nothing under this held-out quality.")
     ] = None,
+    keep_features: Annotated[
+        bool | None,
+        Option(help="Store the features, for evaluate's plain distance.  [default: up to 256 MiB]"),
+    ] = None,
     seed: Annotated[int | None, _setting("seed", "N", "One seed gives one code.")] = None,
     force: Annotated[bool, Option("--force", help="Build even if nothing has changed.")] = False,
     keep_versions: shared.KeepVersions = None,
@@ -76,7 +80,8 @@ def build(
 ) -> None:
     """Learn a code, encode every row and publish an index.
 
-    Say what is similar with exactly one of --pairs, --label and --target.
+    Say what is similar with exactly one of --pairs, --label and --target. With --method plain
+    nothing is learned, and none is needed.
 
     Example: bsse build products.csv --out out/products --id sku --label kind
     """

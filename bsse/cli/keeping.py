@@ -4,10 +4,10 @@ import json
 import logging
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 import bsse
-from bsse.cli.options import IndexPath
+from bsse.cli.options import IndexPath, Json
 from bsse.errors import DamagedIndexError
 
 if TYPE_CHECKING:
@@ -17,19 +17,19 @@ logger = logging.getLogger("bsse")
 
 
 def print_summary(version: "Version") -> None:
-    from bsse.report.summary import as_text, summary
+    from bsse.report.summary import Findings, as_text, summary
     from bsse.storage.versions import REPORT
 
     places = [
         ("Buckets", (version.folder / "buckets").url),
         ("Report", (version.folder / REPORT).url),
     ]
-    print(as_text(summary(version.manifest, version.training, version.assessment) + places))
+    print(as_text(summary(Findings.of(version)) + places))
 
 
 def info(
     index: IndexPath,
-    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    as_json: Json = False,
 ) -> None:
     """Describe an index: its size, its quality and where its files are.
 

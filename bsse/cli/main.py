@@ -30,6 +30,7 @@ for _command in (
     building.build,
     building.append,
     *_QUICK,
+    asking.evaluate,
     asking.join,
     keeping.verify,
     keeping.rollback,

@@ -28,6 +28,7 @@ Output = Annotated[
 Raw = Annotated[
     bool, Option("--raw", help="In CSV, put no apostrophe before text that looks like a formula.")
 ]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Workers = Annotated[
     int | None, Option(metavar="N", help="Local worker processes.  [default: the cores]")
 ]

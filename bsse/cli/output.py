@@ -5,7 +5,7 @@ import sys
 import pyarrow as pa
 
 from bsse.data.output import cell_text, check_output, write_csv, write_file
-from bsse.report.summary import inert
+from bsse.report.words import inert
 
 __all__ = ["check_output", "inert", "write_table"]
 

@@ -2,11 +2,11 @@
 
 import os
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import yaml
 
-from bsse.data.locations import is_url, reading
+from bsse.data.locations import is_location, is_url, reading
 from bsse.errors import InputError
 from bsse.settings import Strict, check
 
@@ -55,3 +55,10 @@ def _datasets(catalog: Path) -> dict[str, Dataset]:
 
 def _absolute(location: str, base: Path) -> str:
     return location if is_url(location) else os.path.abspath(base / os.path.expanduser(location))
+
+
+def locate(data: Any) -> Any:
+    """A name or path as an absolute location; anything in memory as it is."""
+    if isinstance(data, str | os.PathLike):
+        return resolve(os.fspath(data))
+    return [locate(item) for item in data] if is_location(data) else data

@@ -19,10 +19,13 @@ _VERDICTS = cells.FLAGS | {"t": 1.0, "y": 1.0, "+1": 1.0, "f": 0.0, "n": 0.0, "-
 _SIDES = ("left", "right")
 _MATCH_IDS = 2_000_000
 
+Ids = Callable[[], Iterator[pa.Array]]
+"""Streams a table's ids in row order."""
+
 
 @dataclass(frozen=True)
 class Pairs:
-    """Distinct pairs of row numbers with left < right, sorted."""
+    """Pairs of row numbers. Once cleaned they are distinct and sorted, with left < right."""
 
     left: NDArray[np.int64]
     right: NDArray[np.int64]
@@ -54,21 +57,38 @@ def clean_pairs(left: ArrayLike, right: ArrayLike, similar: ArrayLike) -> Pairs:
     return Pairs(low[kept], high[kept], verdicts[kept], warnings)
 
 
-def read_pairs(data: Any, ids: Callable[[], Iterator[pa.Array]], id_type: IdType) -> Pairs:
-    """Read pairs of ids as row numbers. `ids()` streams the index's ids in row order."""
+def read_pairs(data: Any, ids: Ids, id_type: IdType) -> Pairs:
+    """Read pairs of ids as row numbers."""
+    listed = _read_sides(data, [(ids, id_type)] * 2)
+    pairs = clean_pairs(listed.left, listed.right, listed.similar)
+    return replace(pairs, warnings=listed.warnings + pairs.warnings)
+
+
+def read_links(data: Any, left_ids: pa.ChunkedArray, right_ids: Ids, right_type: IdType) -> Pairs:
+    """Pairs across two tables, whose ids may overlap. They stay as they are listed."""
+    left_type: IdType = "int64" if left_ids.type == pa.int64() else "string"
+    links = _read_sides(data, [(lambda: iter(left_ids.chunks), left_type), (right_ids, right_type)])
+    if not links.similar.any():
+        raise InputError("There is no similar pair")
+    return links
+
+
+def _read_sides(data: Any, sides: list[tuple[Ids, IdType]]) -> Pairs:
     table = _pair_table(data)
     if not table.n_rows:
         raise InputError(f"There are no pairs in {table.name}")
     names = [table.require(side, " (pairs have the columns left and right)") for side in _SIDES]
-    wanted = pa.chunked_array([p for name in names for p in keys.read_ids(table, name, id_type)])
-    rows = _row_numbers(wanted, ids())
+    wanted = [
+        pa.chunked_array(keys.read_ids(table, n, kind))
+        for n, (_, kind) in zip(names, sides, strict=True)
+    ]
+    rows = np.array([_row_numbers(own, ids()) for own, (ids, _) in zip(wanted, sides, strict=True)])
     if (rows < 0).any():
-        at = int(rows.argmin())
-        side, row = divmod(at, table.n_rows)
+        side, row = divmod(int(rows.argmin()), table.n_rows)
         n_unknown = int((rows < 0).sum())
         more = f" ({n_unknown:,} unknown in all)" if n_unknown > 1 else ""
         raise InputError(
-            f"{table.place(row, names[side])}: unknown id {wanted[at].as_py()!r}{more}; "
+            f"{table.place(row, names[side])}: unknown id {wanted[side][row].as_py()!r}{more}; "
             "pairs name values of the --id column, or else row numbers from 0"
         )
     warnings = list(table.warnings)
@@ -80,8 +100,7 @@ def read_pairs(data: Any, ids: Callable[[], Iterator[pa.Array]], id_type: IdType
             f"{table.name} has no column 'similar', so every pair counts as similar "
             f"and column {others[0]!r} is not read"
         )
-    pairs = clean_pairs(rows[: table.n_rows], rows[table.n_rows :], similar)
-    return replace(pairs, warnings=warnings + pairs.warnings)
+    return Pairs(rows[0], rows[1], similar, warnings)
 
 
 def _pair_table(data: Any) -> Table:

@@ -120,7 +120,7 @@ def open_source(
     rows = open_input(data)
     if not rows.n_rows:
         raise InputError(f"There are no rows in {rows.name}")
-    tables = _tables(rows, meta)
+    tables = role_tables(rows, meta)
     warnings = [warning for table in tables for warning in table.warnings]
     asked = [("id", id), ("label", label), *(("target", t) for t in target), ("group", group)]
     homes = {name: _home(tables, name, option) for option, name in asked if name}
@@ -157,7 +157,7 @@ def open_like(
 ) -> Source:
     """Open further rows under a stored schema. Labels and targets are null where absent."""
     rows = open_input(data)
-    tables = _tables(rows, meta)
+    tables = role_tables(rows, meta)
     homes = {}
     for name in (schema.id_column, schema.label, *schema.targets):
         if name and (name == schema.id_column or any(table.find(name) for table in tables)):
@@ -191,7 +191,7 @@ def conform(
     )
 
 
-def _tables(rows: Table | Matrix, meta: Any) -> list[Table]:
+def role_tables(rows: Table | Matrix, meta: Any) -> list[Table]:
     """Where ids, labels, targets and groups are looked for, in order."""
     tables = [rows] if isinstance(rows, Table) else []
     if meta is None:

@@ -1,7 +1,7 @@
 """Cutting patches from the photographs that ship with scikit-image, and describing them by SIFT.
 
 Two patches are similar if one is the other under any rotation and a shift of up to 4 pixels,
-as in Shakhnarovich's experiment. The photographs are CC0 or in the public domain.
+as in Shakhnarovich's experiment. The photographs are CC0, or have no known copyright restriction.
 """
 
 from concurrent.futures import ThreadPoolExecutor
@@ -14,11 +14,16 @@ from scipy import ndimage
 TRAINING_PHOTOGRAPHS = (
     "astronaut.png",
     "brick.png",
+    "cell.png",
     "chelsea.png",
+    "clock_motion.png",
+    "coins.png",
     "grass.png",
     "hubble_deep_field.jpg",
+    "ihc.png",
     "retina.jpg",
     "rocket.jpg",
+    "text.png",
 )
 TEST_PHOTOGRAPHS = ("camera.png", "coffee.png", "gravel.png")
 SIDE = 21

@@ -11,7 +11,8 @@ import zarr
 from bsse.errors import InputError
 from bsse.learning.examples.pairs import unlisted_pairs
 from bsse.learning.examples.records import rows_per_chunk
-from bsse.learning.selection.assessment import l1_distances, pair_distances, roc_area
+from bsse.learning.pair_calibration import code_distances
+from bsse.learning.selection.assessment import roc_area
 from bsse.model.embedding import Embedding
 from bsse.progress import progress_bar
 
@@ -93,6 +94,10 @@ def evaluate(embedding: Embedding, folder: Path) -> RocAreas:
     descriptors = np.load(PatchFiles(folder).test)
     pairs, similar = scored_pairs(len(descriptors))
     return RocAreas(
-        l1=roc_area(l1_distances(descriptors, pairs), similar),
-        code=roc_area(pair_distances(embedding, descriptors, pairs), similar),
+        l1=roc_area(
+            np.abs(np.subtract(*descriptors[pairs.T].astype(np.int16))).sum(axis=1), similar
+        ),
+        code=roc_area(
+            code_distances(embedding.encode(descriptors), pairs, embedding.weights), similar
+        ),
     )

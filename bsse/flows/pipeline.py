@@ -18,7 +18,7 @@ from bsse.flows.job import AppendJob, Job, load_job
 from bsse.jobs.append import AppendRequest, run_append
 from bsse.jobs.build import BuildRequest, run_build
 from bsse.jobs.run import Outcome, Runtime
-from bsse.report.summary import as_markdown, summary
+from bsse.report.summary import Findings, as_markdown, summary
 from bsse.settings import BuildSettings
 from bsse.storage.folder import Folder
 
@@ -34,7 +34,7 @@ def run_job(job: str, overrides: dict[str, Any] | None = None) -> str:
     with _logs_sent_to_prefect():
         outcome = _run(load_job(Path(job), overrides))
     version = outcome.version
-    text = as_markdown(summary(version.manifest, version.training, version.assessment))
+    text = as_markdown(summary(Findings.of(version)))
     heading = "Published a new version" if outcome.changed else "Nothing to do"
     create_markdown_artifact(f"# {heading}\n\n{text}", key="bsse-summary")
     return version.manifest.version

@@ -104,11 +104,7 @@ class _Stages:
     def ingest(self) -> Made:
         ingest(self.source, self.staged)
         if id_column := self.old.schema.id_column:
-            store = self.old.store
-            chunks = (store.read_rows(chunk, ["id"]) for chunk in range(store.n_chunks))
-            check_unique(
-                id_column, self.staged.ids(), (rows["id"].combine_chunks() for rows in chunks)
-            )
+            check_unique(id_column, self.staged.ids(), self.old.store.ids())
         return Made(warnings=self.source.warnings)
 
     def compare(self) -> Made:
@@ -123,8 +119,8 @@ class _Stages:
 
     def encode(self) -> Made:
         old = self.old
-        keeps_features = bool(old.neighbourhood and old.neighbourhood.needs_features)
-        encoder = Encoder(self.staged, self.store, keeps_features, old.store)
+        features_name = old.features.name if old.features else None
+        encoder = Encoder(self.staged, self.store, features_name, old.store)
         names = [name for name in old.manifest.files if name.startswith("model/")]
         for name in names:
             old.read(name)  # Workers are about to trust the model.

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
+from pydantic import BaseModel
+
 from bsse.data.fingerprint import fingerprint
 from bsse.data.locations import describe
 from bsse.data.source import Source, open_source
@@ -17,11 +20,12 @@ from bsse.jobs.ids import check_unique
 from bsse.jobs.ingest import Staged, check_readable, file_fingerprints, ingest, missing_warnings
 from bsse.jobs.run import Made, Outcome, Run, Runtime, digest, start_run
 from bsse.jobs.runner import DaskRunner
-from bsse.jobs.similarity import read_similarity
+from bsse.jobs.similarity import staged_similarity
 from bsse.jobs.tables import plan_tables, write_tables
 from bsse.learning.examples.plan import plan_examples
 from bsse.learning.examples.records import rows_per_chunk
 from bsse.learning.fit import fit_model
+from bsse.learning.selection.chances import from_census
 from bsse.model.drift import Moments
 from bsse.model.embedding import Embedding
 from bsse.model.records import Assessment, Neighbourhood
@@ -34,6 +38,8 @@ from bsse.storage.layout import TableLayout
 from bsse.storage.manifest import Manifest
 from bsse.storage.versions import (
     EMBEDDING,
+    FEATURES,
+    PLAIN,
     Version,
     current_name,
     open_version,
@@ -42,6 +48,9 @@ from bsse.storage.versions import (
 )
 
 logger = logging.getLogger("bsse")
+
+_PARTNER_DISTANCES = "partner-distances"
+_FEATURE_BYTES_KEPT = 2**28  # Larger features would dwarf the index, so they are kept on request.
 
 
 @dataclass(frozen=True)
@@ -61,10 +70,13 @@ class BuildRequest:
             self.settings.label is not None,
             bool(self.settings.target),
         ]
-        if sum(given) != 1:
+        if sum(given) > 1 or not (any(given) or self.settings.method == "plain"):
             raise InputError(
-                "say what is similar with exactly one of --pairs, --label and --target"
+                "say what is similar with exactly one of --pairs, --label and --target; "
+                "only --method plain needs none"
             )
+        if not any(given) and self.settings.min_roc_area is not None:
+            raise InputError("min_roc_area needs examples to measure on: pairs, labels or targets")
 
     def fingerprint(self) -> str:
         inputs = [
@@ -96,7 +108,7 @@ def run_build(request: BuildRequest, runtime: Runtime) -> Outcome:
             for stage in (build.ingest, build.gather, build.learn):
                 run.stage(stage.__name__, stage)
             build.check_floor()
-            for stage in (build.encode, build.tune, build.buckets):
+            for stage in (build.encode, build.calibrate, build.tune, build.buckets):
                 run.stage(stage.__name__, stage)
             outcome = finish(
                 run,
@@ -149,7 +161,9 @@ class _Stages:
 
     def gather(self) -> Made:
         settings, schema = self.request.settings, self.source.schema
-        similarity, warnings = read_similarity(self.staged, schema, self.request.pairs, settings)
+        similarity, warnings = staged_similarity(
+            self.run.client, self.staged, schema, self.request.pairs, settings.seed
+        )
         plan = plan_examples(similarity, self.source.n_rows, schema.width, settings)
         check_readable(self.run.client, self.staged)
         missing = gather(self.run.client, self.staged, plan)
@@ -160,30 +174,41 @@ class _Stages:
         examples = StoredExamples.open(self.staged)
         runner = DaskRunner(client, self.run.work / "learning")
         learned = fit_model(examples, self.request.settings, runner)
-        for warning in dict.fromkeys(learned.training.warnings + learned.assessment.warnings):
+        of_code = learned.assessment.warnings if learned.assessment else []
+        for warning in dict.fromkeys(of_code + learned.training.warnings):
             logger.warning("%s", warning)
         moments = run_task(client, partial(_moments, examples, learned.embedding.scaler), "moments")
         files = {EMBEDDING: folder.write(EMBEDDING, learned.embedding.to_bytes())}
-        for record in (learned.training, learned.assessment, learned.neighbourhood, moments):
-            if record is not None:
+        for record in (*vars(learned).values(), moments):
+            if isinstance(record, BaseModel):
                 files |= write_record(folder, record)
+        if learned.partner_distances is not None:
+            self.run.work.write(_PARTNER_DISTANCES, learned.partner_distances.tobytes())
         return Made(files)
 
     def check_floor(self) -> None:
         floor = self.request.settings.min_roc_area
+        if floor is None:
+            return
         reached = Assessment.model_validate_json(self._read(Assessment)).roc_area
-        if floor is not None and reached < floor:
+        if reached < floor:
             raise RunError(
                 f"the held-out ROC area is {reached:.4f}, under min_roc_area ({floor}); "
                 "nothing was published"
             )
 
     def encode(self) -> Made:
-        keeps_features = (
-            record_name(Neighbourhood) in self.run.ledger.files
-            and Neighbourhood.model_validate_json(self._read(Neighbourhood)).needs_features
-        )
-        return Made(Encoder(self.staged, self._store(), keeps_features).run(self.run.client))
+        return Made(Encoder(self.staged, self._store(), self._features_name()).run(self.run.client))
+
+    def calibrate(self) -> Made:
+        """Where partners are rare, `join`'s probabilities need a count of the wrong neighbours."""
+        run = self.run
+        if not run.work.exists(_PARTNER_DISTANCES):
+            return Made()
+        distances = np.frombuffer(run.work.read(_PARTNER_DISTANCES))
+        anchors = StoredExamples.open(self.staged).anchors()
+        census = partial(from_census, self._store(), self.embedding().weights, anchors, distances)
+        return Made(write_record(run.folder, run_task(run.client, census, "calibrate")))
 
     def tune(self) -> Made:
         settings, weights = self.request.settings, self.embedding().weights
@@ -200,6 +225,16 @@ class _Stages:
 
     def embedding(self) -> Embedding:
         return Embedding.from_bytes(self.run.folder.read(EMBEDDING))
+
+    def _features_name(self) -> str | None:
+        if (
+            record_name(Neighbourhood) in self.run.ledger.files
+            and Neighbourhood.model_validate_json(self._read(Neighbourhood)).needs_features
+        ):
+            return FEATURES
+        array, asked = self.staged.array, self.request.settings.keep_features
+        small = array.n_rows * array.width * np.dtype(array.dtype).itemsize <= _FEATURE_BYTES_KEPT
+        return PLAIN if (small if asked is None else asked) else None
 
     def _read(self, record: type) -> bytes:
         return self.run.folder.read(record_name(record))

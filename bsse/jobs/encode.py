@@ -22,13 +22,13 @@ class Encoder:
 
     staged: Staged
     store: CodeStore
-    keeps_features: bool
+    features_name: str | None  # of the array that keeps the features, if any does
     old: CodeStore | None = None
 
     def run(self, client: Client) -> Checksums:
         first_chunk = self._first_row // self.store.chunk_rows
         written = self.store.codes.write_header()
-        if self.keeps_features:
+        if self.features_name:
             written |= self._features(self.store).write_header()
         chunks = range(first_chunk, self.store.n_chunks)
         for checksums in run_tasks(client, self._slim()._write, chunks, "encode"):
@@ -36,7 +36,7 @@ class Encoder:
         return written
 
     def chunk_files(self, chunk: int) -> list[str]:
-        arrays = [self.store.codes] + [self._features(self.store)] * self.keeps_features
+        arrays = [self.store.codes, *([self._features(self.store)] if self.features_name else [])]
         return [self.store.rows_name(chunk), *(array.chunk_name(chunk) for array in arrays)]
 
     @property
@@ -52,7 +52,8 @@ class Encoder:
         return replace(self, old=replace(self.old, checksums=needed))
 
     def _features(self, store: CodeStore) -> StoredArray:
-        return store.features(self.staged.array.width, self.staged.array.dtype)
+        assert self.features_name is not None
+        return store.array(self.features_name, self.staged.array.width, self.staged.array.dtype)
 
     def _write(self, chunk: int) -> Checksums:
         rows = self.store.rows_of(chunk)
@@ -66,11 +67,11 @@ class Encoder:
             if rows.start < self.old.n_rows:  # Old rows share this chunk, and keep their codes.
                 meta = pa.concat_tables([tail, meta])
                 codes = np.concatenate([self.old.read_codes(chunk), codes])
-                if self.keeps_features:
+                if self.features_name:
                     kept = self._features(self.old).read_chunk(chunk)
                     features = np.concatenate([kept, features])
         written = self.store.write_chunk(chunk, codes, meta)
-        if self.keeps_features:
+        if self.features_name:
             written |= self._features(self.store).write_chunk(chunk, features)
         return written
 

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-import bsse
 from bsse.jobs.cluster import run_task
 from bsse.jobs.run import Made, Outcome, Run
+from bsse.report.summary import Findings
 from bsse.search.scan import CodeIndex
 from bsse.storage.manifest import Manifest
 from bsse.storage.publish import publish
 from bsse.storage.versions import REPORT, Version
+from bsse.version import __version__
 
 logger = logging.getLogger("bsse")
 
@@ -29,7 +30,7 @@ def finish(run: Run, **contents: Any) -> Outcome:
     def draft() -> Version:
         manifest = Manifest(
             created=datetime.now(UTC).isoformat(timespec="seconds"),
-            bsse_version=bsse.__version__,
+            bsse_version=__version__,
             **dict(ledger),
             **contents,
         )
@@ -40,7 +41,7 @@ def finish(run: Run, **contents: Any) -> Outcome:
 
         version = draft()
         examples = run_task(run.client, partial(_example_neighbours, version), "report")
-        page = render_report(version.manifest, version.training, version.assessment, examples)
+        page = render_report(Findings.of(version), examples)
         return Made({REPORT: run.folder.write(REPORT, page.encode())})
 
     run.stage("report", report)

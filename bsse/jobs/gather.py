@@ -11,7 +11,7 @@ from distributed import Client
 
 from bsse.jobs.cluster import run_tasks
 from bsse.jobs.ingest import Staged
-from bsse.learning.examples.records import Outline, Partition, Plan, Selection
+from bsse.learning.examples.records import Anchors, Fold, Outline, Partition, Plan, Selection
 from bsse.storage.folder import Folder
 
 
@@ -29,8 +29,17 @@ class StoredExamples:
     def partition(self, number: int) -> Partition:
         return self._partition(str(number))
 
-    def validation(self) -> Partition:
-        return self._partition("validation")
+    def gallery(self) -> Partition:
+        return self._partition("gallery")
+
+    def fold(self, number: int) -> Fold:
+        return Fold(**self._load(f"fold-{number}"))
+
+    def fold_training(self, number: int) -> Selection:
+        return Selection(**self._load(f"fold-training-{number}"))
+
+    def anchors(self) -> Anchors:
+        return Anchors(**self._load("anchors"))
 
     def sample(self) -> np.ndarray:
         return self._load("sample")["features"]
@@ -64,7 +73,9 @@ class Segment(NamedTuple):
 def gather(client: Client, staged: Staged, plan: Plan) -> np.ndarray:
     """Store the plan's examples, reading each chunk once. Returns the NaNs in each feature."""
     wanted = {str(number): vars(selection) for number, selection in enumerate(plan.training)}
-    wanted |= {"validation": vars(plan.validation), "sample": {"rows": plan.sample}}
+    wanted["sample"] = {"rows": plan.sample}
+    if plan.gallery:
+        wanted["gallery"] = vars(plan.gallery)
     size = staged.array.chunk_rows
 
     # pieces[chunk][piece] lists runs of places; a piece ends before it outgrows a few chunks.
@@ -88,6 +99,11 @@ def gather(client: Client, staged: Staged, plan: Plan) -> np.ndarray:
     joins = [(name, arrays, segments[name]) for name, arrays in wanted.items()]
     run_tasks(client, partial(_join_segments, staged), joins, "gather examples")
     _save(staged, "held-out", {"rows": plan.held_out})
+    for kind, records in (("fold", plan.folds), ("fold-training", plan.fold_training)):
+        for number, record in enumerate(records):
+            _save(staged, f"{kind}-{number}", vars(record))
+    if plan.anchors:
+        _save(staged, "anchors", vars(plan.anchors))
     _folder(staged).write("outline.json", plan.outline.model_dump_json().encode())
     return np.sum(missing, axis=0)
 

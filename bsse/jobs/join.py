@@ -6,7 +6,7 @@ import os
 import re
 import tempfile
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 
@@ -19,7 +19,7 @@ from bsse.errors import InputError
 from bsse.jobs.cluster import connect, run_task, run_tasks
 from bsse.jobs.workers import check_shared
 from bsse.kernels.components import unite
-from bsse.model.calibration import Calibration
+from bsse.model.calibration import no_probability
 from bsse.search.joining import Joiner, Share, split_tile
 from bsse.search.scan import Matches
 from bsse.settings import JoinSettings, RunSettings
@@ -34,6 +34,8 @@ _ENTRY_COST = 2000  # Sorting and counting one bucket entry takes as long as com
 
 logger = logging.getLogger("bsse")
 
+Probability = Callable[[np.ndarray], np.ndarray | pa.Array]
+
 
 @dataclass(frozen=True)
 class JoinSummary:
@@ -43,16 +45,23 @@ class JoinSummary:
     exact: bool
     expected_recall: float
     """The share of all pairs within the radius that the join expects to have found."""
-    prior: float
+    prior: float | None
+    """The share of all pairs that the probabilities take to be similar."""
     out: str
+    expected_precision: float | None = None
 
     def __str__(self) -> str:
         way = "every pair was compared" if self.exact else "only rows in one bucket were compared"
+        odds = "There are no probabilities, as the index had no examples"
+        if self.prior is not None:
+            share = f"{100 * self.prior:.3g}%"
+            odds = f"Probabilities assume that {share} of all pairs are similar (--prior)"
+        if self.expected_precision is not None:
+            odds += f"; about {self.expected_precision:.0%} of these should be"
         return (
             f"{self.pairs:,} pairs within {self.radius:.6g}, of {self.candidates:,} candidates, "
             f"are in {self.out}\n"
-            f"Expected share found of all such pairs: {self.expected_recall:.1%} ({way})\n"
-            f"Probabilities assume that {100 * self.prior:g}% of such pairs are similar"
+            f"Expected share found of all such pairs: {self.expected_recall:.1%} ({way})\n{odds}"
         )
 
 
@@ -84,9 +93,8 @@ class Join:
         self, out: str | os.PathLike[str], running: RunSettings, client: Client | None
     ) -> JoinSummary:
         """The results of an earlier join in `out` are replaced once this one has finished."""
-        folder, calibration = Folder.at(out), self.version.assessment.calibration
+        folder, (radius, prior, probability, precision) = Folder.at(out), self._odds()
         earlier = self._check_outputs(folder)
-        radius = calibration.radius if self.settings.radius is None else self.settings.radius
         with _work_folder(folder) as work:
             left, layout = self._encode_left(work), self.version.manifest.tables
             weights = self.version.embedding.weights
@@ -95,7 +103,7 @@ class Join:
                 for shared in (work, self.version.folder):
                     check_shared(client, shared.url, shared.exists)
                 plan = self._plan(client, joiner)
-                task = partial(_write_pairs, plan.joiner, calibration, work, bool(self.clusters))
+                task = partial(_write_pairs, plan.joiner, probability, work, bool(self.clusters))
                 written = run_tasks(client, task, enumerate(plan.shares), "join")
                 counts = {name: count for files in written for name, count in files.items()}
                 if self.clusters:
@@ -110,10 +118,33 @@ class Join:
             if not counts:  # A reader needs one file to learn the columns from.
                 no_pairs = np.zeros(0, np.int64), np.zeros(0), np.zeros(0, np.int64)
                 ids = [side.read_ids(range(1)) for side in (joiner.left_store, joiner.right)]
-                folder.write(_pairs_name(0, 0), _pairs_file(no_pairs, ids, calibration))
+                folder.write(_pairs_name(0, 0), _pairs_file(no_pairs, ids, probability))
         exact = not any(plan.joiner.keys)
-        pairs, prior = sum(counts.values()), calibration.prior
-        return JoinSummary(pairs, radius, plan.candidates, exact, plan.recall, prior, folder.url)
+        pairs = sum(counts.values())
+        return JoinSummary(
+            pairs, radius, plan.candidates, exact, plan.recall, prior, folder.url, precision
+        )
+
+    def _odds(self) -> tuple[float, float | None, Probability, float | None]:
+        """The radius, the prior, the probability of a distance, and the expected precision."""
+        version, radius, prior = self.version, self.settings.radius, self.settings.prior
+        if version.chances:
+            chances = (
+                version.chances.with_prior(prior)
+                if prior
+                else version.chances.among(version.manifest.rows)
+            )
+            radius = chances.radius if radius is None else radius
+            return radius, prior or chances.prior, chances.probability, chances.expected(radius)[0]
+        if version.assessment:  # Format 1 has only the curve that `judge` uses.
+            curve = version.assessment.calibration
+            radius, prior = curve.radius if radius is None else radius, prior or curve.prior
+            return radius, prior, partial(curve.probability, prior=prior), None
+        if radius is None:
+            raise InputError(
+                "this index had no examples, so it cannot tell how near is similar; give --radius"
+            )
+        return radius, None, no_probability, None
 
     def _check_outputs(self, folder: Folder) -> list[str]:
         """What an earlier join left in the folder."""
@@ -194,7 +225,7 @@ def _work_folder(out: Folder) -> Iterator[Folder]:
 
 
 def _write_pairs(
-    joiner: Joiner, calibration: Calibration, work: Folder, edges: bool, task: tuple[int, Share]
+    joiner: Joiner, probability: Probability, work: Folder, edges: bool, task: tuple[int, Share]
 ) -> dict[str, int]:
     """The number of pairs in each file written. With `edges`, their rows are kept too."""
     number, share = task
@@ -202,7 +233,7 @@ def _write_pairs(
     ids = [joiner.left_store.read_ids(tile.left), joiner.right.read_ids(tile.right)]
     for piece, matches in enumerate(_in_files(joiner.pairs(share))):
         name = _pairs_name(number, piece)
-        work.write(name, _pairs_file(matches, ids, calibration))
+        work.write(name, _pairs_file(matches, ids, probability))
         counts[name] = len(matches[0])
         if edges:
             rows = np.column_stack([matches[0] + tile.left.start, matches[2] + tile.right.start])
@@ -226,13 +257,13 @@ def _pairs_name(task: int, piece: int) -> str:
     return f"pairs-{task:06d}-{piece:04d}.parquet"
 
 
-def _pairs_file(matches: Matches, ids: list[pa.ChunkedArray], calibration: Calibration) -> bytes:
+def _pairs_file(matches: Matches, ids: list[pa.ChunkedArray], probability: Probability) -> bytes:
     lefts, distances, rights = matches
     columns = [
         ids[0].take(lefts),
         ids[1].take(rights),
         distances,
-        calibration.probability(distances),
+        probability(distances),
     ]
     return parquet_bytes(pa.table(columns, ["left_id", "right_id", "distance", "probability"]))
 

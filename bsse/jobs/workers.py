@@ -11,8 +11,8 @@ import numpy as np  # noqa: F401  BLAS must be loaded before its threads can be 
 from distributed import Client, Worker, WorkerPlugin
 from threadpoolctl import threadpool_limits
 
-import bsse
 from bsse.errors import RunError
+from bsse.version import __version__
 
 _WAIT_SECONDS = 300
 
@@ -24,9 +24,9 @@ def release() -> str:
     Read once, so that a worker still running old code says so after an upgrade on its disk.
     """
     digest = hashlib.sha256()
-    for path in sorted(Path(bsse.__file__).parent.rglob("*.py")):
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
         digest.update(path.read_text("utf-8").encode())
-    return f"{bsse.__version__}+{digest.hexdigest()[:8]}"
+    return f"{__version__}+{digest.hexdigest()[:8]}"
 
 
 def check_workers(client: Client) -> None:

@@ -12,12 +12,14 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from threadpoolctl import threadpool_limits
 
 from bsse.errors import InputError
+from bsse.learning.examples.arrays import checked_answers, checked_pairs
 from bsse.learning.examples.memory import MemoryExamples
 from bsse.learning.examples.plan import plan_examples
-from bsse.learning.examples.reading import similarity_from_pairs, similarity_from_values
+from bsse.learning.examples.reading import read_similarity
 from bsse.learning.examples.records import Similarity
 from bsse.learning.fit import fit_model
 from bsse.learning.runner import LocalRunner
+from bsse.learning.selection.among import score_among
 from bsse.settings import Family, LearnSettings, Method, Scaling, check
 
 _FEATURES: dict[str, Any] = {"dtype": [np.float64, np.float32], "ensure_all_finite": "allow-nan"}
@@ -41,8 +43,9 @@ class SimilarityEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
     Attributes
     ----------
     weights_ : (bits,) float64, none negative.
-    radius_ : the distance up to which a pair is called similar.
-    embedding_, training_, assessment_ : the model, how it was made, and its held-out quality.
+    radius_ : the distance up to which a pair is called similar; None without examples.
+    embedding_, training_ : the model, and how it was made.
+    grade_, assessment_ : its held-out quality at the task, and as a judge of pairs.
     """
 
     def __init__(
@@ -92,7 +95,9 @@ class SimilarityEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         """
         settings = self._settings()
         features = validate_data(self, X, ensure_min_samples=2, **_FEATURES)
-        similarity = self._similarity(len(features), y, pairs, similar, groups)
+        similarity = None
+        if self.method != "plain" or y is not None or pairs is not None:
+            similarity = self._similarity(len(features), y, pairs, similar, groups, settings.seed)
         # BLAS rounds differently on several threads, and the cluster's workers use one.
         with threadpool_limits(1):
             plan = plan_examples(similarity, len(features), features.shape[1], settings)
@@ -101,10 +106,30 @@ class SimilarityEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         self.training_ = learned.training
         self.assessment_ = learned.assessment
         self.weights_ = learned.embedding.weights
-        self.radius_ = learned.assessment.calibration.radius
-        for message in learned.assessment.warnings:
+        self.grade_ = learned.grade
+        self.radius_ = learned.assessment.calibration.radius if learned.assessment else None
+        self._neighbourhood = learned.neighbourhood
+        for message in learned.assessment.warnings if learned.assessment else []:
             warnings.warn(message, stacklevel=2)
         return self
+
+    def score(
+        self,
+        X: ArrayLike,
+        y: ArrayLike | None = None,
+        *,
+        pairs: ArrayLike | None = None,
+        similar: ArrayLike | None = None,
+    ) -> float:
+        """The race's score when the rows of `X` search each other. Higher is better, up to 1.
+
+        For labels it is the mean average precision, for targets the share of their variance that
+        is predicted, and for pairs 1 less the log of a partner's rank over the log of the rows.
+        """
+        check_is_fitted(self)
+        features = validate_data(self, X, reset=False, ensure_min_samples=2, **_FEATURES)
+        similarity = self._similarity(len(features), y, pairs, similar, None, 0)
+        return score_among(self.embedding_, self._neighbourhood, features, similarity)
 
     def transform(self, X: ArrayLike) -> np.ndarray:
         """The code of each row, in the form that `output` names."""
@@ -122,7 +147,7 @@ class SimilarityEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
-        tags.target_tags.required = True
+        tags.target_tags.required = self.method != "plain"
         tags.target_tags.multi_output = True
         tags.transformer_tags.preserves_dtype = []
         return tags
@@ -145,15 +170,20 @@ class SimilarityEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         pairs: ArrayLike | None,
         similar: ArrayLike | None,
         groups: ArrayLike | None,
+        seed: int,
     ) -> Similarity:
         if y is not None and (pairs is not None or similar is not None):
             raise InputError("give y or pairs, not both")
-        if pairs is not None:
-            similarity = similarity_from_pairs(n_rows, pairs, similar, groups)
-        elif y is not None:
-            similarity = similarity_from_values(n_rows, y, self.similarity, groups)
-        else:
-            raise InputError("fit requires y to be passed, but the target y is None; or give pairs")
+        if y is None and pairs is None:
+            raise InputError(
+                "fit requires y to be passed, but the target y is None; or give pairs. "
+                "Only method='plain' needs neither"
+            )
+        listed = None if pairs is None else checked_pairs(n_rows, pairs, similar)
+        answers = checked_answers(n_rows, y, self.similarity, groups)
+        similarity, _ = read_similarity(answers, listed, seed, LocalRunner().map)
+        for note in listed.warnings if listed else []:
+            warnings.warn(note, stacklevel=3)
         if self.within is not None and similarity.targets is None:
             raise InputError("within needs targets: give y as floats, or set similarity='target'")
         return similarity

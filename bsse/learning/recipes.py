@@ -1,21 +1,27 @@
 """Learning a code by any one method."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
+import numpy as np
 from pydantic import BaseModel
 
 from bsse.learning.boosting.boostpro import boost
+from bsse.learning.closed.plain import fit_angles, fit_levels
 from bsse.learning.closed.psh import fit_psh
-from bsse.learning.examples.records import Examples
-from bsse.learning.joint.inputs import Inputs, condense
+from bsse.learning.closed.whitened import fit_whitened
+from bsse.learning.examples.records import TrainingExamples
+from bsse.learning.joint.inputs import COMPONENTS, Inputs, condense
 from bsse.learning.joint.regime import MOST_WORK, choose_regime
-from bsse.learning.joint.training import fit_joint
-from bsse.learning.runner import Runner
+from bsse.learning.joint.training import Referee, fit_joint
+from bsse.learning.runner import Result, Runner
 from bsse.model.embedding import Embedding
 from bsse.model.records import Recipe
-from bsse.model.scaling import fit_scaler
+from bsse.model.scaling import Scaler, fit_scaler
 from bsse.settings import LearnSettings
+
+CLOSED_FORMS = ("plain", "whitened")
 
 
 class Entry(BaseModel, frozen=True):
@@ -23,35 +29,70 @@ class Entry(BaseModel, frozen=True):
 
     recipe: Recipe
     n_bits: int
-    geometry: float | None = None  # None leaves these two to the joint learner
+    aligned: bool = True  # whether a plain rotation is fitted to the rows, or random
+    evened: bool = False  # whether a plain code shrinks the largest components
+    doubt: float = 1.0  # how far whitening stays from trusting the examples
+    started: bool = False  # whether the joint learner starts from the whitened code
+    geometry: float | None = None  # None leaves these three to the joint learner
+    sparsity: float | None = None
     noise: float | None = None
     all_features: bool = False  # whether to forbid reading wide rows by their main components
 
-
-def learn(
-    entry: Entry,
-    examples: Examples,
-    settings: LearnSettings,
-    runner: Runner,
-    most_work: float = MOST_WORK,
-) -> Embedding:
-    """`most_work` bounds the joint learner's multiply-adds."""
-    recipe = entry.recipe
-    (inputs,) = runner.map(partial(_fit_inputs, examples), [entry])
-    if recipe.method == "psh":
-        return fit_psh(examples, inputs.scaler, entry.n_bits, settings, runner)
-    if recipe.method == "boostpro":
-        return boost(examples, inputs.scaler, recipe.projection, entry.n_bits, settings, runner)
-    regime = choose_regime(
-        examples.outline, inputs.width, recipe.projection, entry.n_bits, settings.seed, most_work
-    )
-    chosen = entry.model_dump(include={"geometry", "noise"}, exclude_none=True)
-    return fit_joint(examples, inputs, replace(regime, within=settings.within, **chosen), runner)
+    def but(self, **changes: object) -> "Entry":
+        own = {key: changes.pop(key) for key in Recipe.model_fields if key in changes}
+        return self.model_copy(update=changes | {"recipe": self.recipe.model_copy(update=own)})
 
 
-def _fit_inputs(examples: Examples, entry: Entry) -> Inputs:
-    sample = examples.sample()
-    scaler = fit_scaler(sample, entry.recipe.scaling)
-    if entry.recipe.method != "joint" or entry.all_features:
-        return Inputs(scaler)
-    return condense(sample, scaler)
+class Learner:
+    """Learns codes from one set of examples, and does what they have in common once."""
+
+    def __init__(self, examples: TrainingExamples, settings: LearnSettings, runner: Runner) -> None:
+        self._examples, self._settings, self._runner = examples, settings, runner
+        self._scaler, self._whitened = cache(self._fit_scaler), cache(self._fit_whitened)
+
+    def learn(
+        self, entry: Entry, most_work: float = MOST_WORK, referee: Referee | None = None
+    ) -> Embedding:
+        """`most_work` bounds the joint learner's multiply-adds, and `referee` may stop it early."""
+        examples, settings, runner = self._examples, self._settings, self._runner
+        (method, family, scaling), n_bits = dict(entry.recipe).values(), entry.n_bits
+        scaler = self._scaler(scaling)
+        if method == "plain":
+            return self._on_sample(partial(fit_plain, entry, scaler=scaler, seed=settings.seed))
+        if method == "whitened":
+            return self._whitened(scaling, n_bits, entry.doubt)
+        if method == "psh":
+            return fit_psh(examples, scaler, n_bits, settings, runner)
+        if method == "boostpro":
+            return boost(examples, scaler, family, n_bits, settings, runner)
+        inputs = Inputs(scaler)
+        if not entry.all_features and examples.outline.width > COMPONENTS:
+            inputs = self._on_sample(partial(condense, scaler=scaler))
+        if entry.started:
+            inputs = replace(inputs, start=self._whitened(scaling, n_bits, entry.doubt))
+        regime = choose_regime(
+            examples.outline, inputs.width, family, n_bits, settings.seed, most_work, entry.started
+        )
+        chosen = entry.model_dump(include={"geometry", "sparsity", "noise"}, exclude_none=True)
+        regime = replace(regime, within=settings.within, **chosen)
+        return fit_joint(examples, inputs, regime, runner, referee)
+
+    def _fit_scaler(self, scaling: str) -> Scaler:
+        return self._on_sample(partial(fit_scaler, kind=scaling))
+
+    def _fit_whitened(self, scaling: str, n_bits: int, doubt: float) -> Embedding:
+        scaler, seed = self._scaler(scaling), self._settings.seed
+        return fit_whitened(self._examples, scaler, n_bits, doubt, seed, self._runner)
+
+    def _on_sample(self, function: Callable[[np.ndarray], Result]) -> Result:
+        return self._runner.map(partial(_call_on_sample, self._examples), [function])[0]
+
+
+def fit_plain(entry: Entry, sample: np.ndarray, scaler: Scaler, seed: int) -> Embedding:
+    if entry.recipe.projection == "axis":
+        return fit_levels(sample, scaler, entry.n_bits)
+    return fit_angles(sample, scaler, entry.n_bits, seed, entry.aligned, entry.evened)
+
+
+def _call_on_sample(examples: TrainingExamples, function: Callable[[np.ndarray], Result]) -> Result:
+    return function(examples.sample())

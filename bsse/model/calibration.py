@@ -1,6 +1,7 @@
 """From a distance to a verdict and a probability."""
 
 import numpy as np
+import pyarrow as pa
 from pydantic import BaseModel
 
 
@@ -17,3 +18,8 @@ class Calibration(BaseModel, frozen=True):
         share = self.prior if prior is None else prior
         log_odds = self.intercept + self.slope * distances + np.log(share / (1 - share))
         return 0.5 + 0.5 * np.tanh(log_odds / 2)
+
+
+def no_probability(distances: np.ndarray) -> pa.Array:
+    """What a code says that has seen no examples."""
+    return pa.nulls(len(distances), pa.float64())

@@ -39,7 +39,7 @@ class Embedding:
         family = next(name for name, kind in FAMILIES.items() if kind is type(self.projection))
         arrays: dict[str, Any] = {"thresholds": self.thresholds, "weights": self.weights}
         for prefix, part in (("scaler", self.scaler), (family, self.projection)):
-            arrays |= {f"{prefix}.{name}": value for name, value in vars(part).items()}
+            arrays |= {f"{prefix}.{k}": v for k, v in vars(part).items() if v is not None}
         buffer = io.BytesIO()
         np.savez(buffer, allow_pickle=False, **arrays)
         return buffer.getvalue()

@@ -49,12 +49,16 @@ class Neural:
     inner_coefficients: np.ndarray  # (layers - 1, units, units)
     hidden_bias: np.ndarray  # (layers, units)
     coefficients: np.ndarray  # (units, outputs)
+    direct_coefficients: np.ndarray | None = None  # (width, outputs), past the hidden layers
 
     def project(self, scaled: np.ndarray) -> np.ndarray:
-        layers = (self.hidden_coefficients, *self.inner_coefficients)
+        hidden, layers = scaled, (self.hidden_coefficients, *self.inner_coefficients)
         for coefficients, bias in zip(layers, self.hidden_bias, strict=True):
-            scaled = rectify(exact_product(scaled, coefficients), bias)
-        return exact_product(scaled, self.coefficients)
+            hidden = rectify(exact_product(hidden, coefficients), bias)
+        values = exact_product(hidden, self.coefficients)
+        if self.direct_coefficients is not None:
+            values += exact_product(scaled, self.direct_coefficients)
+        return values
 
 
 Projection = Axis | Linear | Polynomial | Neural

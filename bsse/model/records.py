@@ -6,7 +6,15 @@ from pydantic import BaseModel
 
 from bsse.model.calibration import Calibration
 
-Kind = Literal["pairs", "label", "target"]
+Kind = Literal["pairs", "label", "target", "none"]
+Task = Literal["pairs", "entities", "classes", "new classes", "targets", "none"]
+KINDS: dict[Task, Kind] = {
+    "pairs": "pairs",
+    "entities": "label",
+    "classes": "label",
+    "new classes": "label",
+    "targets": "target",
+}
 
 
 class Recipe(BaseModel, frozen=True):
@@ -66,6 +74,7 @@ class Assessment(BaseModel, frozen=True):
     similar_pairs: int
     dissimilar_pairs: int
     roc_area: float
+    roc_area_interval: tuple[float, float] | None = None
     l1_roc_area: float
     standardised_l1_roc_area: float
     roc: Curve  # true-positive rate against false-positive rate
@@ -76,3 +85,38 @@ class Assessment(BaseModel, frozen=True):
     prediction: float | None = None  # the share of labels right, or of variance predicted
     feature_importance: list[float]  # one for each feature, summing to 1
     warnings: list[str] = []
+
+
+class Figure(BaseModel, frozen=True):
+    """A measure of the code with its 95% interval, beside the plain distance's on the same rows."""
+
+    value: float
+    low: float
+    high: float
+    plain: float
+    standing: Literal["better", "level", "worse"]  # level: within the error of their difference
+
+
+class Grade(BaseModel, frozen=True):
+    """The user's task, on rows that took no part in choosing the model that they were asked of."""
+
+    task: Task
+    plain_distance: str  # a name of `bsse.model.spaces`
+    queries: int
+    rows: int  # that each query searched
+    folds: int  # 0 if the queries were held out of the final model itself
+    figures: dict[str, Figure]  # the headline first
+    linear_error: float | None = None  # the mean squared error of a ridge regression
+    variance: float | None = None  # of the targets
+    bits_to_match: int | None = None  # where the code is worse: a length at which it is not
+
+    @property
+    def lost(self) -> str | None:
+        """The first figure by which the code is clearly worse than the plain distance."""
+        return next((name for name, own in self.figures.items() if own.standing == "worse"), None)
+
+    @property
+    def remedy(self) -> str:
+        if self.bits_to_match:
+            return f"About {self.bits_to_match:,} bits would close the gap."
+        return "No longer code that was tried closes the gap; more examples may."

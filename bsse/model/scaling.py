@@ -8,7 +8,7 @@ from bsse.kernels.encoding import interpolate, standardise
 
 _KNOTS = 33
 _TRIMMED_SHARE = 0.005  # of each tail, when measuring a column's centre and spread
-_SAMPLE_VALUES = 2**21
+_SAMPLE_VALUES = 2**20
 
 
 @dataclass(frozen=True)

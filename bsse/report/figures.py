@@ -4,12 +4,14 @@ from itertools import dropwhile
 
 import numpy as np
 
+from bsse.model.chances import Chances
 from bsse.model.records import Assessment, Curve
 from bsse.report.charts import Bar, Chart, Series, linear_axis, log_axis, share
-from bsse.report.summary import percent
+from bsse.report.words import percent
 from bsse.storage.layout import TableLayout
 
 _TOP_FEATURES = 12
+_MOST_RECALL_SHOWN = 0.99
 _OTHER_KEY_LENGTHS = 2
 _MOST_SIZE_CLASSES = 10
 
@@ -40,6 +42,21 @@ def distances(assessment: Assessment) -> Chart:
         linear_axis("Distance", 0, max(radius, *lines[0].x, *lines[1].x)),
         y,
         [*lines, Series(f"Radius {radius:.4g}", "marker", [radius, radius], [0, y.high])],
+    )
+
+
+def join_quality(chances: Chances) -> Chart:
+    precision, recall = chances.precision_and_recall()
+    shown = slice(0, max(int(recall.searchsorted(_MOST_RECALL_SHOWN)) + 2, 2))
+    radii, radius = chances.distances[shown], chances.radius
+    return Chart(
+        linear_axis("Radius", 0, max(radius, *radii)),
+        linear_axis("Share of pairs", 0, 1, share),
+        [
+            Series("Precision", "main", radii, precision[shown].tolist()),
+            Series("Recall", "rival", radii, recall[shown].tolist()),
+            Series(f"Default radius {radius:.4g}", "marker", [radius, radius], [0, 1]),
+        ],
     )
 
 

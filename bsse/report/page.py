@@ -5,17 +5,14 @@ from typing import Any
 import jinja2
 import pyarrow as pa
 
-from bsse.model.records import Assessment, Training
 from bsse.report import figures
-from bsse.report.summary import all_warnings, counted, facts, inert, percent, recipe_name, verdict
-from bsse.storage.manifest import Manifest
+from bsse.report.summary import Findings, facts, recipe_name
+from bsse.report.words import counted, inert, percent
 
 _LONGEST_CELL = 80
 
 
-def render_report(
-    manifest: Manifest, training: Training, assessment: Assessment, examples: pa.Table
-) -> str:
+def render_report(found: Findings, examples: pa.Table) -> str:
     """`examples` has the columns query_id, rank, id and distance, and maybe labels or targets."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("bsse.report", "templates"),
@@ -33,12 +30,10 @@ def render_report(
         "recipe_name": recipe_name,
     }
     return environment.get_template("report.html").render(
-        manifest=manifest,
-        training=training,
-        assessment=assessment,
-        verdict=verdict(assessment),
-        facts=facts(manifest, training, assessment),
-        warnings=all_warnings(manifest, training, assessment),
+        **found._asdict(),
+        verdict=found.verdict,
+        facts=facts(found),
+        warnings=found.warnings,
         figures=figures,
         examples=examples.to_pylist(),
         example_columns=[n for n in examples.column_names if n not in ("query_id", "rank")],

@@ -1,58 +1,42 @@
 """The verdict and the main facts of an index, for the report, `bsse info` and Prefect."""
 
 import re
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import asdict
+from typing import Any, NamedTuple, Self
 
-from bsse.model.records import Assessment, Recipe, Training
+from bsse.model.chances import Chances
+from bsse.model.records import Assessment, Grade, Recipe, Training
+from bsse.report.verdict import FIGURES, Verdict, number, verdict, with_interval
+from bsse.report.words import counted, inert, percent
 from bsse.storage.manifest import Manifest
-
-_NEAR_CHANCE = 0.6
-_DEPENDABLE = 0.75
-_NEAR_PERFECT = 0.999
-_CLEAR_GAIN = 0.1
+from bsse.storage.versions import Version
 
 
-@dataclass(frozen=True)
-class Verdict:
-    tone: Literal["good", "fair", "poor"]
-    headline: str
-    evidence: str
+class Findings(NamedTuple):
+    """All that a version records about itself."""
+
+    manifest: Manifest
+    training: Training
+    assessment: Assessment | None
+    grade: Grade | None = None
+    chances: Chances | None = None
+
+    @classmethod
+    def of(cls, version: Version) -> Self:
+        return cls(*(getattr(version, name) for name in cls._fields))
+
+    @property
+    def verdict(self) -> Verdict:
+        return verdict(self.grade, self.assessment)
+
+    @property
+    def warnings(self) -> list[str]:
+        of_code = self.assessment.warnings if self.assessment else []
+        return list(dict.fromkeys([*of_code, *self.training.warnings, *self.manifest.warnings]))
 
 
-def verdict(assessment: Assessment) -> Verdict:
-    """The code against the better of plain and standardised L1, so that it never flatters."""
-    area, n_pairs = assessment.roc_area, assessment.similar_pairs + assessment.dissimilar_pairs
-    plain = max(assessment.l1_roc_area, assessment.standardised_l1_roc_area)
-    gain = (area - plain) / (1 - plain) if plain < 1 else 0
-    rival = "L1" if plain == assessment.l1_roc_area else "L1 on standardised features"
-    evidence = (
-        f"On {n_pairs:,} {'held-out' if assessment.held_out else 'training'} pairs, the code puts "
-        f"a similar pair nearer than a dissimilar one {percent(area)} of the time. "
-        f"Plain distance ({rival}) does so {percent(plain)} of the time."
-    )
-    if not assessment.held_out:
-        return Verdict("fair", "Too few examples to tell how good this code is", evidence)
-    if area < _DEPENDABLE:
-        evidence += " Noisy labels or targets cap this figure; better features would raise it."
-    if area < _NEAR_CHANCE:
-        return Verdict("poor", "This code is little better than guessing", evidence)
-    if min(area, plain) >= _NEAR_PERFECT:
-        return Verdict(
-            "good", "This code and plain distance are both almost always right", evidence
-        )
-    if gain <= 0:
-        return Verdict("poor", "This code is no better than plain distance", evidence)
-    if gain < _CLEAR_GAIN:
-        return Verdict("fair", "This code is only a little better than plain distance", evidence)
-    fewer = "over 99%" if gain > 0.99 else f"{gain:.0%}"
-    headline = f"This code misorders {fewer} fewer pairs than plain distance"
-    if area < _DEPENDABLE:
-        return Verdict("fair", f"{headline}, but still many", evidence)
-    return Verdict("good", headline, evidence)
-
-
-def facts(manifest: Manifest, training: Training, assessment: Assessment) -> list[tuple[str, str]]:
+def facts(found: Findings) -> list[tuple[str, str]]:
+    manifest, training = found.manifest, found.training
     tables, n_features = manifest.tables, len(manifest.feature_names)
     group = manifest.settings.get("group")
     grouped = f"; held out by {group}" if group else ""
@@ -60,41 +44,60 @@ def facts(manifest: Manifest, training: Training, assessment: Assessment) -> lis
         ("Rows", f"{manifest.rows:,}, with {counted(n_features, 'feature')}"),
         ("Similar means", _similarity(manifest, training) + grouped),
         ("Code", f"{counted(manifest.bits, 'bit')}; {recipe_name(training.recipe)}"),
-        (
-            "ROC area",
-            f"{assessment.roc_area:.4f} (L1 {assessment.l1_roc_area:.4f}, "
-            f"standardised L1 {assessment.standardised_l1_roc_area:.4f})",
-        ),
-        *_prediction(training, assessment),
-        ("Radius", f"{assessment.calibration.radius:.4g}"),
+        *(_figures(found.grade) if found.grade else _prediction(training, found.assessment)),
+        *(_judging(found.assessment) if found.assessment else ()),
+        *(_joining(found.chances.among(manifest.rows)) if found.chances else ()),
         (
             "Bucket tables",
             f"{tables.tables:,} with {tables.key_bits}-bit keys, "
             f"in {counted(tables.shards, 'shard')}",
         ),
         (
-            "Recall at 10",
-            f"{percent(tables.recall)} from buckets, touching {percent(tables.touched)} of rows",
+            "Bucket recall",
+            f"{percent(tables.recall)} of the ten nearest codes, "
+            f"touching {percent(tables.touched)} of rows",
         ),
         ("Version", f"{manifest.version}, made {manifest.created[:16].replace('T', ' ')} UTC"),
     ]
 
 
-def all_warnings(manifest: Manifest, training: Training, assessment: Assessment) -> list[str]:
-    return list(dict.fromkeys([*assessment.warnings, *training.warnings, *manifest.warnings]))
-
-
-def summary(
-    manifest: Manifest, training: Training, assessment: Assessment
-) -> list[tuple[str, str]]:
+def summary(found: Findings) -> list[tuple[str, str]]:
     """(name, value) lines: the verdict, the facts, and one line for each warning."""
-    found = verdict(assessment)
     return [
-        ("Verdict", f"{found.headline}."),
-        ("Evidence", found.evidence),
-        *facts(manifest, training, assessment),
-        *(("Warning", text) for text in all_warnings(manifest, training, assessment)),
+        ("Verdict", f"{found.verdict.headline}."),
+        ("Evidence", found.verdict.evidence),
+        *facts(found),
+        *(("Warning", text) for text in found.warnings),
     ]
+
+
+def scores(found: Findings) -> dict[str, Any]:
+    """The verdict and every figure, for programs. What was not measured is None."""
+    measured = {"roc_area", "roc_area_interval", "l1_roc_area", "standardised_l1_roc_area"}
+    assessed = dict.fromkeys(["radius", "prior", *sorted(measured)])
+    if found.assessment:
+        assessed |= found.assessment.calibration.model_dump(include={"radius", "prior"})
+        assessed |= found.assessment.model_dump(mode="json", include=measured)
+    chances = found.chances.among(found.manifest.rows) if found.chances else None
+    return assessed | {
+        "verdict": asdict(found.verdict),
+        "grade": found.grade.model_dump() if found.grade else None,
+        "join_radius": chances.radius if chances else assessed["radius"],
+        "join_prior": chances.prior if chances else assessed["prior"],
+        "warnings": found.warnings,
+    }
+
+
+def comparison(figures: dict[str, Any]) -> list[tuple[str, str]]:
+    """(name, value) lines for what `evaluate` found."""
+    lines = [("Test rows", f"{figures['queries']:,}, against {figures['rows']:,} of the index")]
+    titles = {name: title for name, (title, _) in FIGURES.items()} | {"roc_area": "ROC area"}
+    for name, value in figures.items():
+        if name in titles and value is not None:
+            plain = figures[f"plain_{name}"]
+            beside = "" if plain is None else f"; {figures['plain_distance']} {number(name, plain)}"
+            lines.append((titles[name], number(name, value) + beside))
+    return lines
 
 
 def as_text(lines: list[tuple[str, str]]) -> str:
@@ -109,28 +112,39 @@ def as_markdown(lines: list[tuple[str, str]]) -> str:
     return "\n".join(["| | |", "|---|---|", *rows])
 
 
-def inert(text: str) -> str:
-    """`text` with its control characters spelt out, so that a terminal only shows them."""
-    return "".join(c if c.isprintable() or c == "\u200d" else ascii(c)[1:-1] for c in text)
-
-
-def percent(share: float) -> str:
-    """Enough digits that a small share is not 0%, nor a large one 100%."""
-    if 0 < share < 0.01:
-        return f"{float(f'{share:.2g}') * 100:.6f}".rstrip("0").rstrip(".") + "%"
-    return f"{min(share, 0.9999):.2%}" if 0.999 < share < 1 else f"{share:.1%}"
-
-
-def counted(n: int, thing: str) -> str:
-    return f"{n:,} {thing}{'s' * (n != 1)}"
-
-
 def recipe_name(recipe: Recipe) -> str:
     return f"{recipe.method}, {recipe.projection} projections, {recipe.scaling} scaling"
 
 
-def _prediction(training: Training, assessment: Assessment) -> list[tuple[str, str]]:
-    if assessment.prediction is None:
+def _figures(grade: Grade) -> list[tuple[str, str]]:
+    return [
+        (
+            FIGURES[name][0],
+            f"{with_interval(name, own)}; {grade.plain_distance} {number(name, own.plain)}",
+        )
+        for name, own in grade.figures.items()
+    ]
+
+
+def _judging(assessment: Assessment) -> list[tuple[str, str]]:
+    interval = assessment.roc_area_interval
+    spread = f"95% interval {interval[0]:.4f} to {interval[1]:.4f}; " if interval else ""
+    l1, standardised = assessment.l1_roc_area, assessment.standardised_l1_roc_area
+    plain = f"L1 {l1:.4f}, standardised L1 {standardised:.4f}"
+    return [
+        ("ROC area", f"{assessment.roc_area:.4f} ({spread}{plain})"),
+        ("Radius", f"{assessment.calibration.radius:.4g}"),
+    ]
+
+
+def _joining(chances: Chances) -> list[tuple[str, str]]:
+    precision, recall = chances.expected(chances.radius)
+    expected = f"{percent(precision)} precision and {percent(recall)} recall"
+    return [("Join radius", f"{chances.radius:.4g}, for about {expected}")]
+
+
+def _prediction(training: Training, assessment: Assessment | None) -> list[tuple[str, str]]:
+    if assessment is None or assessment.prediction is None:
         return []
     share = percent(max(assessment.prediction, 0))
     if training.kind == "label":
@@ -143,6 +157,8 @@ def _similarity(manifest: Manifest, training: Training) -> str:
         return f"the same {manifest.settings.get('label')}"
     if training.kind == "target":
         return f"near values of {', '.join(manifest.settings.get('target', ()))}"
+    if training.kind == "none":
+        return "near by the plain distance"
     return "listed as a similar pair" + " (semi-supervised)" * training.semi_supervised
 
 

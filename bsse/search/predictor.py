@@ -18,11 +18,12 @@ class Predictor:
 
     def __init__(self, version: Version) -> None:
         if version.neighbourhood is None:
+            how = "learned from pairs" if version.assessment else "built without examples"
             raise InputError(
-                "this index was learned from pairs, so it has nothing to predict; "
+                f"this index was {how}, so it has nothing to predict; "
                 "build it with --label or --target"
             )
-        self._neighbourhood, self._embedding = version.neighbourhood, version.embedding
+        self.neighbourhood, self._embedding = version.neighbourhood, version.embedding
         schema, store = version.schema, version.store
         self._is_label = schema.label is not None
         names = [schema.label] if schema.label else list(schema.targets)
@@ -35,34 +36,39 @@ class Predictor:
             answers.append(table.take(labelled))
             codes.append(store.read_codes(chunk)[labelled])
             rows.append(labelled + store.rows_of(chunk).start)
-        self._answers = pa.concat_tables(answers).combine_chunks()
-        self._rows = np.concatenate(rows)
+        self.answers = pa.concat_tables(answers).combine_chunks()
+        self.rows = np.concatenate(rows)
         self._scan = CodeIndex(np.concatenate(codes), version.embedding.weights)
-        self._stored = store.features(schema.width, schema.dtype)
+        self._stored = version.features
         self._features: np.ndarray | None = None
-        if self._neighbourhood.needs_features and 8 * schema.width * len(self._rows) <= CACHE_BYTES:
-            self._features = self._stored.take(self._rows)
+        fits = 8 * schema.width * len(self.rows) <= CACHE_BYTES
+        if self._stored and self.neighbourhood.needs_features and fits:
+            self._features = self._stored.take(self.rows)
 
     def predict(self, features: np.ndarray) -> pa.Table:
         """The label or target columns, for (queries, width) features."""
-        width = features.shape[1] if self._neighbourhood.needs_features else 8
-        step = max(1, _BATCH_VALUES // (self._neighbourhood.k * width))
-        starts = range(0, len(features), step)
-        batches = [self._predict_batch(features[start : start + step]) for start in starts]
-        return pa.concat_tables(batches) if batches else self._answers.slice(0, 0)
-
-    def _predict_batch(self, features: np.ndarray) -> pa.Table:
         codes = self._embedding.encode(features)
-        distances, places = self._scan.search(codes, self._neighbourhood.k)
-        answers = self._answers.take(places.ravel())
+        return self.read(features, *self._scan.search(codes, self.neighbourhood.k))
+
+    def read(self, features: np.ndarray, distances: np.ndarray, places: np.ndarray) -> pa.Table:
+        """The same from given neighbours: (queries, k or more) places in `rows`, nearest first."""
+        k = self.neighbourhood.k
+        width = features.shape[1] if self.neighbourhood.needs_features else 8
+        step = max(1, _BATCH_VALUES // (k * width))
+        blocks = (slice(at, at + step) for at in range(0, len(features), step))
+        batches = [self._read_batch(features[b], distances[b, :k], places[b, :k]) for b in blocks]
+        return pa.concat_tables(batches) if batches else self.answers.slice(0, 0)
+
+    def _read_batch(
+        self, features: np.ndarray, distances: np.ndarray, places: np.ndarray
+    ) -> pa.Table:
+        answers = self.answers.take(places.ravel())
         if self._is_label:
             columns = [self._vote(distances, answers[0].combine_chunks())]
         else:
             targets = np.column_stack(answers.columns).astype(np.float64).reshape(*places.shape, -1)
-            offsets = (
-                self._offsets(features, places) if self._neighbourhood.needs_features else None
-            )
-            columns = list(regress(distances, targets, self._neighbourhood, offsets).T)
+            offsets = self._offsets(features, places) if self.neighbourhood.needs_features else None
+            columns = list(regress(distances, targets, self.neighbourhood, offsets).T)
         return pa.table(columns, answers.column_names)
 
     def _vote(self, distances: np.ndarray, labels: pa.Array) -> pa.Array:
@@ -74,7 +80,7 @@ class Predictor:
         numbers = np.array(pc.index_in(encoded.dictionary, values))[encoded.indices]
         padded = np.full((len(labels), counts.max()), -1)
         padded[np.arange(counts.max()) < counts[:, None]] = numbers
-        winners = vote(distances, padded.reshape(*distances.shape, -1), self._neighbourhood)
+        winners = vote(distances, padded.reshape(*distances.shape, -1), self.neighbourhood)
         chosen = values.take(winners[winners >= 0])
         starts = np.append(0, (winners >= 0).sum(axis=1).cumsum())
         return pa.ListArray.from_arrays(starts, chosen, labels.type) if is_list else chosen
@@ -82,7 +88,8 @@ class Predictor:
     def _offsets(self, features: np.ndarray, places: np.ndarray) -> np.ndarray:
         distinct, inverse = np.unique(places, return_inverse=True)
         if self._features is None:
-            neighbours = self._stored.take(self._rows[distinct])
+            assert self._stored is not None
+            neighbours = self._stored.take(self.rows[distinct])
         else:
             neighbours = self._features[distinct]
         scale = self._embedding.scaler.transform

@@ -1,5 +1,6 @@
 """A version's rows: `codes.zarr`, and the same chunks with their ids in `rows/`."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -47,11 +48,7 @@ class CodeStore:
     @property
     def codes(self) -> StoredArray:
         """uint8 (rows, ceil(bits / 8))."""
-        return self._array("codes.zarr", -(-self.n_bits // 8), "uint8")
-
-    def features(self, width: int, dtype: str) -> StoredArray:
-        """Stored only where `predict` regresses on the neighbours' features."""
-        return self._array("features.zarr", width, dtype)
+        return self.array("codes.zarr", -(-self.n_bits // 8), "uint8")
 
     def rows_of(self, chunk: int) -> range:
         return range(chunk * self.chunk_rows, min((chunk + 1) * self.chunk_rows, self.n_rows))
@@ -68,6 +65,10 @@ class CodeStore:
         chunks = range(rows.start // self.chunk_rows, -(-rows.stop // self.chunk_rows))
         ids = pa.concat_tables(self.read_rows(chunk, ["id"]) for chunk in chunks)["id"]
         return ids.slice(rows.start % self.chunk_rows, len(rows))
+
+    def ids(self) -> Iterator[pa.Array]:
+        """Every id, a chunk at a time."""
+        return (self.read_rows(c, ["id"])["id"].combine_chunks() for c in range(self.n_chunks))
 
     def rows_name(self, chunk: int) -> str:
         return f"rows/part-{chunk:06d}.parquet"
@@ -89,6 +90,6 @@ class CodeStore:
         written = {name: self.folder.write(name, parquet_bytes(table))}
         return written | self.codes.write_chunk(chunk, codes)
 
-    def _array(self, name: str, width: int, dtype: str) -> StoredArray:
+    def array(self, name: str, width: int, dtype: str) -> StoredArray:
         shape = self.n_rows, width
         return StoredArray(self.folder, name, *shape, dtype, self.chunk_rows, self.checksums)

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from bsse.data.hashing import hash_keys
 from bsse.errors import DamagedIndexError
 from bsse.kernels.hamming import as_words
 from bsse.kernels.keys import digest_entries, hash_values, make_keys
@@ -26,7 +27,7 @@ def check_tables(version: Version) -> list[str]:
     try:
         for chunk in range(version.store.n_chunks):
             codes, rows = version.store.read_codes(chunk), version.store.rows_of(chunk)
-            hashes = _hash_ids(version.store.read_rows(chunk, ["id"])["id"].combine_chunks())
+            hashes = hash_keys(version.store.read_rows(chunk, ["id"])["id"].combine_chunks())
             words = as_words(codes)
             for table, bits in enumerate(layout.keys):
                 balances[[table]] += digest_entries(make_keys(words, bits), hashes).sum()
@@ -37,7 +38,7 @@ def check_tables(version: Version) -> list[str]:
         for part in layout.cell_parts:
             reader = CellReader(version.folder, part, layout.cells)
             for _, entries in reader.read(reader.cells):
-                hashes = _hash_ids(entries["id"].combine_chunks())
+                hashes = hash_keys(entries["id"].combine_chunks())
                 balances[-1:] -= _digest_rows(np.array(entries["row"]), hashes, codes_of(entries))
     except DamagedIndexError as error:
         return [str(error)]
@@ -57,16 +58,7 @@ def _bucket_digests(version: Version, part: Part) -> Iterator[tuple[np.ndarray, 
         if (buckets % layout.shards != part.shard).any() or table_ids[-1] >= layout.tables:
             raise damaged(version.folder, part.path, "holding entries that belong elsewhere")
         last_table, last_bucket = table_ids[-1], buckets[-1]
-        yield table_ids, digest_entries(buckets, _hash_ids(batch["id"]))
-
-
-def _hash_ids(ids: pa.Array) -> np.ndarray:
-    if pa.types.is_integer(ids.type):
-        return np.array(ids, np.int64).view(np.uint64)
-    ids = ids.cast(pa.large_binary())
-    _, offsets, content = ids.buffers()
-    starts = np.frombuffer(offsets, np.int64, len(ids) + 1, 8 * ids.offset)
-    return hash_values(np.frombuffer(content, np.uint8).copy(), starts.copy())
+        yield table_ids, digest_entries(buckets, hash_keys(batch["id"]))
 
 
 def _digest_rows(rows: np.ndarray, id_hashes: np.ndarray, codes: np.ndarray) -> np.uint64:

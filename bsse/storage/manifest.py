@@ -11,7 +11,7 @@ from bsse.storage.files import damaged, read_checked
 from bsse.storage.folder import Checksums, Folder
 from bsse.storage.layout import TableLayout
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "manifest.json"
 
 

@@ -10,8 +10,10 @@ from pydantic import BaseModel
 
 from bsse.data.schema import Schema
 from bsse.errors import InputError
+from bsse.model.chances import Chances
 from bsse.model.embedding import Embedding
-from bsse.model.records import Assessment, Neighbourhood, Training
+from bsse.model.records import Assessment, Grade, Neighbourhood, Training
+from bsse.storage.arrays import StoredArray
 from bsse.storage.codes import CodeStore
 from bsse.storage.files import damaged, read_checked
 from bsse.storage.folder import Checksums, Folder
@@ -20,6 +22,8 @@ from bsse.storage.manifest import MANIFEST, Manifest
 CURRENT = "CURRENT"
 REPORT = "report.html"
 EMBEDDING = "model/embedding.npz"
+FEATURES = "features.zarr"  # the rows' features, where `predict` needs them
+PLAIN = "plain.zarr"  # the same, where they are kept only for the plain distance
 VERSION_NAME = re.compile(r"\d{6,}-[0-9a-f]{8}")
 
 Record = TypeVar("Record", bound=BaseModel)
@@ -64,15 +68,35 @@ class Version:
     def training(self) -> Training:
         return self.record(Training)
 
+    def optional(self, kind: type[Record]) -> Record | None:
+        return self.record(kind) if record_name(kind) in self.manifest.files else None
+
     @cached_property
-    def assessment(self) -> Assessment:
-        return self.record(Assessment)
+    def assessment(self) -> Assessment | None:
+        """None for a plain code that had no examples."""
+        return self.optional(Assessment)
+
+    @cached_property
+    def grade(self) -> Grade | None:
+        """None in format 1, and where too few rows could be held out."""
+        return self.optional(Grade)
+
+    @cached_property
+    def chances(self) -> Chances | None:
+        """None in format 1, and without examples."""
+        return self.optional(Chances)
 
     @cached_property
     def neighbourhood(self) -> Neighbourhood | None:
-        """None for an index that was learned from pairs."""
-        stored = record_name(Neighbourhood) in self.manifest.files
-        return self.record(Neighbourhood) if stored else None
+        """None for an index without labels or targets."""
+        return self.optional(Neighbourhood)
+
+    @cached_property
+    def features(self) -> StoredArray | None:
+        """The rows' features, if the index keeps them."""
+        kept = (name for name in (FEATURES, PLAIN) if f"{name}/zarr.json" in self.manifest.files)
+        name = next(kept, None)
+        return self.store.array(name, self.schema.width, self.schema.dtype) if name else None
 
 
 def version_names(index: Folder) -> list[str]:

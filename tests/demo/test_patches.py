@@ -15,11 +15,11 @@ def test_a_descriptor_survives_a_quarter_turn():
 
 
 def test_a_code_beats_l1_on_photographs_that_training_never_saw(tmp_path):
-    files = make_patches(tmp_path, n_rows=7000)
+    files = make_patches(tmp_path, n_rows=7200)
     descriptors = zarr.open_array(files.descriptors, mode="r")[:]
     pairs = np.column_stack(pq.read_table(files.pairs).columns)
     photographs = np.array(pq.read_table(files.meta)["photograph"].to_pylist())
-    assert descriptors.shape == (len(photographs), 128) == (7000, 128)
+    assert descriptors.shape == (len(photographs), 128) == (7200, 128)
     assert np.array_equal(photographs[pairs[:, 0]], photographs[pairs[:, 1]])
     model = SimilarityEmbedding(48, method="boostpro", projection="linear", scaling="standard")
     areas = evaluate(model.fit(descriptors, pairs=pairs).embedding_, tmp_path)

@@ -110,10 +110,10 @@ def test_a_build_under_the_floor_publishes_nothing(built, client):
 
 
 def test_few_held_out_groups_and_crowded_codes_bring_warnings(tmp_path, client):
-    table = products().append_column("shop", pa.array(np.arange(400) % 8))
+    table = products().append_column("shop", pa.array(np.arange(400) % 2))
     options = LABELLED | {"bits": 2, "group": "shop"}
     version = bsse.build(table, tmp_path, client=client, **options).version
-    assert any("come from 1 group" in warning for warning in version.training.warnings)
+    assert any("come from 2 group" in warning for warning in version.training.warnings)
     assert any("the same code as ten others" in warning for warning in version.manifest.warnings)
 
 
@@ -143,7 +143,17 @@ def attempt(out, client, stop_before=None, **options):
 
 
 def test_a_build_resumes_after_each_stage_and_repeats_none(tmp_path, client, built):
-    stages = ["ingest", "gather", "learn", "encode", "tune", "buckets", "report", "publish"]
+    stages = [
+        "ingest",
+        "gather",
+        "learn",
+        "encode",
+        "calibrate",
+        "tune",
+        "buckets",
+        "report",
+        "publish",
+    ]
     ran = [attempt(tmp_path, client, stop_before=stop) for stop in [*stages[1:], None]]
     assert ran == [[stage] for stage in stages]
     np.testing.assert_array_equal(stored_codes(tmp_path), stored_codes(built))

@@ -1,22 +1,55 @@
 """Small examples for the tests of learning."""
 
+from unittest.mock import patch
+
 import numpy as np
 
+from bsse.learning.examples import plan
+from bsse.learning.examples.arrays import checked_answers, checked_pairs
 from bsse.learning.examples.memory import MemoryExamples
-from bsse.learning.examples.plan import plan_examples
-from bsse.learning.examples.reading import similarity_from_pairs, similarity_from_values
+from bsse.learning.examples.reading import read_similarity
+from bsse.learning.runner import LocalRunner
+from bsse.learning.selection import assessment, grading
+from bsse.learning.selection.importance import feature_importance
+from bsse.learning.selection.trials import Trials
 from bsse.model.scaling import fit_scaler
 from bsse.settings import LearnSettings
 
 
-def prepared(features, y=None, pairs=None):
-    """Examples, and their scaler."""
-    if pairs is None:
-        similarity = similarity_from_values(len(features), y, "auto", None)
-    else:
-        similarity = similarity_from_pairs(len(features), pairs, None, None)
-    examples = MemoryExamples(features, plan_examples(similarity, *features.shape, LearnSettings()))
+def prepared(features, y=None, pairs=None, folded=False):
+    """Examples, and their scaler. Unless `folded`, a tenth is held out, as it is of many."""
+    listed = None if pairs is None else checked_pairs(len(features), pairs, None)
+    answers = checked_answers(len(features), y, "auto", None)
+    similarity, _ = read_similarity(answers, listed, 0, LocalRunner().map)
+    with patch.object(plan._Planner, "_wants_folds", lambda _: folded):
+        made = plan.plan_examples(similarity, *features.shape, LearnSettings())
+    examples = MemoryExamples(features, made)
     return examples, fit_scaler(examples.sample(), "standard")
+
+
+def assess(embedding, examples):
+    """A given code on both held-out folds."""
+    bench = Trials(examples, LearnSettings(), LocalRunner()).bench
+    results = grading.examine(bench, embedding, {0: embedding, 1: embedding}, LocalRunner())
+    importance = feature_importance(embedding, examples.sample())
+    grade = grading.grade(bench, results)
+    return assessment.assess(embedding, examples.outline, results, grade, importance)
+
+
+def embeddings(n_entities, width=96, seed=0):
+    """Two views of each entity, whose errors are large in a few directions, and their pairs."""
+    rng = np.random.default_rng(seed)
+    errors = rng.normal(0, 0.7, (2 * n_entities, width)) * np.where(np.arange(width) < 8, 4, 1)
+    rows = np.repeat(rng.normal(size=(n_entities, width)), 2, axis=0) + errors
+    turn = np.linalg.qr(np.random.default_rng(0).normal(size=(width, width)))[0]
+    return (rows @ turn).astype(np.float32), np.arange(2 * n_entities).reshape(-1, 2)
+
+
+def code_distances(model, queries, rows):
+    left, right = (
+        np.unpackbits(model.transform(x), 1, len(model.weights_), "little") for x in (queries, rows)
+    )
+    return (left * model.weights_) @ (1 - right).T + ((1 - left) * model.weights_) @ right.T
 
 
 def alike_in_two(n_rows=1000, width=12):
@@ -27,11 +60,13 @@ def alike_in_two(n_rows=1000, width=12):
     return prepared(features, pairs=np.arange(n_rows).reshape(-1, 2))
 
 
-def three_labels(n_rows=600):
+def three_labels(n_rows=600, folded=False):
     rng = np.random.default_rng(0)
     labels = np.arange(n_rows) % 3
     return prepared(
-        np.c_[labels + rng.normal(0, 0.15, n_rows), rng.normal(size=(n_rows, 9))], labels
+        np.c_[labels + rng.normal(0, 0.15, n_rows), rng.normal(size=(n_rows, 9))],
+        labels,
+        folded=folded,
     )
 
 

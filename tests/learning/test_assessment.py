@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from bsse.learning.selection.assessment import assess, calibrate, pair_distances, roc_area
+from bsse.learning.pair_calibration import calibrate, code_distances
+from bsse.learning.selection.assessment import roc_area
 from bsse.model.embedding import Embedding
 from bsse.model.projections import Axis, Neural
-from tests.learning.cases import alike_in_two
+from tests.learning.cases import alike_in_two, assess
 
 
 def code_on(columns, scaler):
@@ -32,27 +33,38 @@ def test_calibration_recovers_a_known_curve_whatever_the_share_of_each_kind():
 
 def test_assessment_describes_a_good_code():
     examples, scaler = alike_in_two(4000)
-    embedding, held_out = code_on([0, 1], scaler), examples.validation()
+    embedding, held_out = code_on([0, 1], scaler), examples.gallery()
     found = assess(embedding, examples)
-    pairs, similar = held_out.selection.pairs, held_out.selection.similar
+    folds = [examples.fold(number) for number in (0, 1)]
+    pairs = held_out.places(np.vstack([fold.pairs for fold in folds]))
+    similar = np.concatenate([fold.similar for fold in folds])
     l1 = np.abs(held_out.features[pairs[:, 0]] - held_out.features[pairs[:, 1]]).sum(axis=1)
-    assert found.l1_roc_area == pytest.approx(roc_auc_score(similar, -l1), abs=1e-5)
+    assert found.l1_roc_area == pytest.approx(roc_auc_score(similar, -l1), abs=2e-3)
     assert found.roc_area == found.roc_area_by_bits.y[-1] > 0.97
     assert np.trapezoid(found.roc.y, found.roc.x) == pytest.approx(found.roc_area, abs=0.005)
-    verdicts = pair_distances(embedding, held_out.features, pairs) <= found.calibration.radius
+    verdicts = (
+        code_distances(embedding.encode(held_out.features), pairs, embedding.weights)
+        <= found.calibration.radius
+    )
     assert verdicts[similar].mean() > 0.9 > 0.1 > verdicts[~similar].mean()
     assert found.feature_importance == pytest.approx([0.5, 0.5] + [0] * 10)
     assert sum(found.dissimilar_distances.y) == pytest.approx(1)
     assert min(found.dissimilar_distances.y[:12]) > 0  # No bin falls between possible distances.
     assert found.warnings == []
+    assert (
+        found.roc_area - 0.02
+        < found.roc_area_interval[0]
+        < found.roc_area
+        < found.roc_area_interval[1]
+    )
 
 
 @pytest.mark.parametrize(
-    ("columns", "warning"), [([5, 6], "near chance"), ([0, *range(2, 8)], "no better than")]
+    ("columns", "warning"), [([5, 6], "near chance"), ([0, *range(2, 8)], "is worse than")]
 )
 def test_a_poor_code_is_warned_of(columns, warning):
     examples, scaler = alike_in_two(4000, 8)
-    (message,) = assess(code_on(columns, scaler), examples).warnings
+    message = assess(code_on(columns, scaler), examples).warnings[0]
     assert warning in message
 
 

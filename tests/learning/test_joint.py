@@ -6,6 +6,8 @@ from sklearn.metrics import roc_auc_score
 
 from bsse import SimilarityEmbedding
 from bsse.kernels.descent import adam_step
+from bsse.learning.boosting.parts import partition_weights
+from bsse.learning.closed.whitened import fit_whitened
 from bsse.learning.examples.records import Selection
 from bsse.learning.joint import training
 from bsse.learning.joint.batches import Batch, Batches
@@ -15,24 +17,24 @@ from bsse.learning.joint.network import Network, forward
 from bsse.learning.joint.regime import choose_regime
 from bsse.learning.joint.training import fit_joint
 from bsse.learning.runner import LocalRunner
-from bsse.learning.selection.assessment import assess
-from bsse.learning.selection.exam import Exam
+from bsse.model.embedding import Embedding
 from bsse.model.scaling import fit_scaler
-from tests.learning.cases import alike_in_two, prepared, same_model, three_labels
+from tests.learning.cases import alike_in_two, assess, prepared, same_model, three_labels
 from tests.learning.runners import Remembering
 
+RANDOM = np.random.default_rng(0)
 LINEAR = {"method": "joint", "projection": "linear", "scaling": "standard"}
 
 
 def regime_for(examples, family="neural", **changes):
-    outline = examples.outline
+    outline = examples.outline.model_copy(update={"folded": True})  # The regime of few rows.
     return replace(choose_regime(outline, outline.width, family, 16, 0), **changes)
 
 
-def train(case, runner=None, **changes):
+def train(case, runner=None, referee=None, **changes):
     examples, scaler = case
     regime = regime_for(examples, **changes)
-    return fit_joint(examples, Inputs(scaler), regime, runner or LocalRunner())
+    return fit_joint(examples, Inputs(scaler), regime, runner or LocalRunner(), referee)
 
 
 def distances(model, features, pairs):
@@ -52,7 +54,8 @@ def test_the_gradient_matches_finite_differences(kind, hidden):
     batch = Batch(np.arange(8), wanted, 5.0, targets, similar, dissimilar[: 3 * (kind == "pairs")])
     network = Network(4, hidden, 6, 4 + 2 * (kind == "target"))
     objective = Objective(network, geometry=2.0, spreads=np.arange(1.0, 5) if hidden else None)
-    clean, noise = random.normal(size=(2, 11, 4))  # three of the rows are unlabelled
+    # Three of the rows are unlabelled, and pairs start from a code, whose values follow the inputs.
+    clean, noise = random.normal(size=(2, 11, 4 + 6 * (kind == "pairs")))
     parameters, gradient, spare = random.normal(size=(3, network.n_parameters))
 
     def loss(at, fill=spare):
@@ -85,6 +88,31 @@ def test_the_stored_model_gives_the_networks_bits_without_the_basis():
     values = forward(network.layers(parameters)[:-1], inputs.of(features))[-1]
     bits = np.unpackbits(network.embedding(parameters, inputs).encode(features), 1, 24, "little")
     assert np.mean(bits == (values <= 0)) > 0.999
+
+
+@pytest.mark.parametrize("hidden", [(), (30, 30)])
+def test_a_started_network_is_its_start_until_it_learns_and_is_stored_with_it(hidden):
+    examples, scaler = alike_in_two()
+    start, features = fit_whitened(examples, scaler, 24, 1, 0, LocalRunner()), examples.sample()
+    inputs, network = Inputs(scaler, start=start), Network(12, hidden, 24, 0)
+    silent = network.initial_parameters(np.random.default_rng(0), silent=True)
+    assert np.array_equal(
+        network.embedding(silent, inputs).encode(features), start.encode(features)
+    )
+    parameters = network.initial_parameters(np.random.default_rng(0))
+    values = network.outputs(network.layers(parameters)[:-1], inputs.of(features))[-1]
+    stored = Embedding.from_bytes(network.embedding(parameters, inputs).to_bytes())
+    assert np.mean(np.unpackbits(stored.encode(features), 1, 24, "little") == (values <= 0)) > 0.999
+
+
+def test_a_similar_pair_of_another_partition_is_no_negative():
+    examples, _ = alike_in_two()
+    pairs, known = np.array([[0, 1], [2, 3]], np.int32), np.array([[1, 2]], np.int32)
+    selection = Selection(np.arange(4), pairs, np.ones(2, bool), known=known)
+    (batch,) = Batches(selection, examples.outline, regime_for(examples)).epoch(RANDOM, None)
+    assert batch.wanted[1, 2] > 0 == batch.wanted[0, 3]
+    negatives = partition_weights(selection, examples.outline, True, RANDOM).pairs[1]
+    assert {tuple(sorted(pair)) for pair in negatives.tolist()} == {(0, 2), (0, 3), (1, 3)}
 
 
 def test_wide_rows_with_no_main_components_are_read_whole():
@@ -177,12 +205,11 @@ def test_neither_a_stop_nor_an_empty_cache_changes_the_model(monkeypatch):
 def test_training_stops_with_the_earlier_code_when_held_out_rows_keep_doing_worse(monkeypatch):
     scored = []
 
-    def falling(exam, embedding):
+    def falling(embedding):
         scored.append(embedding)
         return np.full(50, 1 / len(scored))
 
     monkeypatch.setattr(training, "_SEGMENT_STEPS", 10)
-    monkeypatch.setattr(Exam, "scores", falling)
     features = np.random.default_rng(0).normal(size=(200, 3))
-    assert train(prepared(features, features[:, 0]), steps=60) is scored[0]
+    assert train(prepared(features, features[:, 0]), referee=falling, steps=60) is scored[0]
     assert len(scored) == 3

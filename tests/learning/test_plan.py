@@ -3,14 +3,25 @@ import pyarrow as pa
 import pytest
 
 from bsse.errors import InputError
+from bsse.learning.examples import reading
 from bsse.learning.examples.labels import number_labels, share_a_label
 from bsse.learning.examples.memory import MemoryExamples
+from bsse.learning.examples.pairs import distinct, pair_keys
 from bsse.learning.examples.plan import plan_examples
 from bsse.learning.examples.records import Similarity
+from bsse.learning.runner import LocalRunner
 from bsse.settings import LearnSettings
 
 
+@pytest.fixture
+def one_split(monkeypatch):
+    monkeypatch.setattr("bsse.learning.examples.plan._MOST_FOLDED_ROWS", 0)
+    monkeypatch.setattr("bsse.learning.examples.plan._MOST_FOLDED_PAIRS", 0)
+
+
 def plan(n_rows, width=8, within=None, **given):
+    if "pairs" in given:
+        given = {"similar": np.ones(len(given["pairs"]), bool)} | given
     similarity = Similarity(np.arange(n_rows), **given)
     return plan_examples(similarity, n_rows, width, LearnSettings(within=within))
 
@@ -46,15 +57,76 @@ KINDS = {
 
 @pytest.mark.parametrize("width", [8, 8000])
 @pytest.mark.parametrize("kind", KINDS)
-def test_validation_shares_no_row_with_training(kind, width):
+def test_held_out_folds_share_no_row_with_training_or_each_other(kind, width, one_split):
     made = plan(3000, width, **KINDS[kind])
-    assert made.outline.held_out
-    assert np.isin(made.validation.rows, made.held_out).all()
+    assert made.outline.held_out and not made.outline.folded
+    choosing, grading = (np.union1d(fold.queries, fold.pairs) for fold in made.folds)
+    assert np.isin(np.r_[choosing, grading], made.held_out).all()
+    assert not np.isin(choosing, grading).any()
     assert not np.isin(np.r_[training_rows(made), made.sample], made.held_out).any()
     assert len(training_rows(made)) >= 0.84 * 3000
-    assert made.validation.similar.sum() >= 50
-    assert (~made.validation.similar).sum() >= 50
+    assert all(min(fold.similar.sum(), (~fold.similar).sum()) >= 40 for fold in made.folds)
     assert max(len(selection.rows) for selection in made.training) * width <= 2**22
+
+
+@pytest.mark.parametrize("width", [8, 8000])
+@pytest.mark.parametrize("kind", KINDS)
+def test_few_examples_get_folds_and_the_final_model_trains_on_all(kind, width):
+    made = plan(3000, width, **KINDS[kind])
+    assert made.outline.folded and len(made.folds) >= 2
+    assert len(training_rows(made)) >= 2990 and not len(made.held_out)
+    for fold, training in zip(made.folds, made.fold_training, strict=True):
+        held = np.union1d(fold.queries, fold.pairs)
+        assert not np.isin(held, np.r_[training.rows, np.delete(made.sample, fold.unseen)]).any()
+        assert np.isin(
+            np.r_[held, training.rows, fold.needed, fold.rivals], made.gallery.rows
+        ).all()
+
+
+def test_a_million_pairs_do_not_copy_their_rows():
+    entities = np.random.default_rng(0).permutation(105_000).reshape(-1, 21)
+    pairs = entities[:, np.column_stack(np.triu_indices(21, 1))].reshape(-1, 2)
+    outline = plan(105_000, 128, pairs=pairs).outline
+    assert outline.training_rows <= 105_000 and outline.similar_pairs > 0.95 * len(pairs)
+
+
+def test_a_partition_knows_every_listed_pair_among_its_rows():
+    made = plan(3000, 8000, **KINDS["tangled pairs"])
+    listed = KINDS["tangled pairs"]["pairs"]
+    assert any(len(selection.known) for selection in made.training)
+    for selection in made.training:
+        inside = listed[np.isin(listed, selection.rows).all(axis=1)]
+        assert set(pair_keys(inside)) == set(pair_keys(selection.rows[selection.all_similar]))
+    assert made.outline.similar_pairs == len(listed)
+
+
+def test_pairs_that_no_partition_can_hold_are_counted():
+    outline = plan(3000, 8000, pairs=distinct(RNG.integers(3000, size=(60_000, 2)))).outline
+    assert outline.training_rows <= 3 * 3000
+    unused, total = (int(n.replace(",", "")) for n in outline.warnings[0].split()[0:3:2])
+    assert 0 < unused == total - outline.similar_pairs
+
+
+def test_labelled_rows_that_are_too_wide_to_train_are_counted():
+    made = plan(6000, 65_536, labels=labels(np.arange(6000) % 2))
+    assert "only 4,096 of 6,000 labelled" in made.outline.warnings[0]
+
+
+@pytest.mark.parametrize("size", [3, 10_000])
+def test_too_many_labelled_rows_are_sampled_by_whole_entities(monkeypatch, size):
+    monkeypatch.setattr(reading, "MAX_LABELLED_ROWS", 3000)
+    table = pa.table({"y": RNG.permutation(np.arange(30_000) // size).astype(str)})
+
+    def sampled(chunk_rows):
+        answers = reading.Answers(
+            lambda c: table.slice(c * chunk_rows, chunk_rows), 30_000, chunk_rows, "y"
+        )
+        return reading.read_similarity(answers, None, 0, LocalRunner().map)[0]
+
+    found = sampled(7000)
+    assert np.array_equal(found.rows, sampled(30_000).rows)
+    assert len(found.rows) == pytest.approx(3000, rel=0.1)
+    assert np.bincount(found.labels[:, 0]) == pytest.approx(min(size, 1000), rel=0.1)
 
 
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if "label" in kind])
@@ -90,26 +162,31 @@ def test_targets_in_large_units_do_not_drown_the_others():
 
 
 @pytest.mark.parametrize("kind", ["two labels", "one target", "tangled pairs"])
-def test_a_group_stays_on_one_side(kind):
+def test_a_group_stays_on_one_side(kind, request):
     groups = np.arange(3000) // 375
     made = plan(3000, groups=groups, **KINDS[kind])
-    assert made.outline.held_out
-    assert not set(groups[made.held_out]) & set(groups[training_rows(made)])
+    for fold, training in zip(made.folds, made.fold_training, strict=True):
+        assert not set(groups[fold.queries]) & set(groups[training.rows])
+    request.getfixturevalue("one_split")
+    made = plan(3000, groups=groups, **KINDS[kind])
+    assert len(made.held_out) and not set(groups[made.held_out]) & set(groups[training_rows(made)])
 
 
-def test_groups_of_one_label_each_are_held_out_two_at_a_time():
-    groups = np.arange(60_000) % 5
+def test_with_labels_as_groups_whole_classes_are_held_out_and_then_all_train():
+    groups = np.arange(60_000) % 7
     made = plan(60_000, groups=groups, labels=labels(groups))
-    assert len(set(groups[made.held_out])) == 2
+    assert made.outline.task == "new classes" and len(training_rows(made)) == 60_000
+    for fold, training in zip(made.folds, made.fold_training, strict=True):
+        searched = set(groups[np.r_[fold.needed, fold.rivals]])
+        assert len(searched) >= 2 and not searched & set(groups[training.rows])
 
 
-def test_every_listed_pair_trains_or_validates_or_is_counted():
+def test_every_listed_pair_trains_or_is_held_out_or_is_counted(one_split):
     pairs = KINDS["tangled pairs"]["pairs"]
     made = plan(3000, pairs=pairs)
     ends = np.isin(pairs, made.held_out).sum(axis=1)
-    assert made.outline.similar_pairs == (ends == 0).sum() >= 0.85 * len(pairs)
-    assert made.validation.similar.sum() == (ends == 2).sum()
-    assert made.outline.warnings[0].startswith(f"{(ends == 1).sum()} of 6,000 pairs cross")
+    assert made.outline.similar_pairs == (ends == 0).sum() >= 0.8 * len(pairs)
+    assert made.outline.warnings[0].startswith(f"{(ends == 1).sum():,} of 6,000 pairs cross")
     assert plan(3000, **KINDS["separate pairs"]).outline.warnings == []
 
 
@@ -127,7 +204,7 @@ def test_tiny_inputs_validate_on_training_pairs_and_say_so(given):
     made = plan(4, **given)
     assert not made.outline.held_out
     assert "Too few" in made.outline.warnings[0]
-    assert set(made.validation.similar) == {True, False}
+    assert set(made.folds[0].similar) == {True, False}
 
 
 @pytest.mark.parametrize(
@@ -147,7 +224,7 @@ def test_examples_that_teach_nothing_are_refused(given, message):
         plan(100, **given)
 
 
-def test_chunks_hold_every_row_that_is_not_held_out():
+def test_chunks_hold_every_row_that_is_not_held_out(one_split):
     made = plan(3000, 8000, **KINDS["two labels"])
     examples = MemoryExamples(np.arange(3000.0)[:, None], made)
     seen = np.vstack([examples.chunk(number) for number in range(made.outline.n_chunks)])

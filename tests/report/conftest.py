@@ -3,7 +3,9 @@ import pyarrow as pa
 import pytest
 
 from bsse.model.calibration import Calibration
-from bsse.model.records import Assessment, Curve, Recipe, Training, Trial
+from bsse.model.chances import Chances
+from bsse.model.records import Assessment, Curve, Figure, Grade, Recipe, Training, Trial
+from bsse.report.summary import Findings
 from bsse.storage.layout import CellLayout, CurvePoint, SizeClass, TableLayout
 from bsse.storage.manifest import Manifest
 
@@ -16,7 +18,7 @@ def curve(x, y):
 
 @pytest.fixture
 def records():
-    """A manifest, training record, assessment and examples, with hostile text throughout."""
+    """Findings and examples, with hostile text throughout."""
     rates, centres = np.linspace(0, 1, 50), np.arange(40) + 0.5
     near, far = (np.exp(-((centres - mean) ** 2) / 40) / 11 for mean in (8, 24))
     assessment = Assessment(
@@ -74,4 +76,16 @@ def records():
     )
     columns = {"query_id": HOSTILE, "rank": [1] * 5, "id": HOSTILE, "distance": [0.25] * 5}
     examples = pa.table(columns | {HOSTILE[0]: [HOSTILE, None, [], ["a"], ["b"]]})
-    return manifest, training, assessment, examples
+    figure = Figure(value=0.9, low=0.87, high=0.93, plain=0.8, standing="better")
+    grade = Grade(
+        task="classes",
+        plain_distance="cosine",
+        queries=500,
+        rows=4000,
+        folds=5,
+        figures={"accuracy": figure},
+    )
+    chances = Chances(
+        distances=[5, 10, 100], shares=[0.01, 0.09, 0.9], probabilities=[0.9, 0.2, 0.001]
+    )
+    return Findings(manifest, training, assessment, grade, chances), examples

@@ -6,10 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bsse.model.records import Curve
+from bsse.model.records import Curve, Figure
 from bsse.report.charts import linear_axis, log_axis
 from bsse.report.page import render_report
-from bsse.report.summary import as_markdown, as_text, percent, summary, verdict
+from bsse.report.summary import Findings, as_markdown, as_text, summary
+from bsse.report.verdict import verdict
+from bsse.report.words import percent
 
 
 class Page(HTMLParser):
@@ -29,10 +31,11 @@ class Page(HTMLParser):
 def test_the_page_opens_with_the_verdict_and_has_every_part(records):
     text = Page(render_report(*records).partition("<body>")[2]).text
     parts = [
-        "75% fewer pairs than plain distance",
-        "4,600 held-out pairs",
+        "predicts 90.0% of labels, against 80.0% for cosine distance",
+        "95% interval 87.0% to 93.0%",
         "ROC curve",
         "Radius 15.5",
+        "Precision and recall by radius",
         "Quality against bits",
         "Which features matter",
         "What auto tried",
@@ -56,16 +59,16 @@ def test_the_page_fetches_nothing_and_users_text_stays_text(records):
 
 
 def test_a_degenerate_build_still_gets_a_page(records):
-    manifest, training, assessment, examples = records
+    (manifest, training, assessment, *_), examples = records
     flat = Curve(x=[0.5], y=[1])
     layout = manifest.tables.model_copy(update={"curve": [], "bucket_sizes": [], "touched": 0})
     curves = {"similar_distances": flat, "dissimilar_distances": flat}
-    html = render_report(
+    found = Findings(
         manifest.model_copy(update={"tables": layout, "seconds": {"ingest": 0.0}, "warnings": []}),
         training.model_copy(update={"trials": [], "reason": ""}),
         assessment.model_copy(update=curves | {"roc_area_by_bits": Curve(x=[1], y=[1])}),
-        examples.slice(0, 0),
     )
+    html = render_report(found, examples.slice(0, 0))
     assert "nothing to choose" in html and not re.search(r"\b(nan|inf)\b", html)
 
 
@@ -81,13 +84,50 @@ def test_a_degenerate_build_still_gets_a_page(records):
         ({"held_out": False}, "fair", "Too few examples"),
     ],
 )
+def test_without_a_grade_the_verdict_is_by_pairs(records, change, tone, words):
+    found = verdict(None, records[0].assessment.model_copy(update=change))
+    assert found.tone == tone and words in found.headline
+
+
+def figure(standing, value=0.9):
+    return Figure(value=value, low=0.9 * value, high=1.1 * value, plain=0.8, standing=standing)
+
+
+@pytest.mark.parametrize(
+    ("change", "tone", "words"),
+    [
+        ({"figures": {"accuracy": figure("level")}}, "fair", "about as cosine distance does"),
+        (
+            {"figures": {"accuracy": figure("level"), "precision_at_10": figure("better")}},
+            "good",
+            "with a better precision at 10",
+        ),
+        (
+            {
+                "figures": {"recall_at_10": figure("better"), "recall_at_1": figure("worse")},
+                "bits_to_match": 512,
+            },
+            "poor",
+            "This code is worse than cosine distance. About 512 bits would close the gap",
+        ),
+        (
+            {
+                "task": "targets",
+                "figures": {"mean_squared_error": figure("better", 0.5)},
+                "linear_error": 0.1,
+            },
+            "fair",
+            "error of 0.5, against 0.8 for cosine distance, but a linear fit does better",
+        ),
+    ],
+)
 def test_the_verdict_does_not_flatter(records, change, tone, words):
-    found = verdict(records[2].model_copy(update=change))
+    found = verdict(records[0].grade.model_copy(update=change), records[0].assessment)
     assert found.tone == tone and words in found.headline
 
 
 def test_the_short_forms_keep_users_text_inert(records):
-    lines = summary(*records[:3])
+    lines = summary(records[0])
     text, markdown = as_text(lines), as_markdown(lines)
     assert text.startswith("Verdict") and "0.9700 (L1 0.8000" in text and "\x1b" not in text
     assert not set("<[\x1b") & set(markdown)

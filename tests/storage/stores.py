@@ -39,6 +39,7 @@ def as_version(store, weights, layout, files):
     vars(version)["embedding"] = SimpleNamespace(
         weights=weights, n_bits=store.n_bits, encode=lambda codes: codes
     )
+    vars(version)["chances"] = None
     vars(version)["assessment"] = SimpleNamespace(calibration=calibration)
     return version
 

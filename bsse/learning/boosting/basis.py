@@ -10,7 +10,7 @@ import numpy as np
 import scipy.linalg
 from sklearn.utils.extmath import randomized_svd
 
-from bsse.learning.examples.records import Examples
+from bsse.learning.examples.records import TrainingExamples
 from bsse.model.scaling import Scaler
 
 _DIRECTIONS = 64
@@ -26,7 +26,7 @@ class Basis:
     promise: np.ndarray  # (directions,) from 1 down: how well each keeps similar rows together
 
 
-def find_basis(examples: Examples, scaler: Scaler) -> Basis:
+def find_basis(examples: TrainingExamples, scaler: Scaler) -> Basis:
     """From the first few partitions alone, so that every worker finds the same."""
     scaled, differences = [], []
     for number in range(min(_PARTITIONS, examples.outline.n_partitions)):

@@ -15,7 +15,7 @@ from bsse.learning.boosting.candidates import Candidates, Step, Weak, count_outp
 from bsse.learning.boosting.checkpoint import Checkpoint
 from bsse.learning.boosting.histograms import Histograms
 from bsse.learning.boosting.worker import Request, Worker
-from bsse.learning.examples.records import Examples, Outline
+from bsse.learning.examples.records import Outline, TrainingExamples
 from bsse.learning.runner import Runner
 from bsse.learning.sessions import Session, open_session
 from bsse.model.embedding import Embedding
@@ -40,7 +40,7 @@ class _Choice(NamedTuple):
 
 
 def boost(
-    examples: Examples,
+    examples: TrainingExamples,
     scaler: Scaler,
     family: str,
     n_bits: int,

@@ -80,7 +80,8 @@ def partition_weights(
     n_dissimilar = outline.dissimilar_pairs
     if outline.semi_supervised and random_pairs:
         least = _FEWEST_RANDOM_PAIRS
-        dissimilar = unlisted_pairs(n_rows, similar, max(_RANDOM_PAIRS * n_rows, least), rng)
+        count = max(_RANDOM_PAIRS * n_rows, least)
+        dissimilar = unlisted_pairs(n_rows, selection.all_similar, count, rng)
         if selection.labels is not None:
             dissimilar = dissimilar[~share_a_label(selection.labels, dissimilar)]
         n_dissimilar = max(_RANDOM_PAIRS * outline.training_rows, least * outline.n_partitions)

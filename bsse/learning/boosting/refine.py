@@ -17,9 +17,9 @@ from bsse.kernels.pair_loss import add_byte_slopes, sum_byte_weights
 from bsse.kernels.thresholds import add_cuts, bin_values
 from bsse.learning.boosting.histograms import FIXED_UNIT, fixed_point
 from bsse.learning.boosting.parts import partition_weights
-from bsse.learning.examples.records import Examples, Partition
+from bsse.learning.examples.records import Partition, TrainingExamples
+from bsse.learning.pair_calibration import calibrate, code_distances
 from bsse.learning.runner import Runner
-from bsse.learning.selection.assessment import calibrate, pair_distances
 from bsse.learning.sessions import open_session
 from bsse.model.embedding import Embedding
 
@@ -49,7 +49,7 @@ class _Start:
     edges: np.ndarray  # (bits, edges), with the present threshold in the middle
 
 
-def refine(embedding: Embedding, examples: Examples, runner: Runner) -> Embedding:
+def refine(embedding: Embedding, examples: TrainingExamples, runner: Runner) -> Embedding:
     """The same projections with better thresholds and weights, as the training pairs judge."""
     (start,) = runner.map(partial(_find_start, examples), [embedding])
     if start is None:
@@ -64,7 +64,7 @@ def refine(embedding: Embedding, examples: Examples, runner: Runner) -> Embeddin
     return replace(moved, weights=_fit_weights(moved, examples, start, runner))
 
 
-def _read(examples: Examples, number: int) -> tuple[Partition, _Pairs]:
+def _read(examples: TrainingExamples, number: int) -> tuple[Partition, _Pairs]:
     partition = examples.partition(number)
     rng = np.random.default_rng([3, number])
     sides = partition_weights(partition.selection, examples.outline, True, rng)
@@ -72,11 +72,12 @@ def _read(examples: Examples, number: int) -> tuple[Partition, _Pairs]:
     return partition, _Pairs(np.vstack(sides.pairs), signs, np.concatenate(sides.of_pairs) / 2)
 
 
-def _find_start(examples: Examples, embedding: Embedding) -> _Start | None:
+def _find_start(examples: TrainingExamples, embedding: Embedding) -> _Start | None:
     partition, pairs = _read(examples, 0)
     if len(np.unique(pairs.signs)) < 2:
         return None
-    curve = calibrate(pair_distances(embedding, partition.features, pairs.ends), pairs.signs > 0)
+    codes = embedding.encode(partition.features)
+    curve = calibrate(code_distances(codes, pairs.ends, embedding.weights), pairs.signs > 0)
     if curve.slope == 0:
         return None
     values = embedding.projection.project(embedding.scaler.transform(partition.features[:2048]))
@@ -96,7 +97,7 @@ def _byte_table(weights: np.ndarray) -> np.ndarray:
 
 
 def _cut_costs(
-    examples: Examples, embedding: Embedding, start: _Start, parts: list[int]
+    examples: TrainingExamples, embedding: Embedding, start: _Start, parts: list[int]
 ) -> tuple[np.ndarray, np.ndarray]:
     """The histogram scan, where a pair weighs what cutting it costs with the other bits fixed.
 
@@ -131,7 +132,7 @@ def _cut_costs(
 class _Codes:
     """A worker's partitions, reduced to their codes and pairs."""
 
-    def __init__(self, examples: Examples, embedding: Embedding) -> None:
+    def __init__(self, examples: TrainingExamples, embedding: Embedding) -> None:
         self._examples, self._embedding = examples, embedding
         self._parts: dict[int, tuple[np.ndarray, _Pairs]] = {}
 
@@ -155,7 +156,7 @@ class _Codes:
 
 
 def _fit_weights(
-    embedding: Embedding, examples: Examples, start: _Start, runner: Runner
+    embedding: Embedding, examples: TrainingExamples, start: _Start, runner: Runner
 ) -> np.ndarray:
     """L-BFGS on the log of each weight's change, which keeps weights from going negative."""
     parts, first = range(examples.outline.n_partitions), start.slope * embedding.weights

@@ -23,7 +23,7 @@ from bsse.learning.boosting.parts import (
     partition_weights,
 )
 from bsse.learning.boosting.proposal import propose_axes, propose_linear, propose_polynomials
-from bsse.learning.examples.records import Examples
+from bsse.learning.examples.records import TrainingExamples
 from bsse.model.scaling import Scaler
 from bsse.settings import LearnSettings
 
@@ -58,7 +58,12 @@ class _Rows:
 
 class Worker:
     def __init__(
-        self, examples: Examples, scaler: Scaler, family: str, settings: LearnSettings, budget: int
+        self,
+        examples: TrainingExamples,
+        scaler: Scaler,
+        family: str,
+        settings: LearnSettings,
+        budget: int,
     ) -> None:
         self._examples, self._scaler, self._family = examples, scaler, family
         self._settings, self._budget = settings, budget

@@ -11,7 +11,7 @@ from bsse.kernels.thresholds import quantile_edges
 from bsse.learning.boosting.boostpro import scan
 from bsse.learning.boosting.candidates import Candidates
 from bsse.learning.boosting.worker import Worker
-from bsse.learning.examples.records import Examples
+from bsse.learning.examples.records import TrainingExamples
 from bsse.learning.runner import Runner
 from bsse.learning.sessions import open_session
 from bsse.model.embedding import Embedding
@@ -24,7 +24,7 @@ _FEWEST_EDGES, _MOST_EDGES = 7, 255
 
 
 def fit_psh(
-    examples: Examples, scaler: Scaler, n_bits: int, settings: LearnSettings, runner: Runner
+    examples: TrainingExamples, scaler: Scaler, n_bits: int, settings: LearnSettings, runner: Runner
 ) -> Embedding:
     """The `n_bits` best of a grid of thresholds. Each weighs 1, or 0 if it has no gap."""
     outline = examples.outline
@@ -42,6 +42,6 @@ def fit_psh(
     return Embedding(scaler, Axis(columns), thresholds, useful.astype(np.float64))
 
 
-def _grid(examples: Examples, scaler: Scaler, n_edges: int) -> np.ndarray:
+def _grid(examples: TrainingExamples, scaler: Scaler, n_edges: int) -> np.ndarray:
     columns = np.ascontiguousarray(scaler.transform(examples.sample()).T)
     return quantile_edges(np.sort(columns, axis=1), n_edges)

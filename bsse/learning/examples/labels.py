@@ -12,7 +12,7 @@ def number_labels(column: pa.Array | pa.ChunkedArray | np.ndarray) -> tuple[np.n
 
     A row holds one value or a list of them. Null, NaN, empty text and an empty list are no label.
     """
-    values = _as_arrow(column)
+    values = as_arrow(column)
     owners = np.arange(len(values))
     if pa.types.is_nested(values.type):
         owners = np.repeat(owners, pc.list_value_length(values).fill_null(0).to_numpy())
@@ -43,7 +43,19 @@ def share_a_label(labels: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     return shared
 
 
-def _as_arrow(column: pa.Array | pa.ChunkedArray | np.ndarray) -> pa.Array:
+def label_overlap(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Bool (n, m): which of (n, most) and (m, most) labels have one in common."""
+    if left.shape[1] == 1:
+        return (left == right.T) & (left >= 0)
+    known = np.unique(left[left >= 0])
+    holds = np.zeros((len(left) + len(right), len(known)), np.float32)
+    both = np.concatenate([left, right])
+    row, slot = np.nonzero(np.isin(both, known))
+    holds[row, known.searchsorted(both[row, slot])] = 1
+    return holds[: len(left)] @ holds[len(left) :].T > 0
+
+
+def as_arrow(column: pa.Array | pa.ChunkedArray | np.ndarray) -> pa.Array:
     if isinstance(column, pa.ChunkedArray):
         return column.combine_chunks()
     if isinstance(column, pa.Array):

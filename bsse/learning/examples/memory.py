@@ -2,7 +2,15 @@
 
 import numpy as np
 
-from bsse.learning.examples.records import Partition, Plan, rows_per_chunk
+from bsse.learning.examples.records import (
+    Examples,
+    Fold,
+    Outline,
+    Partition,
+    Plan,
+    Selection,
+    rows_per_chunk,
+)
 
 
 class MemoryExamples:
@@ -16,8 +24,15 @@ class MemoryExamples:
         selection = self._plan.training[number]
         return Partition(selection, self._features[selection.rows])
 
-    def validation(self) -> Partition:
-        return Partition(self._plan.validation, self._features[self._plan.validation.rows])
+    def gallery(self) -> Partition:
+        assert self._plan.gallery is not None
+        return Partition(self._plan.gallery, self._features[self._plan.gallery.rows])
+
+    def fold(self, number: int) -> Fold:
+        return self._plan.folds[number]
+
+    def fold_training(self, number: int) -> Selection:
+        return self._plan.fold_training[number]
 
     def sample(self) -> np.ndarray:
         return self._features[self._plan.sample]
@@ -26,3 +41,36 @@ class MemoryExamples:
         step = rows_per_chunk(self.outline.width)
         rows = np.arange(number * step, min((number + 1) * step, self.outline.n_rows))
         return self._features[rows[~np.isin(rows, self._plan.held_out)]]
+
+
+class Excerpt:
+    """A few partitions, with a sample that stands for all rows: what one task can train on."""
+
+    def __init__(self, whole: Outline, parts: list[Partition], sample: np.ndarray) -> None:
+        self._parts, self._sample = parts, sample
+        outline = whole.trained_on([part.selection for part in parts])
+        unlabelled = float(np.clip(whole.n_rows / whole.training_rows, 1, 2))
+        n_rows = round(outline.training_rows * unlabelled)
+        self.outline = outline.model_copy(update={"n_rows": n_rows})
+
+    def partition(self, number: int) -> Partition:
+        return self._parts[number]
+
+    def sample(self) -> np.ndarray:
+        return self._sample
+
+    def chunk(self, number: int) -> np.ndarray:
+        step = rows_per_chunk(self.outline.width)
+        return self._sample[number * step : (number + 1) * step]
+
+
+def excerpt_for(examples: Examples, gallery: Partition, fold: int, n_partitions: int) -> Excerpt:
+    """Examples that share no row with `fold`: its own, or else the first partitions."""
+    outline, sample = examples.outline, examples.sample()
+    if not outline.folded:
+        numbers = range(min(n_partitions, outline.n_partitions))
+        return Excerpt(outline, [examples.partition(number) for number in numbers], sample)
+    selection = examples.fold_training(fold)
+    part = Partition(selection, gallery.features[gallery.places(selection.rows)])
+    seen = np.delete(sample, examples.fold(fold).unseen, axis=0)
+    return Excerpt(outline, [part], seen if len(seen) > 1 else part.features)

@@ -97,10 +97,6 @@ class TargetPairs:
         self._nearest = np.column_stack([anchors, nearest.ravel()])
         self._reach = self._distances(self._nearest[n_nearest - 1 :: n_nearest])
 
-    def typical_reach(self) -> float:
-        """The distance that counts as near for the average row."""
-        return float(self._reach.mean()) if self._within is None else self._within
-
     def _distances(self, pairs: np.ndarray) -> np.ndarray:
         return np.linalg.norm(self._targets[pairs[:, 0]] - self._targets[pairs[:, 1]], axis=1)
 

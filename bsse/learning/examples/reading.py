@@ -1,72 +1,132 @@
-"""Checking the arrays that a caller gives as examples of similarity."""
+"""Reading the user's idea of similar, for the estimator and for a build."""
 
-import warnings
-from dataclasses import astuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from bsse.data.pairs import clean_pairs
-from bsse.errors import InputError
+from bsse.data.hashing import hash_keys
+from bsse.data.pairs import Pairs
+from bsse.kernels.keys import digest_entries
 from bsse.learning.examples.labels import number_labels
 from bsse.learning.examples.records import Similarity
 
+MAX_LABELLED_ROWS = 500_000
+GROUP = "group"
 
-def similarity_from_pairs(
-    n_rows: int, pairs: ArrayLike, similar: ArrayLike | None, groups: ArrayLike | None
-) -> Similarity:
-    listed = np.asarray(pairs)
-    if listed.ndim != 2 or listed.shape[1] != 2 or listed.dtype.kind not in "iu" or not len(listed):
-        raise InputError(
-            f"pairs must be (n, 2) integer row numbers, not {listed.dtype} {listed.shape}"
-        )
-    outside = listed[(listed < 0) | (listed >= n_rows)]
-    if len(outside):
-        raise InputError(f"pairs name row {outside[0]}, but X has rows 0 to {n_rows - 1}")
-    flags = np.ones(len(listed), bool) if similar is None else np.asarray(similar)
-    if flags.shape != (len(listed),) or not np.isin(flags, (1, 0, -1)).all():
-        raise InputError("similar must hold True or False (or 1, 0, -1) for each pair")
-    left, right, verdicts, notes = astuple(clean_pairs(listed[:, 0], listed[:, 1], flags == 1))
-    for note in notes:
-        warnings.warn(note, stacklevel=4)
-    rows, places = np.unique(np.column_stack([left, right]), return_inverse=True)
-    return Similarity(rows, places.reshape(-1, 2), verdicts, groups=_groups(n_rows, groups, rows))
+_LARGE_LABEL = 16  # rows in an even sample, which leave each other enough partners
+
+Map = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
 
 
-def similarity_from_values(
-    n_rows: int, y: ArrayLike, kind: str, groups: ArrayLike | None
-) -> Similarity:
-    """`kind` is "label", "target" or "auto", by which floats are targets."""
-    values = _one_for_each_row(n_rows, y, "y")
-    if kind == "target" or (kind == "auto" and values.dtype.kind == "f"):
-        try:
-            targets = values.astype(np.float64).reshape(n_rows, -1)
-        except (TypeError, ValueError) as error:
-            raise InputError(f"targets must be numbers: {error}") from None
-        rows = np.flatnonzero(~np.isnan(targets).any(axis=1))
-        return Similarity(rows, targets=targets[rows], groups=_groups(n_rows, groups, rows))
-    if values.ndim == 2 and values.shape[1] > 1 and np.isin(values, (0, 1)).all():
-        # scikit-learn's form for several labels to a row: one column of flags for each label.
-        values = np.where(values, np.arange(values.shape[1]), np.nan)
-    rows, labels = number_labels(values)
-    return Similarity(rows, labels=labels, groups=_groups(n_rows, groups, rows))
+@dataclass(frozen=True)
+class Answers:
+    """Each row's label or targets, and maybe its `group`, in chunks that tasks can read."""
+
+    read: Callable[[int], pa.Table]
+    n_rows: int
+    chunk_rows: int
+    label: str | None = None
+    targets: tuple[str, ...] = ()
+    grouped: bool = False
+
+    @property
+    def chunks(self) -> range:
+        return range(-(-self.n_rows // self.chunk_rows))
+
+    def targets_of(self, table: pa.Table) -> np.ndarray:
+        return np.column_stack([table[name].to_numpy() for name in self.targets])
 
 
-def _one_for_each_row(n_rows: int, given: ArrayLike, name: str) -> np.ndarray:
-    try:
-        values = np.asarray(given)
-    except ValueError:  # Lists of labels, of different lengths.
-        values = np.asarray(given, dtype=object)
-    if values.ndim not in (1, 2) or len(values) != n_rows:
-        raise InputError(f"{name} has shape {values.shape}, but X has {n_rows} rows")
-    return values
+def read_similarity(
+    answers: Answers, pairs: Pairs | None, seed: int, run: Map
+) -> tuple[Similarity, list[str]]:
+    """The examples, with warnings about them. Memory grows with the examples, not the rows."""
+    if pairs is not None:
+        rows, places = np.unique(np.column_stack([pairs.left, pairs.right]), return_inverse=True)
+        groups = _groups(_take(answers, rows, run)) if answers.grouped else None
+        return Similarity(rows, places.reshape(-1, 2), pairs.similar, groups=groups), pairs.warnings
+    rows, n_labelled = _sample_labelled(answers, seed, run)
+    table = _take(answers, rows, run)
+    similarity = Similarity(
+        rows,
+        labels=number_labels(table[answers.label])[1] if answers.label else None,
+        targets=answers.targets_of(table) if answers.targets else None,
+        groups=_groups(table) if answers.grouped else None,
+        labelled_rows=n_labelled,
+    )
+    what, unlabelled = "label" if answers.label else "target", answers.n_rows - n_labelled
+    note = f"{unlabelled:,} rows have no {what}; they are indexed, and train as unlabelled rows."
+    return similarity, [note] if unlabelled else []
 
 
-def _groups(n_rows: int, groups: ArrayLike | None, rows: np.ndarray) -> np.ndarray | None:
-    """Rows with no group form one group together."""
-    if groups is None:
-        return None
-    places, numbers = number_labels(_one_for_each_row(n_rows, groups, "groups"))
-    numbered = np.full(n_rows, -1, np.int64)
-    numbered[places] = numbers[:, 0]
-    return numbered[rows]
+def _sample_labelled(answers: Answers, seed: int, run: Map) -> tuple[np.ndarray, int]:
+    """The labelled rows that train, ascending, and how many there are in all.
+
+    Past the limit, a small label is kept or left whole: an even sample would part its rows.
+    """
+    total = sum(run(partial(_count, answers), answers.chunks))
+    share = min(MAX_LABELLED_ROWS / max(total, 1), 1.0)
+    large = None
+    if share < 1 and answers.label:
+        even = run(partial(_choose, answers, seed, share, None), answers.chunks)
+        labels, counts = np.unique(np.concatenate([found for _, found in even]), return_counts=True)
+        large = labels[counts >= _LARGE_LABEL]
+    chosen = run(partial(_choose, answers, seed, share, large), answers.chunks)
+    return np.concatenate([rows for rows, _ in chosen]), total
+
+
+def _labelled(answers: Answers, chunk: int) -> tuple[np.ndarray, pa.Array | None]:
+    """The places of a chunk's labelled rows, and the first label of each."""
+    table = answers.read(chunk)
+    if not answers.label:
+        return np.flatnonzero(~np.isnan(answers.targets_of(table)).any(axis=1)), None
+    places = number_labels(table[answers.label])[0]
+    labels = table[answers.label].take(places).combine_chunks()
+    return places, pc.list_element(labels, 0) if pa.types.is_nested(labels.type) else labels
+
+
+def _count(answers: Answers, chunk: int) -> int:
+    return len(_labelled(answers, chunk)[0])
+
+
+def _choose(
+    answers: Answers, seed: int, share: float, large: np.ndarray | None, chunk: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """A `share` of a chunk's labelled rows, with their labels' hashes."""
+    places, labels = _labelled(answers, chunk)
+    rows = places + chunk * answers.chunk_rows
+    tickets = hashes = rows.astype(np.uint64)
+    if share == 1:
+        return rows, hashes[:0]
+    if labels is not None:
+        hashes = hash_keys(labels.cast(pa.large_string()).fill_null(""))
+        if large is not None:
+            tickets = np.where(np.isin(hashes, large), tickets, hashes)
+    kept = digest_entries(np.full(len(rows), seed % 2**62), tickets) < share * 2.0**64
+    return rows[kept], hashes[kept]
+
+
+def _take(answers: Answers, rows: np.ndarray, run: Map) -> pa.Table:
+    """The answers of ascending rows."""
+    chunks, places = np.divmod(rows, answers.chunk_rows)
+    runs = np.split(places, np.searchsorted(chunks, answers.chunks[1:]))
+    wanted = [(chunk, run) for chunk, run in enumerate(runs) if len(run) or not chunk]
+    return pa.concat_tables(run(partial(_take_from_chunk, answers), wanted))
+
+
+def _take_from_chunk(answers: Answers, wanted: tuple[int, np.ndarray]) -> pa.Table:
+    names = [answers.label] if answers.label else list(answers.targets)
+    return answers.read(wanted[0]).select(names + [GROUP] * answers.grouped).take(wanted[1])
+
+
+def _groups(table: pa.Table) -> np.ndarray:
+    """Group numbers. Rows with no group form one more group."""
+    places, numbers = number_labels(table[GROUP])
+    groups = np.full(len(table), -1, np.int64)
+    groups[places] = numbers[:, 0]
+    return groups

@@ -1,65 +1,83 @@
-"""Choosing the rows that training must not see.
+"""Choosing the rows that a model must not see.
 
-Rows are held out in units: a group, a small label, or a cluster of listed pairs. Each function
-returns a bool mask over the places of a Similarity.
+Rows are held out in units: a group, an entity, a cluster of listed pairs, or one row. Arrays here
+have one entry for each place of a Similarity.
 """
 
 import numpy as np
 
 from bsse.kernels.components import bounded_components
 from bsse.learning.examples.records import Similarity
+from bsse.model.records import Task
 
 _HELD_OUT_SHARE = 0.1
-_MOST_GROUP_SHARE = 0.5
-_MOST_PAIRS_TOUCHED = 0.15
+_MOST_GROUP_SHARE = 0.5  # A larger group always trains.
+_GROUPS_FOR_AN_INTERVAL = 3
+_GROUPS_FOR_EACH_HELD_OUT = 4
+_CLUSTERS_IN_TANGLED_PAIRS = 60  # More would cut more pairs; fewer would make the folds uneven.
+_MOST_CLUSTER_ROWS = 512
+# Labels name entities, which new rows need not belong to, if they are many and small. The fewer
+# they are, the smaller they must be: 26 letters of 4 rows each are still classes.
+_ENTITY_COUNTS_AND_SIZES = ((10, 3), (40, 16))
 
 
-def hold_out_rows(
-    similarity: Similarity, most_rows: int, attempt: int, rng: np.random.Generator
-) -> np.ndarray:
-    """For labels and targets. Each further `attempt` takes half as many again."""
-    n_rows = len(similarity.rows)
-    wanted = round(min(most_rows, _HELD_OUT_SHARE * n_rows) * 1.5**attempt)
-    if similarity.groups is not None:
-        return _whole_units(similarity.groups, wanted, rng, at_least_two=attempt > 0)
+def task_of(similarity: Similarity) -> Task:
+    """What fresh rows will ask of the code, and so what is held out and scored."""
     if similarity.labels is None:
-        return rng.permutation(n_rows) < wanted
+        return "pairs" if similarity.targets is None else "targets"
     first = similarity.labels[:, 0]
-    sizes = np.bincount(first)
-    partners_held_out = (sizes[first] - 1).mean() * wanted / n_rows
-    if partners_held_out < 1 and np.count_nonzero(sizes > 1) * wanted >= 2 * n_rows:
-        return _whole_units(first, wanted, rng)  # Single rows would seldom meet one of their label.
-    share_of_label = (rank_in_label(first, rng) + rng.random(len(sizes))[first]) / sizes[first]
-    held = np.zeros(n_rows, bool)
-    held[np.argsort(share_of_label, kind="stable")[:wanted]] = True
-    return held
+    sizes = np.unique(first, return_counts=True)[1]
+    if any(len(sizes) >= n and sizes.mean() <= rows for n, rows in _ENTITY_COUNTS_AND_SIZES):
+        return "entities"
+    if similarity.groups is not None:
+        meetings = np.unique(np.column_stack([first, similarity.groups]), axis=0)
+        if len(meetings) == len(sizes):  # Holding out a group takes its labels with it.
+            return "new classes"
+    return "classes"
 
 
-def hold_out_pairs(
-    pairs: np.ndarray,
-    similar: np.ndarray,
-    groups: np.ndarray | None,
-    n_rows: int,
-    most_rows: int,
-    rng: np.random.Generator,
-) -> np.ndarray:
-    """For listed pairs, in random order. Whole clusters go, so that few pairs cross the split."""
-    if groups is None:
-        cluster_rows = max(2, int(min(most_rows, _HELD_OUT_SHARE * n_rows)) // 6)
-        units = bounded_components(
-            np.vstack([pairs[similar], pairs[~similar]]), n_rows, cluster_rows
-        )
-    else:
-        units = groups
-    turns = _random_turns(units, rng)
-    touched, inside = turns[pairs].min(axis=1), turns[pairs].max(axis=1)
-    enough = max(
-        np.sort(inside[kind])[: most_rows // 2].max(initial=0) for kind in (similar, ~similar)
-    )
-    affordable = np.sort(touched[similar])[int(_MOST_PAIRS_TOUCHED * similar.sum())] - 1
-    # A user who names groups wants one held out, even if it is large.
-    least = -1 if groups is None else inside[similar].min()
-    return turns <= max(least, min(enough, affordable))
+def natural_units(similarity: Similarity, task: Task, rng: np.random.Generator) -> np.ndarray:
+    """The units, were there no groups."""
+    n_rows = len(similarity.rows)
+    if similarity.pairs is not None:
+        assert similarity.similar is not None
+        order = np.lexsort((rng.random(len(similarity.pairs)), ~similarity.similar))
+        most_rows = int(np.clip(n_rows // _CLUSTERS_IN_TANGLED_PAIRS, 2, _MOST_CLUSTER_ROWS))
+        return bounded_components(similarity.pairs[order], n_rows, most_rows)
+    if similarity.labels is not None and task in ("entities", "new classes"):
+        return similarity.labels[:, 0]
+    return np.arange(n_rows)
+
+
+def random_turns(units: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """For each row, its unit's place in a random order of the units."""
+    names, numbers = np.unique(units, return_inverse=True)
+    return rng.permutation(len(names))[numbers]
+
+
+def deal(turns: np.ndarray, n_folds: int) -> np.ndarray:
+    """For each row, its fold. Units are dealt largest first, so that folds are of like size."""
+    names, numbers, sizes = np.unique(turns, return_inverse=True, return_counts=True)
+    folds = np.empty(len(names), np.int64)
+    folds[np.argsort(-sizes, kind="stable")] = np.arange(len(names)) % n_folds
+    return folds[numbers]
+
+
+def hold_out(turns: np.ndarray, most_rows: int) -> np.ndarray:
+    """A bool mask of whole units: about a tenth of the rows, or `most_rows`."""
+    sizes = np.bincount(turns)
+    sizes[sizes > _MOST_GROUP_SHARE * len(turns)] = 0
+    eligible = np.flatnonzero(sizes)
+    wanted = min(most_rows, _HELD_OUT_SHARE * len(turns))
+    count = 1 + int(np.abs(sizes[eligible].cumsum() - wanted).argmin()) if len(eligible) else 0
+    count = max(count, min(_GROUPS_FOR_AN_INTERVAL, len(sizes) // _GROUPS_FOR_EACH_HELD_OUT))
+    return np.isin(turns, eligible[:count])
+
+
+def whole_units(turns: np.ndarray, most_rows: int, first: np.ndarray) -> np.ndarray:
+    """The places of whole units, up to `most_rows`. Units with a row among `first` go first."""
+    order = np.lexsort((turns, ~np.isin(turns, turns[first])))
+    return np.sort(order[:most_rows])
 
 
 def rank_in_label(label: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -68,21 +86,3 @@ def rank_in_label(label: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     ranks = np.empty(len(label), np.int64)
     ranks[order] = np.arange(len(label)) - np.searchsorted(label[order], label[order])
     return ranks
-
-
-def _random_turns(units: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """For each row, its unit's place in a random order of the units."""
-    names, numbers = np.unique(units, return_inverse=True)
-    return rng.permutation(len(names))[numbers]
-
-
-def _whole_units(
-    units: np.ndarray, wanted: int, rng: np.random.Generator, at_least_two: bool = False
-) -> np.ndarray:
-    turns = _random_turns(units, rng)
-    sizes = np.bincount(turns)
-    sizes[sizes > _MOST_GROUP_SHARE * len(units)] = 0
-    last = int(np.argmin(np.where(sizes > 0, np.abs(np.cumsum(sizes) - wanted), np.inf)))
-    if at_least_two:  # One group may hold a single label, and so no dissimilar pair.
-        last = max(last, 1) if sizes[:2].sum() <= _MOST_GROUP_SHARE * len(units) else last
-    return (turns <= last) & (sizes[turns] > 0)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bsse.learning.examples.labels import label_overlap
 from bsse.learning.examples.records import Outline, Selection
 from bsse.learning.joint.regime import Regime
-from bsse.learning.selection.exam import label_overlap
 
 _FEWEST_PARTNERS = 2  # With fewer for a row of a random batch, batches are made of pairs.
 _BUCKETS_IN_BATCH = 4
@@ -32,7 +32,7 @@ class Batches:
 
     def __init__(self, selection: Selection, outline: Outline, regime: Regime) -> None:
         self._n_rows, self._labels = len(selection.rows), selection.labels
-        self._similar = selection.pairs[selection.similar]
+        self._similar, self._known = selection.pairs[selection.similar], selection.all_similar
         listed = outline.kind == "pairs" and not outline.semi_supervised
         self._dissimilar = selection.pairs[~selection.similar & (listed and len(self._similar) > 0)]
         self.targets: np.ndarray | None = None
@@ -99,7 +99,7 @@ class Batches:
         else:
             in_batch = np.full(self._n_rows, -1, np.int32)
             in_batch[places] = np.arange(len(places))
-            pairs = in_batch[self._similar]
+            pairs = in_batch[self._known]
             left, right = pairs[np.minimum(*pairs.T) >= 0].T
             affinity = np.zeros((len(places), len(places)), np.float32)
             affinity[left, right] = affinity[right, left] = 1

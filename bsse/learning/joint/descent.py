@@ -8,7 +8,7 @@ from itertools import count, islice
 import numpy as np
 
 from bsse.kernels.descent import adam_step
-from bsse.learning.examples.records import Examples
+from bsse.learning.examples.records import TrainingExamples
 from bsse.learning.joint.batches import Batch, Batches
 from bsse.learning.joint.inputs import Inputs
 from bsse.learning.joint.losses import (
@@ -19,7 +19,7 @@ from bsse.learning.joint.losses import (
     readout_loss,
     unit_rows,
 )
-from bsse.learning.joint.network import Network, SoftCodes, backward, forward
+from bsse.learning.joint.network import Network, SoftCodes, backward
 from bsse.learning.joint.regime import Regime
 
 _WARM_UP_SHARE = 0.05
@@ -46,12 +46,13 @@ class Objective:
     ) -> float:
         """The loss of one batch. Fills `gradient`.
 
-        `clean` holds the inputs of the batch's rows, and then of any unlabelled ones. The head
-        reads those inputs back, if geometry is kept, and then the targets.
+        `clean` holds the batch's rows, and then any unlabelled ones, as `Inputs.of` gives them.
+        The head reads the inputs back, if geometry is kept, and then the targets.
         """
         *layers, head = self.network.layers(parameters)
         *gradients, head_gradient = self.network.layers(gradient)
-        outputs = forward(layers, clean + noise)
+        outputs = self.network.outputs(layers, clean + noise)
+        clean = clean[:, : self.network.width]
         soft = SoftCodes(outputs[-1], sharpness)
         codes = soft.codes
         choice_loss = partner_loss if batch.targets is None else neighbour_loss
@@ -83,7 +84,7 @@ class Descent:
     """Takes runs of steps. It keeps up to `cache_bytes` of partitions, and reads the rest again."""
 
     def __init__(
-        self, examples: Examples, inputs: Inputs, regime: Regime, cache_bytes: int
+        self, examples: TrainingExamples, inputs: Inputs, regime: Regime, cache_bytes: int
     ) -> None:
         self._examples, self._inputs, self._regime = examples, inputs, regime
         self._room = cache_bytes
@@ -99,7 +100,8 @@ class Descent:
     def initial_state(self) -> np.ndarray:
         """The state that `adam_step` works on."""
         state = np.zeros((3, self.network.n_parameters), np.float32)
-        state[0] = self.network.initial_parameters(np.random.default_rng(self._regime.seed))
+        random = np.random.default_rng(self._regime.seed)
+        state[0] = self.network.initial_parameters(random, self._inputs.start is not None)
         return state
 
     def run(self, state: np.ndarray, steps: range) -> None:
@@ -109,7 +111,8 @@ class Descent:
         random = np.random.default_rng([regime.seed, steps.start, 1])
         gradient = np.zeros_like(state[0])
         # Drawing fresh noise would cost as much as a step, so steps read one table at random.
-        table = random.standard_normal(4 * regime.batch_rows * self.network.width + 2**14, "f4")
+        width = self._load(0)[0].shape[1]
+        table = random.standard_normal(4 * regime.batch_rows * width + 2**14, "f4")
         table *= regime.noise
         batches = self._stream(state[0], steps.start, random)
         for step, (batch, clean) in zip(steps, batches, strict=False):
@@ -142,7 +145,7 @@ class Descent:
                 yield batch, rows[batch.places]
 
     def _bits(self, parameters: np.ndarray, rows: np.ndarray, places: np.ndarray) -> np.ndarray:
-        return forward(self.network.layers(parameters)[:-1], rows[places])[-1] > 0
+        return self.network.outputs(self.network.layers(parameters)[:-1], rows[places])[-1] > 0
 
     def _load(self, number: int) -> tuple[np.ndarray, Batches]:
         if number in self._kept:

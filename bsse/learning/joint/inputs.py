@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
+from bsse.model.embedding import Embedding
+from bsse.model.projections import Linear
 from bsse.model.scaling import Scaler
 
 COMPONENTS = 128
@@ -24,15 +26,25 @@ class Inputs:
     scaler: Scaler
     basis: np.ndarray | None = None  # (features, components) float32
     spreads: np.ndarray | None = None  # (components,) float32 deviations of the inputs
+    start: Embedding | None = None  # a linear code, to whose values the network's are added
 
     @property
     def width(self) -> int:
         return len(self.scaler.fill) if self.basis is None else self.basis.shape[1]
 
     def of(self, features: np.ndarray) -> np.ndarray:
-        """(n, features) in the user's units to float32 (n, width)."""
+        """(n, features) in the user's units to float32 (n, width), then the start's values."""
         scaled = self.scaler.transform(features)
-        return scaled if self.basis is None else scaled @ self.basis
+        inputs = scaled if self.basis is None else scaled @ self.basis
+        if self.start is None:
+            return inputs
+        coefficients, bias = self.start_layer
+        return np.hstack([inputs, scaled @ coefficients + bias.astype(np.float32)])
+
+    @property
+    def start_layer(self) -> tuple[np.ndarray, np.ndarray]:
+        assert self.start is not None and isinstance(self.start.projection, Linear)
+        return self.start.projection.coefficients, -self.start.thresholds
 
 
 def condense(sample: np.ndarray, scaler: Scaler) -> Inputs:

@@ -42,7 +42,8 @@ class Network:
             layers.append((block[:-1], block[-1]))
         return layers
 
-    def initial_parameters(self, random: np.random.Generator) -> np.ndarray:
+    def initial_parameters(self, random: np.random.Generator, silent: bool = False) -> np.ndarray:
+        """If `silent`, the network adds nothing to a starting code until it has learned to."""
         parameters = np.zeros(self.n_parameters, np.float32)
         layers = self.layers(parameters)
         for coefficients, _ in layers[:-1]:
@@ -50,7 +51,16 @@ class Network:
             coefficients /= np.sqrt(len(coefficients))
         # Without a bias every first boundary would pass through the centre of the data.
         layers[0][1][:] = random.normal(0, 0.5, len(layers[0][1]))
+        if silent:
+            layers[-2][0][:] = layers[-2][1][:] = 0
         return parameters
+
+    def outputs(self, layers: list[Layer], rows: np.ndarray) -> list[np.ndarray]:
+        """As `forward`, for rows whose columns past the inputs are a starting code's values."""
+        outputs = forward(layers, rows[:, : self.width])
+        if rows.shape[1] > self.width:
+            outputs[-1] += rows[:, self.width :]
+        return outputs
 
     def embedding(self, parameters: np.ndarray, inputs: Inputs) -> Embedding:
         """The hard code: a bit is set where its soft value is at most 0."""
@@ -58,6 +68,11 @@ class Network:
         if inputs.basis is not None:
             layers[0] = inputs.basis @ layers[0][0], layers[0][1]
         *hidden, (coefficients, bias), _ = layers
+        direct = None
+        if inputs.start is not None:
+            direct, offsets = inputs.start_layer
+            bias = bias + offsets
+            coefficients = coefficients if hidden else coefficients + direct
         projection: Projection = Linear(round_coefficients(coefficients))
         if hidden:
             first, *inner = (round_coefficients(matrix) for matrix, _ in hidden)
@@ -67,6 +82,7 @@ class Network:
                 np.array(inner, np.float32).reshape(-1, units, units),
                 np.array([offset for _, offset in hidden], np.float64),
                 round_coefficients(coefficients),
+                direct,
             )
         return Embedding(inputs.scaler, projection, -bias.astype(np.float64), np.ones(self.n_bits))
 

@@ -8,16 +8,39 @@ from bsse.learning.examples.records import Outline
 from bsse.learning.joint.network import Network
 
 MOST_WORK = 8e12  # multiply-adds: about four minutes on one core
-_FEWEST_STEPS, _MOST_STEPS = 40, 12_000
-_EPOCHS = 24
-_SMALL_TABLE_STEPS = 2500  # Small tables get more passes: a step for each row, up to this many.
-_TINY, _SMALL, _LARGE = 100, 10_000, 100_000  # training rows
 _STEP_OVERHEAD = 1.5e7  # what a step costs besides its products, in multiply-adds
 _AGREEMENT_OVERHEAD = 250  # likewise, for each two rows of a batch
+
+# Training rows. Under _SMALL a network can memorise them; past _LARGE it is the limit itself.
+_TINY, _SMALL, _LARGE = 100, 10_000, 100_000
+_TINY_UNITS, _SMALL_UNITS, _USUAL_UNITS = 32, 128, 256
+
+_EPOCHS = 24
+_FEWEST_STEPS, _MOST_STEPS = 40, 12_000
+_SETTLING_STEPS = 500  # Adam needs about this many, however few passes they make; or one a row.
+_LINEAR_SPEED_UP = 3  # With no hidden layer to shape, descent is that much shorter.
+_BATCH_ROWS = 128
+
+# Adam moves every weight by about the rate, so a layer's output moves by the rate times its width.
+_RATE_TIMES_UNITS = 1.2
+_SLOWEST_RATE, _FASTEST_RATE = 3e-3, 1e-2
+_NARROW_INPUTS, _NARROW_LINEAR_RATE = 32, 0.03
+_WEIGHT_DECAY = 0.1
+# A pair says little, so a code that is good already should move slowly under a few of them.
+_RATE_SHARE_FROM_A_START = 0.2
+
+# Soft codes generalise better when there is much to learn; hard ones waste fewer bits.
+_HARD, _SOFT, _SOFTEST = 3.5, 1.5, 1.2
+
+# The less the examples say about a row, the more of its own features the code must keep.
 _GEOMETRY = {"label": 4.0, "target": 2.0, "pairs": 0.0}
+
+# In deviations of an input. A class has room for blur, and a target has none.
 _NOISE = {"label": 0.15, "target": 0.01}
-_LEAST_PAIR_NOISE, _MOST_PAIR_NOISE = 0.03, 0.17
-_MOST_SPARSITY = 0.15
+_PAIR_NOISE_PER_ROOT_WIDTH, _LEAST_PAIR_NOISE, _MOST_PAIR_NOISE = 0.015, 0.03, 0.17
+
+# A useless input fits more noise the fewer rows there are for each input.
+_SPARSITY_PER_INPUT_AND_ROW, _MOST_SPARSITY = 10.0, 0.15
 
 
 @dataclass(frozen=True)
@@ -45,30 +68,46 @@ class Regime:
 
 
 def choose_regime(
-    outline: Outline, width: int, family: str, n_bits: int, seed: int, most_work: float = MOST_WORK
+    outline: Outline,
+    width: int,
+    family: str,
+    n_bits: int,
+    seed: int,
+    most_work: float = MOST_WORK,
+    started: bool = False,
 ) -> Regime:
     """Sizes for `outline`'s examples, as inputs of `width`, within `most_work` multiply-adds."""
     kind, n_rows = outline.kind, outline.training_rows
-    small = n_rows < _SMALL
+    small = outline.few_examples and n_rows < _SMALL
     # Rare partners are told apart only among many rivals. Otherwise more steps serve better.
-    rare = kind == "pairs" or (kind == "label" and outline.semi_supervised)
+    rare = (
+        kind == "pairs"
+        or outline.task == "entities"
+        or (kind == "label" and outline.semi_supervised)
+    )
     many_rare = rare and not small
-    batch_rows = 256 if many_rare else 128
-    units = _units(n_rows, n_bits)
-    steps = max(min(n_rows, _SMALL_TABLE_STEPS), min(_EPOCHS * n_rows // batch_rows, _MOST_STEPS))
+    batch_rows = _BATCH_ROWS * (1 + many_rare)
+    units = _units(n_rows, small, n_bits)
+    settling = min(n_rows, _SETTLING_STEPS * (1 + rare))
+    steps = max(settling, min(_EPOCHS * n_rows // batch_rows, _MOST_STEPS))
     if rare and n_rows >= _LARGE:
         steps *= 2
+    rate = float(np.clip(_RATE_TIMES_UNITS / units, _SLOWEST_RATE, _FASTEST_RATE))
+    if family == "linear" and width < _NARROW_INPUTS:
+        rate = _NARROW_LINEAR_RATE
+    if started and rare and small:
+        rate *= _RATE_SHARE_FROM_A_START
+    sparsity = min(_SPARSITY_PER_INPUT_AND_ROW * width / n_rows, _MOST_SPARSITY)
     regime = Regime(
         hidden=(units, units) if family == "neural" else (),
         n_bits=n_bits,
         batch_rows=min(batch_rows, n_rows),
-        steps=steps if family == "neural" else steps // 3,
-        rate=0.03 if family == "linear" and width < 32 else float(np.clip(1.2 / units, 3e-3, 1e-2)),
-        weight_decay=0.2 if many_rare else 0.1,
-        # Soft codes generalise better when there is much to learn; hard ones waste fewer bits.
-        sharpness=3.5 if small else 1.2 if rare else 1.5,
+        steps=steps if family == "neural" else steps // _LINEAR_SPEED_UP,
+        rate=rate,
+        weight_decay=_WEIGHT_DECAY * (1 + many_rare),
+        sharpness=_HARD if small else _SOFTEST if rare else _SOFT,
         noise=_pair_noise(width) if kind == "pairs" else _NOISE[kind],
-        sparsity=min(10 * width / n_rows, _MOST_SPARSITY) if small else 0.0,
+        sparsity=sparsity if small else 0.0,
         geometry=_GEOMETRY[kind],
         seed=seed,
     )
@@ -78,10 +117,12 @@ def choose_regime(
 
 def _pair_noise(width: int) -> float:
     """Without noise, wide rows are memorised pair by pair. Narrow ones need their fine detail."""
-    return float(np.clip(0.015 * np.sqrt(width), _LEAST_PAIR_NOISE, _MOST_PAIR_NOISE))
+    noise = _PAIR_NOISE_PER_ROOT_WIDTH * np.sqrt(width)
+    return float(np.clip(noise, _LEAST_PAIR_NOISE, _MOST_PAIR_NOISE))
 
 
-def _units(n_rows: int, n_bits: int) -> int:
-    if n_rows < _SMALL:
-        return 32 if n_rows < _TINY else 128
-    return 512 if n_rows >= _LARGE and n_bits >= 256 else 256
+def _units(n_rows: int, small: bool, n_bits: int) -> int:
+    if small:
+        return _TINY_UNITS if n_rows < _TINY else _SMALL_UNITS
+    # A layer no wider than the code would leave its bits too alike.
+    return _USUAL_UNITS * (1 + (n_rows >= _LARGE and n_bits >= _USUAL_UNITS))

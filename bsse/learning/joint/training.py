@@ -1,24 +1,28 @@
 """The joint learner: segments of descent on a worker, saved and scored one by one."""
 
 import io
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
-from bsse.learning.examples.records import Examples
+from bsse.learning.examples.records import TrainingExamples
 from bsse.learning.joint.descent import Descent
 from bsse.learning.joint.inputs import Inputs
 from bsse.learning.joint.regime import Regime
 from bsse.learning.runner import Runner
-from bsse.learning.selection.exam import Exam, advantage
+from bsse.learning.significance import advantage
 from bsse.model.embedding import Embedding
 
 _SEGMENT_STEPS = 1000
 _MOST_SEGMENTS = 4
 _CAUTION = 2.0  # standard errors by which a later code must be worse to be set aside
 _PATIENCE = 2  # segments set aside in a row, after which training stops
+
+Referee = Callable[[Embedding], np.ndarray]
+"""Scores a code on held-out rows, one entry for each."""
 
 
 @dataclass(frozen=True)
@@ -42,11 +46,17 @@ class _Checkpoint:
         return cls(step, saved["state"], embedding, saved["scores"], setbacks)
 
 
-def fit_joint(examples: Examples, inputs: Inputs, regime: Regime, runner: Runner) -> Embedding:
+def fit_joint(
+    examples: TrainingExamples,
+    inputs: Inputs,
+    regime: Regime,
+    runner: Runner,
+    referee: Referee | None = None,
+) -> Embedding:
     """Train until the last step, or until the held-out rows keep doing clearly worse."""
     saved = runner.load("joint.npz")
     last = _Checkpoint.from_bytes(saved) if saved else None
-    advance = partial(_advance, examples, inputs, regime, runner.cache_bytes())
+    advance = partial(_advance, examples, inputs, regime, referee, runner.cache_bytes())
     with runner.progress("training", regime.steps, "step") as bar:
         while last is None or (last.step < regime.steps and last.setbacks < _PATIENCE):
             (last,) = runner.map(advance, [last])
@@ -56,7 +66,12 @@ def fit_joint(examples: Examples, inputs: Inputs, regime: Regime, runner: Runner
 
 
 def _advance(
-    examples: Examples, inputs: Inputs, regime: Regime, cache_bytes: int, last: _Checkpoint | None
+    examples: TrainingExamples,
+    inputs: Inputs,
+    regime: Regime,
+    referee: Referee | None,
+    cache_bytes: int,
+    last: _Checkpoint | None,
 ) -> _Checkpoint:
     descent = Descent(examples, inputs, regime, cache_bytes)
     start, state = (last.step, last.state.copy()) if last else (0, descent.initial_state())
@@ -64,7 +79,7 @@ def _advance(
     stop = min(start - (-regime.steps // n_segments), regime.steps)
     descent.run(state, range(start, stop))
     embedding = descent.network.embedding(state[0], inputs)
-    scores = Exam(examples).scores(embedding) if n_segments > 1 else np.zeros(0)
-    if last and advantage(last.scores, scores, _CAUTION) > 0:
+    scores = referee(embedding) if referee and n_segments > 1 else np.zeros(0)
+    if last and referee and advantage(last.scores, scores, _CAUTION) > 0:
         return replace(last, step=stop, state=state, setbacks=last.setbacks + 1)
     return _Checkpoint(stop, state, embedding, scores)

@@ -1,23 +1,25 @@
-"""The code against plain distance on held-out pairs, and its radius and probability."""
+"""The code as a judge of held-out pairs: its ROC curve, its radius and its probability."""
 
 import numpy as np
 from scipy.stats import rankdata
-from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_curve
 
-from bsse.kernels.hamming import as_words, paired_distances
-from bsse.learning.examples.records import Examples
-from bsse.learning.selection.importance import feature_importance
-from bsse.model.calibration import Calibration
+from bsse.learning.examples.records import Outline
+from bsse.learning.pair_calibration import calibrate
+from bsse.learning.selection.chances import from_random_pairs
+from bsse.learning.selection.evidence import prefix_lengths
+from bsse.learning.selection.exam import ACCURACY, ERROR
+from bsse.learning.selection.grading import Results
+from bsse.learning.significance import share_interval
+from bsse.model.chances import Chances
 from bsse.model.embedding import Embedding
-from bsse.model.records import Assessment, Curve
+from bsse.model.records import Assessment, Curve, Grade
+from bsse.model.spaces import L1, STANDARDISED_L1
 
 _CURVE_POINTS = 101
 _DISTANCE_BINS = 40
 _NEAR_CHANCE = 0.6
-_NEAR_PERFECT = 0.999
-_FEW_PAIRS = 30
-_BATCH_VALUES = 2**18
+_FEW_QUERIES = 30
 
 
 def roc_area(distances: np.ndarray, similar: np.ndarray) -> float:
@@ -27,73 +29,110 @@ def roc_area(distances: np.ndarray, similar: np.ndarray) -> float:
     return float(wins / (n_similar * n_dissimilar))
 
 
-def pair_distances(embedding: Embedding, features: np.ndarray, pairs: np.ndarray) -> np.ndarray:
-    """(pairs,) weighted Hamming distances between rows of `features`."""
-    return _code_distances(embedding.encode(features), pairs, embedding.weights)
+def assess(
+    embedding: Embedding,
+    outline: Outline,
+    results: Results,
+    grade: Grade | None,
+    importance: np.ndarray,
+) -> Assessment:
+    baselines = [results.plain[fold] for fold in results.graded]
+    flags = [evidence.fold.similar for evidence in baselines]
+    similar = np.concatenate(flags)
 
+    def pooled(distances: list[np.ndarray]) -> np.ndarray:
+        """Each fold has its own model, so its distances are first turned into ranks."""
+        return np.concatenate(
+            [_share_under(d, d[~s]) for d, s in zip(distances, flags, strict=True)]
+        )
 
-def _code_distances(codes: np.ndarray, pairs: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    words = as_words(codes)
-    padded = np.pad(weights, (0, 64 * words.shape[1] - len(weights)))
-    return paired_distances(words[pairs[:, 0]], words[pairs[:, 1]], padded)
-
-
-def l1_distances(
-    features: np.ndarray, pairs: np.ndarray, scale: np.ndarray | float = 1.0
-) -> np.ndarray:
-    """(pairs,) L1 distances between rows of `features`, each column times its `scale`."""
-    batches = np.array_split(pairs, 1 + len(pairs) * features.shape[1] // _BATCH_VALUES)
-    gaps = (features[batch[:, 0]].astype(np.float64) - features[batch[:, 1]] for batch in batches)
-    return np.concatenate([(np.abs(gap) * scale).sum(axis=1) for gap in gaps])
-
-
-def assess(embedding: Embedding, examples: Examples) -> Assessment:
-    validation = examples.validation()
-    pairs, similar = validation.selection.pairs, validation.selection.similar
-    codes = embedding.encode(validation.features)
-    lengths = np.unique(np.geomspace(1, embedding.n_bits, 16).round().astype(int))
-    areas = []
-    for length in lengths:
-        distances = _code_distances(codes, pairs, embedding.weights[:length])
-        areas.append(roc_area(distances, similar))
-
-    features = embedding.scaler.impute(validation.features)
-    spread = features.std(axis=0, dtype=np.float64)
-    l1 = l1_distances(features, pairs)
-    standardised = l1_distances(features, pairs, 1 / np.where(spread > 0, spread, np.inf))
+    lengths, prefixes = np.unique(prefix_lengths(embedding.n_bits)[::-1], return_index=True)
+    by_length = [
+        pooled([results.independent[fold].prefix_distances[-1 - at] for fold in results.graded])
+        for at in prefixes
+    ]
+    areas = [roc_area(ranks, similar) for ranks in by_length]
+    l1, standardised = (
+        pooled([evidence.pair_distances[name] for evidence in baselines])
+        for name in (L1, STANDARDISED_L1)
+    )
     l1_area, standardised_area = roc_area(l1, similar), roc_area(standardised, similar)
+    shares = np.concatenate([results.final[fold].prefix_distances[-1] for fold in results.graded])
+    distances = _in_bits(shares, embedding)
     bins = _distance_bins(distances, embedding.weights)
+    pairs = np.vstack([evidence.fold.pairs for evidence in baselines])
     return Assessment(
         calibration=calibrate(distances, similar),
-        held_out=examples.outline.held_out,
+        held_out=outline.held_out,
         similar_pairs=int(similar.sum()),
         dissimilar_pairs=int((~similar).sum()),
         roc_area=areas[-1],
+        roc_area_interval=_roc_interval(by_length[-1], similar, pairs) if grade else None,
         l1_roc_area=l1_area,
         standardised_l1_roc_area=standardised_area,
-        roc=_roc(distances, similar),
+        roc=_roc(by_length[-1], similar),
         l1_roc=_roc(l1 if l1_area >= standardised_area else standardised, similar),
         similar_distances=_shares(distances[similar], bins),
         dissimilar_distances=_shares(distances[~similar], bins),
         roc_area_by_bits=Curve(x=lengths.tolist(), y=areas),
-        feature_importance=feature_importance(embedding, validation.features).tolist(),
-        warnings=_warnings(areas[-1], l1_area, standardised_area, int(similar.sum())),
+        prediction=_prediction(grade),
+        feature_importance=importance.tolist(),
+        warnings=_warnings(areas[-1], grade, embedding.n_bits),
     )
 
 
-def calibrate(distances: np.ndarray, similar: np.ndarray) -> Calibration:
-    """The radius with the widest gap between true and false positives, and a logistic curve."""
-    false_rate, true_rate, negated = roc_curve(similar, -distances, drop_intermediate=False)
-    best = int(np.argmax((true_rate - false_rate)[1:])) + 1
-    # Midway to the next distance, so that rounding cannot move a held-out pair across it.
-    radius = abs(float(negated[best : best + 2].mean()))
-    spread = distances.std()
-    if spread == 0 or distances[similar].mean() >= distances[~similar].mean():
-        return Calibration(radius=radius, intercept=0, slope=0)
-    curve = LogisticRegression(C=10, class_weight="balanced", solver="newton-cholesky")
-    curve.fit((distances[:, None] - radius) / spread, similar)
-    slope = min(float(curve.coef_[0, 0] / spread), 0)
-    return Calibration(radius=radius, intercept=curve.intercept_[0] - slope * radius, slope=slope)
+def common_chances(embedding: Embedding, outline: Outline, results: Results) -> Chances | None:
+    """None where similar pairs are too rare to be drawn at random."""
+    if outline.prior is None:
+        return None
+    folds = [evidence.fold for evidence in results.plain]
+    # The pairs that were drawn for being similar make up for a small prior.
+    shares = [evidence.random_distances for evidence in results.final]
+    flags = [fold.random_similar for fold in folds]
+    if not any(map(np.any, flags)):
+        shares += [evidence.partner_distances for evidence in results.final]
+        flags += [np.ones(len(evidence.partner_distances), bool) for evidence in results.final]
+    distances = _in_bits(np.concatenate(shares), embedding)
+    n_rows = sum(len(fold.queries) for fold in folds)
+    return from_random_pairs(
+        distances, np.concatenate(flags), outline.prior, embedding.weights, n_rows
+    )
+
+
+def partner_distances(embedding: Embedding, results: Results) -> np.ndarray:
+    return _in_bits(np.concatenate([e.partner_distances for e in results.final]), embedding)
+
+
+def _in_bits(shares: np.ndarray, embedding: Embedding) -> np.ndarray:
+    """Shares of a code's weight as its distances, rounded so that equal ones stay equal."""
+    return (shares * embedding.weights.sum()).round(9)
+
+
+def _share_under(distances: np.ndarray, others: np.ndarray) -> np.ndarray:
+    others = np.sort(others)
+    return (others.searchsorted(distances) + others.searchsorted(distances, "right")) / (
+        2 * len(others)
+    )
+
+
+def _roc_interval(ranks: np.ndarray, similar: np.ndarray, pairs: np.ndarray) -> tuple[float, float]:
+    """From each row's influence on the area: pairs that share a row rise and fall together."""
+    wins = 1 - _share_under(ranks[similar], ranks[~similar])
+    losses = _share_under(ranks[~similar], ranks[similar])
+    area = wins.mean()
+    pulls = np.concatenate([(wins - area) / len(wins), (losses - area) / len(losses)])
+    rows = np.unique(np.vstack([pairs[similar], pairs[~similar]]), return_inverse=True)[1].ravel()
+    influence = np.bincount(rows, pulls.repeat(2))
+    # Every pair is counted under both its rows, so its own square is there once too often.
+    variance = max(influence @ influence - pulls @ pulls, pulls @ pulls)
+    scale = len(influence) * np.sqrt(variance / (influence @ influence or 1))
+    return share_interval(area + scale * influence, None)
+
+
+def _prediction(grade: Grade | None) -> float | None:
+    if grade and grade.variance and ERROR in grade.figures:
+        return 1 - grade.figures[ERROR].value / grade.variance
+    return grade.figures[ACCURACY].value if grade and ACCURACY in grade.figures else None
 
 
 def _roc(distances: np.ndarray, similar: np.ndarray) -> Curve:
@@ -117,19 +156,21 @@ def _shares(distances: np.ndarray, bins: np.ndarray) -> Curve:
     return Curve(x=((bins[1:] + bins[:-1]) / 2).tolist(), y=(counts / len(distances)).tolist())
 
 
-def _warnings(area: float, l1_area: float, standardised_area: float, n_similar: int) -> list[str]:
+def _warnings(area: float, grade: Grade | None, n_bits: int) -> list[str]:
     warnings = []
-    plain, name = max((l1_area, "plain"), (standardised_area, "standardised"), key=lambda x: x[0])
-    if area < _NEAR_CHANCE:
+    # Noise in a target caps the ROC area, however well the target is predicted.
+    if area < _NEAR_CHANCE and not (grade and grade.task == "targets"):
         warnings.append(
             f"The code is near chance (ROC area {area:.3f}, where guessing gives 0.5). "
             "Check that the features bear on this idea of similar."
         )
-    elif area <= plain and area < _NEAR_PERFECT:
+    if grade and grade.lost:
+        figure = grade.figures[grade.lost]
         warnings.append(
-            f"The code is no better than {name} L1 distance (ROC area {area:.3f} against "
-            f"{plain:.3f}). More examples or more bits may help."
+            f"At {n_bits} bits the code is worse than {grade.plain_distance} distance "
+            f"({grade.lost.replace('_', ' ')} {figure.value:.3g} against {figure.plain:.3g}). "
+            + grade.remedy
         )
-    if n_similar < _FEW_PAIRS:
-        warnings.append(f"The figures rest on only {n_similar} similar pairs, so they are rough.")
+    if grade and grade.queries < _FEW_QUERIES:
+        warnings.append(f"The figures rest on only {grade.queries} queries, so they are rough.")
     return warnings

@@ -1,214 +1,167 @@
-"""How well a code does the user's task on held-out rows.
+"""How well a distance does the user's task on one fold.
 
-A score is an array with one entry for each held-out row or pair, higher being better, so that
-two codes can be compared entry by entry and a lucky difference told from a real one.
+A measure is an array with one entry for each query, so that two codes can be compared query by
+query, and a lucky difference told from a real one.
 """
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 
-from bsse.learning.examples.records import Examples, Partition
-from bsse.model.embedding import Embedding
-from bsse.model.records import Neighbourhood
+from bsse.learning.examples.labels import label_overlap
+from bsse.learning.examples.records import Fold, Outline, Partition
+from bsse.model.records import Neighbourhood, Task
+from bsse.model.scaling import Scaler
+from bsse.model.spaces import Space
 from bsse.search.prediction import regress, vote
 
-NEGLIGIBLE = 2e-4  # a difference of mean scores
+K = 10
+SCORE, ACCURACY, ERROR = "score", "accuracy", "mean_squared_error"
+PREDICTIONS = ACCURACY, ERROR  # These have a row for each neighbourhood.
 
-_MOST_QUERIES = 2048
-_MOST_PREDICTIONS = 1024
-_MOST_REFERENCE_ROWS = 2**13
-_MOST_REFERENCE_VALUES = 2**22
-_RANKED_ROWS = 1500  # of the reference rows, for average precision
+SCORE_NAMES: dict[Task, str] = {
+    "pairs": "how near the top a held-out row's partner ranks, on a log scale (1 is first)",
+    "entities": "mean average precision of held-out entities (higher is better)",
+    "classes": "mean average precision of held-out rows (higher is better)",
+    "new classes": "mean average precision among held-out classes (higher is better)",
+    "targets": "share of the held-out targets' variance predicted (higher is better)",
+    "none": "share of the plain distance's ten nearest rows that the code finds",
+}
+# What a race searches: enough rows for the nearest wrong ones to show, and for no more.
+RACE_ROWS: dict[Task, int] = {
+    "pairs": 4096,
+    "entities": 4096,
+    "classes": 1536,
+    "new classes": 1536,
+    "targets": 8192,
+}
+
 _BLOCK_VALUES = 2**21
-_REGRESSION_WORK = 2**23  # neighbours' features read for one score
+_LEVELS = 60_000  # Distances are ranked in this many steps, which a radix sort is quick at.
 
-_USUAL_ROWS = 256  # in a regression's neighbourhood
-
-
-def label_overlap(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """Bool (n, m): which of (n, most) and (m, most) labels, padded with -1, have one in common."""
-    if left.shape[1] == 1:
-        return (left == right.T) & (left >= 0)
-    known = np.unique(left[left >= 0])
-    holds = np.zeros((len(left) + len(right), len(known)), np.float32)
-    both = np.concatenate([left, right])
-    row, slot = np.nonzero(np.isin(both, known))
-    holds[row, known.searchsorted(both[row, slot])] = 1
-    return holds[: len(left)] @ holds[len(left) :].T > 0
-
-
-def advantage(scores: np.ndarray, rival: np.ndarray, caution: float) -> float:
-    """By how much `scores` beats `rival` on average, less `caution` standard errors."""
-    gains = scores - rival
-    return float(gains.mean() - caution * gains.std() / np.sqrt(len(gains)))
-
-
-def caution_for(scores: np.ndarray) -> float:
-    """The standard errors that make a win clear. Few scores estimate their own error badly."""
-    return 1.5 if len(scores) < 300 else 1.0
+Measures = dict[str, np.ndarray]
 
 
 class Exam:
-    """Held-out rows as queries, and training rows for them to search."""
+    """A fold's queries, and at most `most_rows` for them to search, besides those they need."""
 
-    def __init__(self, examples: Examples) -> None:
-        self.examples = examples
-        self.validation = examples.validation()
-        n_rows, width = self.validation.features.shape
-        n_queries = _MOST_QUERIES
-        if examples.outline.kind == "target":
-            affordable = _REGRESSION_WORK // (_USUAL_ROWS * width)
-            n_queries = int(np.clip(affordable, 256, _MOST_PREDICTIONS))
-        self.queries = np.random.default_rng(0).permutation(n_rows)[:n_queries]
+    def __init__(
+        self, outline: Outline, gallery: Partition, fold: Fold, most_rows: int | None = None
+    ) -> None:
+        self._outline, self._gallery, self.fold = outline, gallery, fold
+        rivals = fold.rivals[: None if most_rows is None else max(most_rows - len(fold.needed), 0)]
+        # In random order, so that a tie favours no row.
+        searched = np.random.default_rng(0).permutation(np.concatenate([fold.needed, rivals]))
+        self.queries, self.searched = gallery.places(fold.queries), gallery.places(searched)
+        self._columns = np.full(len(gallery.features), -1)
+        self._columns[self.searched] = np.arange(len(searched))
 
-    @cached_property
-    def task(self) -> str:
-        kind = self.examples.outline.kind
-        if kind == "label":
-            # Held-out rows can have labels that no training row has.
-            return "retrieval" if self._relevant.any(axis=1).mean() >= 0.5 else "pairs"
-        return "regression" if kind == "target" else "pairs"
+    def scores(self, space: Space, scaler: Scaler, usual: Neighbourhood | None) -> np.ndarray:
+        """The race's score of each query. Higher is better."""
+        choices = [usual] if usual and self._outline.task == "targets" else []
+        return self.measures(space, scaler, choices)[SCORE]
 
-    @property
-    def measure(self) -> str:
-        return {
-            "retrieval": "mean average precision of held-out rows (higher is better)",
-            "regression": "share of the held-out targets' variance predicted (higher is better)",
-            "pairs": "how far held-out similar pairs rank ahead of dissimilar ones (1 is best)",
-        }[self.task]
+    def measures(self, space: Space, scaler: Scaler, choices: list[Neighbourhood]) -> Measures:
+        """The score, and what a user would measure. `choices` are the ways to predict."""
+        task, features = self._outline.task, self._gallery.features
+        scaled = scaler.transform(features[self.searched]) if task == "targets" else features[:0]
+        parts = []
+        for block, distances in self._blocks(space, max((c.k for c in choices), default=0)):
+            if task == "pairs":
+                parts.append(self._partner_ranks(block, distances))
+            elif task == "targets":
+                queries = scaler.transform(features[self.queries[block]])
+                parts.append(self._errors(block, distances, choices, scaled, queries))
+            else:
+                parts.append(self._precisions(block, distances, choices))
+        return {name: np.concatenate([part[name] for part in parts], -1) for name in parts[0]}
 
-    @property
-    def n_scores(self) -> int:
-        pairs = self.validation.selection.similar
-        return int(pairs.sum()) if self.task == "pairs" else len(self.queries)
-
-    def scores(self, embedding: Embedding) -> np.ndarray:
-        if self.task == "regression":
-            return self.prediction_scores(embedding, self._neighbourhoods()[:1])[0]
-        return (self._precisions if self.task == "retrieval" else self._pair_ranks)(embedding)
-
-    def choose_neighbourhood(self, embedding: Embedding) -> Neighbourhood:
-        """The usual neighbourhood, unless another predicts clearly better."""
-        choices = self._neighbourhoods()
-        if not self.examples.outline.held_out:
-            return choices[0]
-        scores = self.prediction_scores(embedding, choices)
-        return choices[
-            int(np.argmax([advantage(s, scores[0], caution_for(s) + 0.5) for s in scores]))
-        ]
-
-    def prediction_scores(self, embedding: Embedding, choices: list[Neighbourhood]) -> np.ndarray:
-        """(choices, queries): whether a vote is right, or 1 less the relative squared error."""
-        features, answers = self._reference
-        truth = _answers(self.validation)[self.queries]
-        queries = self.validation.features[self.queries]
-        k = min(max(choice.k for choice in choices), len(features))
-        signs, query_signs = _signs(embedding, features), _signs(embedding, queries)
-        regression = self.examples.outline.kind == "target"
-        if regression:
-            features, queries = map(embedding.scaler.transform, (features, queries))
-            variance = answers.var(axis=0).sum() or 1.0
-        scores = np.empty((len(choices), len(queries)))
-        step = max(_BLOCK_VALUES // max(len(features), k * features.shape[1]), 1)
+    def _blocks(self, space: Space, k: int) -> Iterator[tuple[slice, np.ndarray]]:
+        """Distances from some of the queries to the searched rows. A row is far from itself."""
+        features = self._gallery.features
+        queries, rows = space.points(features[self.queries]), space.points(features[self.searched])
+        step = max(_BLOCK_VALUES // max(len(rows), k * features.shape[1]), 1)
         for block in (slice(at, at + step) for at in range(0, len(queries), step)):
-            distances, rows = _nearest(_distances(embedding, query_signs[block], signs), k)
-            offsets = features[rows] - queries[block, None] if regression else rows
-            for number, choice in enumerate(choices):
-                near = np.s_[:, : choice.k]
-                if regression:
-                    found = regress(distances[near], answers[rows[near]], choice, offsets[near])
-                    scores[number, block] = 1 - ((found - truth[block]) ** 2).sum(1) / variance
-                else:
-                    found = vote(distances[near], answers[rows[near]], choice)
-                    scores[number, block] = (found[:, :1] == truth[block]).any(axis=1)
-        return scores
+            distances, own = space.between(queries[block], rows), self._columns[self.queries[block]]
+            distances[own >= 0, own[own >= 0]] = 1.01 * distances.max() + 1e-6
+            yield block, distances
 
-    def _neighbourhoods(self) -> list[Neighbourhood]:
-        """The choices, with the one that is usually best first."""
-        outline = self.examples.outline
-        if outline.kind == "label":
-            return [Neighbourhood(k=k) for k in (8, 1, 4, 16, 64)]
-        # In a small table the neighbourhood is much of the table, so its far rows count less.
-        decay = float(np.interp(outline.training_rows, (500, 4000), (6, 2.5)))
-        k = int(np.clip(outline.training_rows // 1.4, 1, _USUAL_ROWS))
-        narrow = max(k // 4, 1)
-        choices = [
-            (k, 1.0),
-            (k, 0.1),
-            (k, 16.0),
-            (narrow, 4.0),
-            (narrow, None),
-            (k // 16 + 1, None),
+    def _partner_ranks(self, block: slice, distances: np.ndarray) -> Measures:
+        """Ties count as they would on average in a random order."""
+        partners = self._columns[self._gallery.places(self.fold.partners[block])]
+        own = distances[np.arange(len(distances)), partners][:, None]
+        nearer = np.count_nonzero(distances < own, axis=1)
+        tied = np.count_nonzero(distances == own, axis=1)
+        return {
+            # The log tells rank 1 from 2 as well as 100 from 200, so this never saturates.
+            SCORE: 1 - np.log(nearer + (tied + 1) / 2) / np.log(max(distances.shape[1], 2)),
+            "recall_at_10": np.clip((K - nearer) / tied, 0, 1),
+            "recall_at_1": np.clip((1 - nearer) / tied, 0, 1),
+        }
+
+    def _precisions(
+        self, block: slice, distances: np.ndarray, choices: list[Neighbourhood]
+    ) -> Measures:
+        labels = self._gallery.selection.labels
+        assert labels is not None
+        queries = self.queries[block]
+        relevant = label_overlap(labels[queries], labels[self.searched])
+        relevant &= queries[:, None] != self.searched
+        levels = distances * (_LEVELS / np.maximum(distances.max(axis=1, keepdims=True), 1e-30))
+        order = levels.round().astype(np.uint16).argsort(axis=1, kind="stable")
+        hits = np.take_along_axis(relevant, order, axis=1)
+        query, rank = np.nonzero(hits)
+        counts = np.bincount(query, minlength=len(hits))
+        found = np.arange(1, len(query) + 1) - (counts.cumsum() - counts)[query]
+        totals, top = np.maximum(counts, 1), hits[:, :K].sum(axis=1)
+        measures = {SCORE: np.bincount(query, found / (rank + 1), len(hits)) / totals}
+        if self._outline.task == "entities":
+            return measures | {"recall_at_10": top / totals, "precision_at_1": 1.0 * hits[:, 0]}
+        if choices and self._outline.task == "classes":
+            right = []
+            for choice in choices:
+                near = order[:, : choice.k]
+                gaps = np.take_along_axis(distances, near, axis=1)
+                winners = vote(gaps, labels[self.searched[near]], choice)
+                right.append((winners[:, :1] == labels[queries]).any(axis=1))
+            measures[ACCURACY] = np.array(right, np.float64)
+        return measures | {
+            "precision_at_10": top / min(K, hits.shape[1]),
+            "mean_average_precision": measures[SCORE],
+        }
+
+    def _errors(
+        self,
+        block: slice,
+        distances: np.ndarray,
+        choices: list[Neighbourhood],
+        scaled: np.ndarray,
+        queries: np.ndarray,
+    ) -> Measures:
+        targets = self._gallery.selection.targets
+        assert targets is not None
+        k = min(max(choice.k for choice in choices), distances.shape[1])
+        distances, rows = nearest(distances, k)
+        offsets, answers = scaled[rows] - queries[:, None], targets[self.searched[rows]]
+        found = [
+            regress(distances[:, : c.k], answers[:, : c.k], c, offsets[:, : c.k]) for c in choices
         ]
-        return [Neighbourhood(k=rows, decay=decay, ridge=ridge) for rows, ridge in choices]
+        squares = (np.array(found) - targets[self.queries[block]]) ** 2
+        return {SCORE: 1 - squares[0].sum(axis=1) / self._variance, ERROR: self.in_units(squares)}
 
-    def _precisions(self, embedding: Embedding) -> np.ndarray:
-        queries = _signs(embedding, self.validation.features[self.queries])
-        distances = _distances(embedding, queries, _signs(embedding, self._ranked[0]))
-        levels = (distances * (60000 / (embedding.weights.sum() or 1))).round().astype(np.uint16)
-        hits = np.take_along_axis(self._relevant, levels.argsort(axis=1, kind="stable"), axis=1)
-        found = hits.cumsum(axis=1, dtype=np.float32)
-        inverse_ranks = 1 / np.arange(1, hits.shape[1] + 1, dtype=np.float32)
-        return ((found * hits) @ inverse_ranks / np.maximum(found[:, -1], 1)).astype(np.float64)
-
-    def _pair_ranks(self, embedding: Embedding) -> np.ndarray:
-        """For each similar pair, 1 less the root of the share of dissimilar pairs that are nearer.
-
-        Without the root the mean would be the ROC area, which hardly sees the first ranks, where
-        a search looks.
-        """
-        selection = self.validation.selection
-        signs = _signs(embedding, self.validation.features).astype(np.int8)
-        left, right = selection.pairs.T
-        distances = np.einsum("pb,b->p", signs[left] != signs[right], embedding.weights)
-        near, far = distances[selection.similar], np.sort(distances[~selection.similar])
-        nearer = far.searchsorted(near, "left") + far.searchsorted(near, "right")
-        return 1 - np.sqrt(nearer / (2 * len(far)))
+    def in_units(self, squares: np.ndarray) -> np.ndarray:
+        """Squared errors (..., targets) as their mean over the targets, in the user's units."""
+        return (squares * np.square(self._outline.target_units)).mean(axis=-1)
 
     @cached_property
-    def _reference(self) -> tuple[np.ndarray, np.ndarray]:
-        """The features and the labels or targets of some distinct training rows, shuffled."""
-        outline = self.examples.outline
-        most = min(_MOST_REFERENCE_ROWS, max(_MOST_REFERENCE_VALUES // outline.width, 256))
-        parts: list[Partition] = []
-        while len(parts) < outline.n_partitions and sum(len(p.features) for p in parts) < most:
-            parts.append(self.examples.partition(len(parts)))
-        _, distinct = np.unique(np.concatenate([p.selection.rows for p in parts]), True)
-        kept = np.random.default_rng(0).permutation(distinct)[:most]
-        features = np.concatenate([part.features for part in parts])
-        return features[kept], np.concatenate([_answers(part) for part in parts])[kept]
-
-    @property
-    def _ranked(self) -> tuple[np.ndarray, np.ndarray]:
-        features, labels = self._reference
-        return features[:_RANKED_ROWS], labels[:_RANKED_ROWS]
-
-    @cached_property
-    def _relevant(self) -> np.ndarray:
-        return label_overlap(_answers(self.validation)[self.queries], self._ranked[1])
+    def _variance(self) -> float:
+        assert self._gallery.selection.targets is not None
+        return float(self._gallery.selection.targets.var(axis=0).sum()) or 1.0
 
 
-def _answers(partition: Partition) -> np.ndarray:
-    selection = partition.selection
-    answers = selection.labels if selection.targets is None else selection.targets
-    assert answers is not None
-    return answers
-
-
-def _signs(embedding: Embedding, features: np.ndarray) -> np.ndarray:
-    """float32 (n, bits) codes of +1 and -1."""
-    bits = np.unpackbits(embedding.encode(features), 1, embedding.n_bits, "little")
-    return 2 * bits.astype(np.float32) - 1
-
-
-def _distances(embedding: Embedding, queries: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Every weighted Hamming distance between two sets of signs, as one matrix product."""
-    halves = (embedding.weights / 2).astype(np.float32)
-    return np.maximum(halves.sum() - (queries * halves) @ rows.T, 0)
-
-
-def _nearest(distances: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+def nearest(distances: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """The distances and columns of each row's `k` smallest, ascending."""
     rows = np.argpartition(distances, k - 1, axis=1)[:, :k]
     rows = np.take_along_axis(rows, np.take_along_axis(distances, rows, 1).argsort(axis=1), 1)
     return np.take_along_axis(distances, rows, 1), rows

@@ -48,9 +48,12 @@ def _squared_slopes(network: Neural, weights: np.ndarray, scaled: np.ndarray) ->
     for coefficients, bias in zip(layers, network.hidden_bias, strict=True):
         values = np.maximum(values @ coefficients + bias.astype(np.float32), 0)
         active.append(values > 0)
-    variances = (values @ network.coefficients).var(axis=0)
+    variances = network.project(scaled).var(axis=0)
     sizes = np.sqrt(weights / np.where(variances > 0, variances, np.inf))
-    slopes = (rng.choice([-1, 1], (_ROWS, len(sizes))) * sizes) @ network.coefficients.T
+    signed = rng.choice([-1, 1], (_ROWS, len(sizes))) * sizes
+    slopes = signed @ network.coefficients.T
     for coefficients, is_active in zip(layers[::-1], active[::-1], strict=True):
         slopes = (slopes * is_active) @ coefficients.T
+    if network.direct_coefficients is not None:
+        slopes += signed @ network.direct_coefficients.T
     return np.square(slopes).mean(axis=0)

@@ -1,45 +1,74 @@
-"""Short fits on a share of the examples, side by side, each scored on the held-out rows."""
+"""Short fits side by side, each scored on a fold that it never saw."""
 
 import hashlib
 import io
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from bsse.learning.examples.records import Examples, Partition, rows_per_chunk
-from bsse.learning.recipes import Entry, learn
+from bsse.learning.examples.memory import excerpt_for
+from bsse.learning.examples.records import Examples, Partition
+from bsse.learning.recipes import CLOSED_FORMS, Entry, Learner
 from bsse.learning.runner import LocalRunner, Runner
-from bsse.learning.selection.exam import Exam
+from bsse.learning.selection.exam import RACE_ROWS, Exam
+from bsse.learning.selection.neighbourhoods import choices_for, linear_fit, racing_choice
+from bsse.model.embedding import Embedding
+from bsse.model.records import Neighbourhood
+from bsse.model.spaces import CodeSpace
 from bsse.settings import LearnSettings
 
-_TRIAL_WORK = 3e10  # multiply-adds of a joint trial: about a second
-_JOINT_PARTITIONS = 4
+_TRIAL_WORK = 3e10  # multiply-adds of one joint recipe, over all its folds: about a second
+_USUAL_BITS = 128
+_TRIAL_PARTITIONS = 4
 _TRIAL_CANDIDATES = 8
 _TRIAL_CACHE_BYTES = 2**26
 
 
-def run_trials(
-    entries: Sequence[Entry], examples: Examples, settings: LearnSettings, runner: Runner
-) -> list[np.ndarray]:
-    """Each entry's scores, as `Exam.scores` gives them. A resumed run finds them saved."""
-    described = "".join(entry.model_dump_json() for entry in entries)
-    name = f"trials-{hashlib.sha256(described.encode()).hexdigest()[:16]}.npy"
-    if saved := runner.load(name):
-        return list(np.load(io.BytesIO(saved), allow_pickle=False))
-    scores = runner.map(partial(_run_trial, examples, settings), entries)
-    np.save(buffer := io.BytesIO(), np.array(scores))
-    runner.save(name, buffer.getvalue())
-    return scores
+@dataclass(frozen=True)
+class Bench:
+    """Fits and scores codes inside one task."""
 
+    examples: Examples
+    settings: LearnSettings
+    penalties: list[float]  # for each fold, from `linear_fit`
 
-def _run_trial(examples: Examples, settings: LearnSettings, entry: Entry) -> np.ndarray:
-    # A round of boosting reads every partition, while a joint step reads one batch.
-    share = _Share(examples, _JOINT_PARTITIONS if entry.recipe.method == "joint" else 1)
-    brief = settings.model_copy(update={"candidates": min(settings.candidates, _TRIAL_CANDIDATES)})
-    # Longer codes cost more for each step, and must not lose for having had fewer steps.
-    work = _TRIAL_WORK * max(1, entry.n_bits / 128)
-    return Exam(examples).scores(learn(entry, share, brief, _TrialRunner(), work))
+    def choices(self, fold: int) -> list[Neighbourhood]:
+        return choices_for(self.examples.outline, self.penalties[fold])
+
+    def race_exam(self, gallery: Partition, fold: int) -> Exam:
+        outline = self.examples.outline
+        return Exam(outline, gallery, self.examples.fold(fold), RACE_ROWS[outline.task])
+
+    def fit(self, entry: Entry, gallery: Partition, fold: int) -> Embedding:
+        """A code that has seen no row of `fold`, trained as the final one is."""
+        excerpt = excerpt_for(self.examples, gallery, fold, _TRIAL_PARTITIONS)
+        return Learner(excerpt, self.settings, _TrialRunner()).learn(entry)
+
+    def scores(self, embedding: Embedding) -> np.ndarray:
+        """On the first fold."""
+        return self._scores(embedding, self.race_exam(self.examples.gallery(), 0), 0)
+
+    def trials(self, task: tuple[int, list[Entry]]) -> list[np.ndarray]:
+        (fold, entries), gallery, settings = task, self.examples.gallery(), self.settings
+        # A round of boosting reads every partition, while a joint step reads one batch.
+        n_partitions = 1 if entries[0].recipe.method == "boostpro" else _TRIAL_PARTITIONS
+        excerpt = excerpt_for(self.examples, gallery, fold, n_partitions)
+        fewer = {"candidates": min(settings.candidates, _TRIAL_CANDIDATES)}
+        learner = Learner(excerpt, settings.model_copy(update=fewer), _TrialRunner())
+        exam, work = (
+            self.race_exam(gallery, fold),
+            _TRIAL_WORK / len(excerpt.outline.choosing_folds),
+        )
+        # Longer codes cost more for each step, and must not lose for having had fewer steps.
+        codes = (learner.learn(e, work * max(1, e.n_bits / _USUAL_BITS)) for e in entries)
+        return [self._scores(embedding, exam, fold) for embedding in codes]
+
+    def _scores(self, embedding: Embedding, exam: Exam, fold: int) -> np.ndarray:
+        usual = racing_choice(self.examples.outline, self.penalties[fold])
+        return exam.scores(CodeSpace(embedding), embedding.scaler, usual)
 
 
 class _TrialRunner(LocalRunner):
@@ -47,32 +76,52 @@ class _TrialRunner(LocalRunner):
         return _TRIAL_CACHE_BYTES
 
 
-class _Share:
-    """The first few partitions of some examples, with their sample standing for all rows."""
+class Trials:
+    """The driver's record of the trials. Each is run once, and a resumed run finds it saved."""
 
-    def __init__(self, examples: Examples, n_partitions: int) -> None:
-        whole = examples.outline
-        self.validation, self._sample = examples.validation, examples.sample()
-        self._parts = [examples.partition(n) for n in range(min(n_partitions, whole.n_partitions))]
-        similar = np.concatenate([part.selection.similar for part in self._parts])
-        n_rows = sum(len(part.features) for part in self._parts)
-        self.outline = whole.model_copy(
-            update={
-                "n_rows": round(n_rows * float(np.clip(whole.n_rows / whole.training_rows, 1, 2))),
-                "n_partitions": len(self._parts),
-                "training_rows": n_rows,
-                "similar_pairs": int(similar.sum()),
-                "dissimilar_pairs": int((~similar).sum()),
-                "semi_supervised": whole.semi_supervised or bool(similar.all()),
-            }
-        )
+    def __init__(self, examples: Examples, settings: LearnSettings, runner: Runner) -> None:
+        folds = range(examples.outline.n_folds)
+        self.units, penalties = zip(*runner.map(partial(_prepare, examples), folds), strict=True)
+        self.bench, self._runner = Bench(examples, settings, list(penalties)), runner
+        self._scores: dict[tuple[Entry, int], np.ndarray] = {}
 
-    def partition(self, number: int) -> Partition:
-        return self._parts[number]
+    def scores(self, entries: Sequence[Entry], folds: Sequence[int]) -> dict[Entry, np.ndarray]:
+        """Each entry's scores on the queries of `folds`."""
+        wanted = dict.fromkeys((entry, fold) for entry in entries for fold in folds)
+        if missing := [task for task in wanted if task not in self._scores]:
+            self._scores |= zip(missing, self._run(missing), strict=True)
+        return {e: np.concatenate([self._scores[e, fold] for fold in folds]) for e in entries}
 
-    def sample(self) -> np.ndarray:
-        return self._sample
+    def units_of(self, folds: Sequence[int]) -> np.ndarray:
+        return np.concatenate([self.units[fold] for fold in folds])
 
-    def chunk(self, number: int) -> np.ndarray:
-        step = rows_per_chunk(self.outline.width)
-        return self._sample[number * step : (number + 1) * step]
+    def _run(self, tasks: list[tuple[Entry, int]]) -> list[np.ndarray]:
+        described = "".join(f"{entry.model_dump_json()}{fold}" for entry, fold in tasks)
+        name = f"trials-{hashlib.sha256(described.encode()).hexdigest()[:16]}.npz"
+        if saved := self._runner.load(name):
+            return list(np.load(io.BytesIO(saved), allow_pickle=False).values())
+        # Trials of one fold and scaling share much of their work, as do closed forms.
+        folded, batches = self.bench.examples.outline.folded, defaultdict(list)
+        for entry, fold in tasks:
+            shares = folded or entry.recipe.method in CLOSED_FORMS
+            batches[fold, entry.recipe.scaling if shares else entry].append(entry)
+        calls = [(fold, entries) for (fold, _), entries in batches.items()]
+        found = {
+            (entry, fold): own
+            for (fold, entries), results in zip(
+                calls, self._runner.map(self.bench.trials, calls), strict=True
+            )
+            for entry, own in zip(entries, results, strict=True)
+        }
+        scores = [found[task] for task in tasks]
+        np.savez(buffer := io.BytesIO(), *scores)
+        self._runner.save(name, buffer.getvalue())
+        return scores
+
+
+def _prepare(examples: Examples, number: int) -> tuple[np.ndarray, float]:
+    fold, penalty = examples.fold(number), 0.0
+    if examples.outline.task == "targets":
+        gallery = examples.gallery()
+        penalty = linear_fit(gallery, gallery.places(fold.rivals), gallery.places(fold.queries))[0]
+    return fold.units, penalty

@@ -3,10 +3,7 @@
 import os
 from typing import Any
 
-from distributed import Client
-
-from bsse.data.catalog import resolve
-from bsse.data.locations import is_location
+from bsse.data.catalog import locate
 from bsse.data.schema import Decimal
 from bsse.index import Index
 from bsse.jobs.append import AppendRequest, run_append
@@ -25,7 +22,7 @@ def build(
     pairs: Any = None,
     meta: Any = None,
     force: bool = False,
-    client: Client | None = None,
+    client: Any = None,
     **options: Any,
 ) -> Index:
     """Learn a code, encode `data` and publish the index at `out`.
@@ -49,7 +46,7 @@ def append(
     meta: Any = None,
     decimal: Decimal | None = None,
     new_files: bool = False,
-    client: Client | None = None,
+    client: Any = None,
     **options: Any,
 ) -> Index:
     """Add the rows of `data` under the published model. `options` are those of `bsse append`."""
@@ -57,10 +54,3 @@ def append(
         locate(data), Folder.at(locate(index)), locate(meta), decimal, new_files
     )
     return Index(run_append(request, Runtime(check(RunSettings, options), client)).version)
-
-
-def locate(data: Any) -> Any:
-    """A name or path as an absolute location; anything in memory as it is."""
-    if isinstance(data, str | os.PathLike):
-        return resolve(os.fspath(data))
-    return [locate(item) for item in data] if is_location(data) else data

@@ -1,0 +1,132 @@
+"""One sentence on whether the code is worth having, and the evidence for it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from bsse.model.records import Assessment, Figure, Grade
+from bsse.report.words import percent
+
+_NEAR_CHANCE = 0.6
+_DEPENDABLE = 0.75
+_NEAR_PERFECT = 0.999
+_CLEAR_GAIN = 0.1
+_LITTLE_EXPLAINED = 0.1  # of the targets' variance
+_ERROR = "mean_squared_error"
+
+# For each figure: its name, and what it means when it is given a value.
+FIGURES = {
+    "recall_at_10": ("Recall at 10", "finds {} of a row's partners in its ten nearest rows"),
+    "recall_at_1": ("Recall at 1", "puts {} of a row's partners first"),
+    "precision_at_1": ("Precision at 1", "puts a partner first for {} of rows"),
+    "precision_at_10": ("Precision at 10", "gives {} of the ten nearest rows the right label"),
+    "mean_average_precision": ("Mean average precision", "has a mean average precision of {}"),
+    "accuracy": ("Accuracy", "predicts {} of labels"),
+    _ERROR: ("Mean squared error", "predicts with a mean squared error of {}"),
+    "neighbours_found": ("Neighbours found", "finds {} of the ten nearest rows"),
+}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    tone: Literal["good", "fair", "poor"]
+    headline: str
+    evidence: str
+
+
+def verdict(grade: Grade | None, assessment: Assessment | None) -> Verdict:
+    if grade:
+        return _by_task(grade, assessment) if assessment else _unlearned(grade)
+    if assessment:
+        return _by_pairs(assessment)
+    return Verdict("fair", "Nothing was learned", "This is a code of the plain distance.")
+
+
+def number(name: str, value: float) -> str:
+    return f"{value:,.4g}" if name == _ERROR else percent(value)
+
+
+def with_interval(name: str, figure: Figure) -> str:
+    low, high = number(name, figure.low), number(name, figure.high)
+    return f"{number(name, figure.value)} (95% interval {low} to {high})"
+
+
+def _unlearned(grade: Grade) -> Verdict:
+    ((name, figure),) = grade.figures.items()
+    return Verdict(
+        "fair",
+        f"Nothing was learned: this is a code of {grade.plain_distance} distance",
+        f"Among {grade.rows:,} rows it {FIGURES[name][1].format(with_interval(name, figure))} "
+        "by that distance. More --bits find more, and examples let it learn.",
+    )
+
+
+def _by_task(grade: Grade, assessment: Assessment) -> Verdict:
+    """A loss by any figure comes first. Otherwise the headline is the task's own figure."""
+    first = next(iter(grade.figures))
+    name, plain = grade.lost or first, f"{grade.plain_distance} distance"
+    figure, (_, meaning) = grade.figures[name], FIGURES[name]
+    does, theirs = meaning.format(number(name, figure.value)), number(name, figure.plain)
+    evidence = (
+        f"On {grade.queries:,} held-out queries among {grade.rows:,} rows, it "
+        f"{meaning.format(with_interval(name, figure))}. With no learning, {plain} gets {theirs}."
+    )
+    explained = assessment.prediction if grade.task == "targets" else None
+    if explained is not None and grade.linear_error is not None:
+        evidence += (
+            f" A linear fit gets {number(_ERROR, grade.linear_error)}. "
+            f"The code explains {percent(max(explained, 0))} of the variance."
+        )
+    if grade.lost:
+        return Verdict(
+            "poor", f"This code is worse than {plain}. {grade.remedy}".rstrip("."), evidence
+        )
+    if figure.standing == "better":
+        beaten = grade.linear_error is not None and grade.linear_error < figure.low
+        headline = f"This code {does}, against {theirs} for {plain}"
+        return Verdict(
+            "fair" if beaten else "good",
+            headline + ", but a linear fit does better" * beaten,
+            evidence,
+        )
+    if assessment.roc_area < _NEAR_CHANCE if explained is None else explained < _LITTLE_EXPLAINED:
+        return Verdict("poor", f"This code {does}, which is little better than guessing", evidence)
+    headline = f"This code {does}, about as {plain} does"
+    for other, own in grade.figures.items():
+        if own.standing == "better":
+            gain = f"{number(other, own.value)} against {number(other, own.plain)}"
+            return Verdict(
+                "good", f"{headline}, with a better {FIGURES[other][0].lower()}: {gain}", evidence
+            )
+    return Verdict("fair", headline, evidence)
+
+
+def _by_pairs(assessment: Assessment) -> Verdict:
+    """For a format 1 index, and for examples too few to hold out. It takes the better L1."""
+    area, n_pairs = assessment.roc_area, assessment.similar_pairs + assessment.dissimilar_pairs
+    plain = max(assessment.l1_roc_area, assessment.standardised_l1_roc_area)
+    gain = (area - plain) / (1 - plain) if plain < 1 else 0
+    rival = "L1" if plain == assessment.l1_roc_area else "L1 on standardised features"
+    evidence = (
+        f"On {n_pairs:,} {'held-out' if assessment.held_out else 'training'} pairs, the code puts "
+        f"a similar pair nearer than a dissimilar one {percent(area)} of the time. "
+        f"Plain distance ({rival}) does so {percent(plain)} of the time."
+    )
+    if not assessment.held_out:
+        return Verdict("fair", "Too few examples to tell how good this code is", evidence)
+    if area < _DEPENDABLE:
+        evidence += " Noisy labels or targets cap this figure; better features would raise it."
+    if area < _NEAR_CHANCE:
+        return Verdict("poor", "This code is little better than guessing", evidence)
+    if min(area, plain) >= _NEAR_PERFECT:
+        return Verdict(
+            "good", "This code and plain distance are both almost always right", evidence
+        )
+    if gain <= 0:
+        return Verdict("poor", "This code is no better than plain distance", evidence)
+    if gain < _CLEAR_GAIN:
+        return Verdict("fair", "This code is only a little better than plain distance", evidence)
+    fewer = "over 99%" if gain > 0.99 else f"{gain:.0%}"
+    headline = f"This code misorders {fewer} fewer pairs than plain distance"
+    if area < _DEPENDABLE:
+        return Verdict("fair", f"{headline}, but still many", evidence)
+    return Verdict("good", headline, evidence)
