@@ -19,11 +19,12 @@ from matplotlib.figure import Figure
 
 from benchmarks.search_data import K, best_seconds, patch_codes, recall, store_codes
 from bsse import CodeIndex
+from bsse.folder import Folder
 from bsse.jobs.cluster import connect
+from bsse.jobs.runner import DaskRunner
 from bsse.jobs.tables import plan_tables, write_tables
 from bsse.search.cells import CellSearch
 from bsse.settings import BuildSettings, RunSettings
-from bsse.storage.folder import Folder
 from bsse.storage.layout import TableLayout
 
 TARGET = 0.95
@@ -47,8 +48,8 @@ def build_ours(
     """Tuning, cells and Parquet tables, on one worker, and the CPU seconds that it took."""
     store = store_codes(folder, codes, len(weights))
     started = sum(client.run(time.process_time).values())
-    layout = plan_tables(client, store, weights, BuildSettings(recall=TARGET))
-    layout, _ = write_tables(client, store, Folder.at(folder / "work"), layout, weights)
+    layout = plan_tables(DaskRunner(client), store, weights, BuildSettings(recall=TARGET))
+    layout, _ = write_tables(DaskRunner(client), store, Folder.at(folder / "work"), layout, weights)
     return store.folder, layout, sum(client.run(time.process_time).values()) - started
 
 

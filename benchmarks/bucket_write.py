@@ -13,12 +13,13 @@ import duckdb
 import numpy as np
 
 from benchmarks.search_data import best_seconds, patch_codes, store_codes
+from bsse.folder import Folder
 from bsse.jobs.cluster import connect
+from bsse.jobs.runner import DaskRunner
 from bsse.jobs.tables import TableWriter, plan_tables
 from bsse.kernels.hamming import as_words
 from bsse.kernels.keys import make_keys
 from bsse.settings import BuildSettings, RunSettings
-from bsse.storage.folder import Folder
 
 ROWS, TABLES, KEY_BITS, REPEATS = 1_000_000, 20, 20, 5
 COPY = """
@@ -31,7 +32,7 @@ def compare(codes: np.ndarray, weights: np.ndarray, cores: int, folder: Path) ->
     store, work = store_codes(folder / "bsse", codes, len(weights)), Folder.at(folder / "work")
     with connect(RunSettings(workers=cores)) as client, duckdb.connect() as database:
         layout = plan_tables(
-            client, store, weights, BuildSettings(tables=TABLES, key_bits=KEY_BITS)
+            DaskRunner(client), store, weights, BuildSettings(tables=TABLES, key_bits=KEY_BITS)
         )
         database.execute(f"SET threads = {cores}; SET enable_progress_bar = false")
         database.execute("CREATE TABLE entries (table_id INT2, bucket INT8, id INT8)")
@@ -42,7 +43,7 @@ def compare(codes: np.ndarray, weights: np.ndarray, cores: int, folder: Path) ->
             database.execute("INSERT INTO entries SELECT ?, bucket, id FROM one", [table])
         place = {"shards": layout.shards, "folder": str(folder / "duckdb")}
         calls = [
-            lambda: TableWriter(client, store, work, layout).write_buckets(),
+            lambda: TableWriter(DaskRunner(client), store, work, layout).write_buckets(),
             lambda: database.execute(COPY, place),
         ]
         seconds = []

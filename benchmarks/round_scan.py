@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
+from bsse.folder import Folder
 from bsse.jobs.cluster import connect
 from bsse.jobs.runner import DaskRunner
 from bsse.learning.boosting.boostpro import boost
@@ -24,7 +25,6 @@ from bsse.learning.examples.records import Similarity
 from bsse.learning.sessions import open_session
 from bsse.model.scaling import fit_scaler
 from bsse.settings import LearnSettings, RunSettings
-from bsse.storage.folder import Folder
 
 N_ROWS, WIDTH, ROUNDS = 200_000, 488, 25
 

@@ -1,10 +1,12 @@
-"""How a build's time and memory grow with the rows, and shrink with the workers.
+"""How a build and a join grow with the rows, and shrink with the workers. The rows are synthetic.
 
-Every build is the real command on workers limited to 1 GB each.
+Every build and join is the real command with default settings, on workers of 2 GB each.
 """
 
 import argparse
 import contextlib
+import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -12,93 +14,181 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import psutil
-import pyarrow as pa
 import pyarrow.parquet as pq
-import zarr
 
 import bsse
+from benchmarks.scale_data import WIDTH, twos, write_input
+from benchmarks.search_data import best_seconds
+from bsse.data.inputs import Input
+from bsse.data.training import TrainingRows
+from bsse.folder import Folder
+from bsse.jobs.cluster import connect
+from bsse.jobs.ingest import Ingest
+from bsse.jobs.runner import DaskRunner
+from bsse.settings import RunSettings
 
-WIDTH = 128
-CHUNK_ROWS = 32_768
-STAGES = ("learn", "encode", "tune", "buckets")
-BOOSTPRO = ["--method=boostpro", "--projection=linear", "--scaling=standard", "--bits=96"]
+PARTS = ("builds", "reading", "joins", "cluster")
+FORMS = ("csv", "parquet", "zarr")
+MEMORY = "2GB"
+_CHECKED_ROWS = 4000
 
 
 @dataclass
 class Measured:
-    seconds: float
-    stages: dict[str, float]
-    driver_bytes: int
+    seconds: float = 0.0
+    driver_cpu: float = 0.0
+    driver_bytes: int = 0
+    worker_bytes: int = 0
+
+    def __str__(self) -> str:
+        return (
+            f"{self.seconds:.1f} s; driver {self.driver_cpu:.1f} CPU s and "
+            f"{self.driver_bytes / 1e6:.0f} MB; largest worker {self.worker_bytes / 1e6:.0f} MB"
+        )
 
 
-def write_input(folder: Path, n_rows: int) -> None:
-    """Rows that fill 24 dimensions, labelled by the nearest of 100 points in 8 of them."""
-    rng = np.random.default_rng(0)
-    mixing, centres = rng.normal(size=(24, WIDTH)), rng.normal(size=(8, 100))
-    centres /= np.linalg.norm(centres, axis=0)
-    array = zarr.create_array(
-        folder / "x.zarr", shape=(n_rows, WIDTH), chunks=(CHUNK_ROWS, WIDTH), dtype="float32"
+def measure(arguments: list, workers: int | list[psutil.Popen]) -> Measured:
+    """`workers` is a number of local ones, or processes that were started on their own."""
+    local = isinstance(workers, int)
+    options = ["--workers", workers] * local + ["--worker-memory", MEMORY] * (
+        local and arguments[0] == "build"
     )
-    labels = []
-    for start in range(0, n_rows, CHUNK_ROWS):
-        hidden = rng.normal(size=(min(CHUNK_ROWS, n_rows - start), 24))
-        array[start : start + len(hidden)] = hidden @ mixing + rng.normal(size=(len(hidden), WIDTH))
-        labels.append((hidden[:, :8] @ centres).argmax(axis=1))
-    meta = {"sku": rng.permutation(n_rows), "kind": np.concatenate(labels)}
-    pq.write_table(pa.table(meta), folder / "meta.parquet")
-
-
-def build(folder: Path, workers: int, options: list[str]) -> Measured:
-    out = folder / f"index-{workers}"
-    command = [sys.executable, "-m", "bsse", "build", "x.zarr", "--out", str(out), *options]
-    command += ["--meta", "meta.parquet", "--id", "sku", "--label", "kind"]
-    command += ["--workers", str(workers), "--worker-memory", "1GB"]
-    start, driver_bytes, worker_bytes = time.perf_counter(), 0, 0
-    with psutil.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as driver:
+    command = [sys.executable, "-m", "bsse", *map(str, arguments + options)]
+    found, start = Measured(), time.perf_counter()
+    with psutil.Popen(command, stdout=subprocess.DEVNULL) as driver:
         while driver.poll() is None:
             with contextlib.suppress(psutil.NoSuchProcess):
-                driver_bytes = max(driver_bytes, driver.memory_info().rss)
-                worker_bytes = max(
-                    [worker_bytes, *(p.memory_info().rss for p in driver.children())]
+                found.driver_cpu = sum(driver.cpu_times()[:2])
+                found.driver_bytes = max(found.driver_bytes, driver.memory_info().rss)
+                others = [
+                    p for parent in ([driver] if local else workers) for p in parent.children()
+                ]
+                found.worker_bytes = max(
+                    [found.worker_bytes, *(p.memory_info().rss for p in others)]
                 )
             time.sleep(0.1)
-    seconds = time.perf_counter() - start
+    found.seconds = time.perf_counter() - start
     if driver.returncode:
-        raise SystemExit(f"the build in {folder} failed")
-    manifest = bsse.open_index(out).version.manifest
-    stored = sum(checksum.size for checksum in manifest.files.values())
-    measured = Measured(seconds, manifest.seconds, driver_bytes)
-    print(
-        f"{manifest.rows:>9,} rows, {workers} worker(s): {seconds:.0f} s, "
-        f"driver {driver_bytes / 1e6:.0f} MB, largest worker {worker_bytes / 1e6:.0f} MB, "
-        f"index {stored / 1e6:.0f} MB in {manifest.tables.tables} tables\n  {manifest.seconds}",
-        flush=True,
+        raise SystemExit(f"{' '.join(command)} failed")
+    return found
+
+
+def build(data: list[str], out: Path, workers, *options: str) -> tuple[Measured, bytes]:
+    shutil.rmtree(out, ignore_errors=True)
+    found = measure(["build", *data, "--out", out, *options], workers)
+    version = bsse.open_index(out).version
+    about = version.manifest
+    stored = sum(checksum.size for checksum in about.files.values())
+    count = workers if isinstance(workers, int) else len(workers)
+    print(f"{about.rows:>10,} rows, {count} worker(s): {found}; index {stored / 1e6:.0f} MB")
+    print(f"  {about.seconds}", flush=True)
+    codes = (mark.sha256 for name, mark in sorted(about.files.items()) if name.startswith("codes"))
+    return found, "".join(codes).encode()
+
+
+def builds(folder: Path, n_rows: int, forms: list[str]) -> None:
+    for form in forms:
+        print(f"\nBuilds from {form}")
+        few, many = (write_input(folder / f"{form}-{n}", n, form) for n in (n_rows, 10 * n_rows))
+        small, _ = build(few, folder / "index", 2)
+        (large, codes), (alone, codes_alone) = (build(many, folder / "index", n) for n in (2, 1))
+        growth = (f"{name} {value / vars(small)[name]:.2f}" for name, value in vars(large).items())
+        print(f"Ten times the rows, as a ratio: {', '.join(growth)}")
+        same = "the same" if codes == codes_alone else "OTHER"
+        print(f"Two workers: {alone.seconds / large.seconds:.2f} times as fast, {same} codes")
+
+
+def reading(folder: Path, n_rows: int, forms: list[str]) -> None:
+    """Both parse every cell and keep it: DuckDB in memory, and bsse in files, with profiles."""
+    with connect(RunSettings(workers=2)) as client:
+        for form in (form for form in forms if form != "zarr"):
+            path = write_input(folder / f"{form}-{10 * n_rows}", 10 * n_rows, form)[0]
+
+            def ours(path=path):
+                with tempfile.TemporaryDirectory(dir=folder) as work:
+                    rows = TrainingRows(Input(path), id="sku", label="kind")
+                    Ingest(Folder(work), lambda: DaskRunner(client)).stage(rows)
+
+            def theirs(path=path, form=form):
+                with duckdb.connect(config={"threads": 2}) as database:
+                    database.execute("SET enable_progress_bar = false")
+                    database.execute(f"CREATE TABLE t AS FROM read_{form}(?)", [f"{path}/*.{form}"])
+
+            mine, duck = best_seconds([ours, theirs], 3)
+            print(f"\nReading {form}: {mine:.1f} s, DuckDB {duck:.1f} s: {mine / duck:.2f} times")
+
+
+def joins(folder: Path, n_rows: int) -> None:
+    print("\nJoins of rows that come in twos")
+    seconds = []
+    for count in (5 * n_rows, 50 * n_rows):
+        data = write_input(folder / f"twos-{count}", count, "zarr", twos)
+        out, pairs = folder / f"twos-index-{count}", folder / "pairs"
+        measure(["build", *data, "--out", out], 2)
+        found = measure(["join", out, "-o", pairs], 2)
+        seconds.append(found.seconds)
+        print(
+            f"{count:>10,} rows: {found}; {_found_share(bsse.open_index(out), pairs)}", flush=True
+        )
+    print(f"Ten times the rows: {seconds[1] / seconds[0]:.1f} times as long")
+
+
+def _found_share(index, pairs: Path) -> str:
+    """Of the pairs that an exact scan finds for some random rows."""
+    version = index.version
+    n_rows, radius = version.manifest.rows, version.chances.radius
+    codes, ids = (
+        version.store.codes.read_rows(0, n_rows),
+        np.array(version.store.read_ids(range(n_rows))),
     )
-    return measured
+    asked = np.random.default_rng(1).choice(n_rows, _CHECKED_ROWS, replace=False)
+    scan = bsse.CodeIndex(codes, version.embedding.weights)
+    starts, _, partners = scan.search_radius(codes[asked], radius, threads=2)
+    ends = np.sort([np.repeat(asked, np.diff(starts)), partners], axis=0)
+    left, right = ids[ends[:, ends[0] != ends[1]]]
+    table = pq.read_table(pairs)
+    written = np.array(table["left_id"]) * n_rows + np.array(table["right_id"])
+    share = np.isin(left * n_rows + right, written).mean()
+    return f"{len(table):,} pairs within {radius:.3g}, {share:.1%} of {len(left):,} checked"
 
 
-def compare(one: Measured, two: Measured) -> None:
-    for stages in [*zip(STAGES), STAGES[1:], STAGES]:
-        alone, together = (sum(run.stages[name] for name in stages) for run in (one, two))
-        print(f"  two workers against one, {' + '.join(stages)}: {alone / together:.2f} times")
+def cluster(folder: Path, n_rows: int) -> None:
+    print("\nA build from Parquet, on a scheduler and workers started as separate commands")
+    data = write_input(folder / f"parquet-{100 * n_rows}", 100 * n_rows, "parquet")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    address, dask = f"tcp://127.0.0.1:{port}", str(Path(sys.executable).with_name("dask"))
+    local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    worker = ["worker", address, "--nthreads", "1", "--memory-limit", MEMORY]
+    commands = ["scheduler", "--port", str(port)], worker, worker
+    processes = [psutil.Popen([dask, *own, *local], stderr=subprocess.DEVNULL) for own in commands]
+    try:
+        build(data, folder / "index", processes[1:], "--scheduler", address)
+    finally:
+        for process in reversed(processes):
+            process.terminate()
+            process.wait()
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, epilog="Other options go to the builds.")
-    parser.add_argument("--rows", type=int, default=200_000, help="of the smaller build")
-    arguments, options = parser.parse_known_args()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=200_000, help="of the smallest build")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--formats", nargs="+", choices=FORMS, default=FORMS)
+    parser.add_argument("--folder", type=Path, help="keeps the inputs between runs; needs 25 GB")
+    options = parser.parse_args()
+    print(f"The rows are synthetic, with {WIDTH} features.")
     with tempfile.TemporaryDirectory() as scratch:
-        few, many = Path(scratch, "few"), Path(scratch, "many")
-        write_input(few, arguments.rows)
-        write_input(many, 10 * arguments.rows)
-        small, large = build(few, 2, options), build(many, 2, options)
-        print(f"ten times the rows: {large.seconds / small.seconds:.2f} times the time")
-        print(f"  and {large.driver_bytes / small.driver_bytes:.2f} times the driver's peak memory")
-        compare(build(many, 1, options), large)
-        print("with BoostPro, whose rounds are distributed:")
-        compare(build(few, 1, BOOSTPRO), build(few, 2, BOOSTPRO))
+        folder = (options.folder or Path(scratch)).absolute()
+        for part in (builds, reading):
+            if part.__name__ in options.only:
+                part(folder, options.rows, options.formats)
+        for part in (joins, cluster):
+            if part.__name__ in options.only:
+                part(folder, options.rows)
 
 
 if __name__ == "__main__":

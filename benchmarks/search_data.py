@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from bsse import SimilarityEmbedding
 from bsse.demo.cutting import TRAINING_PHOTOGRAPHS, Photograph
+from bsse.folder import Folder
 from bsse.storage.codes import CodeStore
-from bsse.storage.folder import Folder
 
 K = 10
 _ROWS, _QUERIES = 1_000_000, 2000

@@ -5,12 +5,12 @@ from typing import Any
 
 from bsse.data.catalog import locate
 from bsse.data.schema import Decimal
+from bsse.folder import Folder
 from bsse.index import Index
 from bsse.jobs.append import AppendRequest, run_append
 from bsse.jobs.build import BuildRequest, run_build
 from bsse.jobs.run import Runtime
 from bsse.settings import BuildSettings, RunSettings, check
-from bsse.storage.folder import Folder
 
 Location = str | os.PathLike[str]
 

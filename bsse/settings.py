@@ -73,6 +73,7 @@ class BuildSettings(LearnSettings):
     id: str | None = None
     group: str | None = None
     ignore: Names = ()
+    category: Names = ()
     decimal: Literal[".", ","] | None = None
     recall: float = Field(0.95, gt=0, le=1)
     tables: int | None = Field(None, ge=1, le=MAX_TABLES)

@@ -16,3 +16,10 @@ def client():
 
     with connect(RunSettings(workers=2)) as client:
         yield client
+
+
+@pytest.fixture(scope="session")
+def runner(client):
+    from bsse.jobs.runner import DaskRunner
+
+    return DaskRunner(client)

@@ -31,6 +31,9 @@ def build(
         str | None, _setting("group", "COLUMN", "Keep each group on one side of the validation.")
     ] = None,
     ignore: Annotated[str | None, _setting("ignore", "COLUMNS", "Not features.")] = None,
+    category: Annotated[
+        str | None, _setting("category", "COLUMNS", "Categories, even if they look like numbers.")
+    ] = None,
     decimal: shared.Decimal = None,
     bits: Annotated[str | None, _setting("bits", "N", "1 to 4096, or auto.")] = None,
     method: Annotated[

@@ -15,12 +15,12 @@ _TERMINAL_ROWS = 1_000
 def write_table(table: pa.Table, path: str | None, raw: bool) -> None:
     """Write to `path`, or to standard output. `raw` turns off the guard against formulas."""
     if path is not None:
-        write_file(table, path, raw)
+        write_file([table], path, raw)
     elif sys.stdout.isatty():
         _show(table)
     else:
         sys.stdout.flush()
-        write_csv(table, sys.stdout.buffer, raw)
+        write_csv([table], sys.stdout.buffer, raw)
 
 
 def _show(table: pa.Table) -> None:

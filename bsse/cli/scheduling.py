@@ -79,11 +79,11 @@ def demo(
 
     Example: bsse demo --out out/demo
     """
-    from bsse.data.arrays import read_zarr_rows
     from bsse.data.catalog import resolve
+    from bsse.data.formats.arrays import read_zarr
     from bsse.demo import patches
+    from bsse.folder import Folder
     from bsse.storage.claim import check_destination
-    from bsse.storage.folder import Folder
 
     destination = Folder.at(resolve(out))
     check_destination(destination)
@@ -100,6 +100,6 @@ def demo(
     print("\nROC area on photographs that training never saw")
     print(f"  L1        {areas.l1:.4f}\n  the code  {areas.code:.4f}")
     print("\nAn example search: the nearest patches to row 0")
-    first_row = read_zarr_rows(str(patches.PatchFiles(folder).descriptors), 0, 1)
+    first_row = read_zarr(str(patches.PatchFiles(folder).descriptors), 0, 1)
     write_table(index.search(first_row, k=5), None, raw=False)
     print(f"\nThe bucket tables, for any SQL engine: {index.info()['buckets']}/*/*.parquet")

@@ -1,35 +1,96 @@
-"""Whatever a user passes as data, opened as a table or as a matrix."""
+"""Whatever a user passes as data, listed once and opened as a table or as a matrix."""
 
-import math
+import hashlib
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from bsse.data.arrays import Matrix, NpyFile, open_zarr
-from bsse.data.files import input_files
-from bsse.data.locations import describe, is_location
-from bsse.data.tables import Table, delimited_table, frame_table, parquet_table
-from bsse.errors import InputError
+from bsse.data.columns.values import plain
+from bsse.data.listing import Listing
+from bsse.data.locations import is_location
+from bsse.data.matrix import Matrix
+from bsse.data.splits import Splits
 
 
-def open_input(data: Any, name: str = "the data", *, flat_is_row: bool = False) -> Table | Matrix:
-    """`name` stands for in-memory data in messages. With `flat_is_row`, 1-D is a single row."""
-    if is_location(data):
-        name = describe(data)
-        kind, files = input_files(data)
-        if kind in ("csv", "parquet"):
-            return (delimited_table if kind == "csv" else parquet_table)(name, files)
-        parts = [open_zarr(file) if kind == "zarr" else NpyFile(file) for file in files]
-        in_place = files[0] if kind == "zarr" and len(files) == 1 else None
-        return Matrix(name, [_shaped(part, flat_is_row) for part in parts], in_place)
-    if flat_is_row and (record := _record(data)) is not None:
-        data = [record]
-    if isinstance(data, list) and data and all(isinstance(row, dict) for row in data):
-        columns = dict.fromkeys(column for row in data for column in row)
-        return frame_table(name, {str(c): [row.get(c) for row in data] for c in columns})
-    if isinstance(data, dict) or hasattr(data, "column_names") or hasattr(data, "columns"):
-        return frame_table(name, data)
-    return Matrix(name, [_shaped(_sliceable(data, name), flat_is_row)])
+@dataclass(frozen=True, eq=False)
+class Input:
+    """`name` stands for rows in memory in messages. With `flat_is_row`, 1-D is a single row."""
+
+    data: Any
+    name: str = "the data"
+    flat_is_row: bool = False
+
+    @classmethod
+    def given(cls, data: Any, name: str, flat_is_row: bool = False) -> "Input | None":
+        return None if data is None else cls(data, name, flat_is_row)
+
+    @cached_property
+    def listing(self) -> Listing | None:
+        if isinstance(self.data, Listing):
+            return self.data
+        return Listing.of(self.data) if is_location(self.data) else None
+
+    @cached_property
+    def rows(self) -> Splits | Matrix:
+        if listing := self.listing:
+            if listing.files[0].format in ("csv", "parquet"):
+                return Splits.of_files(listing)
+            return Matrix.of_files(listing, self.flat_is_row)
+        data = self.data
+        if self.flat_is_row and (record := _record(data)) is not None:
+            data = [record]
+        if isinstance(data, list) and data and all(isinstance(row, dict) for row in data):
+            columns = dict.fromkeys(column for row in data for column in row)
+            data = {str(column): [row.get(column) for row in data] for column in columns}
+        if is_frame(data):
+            return Splits.of_frame(self.name, data)
+        return Matrix.of_array(self.name, data, self.flat_is_row)
+
+    @property
+    def sources(self) -> dict[str, str]:
+        return self.listing.sources if self.listing else {}
+
+    def fingerprint(self) -> str:
+        """A digest that changes when the input does. Files are judged without reading them."""
+        if self.listing:
+            return self.listing.fingerprint
+        digest = hashlib.sha256()
+        for piece in self._content():
+            digest.update(piece)
+        return digest.hexdigest()
+
+    def _content(self) -> Iterator[bytes]:
+        if hasattr(self.data, "dask"):
+            from dask.base import tokenize
+
+            yield tokenize(self.data).encode()
+        elif isinstance(rows := self.rows, Splits):
+            rows.first  # noqa: B018  Refuses two columns of one name.
+            (frame,) = rows.fragments
+            for batch in frame.read(frame.header.names, Counter()):
+                batch = pa.record_batch(
+                    [plain(column) for column in batch.columns], batch.schema.names
+                )
+                yield str(batch.schema).encode() + batch.serialize().to_pybytes()
+        else:
+            yield repr((rows.n_rows, rows.width, rows.slabs[0].held.dtype)).encode()
+            for block in rows.blocks():
+                parts = (
+                    (block.indptr, block.indices, block.data)
+                    if hasattr(block, "indptr")
+                    else [block]
+                )
+                for part in parts:
+                    yield repr(part.tolist()).encode() if part.dtype == object else part.tobytes()
+
+
+def is_frame(data: Any) -> bool:
+    return isinstance(data, dict) or hasattr(data, "column_names") or hasattr(data, "columns")
 
 
 def _record(data: Any) -> dict[Any, Any] | None:
@@ -39,24 +100,3 @@ def _record(data: Any) -> dict[Any, Any] | None:
     if isinstance(data, dict) and any(np.ndim(value) == 0 for value in data.values()):
         return data
     return None
-
-
-def _sliceable(data: Any, name: str) -> Any:
-    if isinstance(data, np.ma.MaskedArray):
-        return np.ma.filled(data.astype(np.result_type(data.dtype, np.float32)), np.nan)
-    if hasattr(data, "tocsr"):
-        return data.tocsr()
-    if hasattr(data, "compute_chunk_sizes") and any(map(math.isnan, data.shape)):
-        return data.copy().compute_chunk_sizes()
-    if hasattr(data, "chunks"):
-        return data
-    try:
-        return np.asarray(data)
-    except ValueError:
-        raise InputError(f"The rows of {name} differ in length") from None
-
-
-def _shaped(array: Any, flat_is_row: bool) -> Any:
-    if flat_is_row and len(array.shape) == 1:
-        return np.asarray(array[:]).reshape(min(1, array.shape[0]), array.shape[0])
-    return array

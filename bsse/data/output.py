@@ -5,17 +5,17 @@ import io
 import json
 import os
 import re
-import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from itertools import chain
 from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from bsse.data.files import input_files
+from bsse.data.listing import Listing
 from bsse.data.locations import filesystem, is_url, shown
 from bsse.errors import InputError
+from bsse.folder import Folder
 
 _PARQUET = (".parquet", ".pq")
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
@@ -38,7 +38,7 @@ def check_output(path: str | None, inputs: Iterable[str] = ()) -> None:
             folder = os.path.dirname(folder)
         if not os.path.isdir(folder) or not os.access(folder, os.W_OK):
             raise InputError(f"Cannot write {path}: {folder} is not a writable folder")
-    read = (_identity(file) for data in inputs for file in input_files(data)[1])
+    read = (_identity(file.location) for data in inputs for file in Listing.of(data).files)
     if _identity(path) in read:
         raise InputError(f"{shown(path)} is also an input, and would be lost; name another file")
 
@@ -48,40 +48,26 @@ def _identity(location: str) -> str:
     return os.path.realpath(path) if "file" in fs.protocol else fs.unstrip_protocol(path)
 
 
-def write_file(table: pa.Table, path: str, raw: bool = False) -> None:
+def write_file(tables: Iterable[pa.Table], path: str, raw: bool = False) -> None:
     """Parquet or CSV, by the extension. `raw` turns off CSV's guard against formulas."""
     check_output(path)
-    with _whole_file(path) as file:
-        if _suffix(path) in _PARQUET:
-            pq.write_table(table, file, compression="zstd")
-        else:
-            write_csv(table, file, raw, _SEPARATORS[_suffix(path)])
+    folder, name = os.path.split(path)
+    first = next(rest := iter(tables))
+    with Folder.at(folder).writing(name) as file:
+        if _suffix(path) not in _PARQUET:
+            write_csv(chain([first], rest), file, raw, _SEPARATORS[_suffix(path)])
+            return
+        with pq.ParquetWriter(file, first.schema, compression="zstd") as writer:
+            for table in chain([first], rest):
+                writer.write_table(table)
 
 
 def _suffix(path: str) -> str:
     return os.path.splitext(path)[1].lower()
 
 
-@contextmanager
-def _whole_file(path: str) -> Iterator[IO[bytes]]:
-    """A file that appears at `path` only once it is complete."""
-    fs, target = filesystem(path)
-    folder, name = os.path.split(target)
-    draft = f"{folder}/.{uuid.uuid4().hex}.{name[-100:]}"
-    if "file" in fs.protocol:
-        fs.makedirs(folder, exist_ok=True)
-    try:
-        with fs.open(draft, "wb") as file:
-            yield file
-        fs.mv(draft, target)
-    except BaseException:
-        with suppress(OSError):
-            fs.rm_file(draft)
-        raise
-
-
-def write_csv(table: pa.Table, file: IO[bytes], raw: bool, separator: str = ",") -> None:
-    for rows in _text_rows(table, raw):
+def write_csv(tables: Iterable[pa.Table], file: IO[bytes], raw: bool, separator: str = ",") -> None:
+    for rows in _text_rows(tables, raw):
         text = io.StringIO()
         _CsvLines(text, separator).write_all(rows)
         file.write(text.getvalue().encode())
@@ -99,10 +85,12 @@ class _CsvLines:
         self._text.write(line[:-2] + "\n")
 
 
-def _text_rows(table: pa.Table, raw: bool) -> Iterator[Any]:
-    yield [[name if raw else _guarded(name) for name in table.column_names]]
-    for batch in table.to_batches(65_536):
-        yield zip(*(_texts(column, raw) for column in batch.columns), strict=True)
+def _text_rows(tables: Iterable[pa.Table], raw: bool) -> Iterator[Any]:
+    for number, table in enumerate(tables):
+        if not number:
+            yield [[name if raw else _guarded(name) for name in table.column_names]]
+        for batch in table.to_batches(65_536):
+            yield zip(*(_texts(column, raw) for column in batch.columns), strict=True)
 
 
 def _texts(column: pa.Array, raw: bool) -> list[str]:

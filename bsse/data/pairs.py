@@ -2,20 +2,24 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import ArrayLike, NDArray
 
-from bsse.data import cells, keys
-from bsse.data.inputs import open_input
+from bsse.data.columns import boolean, keys, values
+from bsse.data.columns.values import BadCell
+from bsse.data.inputs import Input
+from bsse.data.scan import Order, Reader, scan
 from bsse.data.schema import IdType
-from bsse.data.tables import Table, frame_table
+from bsse.data.splits import Splits
+from bsse.data.survey import require_scalar
+from bsse.data.table import Table
 from bsse.errors import InputError
 
-_VERDICTS = cells.FLAGS | {"t": 1.0, "y": 1.0, "+1": 1.0, "f": 0.0, "n": 0.0, "-1": 0.0}
+_VERDICTS = boolean.FLAGS | {"t": 1.0, "y": 1.0, "+1": 1.0, "f": 0.0, "n": 0.0, "-1": 0.0}
 _SIDES = ("left", "right")
 _MATCH_IDS = 2_000_000
 
@@ -57,63 +61,91 @@ def clean_pairs(left: ArrayLike, right: ArrayLike, similar: ArrayLike) -> Pairs:
     return Pairs(low[kept], high[kept], verdicts[kept], warnings)
 
 
-def read_pairs(data: Any, ids: Ids, id_type: IdType) -> Pairs:
-    """Read pairs of ids as row numbers."""
-    listed = _read_sides(data, [(ids, id_type)] * 2)
-    pairs = clean_pairs(listed.left, listed.right, listed.similar)
-    return replace(pairs, warnings=listed.warnings + pairs.warnings)
+class PairRows:
+    """A table of pairs. Its header is checked before anything is parsed."""
 
+    def __init__(self, given: Input) -> None:
+        self.given = given
+        self._splits = splits = _as_table(given)
+        self._sides = [
+            splits.require(s, " (pairs have the columns left and right)") for s in _SIDES
+        ]
 
-def read_links(data: Any, left_ids: pa.ChunkedArray, right_ids: Ids, right_type: IdType) -> Pairs:
-    """Pairs across two tables, whose ids may overlap. They stay as they are listed."""
-    left_type: IdType = "int64" if left_ids.type == pa.int64() else "string"
-    links = _read_sides(data, [(lambda: iter(left_ids.chunks), left_type), (right_ids, right_type)])
-    if not links.similar.any():
-        raise InputError("There is no similar pair")
-    return links
-
-
-def _read_sides(data: Any, sides: list[tuple[Ids, IdType]]) -> Pairs:
-    table = _pair_table(data)
-    if not table.n_rows:
-        raise InputError(f"There are no pairs in {table.name}")
-    names = [table.require(side, " (pairs have the columns left and right)") for side in _SIDES]
-    wanted = [
-        pa.chunked_array(keys.read_ids(table, n, kind))
-        for n, (_, kind) in zip(names, sides, strict=True)
-    ]
-    rows = np.array([_row_numbers(own, ids()) for own, (ids, _) in zip(wanted, sides, strict=True)])
-    if (rows < 0).any():
-        side, row = divmod(int(rows.argmin()), table.n_rows)
-        n_unknown = int((rows < 0).sum())
-        more = f" ({n_unknown:,} unknown in all)" if n_unknown > 1 else ""
-        raise InputError(
-            f"{table.place(row, names[side])}: unknown id {wanted[side][row].as_py()!r}{more}; "
-            "pairs name values of the --id column, or else row numbers from 0"
+    def read(self, reader: Reader | None = None) -> "PairTable":
+        splits, similar = self._splits, self._splits.key("similar")
+        wanted = frozenset([*self._sides, similar])
+        found = scan(splits, Order(dict.fromkeys(wanted, "none"), None, wanted), reader or Reader())
+        table, warnings = found.table, found.warnings
+        if not table.n_rows:
+            raise InputError(f"There are no pairs in {table.name}")
+        for key in found.profiles:
+            require_scalar(found, key)
+        others = [name for key, name in table.names.items() if key not in wanted | found.indexes]
+        if others and similar not in found.profiles:
+            warnings.append(
+                f"{table.name} has no column 'similar', so every pair counts as similar "
+                f"and column {others[0]!r} is not read"
+            )
+        return PairTable(
+            table, self._sides, similar if similar in found.profiles else None, warnings
         )
-    warnings = list(table.warnings)
-    similar = np.ones(table.n_rows, bool)
-    if name := table.find("similar"):
-        similar = _verdicts(table, name)
-    elif others := [n for n in table.names if n not in names and n not in table.incidental]:
-        warnings.append(
-            f"{table.name} has no column 'similar', so every pair counts as similar "
-            f"and column {others[0]!r} is not read"
+
+
+@dataclass(frozen=True)
+class PairTable:
+    """Pairs of ids, as they are listed."""
+
+    table: Table
+    sides: list[str]
+    similar: str | None
+    warnings: list[str]
+
+    def pairs(self, ids: Ids, id_type: IdType) -> Pairs:
+        listed = self._rows([(ids, id_type)] * 2)
+        pairs = clean_pairs(listed.left, listed.right, listed.similar)
+        return replace(pairs, warnings=listed.warnings + pairs.warnings)
+
+    def links(self, left_ids: pa.ChunkedArray, right_ids: Ids, right_type: IdType) -> Pairs:
+        """Pairs across two tables, whose ids may overlap. They stay as they are listed."""
+        left_type: IdType = "int64" if left_ids.type == pa.int64() else "string"
+        links = self._rows([(lambda: iter(left_ids.chunks), left_type), (right_ids, right_type)])
+        if not links.similar.any():
+            raise InputError("There is no similar pair")
+        return links
+
+    def _rows(self, sides: list[tuple[Ids, IdType]]) -> Pairs:
+        table = self.table
+        wanted = [
+            table.role(key, partial(keys.read_ids, kind=kind), 0, table.n_rows)
+            for key, (_, kind) in zip(self.sides, sides, strict=True)
+        ]
+        rows = np.array(
+            [_row_numbers(own, ids()) for own, (ids, _) in zip(wanted, sides, strict=True)]
         )
-    return Pairs(rows[0], rows[1], similar, warnings)
+        if (rows < 0).any():
+            side, row = divmod(int(rows.argmin()), table.n_rows)
+            n_unknown = int((rows < 0).sum())
+            more = f" ({n_unknown:,} unknown in all)" if n_unknown > 1 else ""
+            raise InputError(
+                f"{table.place(row, self.sides[side])}: unknown id {wanted[side][row].as_py()!r}"
+                f"{more}; pairs name values of the --id column, or else row numbers from 0"
+            )
+        similar = np.ones(table.n_rows, bool)
+        if self.similar:
+            similar = values.as_mask(table.role(self.similar, _verdicts, 0, table.n_rows))
+        return Pairs(rows[0], rows[1], similar, self.warnings)
 
 
-def _pair_table(data: Any) -> Table:
-    rows = open_input(data, "the pairs")
-    if isinstance(rows, Table):
+def _as_table(given: Input) -> Splits:
+    if isinstance(rows := given.rows, Splits):
         return rows
     if rows.width not in (2, 3):
         raise InputError(f"An array of pairs has shape (n, 2), not ({rows.n_rows}, {rows.width})")
     array = np.concatenate(list(rows.blocks()) or [np.empty((0, 2))])
-    return frame_table(rows.name, dict(zip((*_SIDES, "similar"), array.T, strict=False)))
+    return Splits.of_frame(rows.name, dict(zip((*_SIDES, "similar"), array.T, strict=False)))
 
 
-def _row_numbers(wanted: pa.ChunkedArray, ids: Iterator[pa.Array]) -> NDArray[np.int64]:
+def _row_numbers(wanted: pa.Array, ids: Iterator[pa.Array]) -> NDArray[np.int64]:
     """The row of each wanted id, or -1. Only the wanted ids are ever held."""
     distinct = pc.unique(wanted)
     rows = np.full(len(distinct), -1, np.int64)
@@ -137,22 +169,10 @@ def _long_runs(ids: Iterator[pa.Array]) -> Iterator[pa.ChunkedArray]:
         yield pa.chunked_array(held)
 
 
-def _verdicts(table: Table, name: str) -> NDArray[np.bool_]:
-    keys.require_scalar(table, name)
-    parts = []
-    for start, column in table.column(name):
-        values, _ = cells.each(keys.as_text(column), _verdict)
-        if np.isnan(values).any():
-            row = int(np.isnan(values).argmax())
-            value = column[row].as_py()
-            found = "the cell is empty" if value is None else f"{value!r} is not understood"
-            raise InputError(
-                f"{table.place(start + row, name)}: {found}; use true/false, yes/no, 1/0 or 1/-1"
-            )
-        parts.append(values == 1)
-    return np.concatenate(parts)
-
-
-def _verdict(text: str) -> float | None:
-    number = cells.read_number(text, ".")
-    return _VERDICTS.get(cells.tidy(text).lower() if number is None else f"{number:g}")
+def _verdicts(column: pa.Array) -> pa.Array:
+    found, _ = boolean.read(keys.as_text(column), _VERDICTS)
+    if np.isnan(found).any():
+        row = int(np.isnan(found).argmax())
+        problem = "{value} is not understood" if column[row].is_valid else "the cell is empty"
+        raise BadCell(row, f"{problem}; use true/false, yes/no, 1/0 or 1/-1")
+    return pa.array(found == 1)

@@ -66,6 +66,11 @@ class Schema(Strict):
         return [name for column in self.columns for name in column.feature_names]
 
     @property
+    def answers(self) -> list[str]:
+        """The label or the targets."""
+        return [self.label] if self.label else list(self.targets)
+
+    @property
     def roles(self) -> list[str]:
         """The columns that describe a row without being features."""
         return [name for name in (self.id_column, self.label, *self.targets, self.group) if name]

@@ -15,12 +15,12 @@ from prefect.states import State
 
 from bsse.errors import InputError, RunError
 from bsse.flows.job import AppendJob, Job, load_job
+from bsse.folder import Folder
 from bsse.jobs.append import AppendRequest, run_append
 from bsse.jobs.build import BuildRequest, run_build
 from bsse.jobs.run import Outcome, Runtime
 from bsse.report.summary import Findings, as_markdown, summary
 from bsse.settings import BuildSettings
-from bsse.storage.folder import Folder
 
 _RETRY_SECONDS: list[float] = [2, 10]
 

@@ -1,28 +1,29 @@
 """An append: new rows under the published model, as a new version."""
 
 import logging
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from bsse.data.fingerprint import fingerprint
-from bsse.data.locations import describe, is_location
+from bsse.data.features import Gaps
+from bsse.data.inputs import Input
+from bsse.data.later import LaterRows
+from bsse.data.listing import Listing
+from bsse.data.locations import describe, shown
 from bsse.data.schema import Decimal
-from bsse.data.source import Source, open_like
 from bsse.errors import InputError
-from bsse.jobs.cluster import run_tasks
+from bsse.folder import Folder
 from bsse.jobs.encode import Encoder
 from bsse.jobs.finish import finish
 from bsse.jobs.ids import check_unique
-from bsse.jobs.ingest import Staged, check_readable, file_fingerprints, ingest, missing_warnings
+from bsse.jobs.ingest import Staged
 from bsse.jobs.run import Made, Outcome, Run, Runtime, digest, start_run
 from bsse.jobs.tables import extend_tables
 from bsse.model.drift import Moments, drift_warnings
 from bsse.storage.claim import claim_index
 from bsse.storage.codes import CodeStore
-from bsse.storage.folder import Folder
 from bsse.storage.versions import Version, open_version
 
 logger = logging.getLogger("bsse")
@@ -44,23 +45,24 @@ def run_append(request: AppendRequest, runtime: Runtime) -> Outcome:
     with claim_index(request.index) as claim:
         old = open_version(request.index.url)
         before = old.manifest
-        data, sources = request.data, file_fingerprints(request.data)
+        data, meta = Input(request.data), Input.given(request.meta, "meta")
         if request.new_files:
-            sources = _unseen(request, sources, before.sources)
-            data = list(sources)
-            if not sources:
+            if not (unseen := _unseen(data, meta, before.sources)):
                 logger.info("nothing to do: there are no new files")
                 return Outcome(old, changed=False)
-        inputs = [fingerprint(given) for given in (data, request.meta) if given is not None]
-        source = open_like(
-            data, old.schema, meta=request.meta, decimal=request.decimal, first_row=before.rows
+            data = Input(unseen)
+        sources, ignored = data.sources, before.settings.get("ignore", ())
+        key = digest([given.fingerprint() for given in (data, meta) if given], request.decimal)
+        rows = LaterRows(
+            data, old.schema, meta, decimal=request.decimal, first_row=before.rows, ignored=ignored
         )
-        if source.n_rows == 0:
-            logger.info("nothing to do: there are no new rows")
-            return Outcome(old, changed=False)
-        with start_run(claim, digest(inputs, request.decimal), before.version, runtime) as run:
-            append = _Stages(old, source, Staged.plan(source, run.work, before.chunk_rows), run)
-            for stage in (append.ingest, append.compare, append.encode, append.buckets):
+        with start_run(claim, key, before.version, runtime, [data, meta]) as run:
+            append = _Stages(old, rows, run)
+            run.stage("ingest", append.ingest)
+            if not append.staged.source.n_rows:
+                logger.info("nothing to do: there are no new rows")
+                return Outcome(old, changed=False)
+            for stage in (append.compare, append.encode, append.buckets):
                 run.stage(stage.__name__, stage)
             kept = {"settings", "fingerprint", "bits", "chunk_rows", "feature_names"}
             outcome = finish(
@@ -75,47 +77,50 @@ def run_append(request: AppendRequest, runtime: Runtime) -> Outcome:
             "undoes that, and --new-files skips such files.",
             describe(again),
         )
-    logger.info("added %s row(s)", f"{source.n_rows:,}")
+    logger.info("added %s row(s)", f"{outcome.version.manifest.rows - before.rows:,}")
     return outcome
 
 
-def _unseen(request: AppendRequest, found: dict[str, str], seen: dict[str, str]) -> dict[str, str]:
-    if not is_location(request.data) or request.meta is not None:
+def _unseen(data: Input, meta: Input | None, seen: dict[str, str]) -> Listing | None:
+    if not data.listing or meta:
         raise InputError("new_files needs a folder or glob of tables, and no meta")
-    for name in found.keys() & seen.keys():
-        if found[name] != seen[name]:
+    for name, mark in data.sources.items():
+        if seen.get(name, mark) != mark:
             logger.warning("%s has changed since it was taken in; only a rebuild rereads it", name)
-    return {name: mark for name, mark in found.items() if name not in seen}
+    files = [file for file in data.listing.files if shown(file.location) not in seen]
+    name = describe([file.location for file in files])
+    return replace(data.listing, name=name, files=files) if files else None
 
 
 @dataclass(frozen=True)
 class _Stages:
     old: Version
-    source: Source
-    staged: Staged
+    rows: LaterRows
     run: Run
+
+    @cached_property
+    def staged(self) -> Staged:
+        return Staged.open(self.run.work, self.old.store.chunk_rows)
 
     @property
     def store(self) -> CodeStore:
         old = self.old.store
-        n_rows = old.n_rows + self.source.n_rows
+        n_rows = old.n_rows + self.staged.source.n_rows
         return CodeStore(self.run.folder, n_rows, old.n_bits, old.chunk_rows)
 
     def ingest(self) -> Made:
-        ingest(self.source, self.staged)
-        if id_column := self.old.schema.id_column:
-            check_unique(id_column, self.staged.ids(), self.old.store.ids())
-        return Made(warnings=self.source.warnings)
+        staged = self.run.ingest.stage(self.rows, self.old.store.chunk_rows)
+        if staged.source.n_rows:
+            check_unique(staged, self.run.ingest.cluster, self.old.store)
+        return Made(warnings=staged.source.warnings)
 
     def compare(self) -> Made:
-        check_readable(self.run.client, self.staged)
-        chunks = range(self.staged.n_chunks)
-        looks = run_tasks(self.run.client, partial(_look, self.staged), chunks, "compare")
+        looks = self.run.runner.map(partial(_look, self.staged), self.staged.chunks, "compare")
         sample = self.old.embedding.scaler.impute(np.concatenate([rows for rows, _ in looks]))
         names = self.old.manifest.feature_names
         drift = drift_warnings(self.old.record(Moments), Moments.of(sample), names)
-        missing = np.sum([counts for _, counts in looks], axis=0)
-        return Made(warnings=drift + missing_warnings(self.source, missing))
+        gaps = sum((own for _, own in looks), Gaps())
+        return Made(warnings=drift + gaps.warnings(self.old.schema))
 
     def encode(self) -> Made:
         old = self.old
@@ -127,18 +132,17 @@ class _Stages:
         for full_chunk in range(old.store.n_rows // old.store.chunk_rows):
             names += encoder.chunk_files(full_chunk)
         link = partial(self.run.folder.link, source=old.folder)
-        run_tasks(self.run.client, link, names, "link")
+        self.run.runner.map(link, names, "link")
         linked = {name: old.manifest.files[name] for name in names}
-        return Made(linked | encoder.run(self.run.client))
+        return Made(linked | encoder.run(self.run.runner))
 
     def buckets(self) -> Made:
         work, weights = self.run.work / "tables", self.old.embedding.weights
-        tables, files = extend_tables(self.run.client, self.old, self.store, work, weights)
+        tables, files = extend_tables(self.run.runner, self.old, self.store, work, weights)
         return Made(files, tables=tables)
 
 
-def _look(staged: Staged, chunk: int) -> tuple[np.ndarray, np.ndarray]:
-    """Evenly spaced rows of a chunk, about a quarter chunk over all, and its missing values."""
-    features = staged.chunk_features(chunk)
-    step = max(1, 4 * staged.array.n_rows // staged.array.chunk_rows)
-    return features[::step].copy(), np.isnan(features).sum(axis=0)
+def _look(staged: Staged, chunk: int) -> tuple[np.ndarray, Gaps]:
+    """Evenly spaced rows of a chunk, about a quarter chunk over all, and what it lacks."""
+    features = staged.chunk_features(chunk, gaps := Gaps())
+    return features[:: max(1, 4 * staged.source.n_rows // staged.chunk_rows)].copy(), gaps

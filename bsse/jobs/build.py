@@ -1,29 +1,29 @@
 """A build: from data and examples of similarity to a published version."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
 
-from bsse.data.fingerprint import fingerprint
+from bsse.data.inputs import Input
 from bsse.data.locations import describe
-from bsse.data.source import Source, open_source
+from bsse.data.pairs import PairRows
+from bsse.data.training import TrainingRows
 from bsse.errors import DamagedIndexError, InputError, RunError
-from bsse.jobs.cluster import run_task
+from bsse.folder import Folder
 from bsse.jobs.encode import Encoder
 from bsse.jobs.finish import finish
 from bsse.jobs.gather import StoredExamples, gather
 from bsse.jobs.ids import check_unique
-from bsse.jobs.ingest import Staged, check_readable, file_fingerprints, ingest, missing_warnings
+from bsse.jobs.ingest import Staged
 from bsse.jobs.run import Made, Outcome, Run, Runtime, digest, start_run
-from bsse.jobs.runner import DaskRunner
 from bsse.jobs.similarity import staged_similarity
 from bsse.jobs.tables import plan_tables, write_tables
 from bsse.learning.examples.plan import plan_examples
-from bsse.learning.examples.records import rows_per_chunk
 from bsse.learning.fit import fit_model
 from bsse.learning.selection.chances import from_census
 from bsse.model.drift import Moments
@@ -33,7 +33,6 @@ from bsse.model.scaling import Scaler
 from bsse.settings import BuildSettings
 from bsse.storage.claim import check_destination, claim_index
 from bsse.storage.codes import CodeStore
-from bsse.storage.folder import Folder
 from bsse.storage.layout import TableLayout
 from bsse.storage.manifest import Manifest
 from bsse.storage.versions import (
@@ -49,6 +48,7 @@ from bsse.storage.versions import (
 
 logger = logging.getLogger("bsse")
 
+_ABOUT_COLUMNS = {"id", "label", "target", "group", "ignore", "category", "decimal"}
 _PARTNER_DISTANCES = "partner-distances"
 _FEATURE_BYTES_KEPT = 2**28  # Larger features would dwarf the index, so they are kept on request.
 
@@ -78,33 +78,29 @@ class BuildRequest:
         if not any(given) and self.settings.min_roc_area is not None:
             raise InputError("min_roc_area needs examples to measure on: pairs, labels or targets")
 
-    def fingerprint(self) -> str:
-        inputs = [
-            fingerprint(x) if x is not None else "" for x in (self.data, self.pairs, self.meta)
-        ]
+    def fingerprint(self, given: Sequence[Input | None]) -> str:
+        inputs = [own.fingerprint() if own else "" for own in given]
         # Without the defaults, a setting added by a later release changes no fingerprint.
         settings = self.settings.model_dump(exclude={"min_roc_area"}, exclude_defaults=True)
         return digest(inputs, settings)
 
-    def open_source(self) -> Source:
-        roles = self.settings.model_dump(include={"id", "label", "target", "group", "ignore"})
-        return open_source(self.data, meta=self.meta, decimal=self.settings.decimal, **roles)
-
 
 def run_build(request: BuildRequest, runtime: Runtime) -> Outcome:
     check_destination(request.index)
-    key, sources = request.fingerprint(), file_fingerprints(request.data)
+    data = Input(request.data)
+    pairs, meta = Input.given(request.pairs, "the pairs"), Input.given(request.meta, "meta")
+    key = request.fingerprint([data, pairs, meta])
     published = _published(request.index)
     if published and published.manifest.fingerprint == key and not request.force:
         logger.info("nothing to do: the inputs and settings are unchanged")
         return Outcome(published, changed=False)
-    source = request.open_source()
+    rows = TrainingRows(data, meta, **request.settings.model_dump(include=_ABOUT_COLUMNS))
+    pair_rows = PairRows(pairs) if pairs else None
     with claim_index(request.index) as claim:
         published = _published(request.index)
         parent = published.manifest.version if published else None
-        with start_run(claim, key, parent, runtime) as run:
-            staged = Staged.plan(source, run.work, rows_per_chunk(source.schema.width))
-            build = _Stages(request, source, staged, run)
+        with start_run(claim, key, parent, runtime, [data, pairs, meta]) as run:
+            build = _Stages(request.settings, rows, pair_rows, run)
             for stage in (build.ingest, build.gather, build.learn):
                 run.stage(stage.__name__, stage)
             build.check_floor()
@@ -114,11 +110,11 @@ def run_build(request: BuildRequest, runtime: Runtime) -> Outcome:
                 run,
                 settings=request.settings.model_dump(mode="json"),
                 fingerprint=key,
-                sources=sources,
-                rows=source.n_rows,
+                sources=data.sources,
+                rows=build.staged.source.n_rows,
                 bits=build.embedding().n_bits,
-                chunk_rows=staged.array.chunk_rows,
-                feature_names=source.schema.feature_names,
+                chunk_rows=build.staged.chunk_rows,
+                feature_names=build.staged.source.schema.feature_names,
             )
     if published:
         _warn_of_rows_left_out(published.manifest, outcome.version.manifest)
@@ -148,36 +144,36 @@ def _published(index: Folder) -> Version | None:
 class _Stages:
     """Stages share nothing but files, so that any of them can be the first of a resumed run."""
 
-    request: BuildRequest
-    source: Source
-    staged: Staged
+    settings: BuildSettings
+    rows: TrainingRows
+    pairs: PairRows | None
     run: Run
 
+    @cached_property
+    def staged(self) -> Staged:
+        return Staged.open(self.run.work)
+
     def ingest(self) -> Made:
-        ingest(self.source, self.staged)
-        if id_column := self.source.schema.id_column:
-            check_unique(id_column, self.staged.ids())
-        return Made(write_record(self.run.folder, self.source.schema), self.source.warnings)
+        staged = self.run.ingest.stage(self.rows)
+        check_unique(staged, self.run.ingest.cluster)
+        return Made(write_record(self.run.folder, staged.source.schema), staged.source.warnings)
 
     def gather(self) -> Made:
-        settings, schema = self.request.settings, self.source.schema
-        similarity, warnings = staged_similarity(
-            self.run.client, self.staged, schema, self.request.pairs, settings.seed
-        )
-        plan = plan_examples(similarity, self.source.n_rows, schema.width, settings)
-        check_readable(self.run.client, self.staged)
-        missing = gather(self.run.client, self.staged, plan)
-        return Made(warnings=warnings + missing_warnings(self.source, missing))
+        listed = self.pairs
+        pairs = listed.read(self.run.ingest.reader(listed.given, "pairs")) if listed else None
+        runner, source = self.run.runner, self.staged.source
+        similarity, warnings = staged_similarity(runner, self.staged, pairs, self.settings.seed)
+        plan = partial(plan_examples, similarity, source.n_rows, source.schema.width, self.settings)
+        return Made(warnings=warnings + gather(runner, self.staged, plan).warnings(source.schema))
 
     def learn(self) -> Made:
-        client, folder = self.run.client, self.run.folder
+        runner, folder = self.run.runner, self.run.folder
         examples = StoredExamples.open(self.staged)
-        runner = DaskRunner(client, self.run.work / "learning")
-        learned = fit_model(examples, self.request.settings, runner)
+        learned = fit_model(examples, self.settings, runner)
         of_code = learned.assessment.warnings if learned.assessment else []
         for warning in dict.fromkeys(of_code + learned.training.warnings):
             logger.warning("%s", warning)
-        moments = run_task(client, partial(_moments, examples, learned.embedding.scaler), "moments")
+        moments = runner.call(partial(_moments, examples, learned.embedding.scaler), "moments")
         files = {EMBEDDING: folder.write(EMBEDDING, learned.embedding.to_bytes())}
         for record in (*vars(learned).values(), moments):
             if isinstance(record, BaseModel):
@@ -187,7 +183,7 @@ class _Stages:
         return Made(files)
 
     def check_floor(self) -> None:
-        floor = self.request.settings.min_roc_area
+        floor = self.settings.min_roc_area
         if floor is None:
             return
         reached = Assessment.model_validate_json(self._read(Assessment)).roc_area
@@ -198,7 +194,7 @@ class _Stages:
             )
 
     def encode(self) -> Made:
-        return Made(Encoder(self.staged, self._store(), self._features_name()).run(self.run.client))
+        return Made(Encoder(self.staged, self._store(), self._features_name()).run(self.run.runner))
 
     def calibrate(self) -> Made:
         """Where partners are rare, `join`'s probabilities need a count of the wrong neighbours."""
@@ -208,19 +204,19 @@ class _Stages:
         distances = np.frombuffer(run.work.read(_PARTNER_DISTANCES))
         anchors = StoredExamples.open(self.staged).anchors()
         census = partial(from_census, self._store(), self.embedding().weights, anchors, distances)
-        return Made(write_record(run.folder, run_task(run.client, census, "calibrate")))
+        return Made(write_record(run.folder, run.runner.call(census, "calibrate")))
 
     def tune(self) -> Made:
-        settings, weights = self.request.settings, self.embedding().weights
+        settings, weights = self.settings, self.embedding().weights
         held_out = StoredExamples.open(self.staged).held_out()
-        tables = plan_tables(self.run.client, self._store(), weights, settings, held_out)
+        tables = plan_tables(self.run.runner, self._store(), weights, settings, held_out)
         return Made(warnings=_table_warnings(tables), tables=tables)
 
     def buckets(self) -> Made:
         run, weights = self.run, self.embedding().weights
         assert run.ledger.tables is not None
         work = run.work / "tables"
-        tables, files = write_tables(run.client, self._store(), work, run.ledger.tables, weights)
+        tables, files = write_tables(run.runner, self._store(), work, run.ledger.tables, weights)
         return Made(files, tables=tables)
 
     def embedding(self) -> Embedding:
@@ -232,16 +228,17 @@ class _Stages:
             and Neighbourhood.model_validate_json(self._read(Neighbourhood)).needs_features
         ):
             return FEATURES
-        array, asked = self.staged.array, self.request.settings.keep_features
-        small = array.n_rows * array.width * np.dtype(array.dtype).itemsize <= _FEATURE_BYTES_KEPT
+        source, asked = self.staged.source, self.settings.keep_features
+        row_bytes = source.schema.width * np.dtype(source.schema.dtype).itemsize
+        small = source.n_rows * row_bytes <= _FEATURE_BYTES_KEPT
         return PLAIN if (small if asked is None else asked) else None
 
     def _read(self, record: type) -> bytes:
         return self.run.folder.read(record_name(record))
 
     def _store(self) -> CodeStore:
-        n_bits, chunk_rows = self.embedding().n_bits, self.staged.array.chunk_rows
-        return CodeStore(self.run.folder, self.source.n_rows, n_bits, chunk_rows)
+        n_bits, chunk_rows = self.embedding().n_bits, self.staged.chunk_rows
+        return CodeStore(self.run.folder, self.staged.source.n_rows, n_bits, chunk_rows)
 
 
 def _table_warnings(tables: TableLayout) -> list[str]:

@@ -1,32 +1,24 @@
-"""Starting or joining a Dask cluster, and running tasks on it."""
+"""Starting or joining a Dask cluster."""
 
 import contextlib
 import logging
-import operator
 import signal
 import sys
-import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import CancelledError
-from functools import partial
 from importlib.machinery import ModuleSpec
 from multiprocessing import resource_tracker
-from typing import Any, TypeVar
 
-import cloudpickle
 import dask
 from dask.system import CPU_COUNT
-from distributed import Client, Future, KilledWorker, LocalCluster, as_completed
+from distributed import Client, KilledWorker, LocalCluster
 from distributed.client import ClosedClientError
 from distributed.comm import CommClosedError
 from distributed.scheduler import NoWorkerError
 
 from bsse.errors import InputError, RunError
 from bsse.jobs.workers import check_workers, single_threaded_blas
-from bsse.progress import progress_bar
 from bsse.settings import RunSettings
-
-Result = TypeVar("Result")
 
 _CONNECT_SECONDS = 15
 _LOCAL_CONFIG = {
@@ -68,43 +60,6 @@ def connect(settings: RunSettings, client: Client | None = None) -> Iterator[Cli
             raise RunError("the Dask cluster has no worker left; run again to resume") from error
         except (CancelledError, ClosedClientError, CommClosedError) as error:
             raise RunError("lost the Dask scheduler; run again to resume") from error
-
-
-def submit(client: Client, call: Callable[[], Any], **placement: Any) -> Future:
-    """Send `call` as opaque bytes.
-
-    Dask would unpack it on the worker's event loop, where a failed import ends the worker for
-    good and leaves us waiting. Unpacked inside the task, that is an ordinary error.
-    """
-    return client.submit(_call_packed, cloudpickle.dumps(call), **placement)
-
-
-def _call_packed(packed: bytes) -> Any:
-    return cloudpickle.loads(packed)()
-
-
-def run_tasks(
-    client: Client, function: Callable[[Any], Result], items: Iterable[Any], description: str
-) -> list[Result]:
-    """`function(item)` for each item on the workers, in order. Tasks may run twice."""
-    name = f"{description.replace(' ', '_')}-{uuid.uuid4().hex}"
-    calls = (partial(function, item) for item in items)
-    futures = [submit(client, call, key=(name, place)) for place, call in enumerate(calls)]
-    results = {}
-    try:
-        with progress_bar(description, len(futures), "task") as bar:
-            for future in as_completed(futures, loop=client.loop):
-                results[future.key] = future.result()
-                bar.update()
-        return [results[future.key] for future in futures]
-    finally:
-        for future in futures:
-            future.release()
-
-
-def run_task(client: Client, call: Callable[[], Result], description: str) -> Result:
-    """One piece of work that must not happen on the driver."""
-    return run_tasks(client, operator.call, [call], description)[0]
 
 
 def _remote_client(address: str) -> Client:

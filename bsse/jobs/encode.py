@@ -4,15 +4,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
-from distributed import Client
 
 from bsse.errors import InputError
-from bsse.jobs.cluster import run_tasks
+from bsse.folder import Checksums
 from bsse.jobs.ingest import Staged
 from bsse.model.embedding import Embedding
+from bsse.runner import Runner
 from bsse.storage.arrays import StoredArray
 from bsse.storage.codes import CodeStore
-from bsse.storage.folder import Checksums
 from bsse.storage.versions import EMBEDDING
 
 
@@ -25,13 +24,13 @@ class Encoder:
     features_name: str | None  # of the array that keeps the features, if any does
     old: CodeStore | None = None
 
-    def run(self, client: Client) -> Checksums:
+    def run(self, runner: Runner) -> Checksums:
         first_chunk = self._first_row // self.store.chunk_rows
         written = self.store.codes.write_header()
         if self.features_name:
             written |= self._features(self.store).write_header()
         chunks = range(first_chunk, self.store.n_chunks)
-        for checksums in run_tasks(client, self._slim()._write, chunks, "encode"):
+        for checksums in runner.map(self._slim()._write, chunks, "encode"):
             written |= checksums
         return written
 
@@ -44,22 +43,23 @@ class Encoder:
         return self.old.n_rows if self.old else 0
 
     def _slim(self) -> "Encoder":
-        """Tasks read only the last old chunk, so they travel with its checksums alone."""
-        if not (self.old and self.old.checksums):
+        """Tasks read only the last old chunk."""
+        if not (old := self.old):
             return self
-        known = self.old.checksums
-        needed = {name: known[name] for name in self.chunk_files(self.old.n_chunks - 1)}
-        return replace(self, old=replace(self.old, checksums=needed))
+        features = [self._features(old)] if self.features_name else []
+        return replace(self, old=old.only(old.rows_of(old.n_chunks - 1), *features))
 
     def _features(self, store: CodeStore) -> StoredArray:
         assert self.features_name is not None
-        return store.array(self.features_name, self.staged.array.width, self.staged.array.dtype)
+        schema = self.staged.source.schema
+        return store.array(self.features_name, schema.width, schema.dtype)
 
     def _write(self, chunk: int) -> Checksums:
         rows = self.store.rows_of(chunk)
         start, stop = max(rows.start - self._first_row, 0), rows.stop - self._first_row
-        features, meta = self.staged.features(start, stop), self.staged.meta(start, stop)
-        meta = meta.select([name for name in meta.column_names if name != "group"])
+        source = self.staged.source
+        features = source.features(start, stop)
+        meta = source.meta(start, stop, ["id", *source.schema.answers])
         codes = Embedding.from_bytes(self.store.folder.read(EMBEDDING)).encode(features)
         if self.old:
             tail = self.old.read_rows(self.old.n_chunks - 1).drop_columns(["row", "code"])

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from bsse.jobs.cluster import run_task
 from bsse.jobs.run import Made, Outcome, Run
 from bsse.report.summary import Findings
 from bsse.search.scan import CodeIndex
@@ -40,11 +39,12 @@ def finish(run: Run, **contents: Any) -> Outcome:
         from bsse.report.page import render_report
 
         version = draft()
-        examples = run_task(run.client, partial(_example_neighbours, version), "report")
+        examples = run.runner.call(partial(_example_neighbours, version), "report")
         page = render_report(Findings.of(version), examples)
         return Made({REPORT: run.folder.write(REPORT, page.encode())})
 
     run.stage("report", report)
+    run.check_inputs()
     version = draft()
     logger.info("publish ...")
     keep = run.runtime.settings.keep_versions

@@ -1,18 +1,18 @@
 """Gathering the plan's rows from their chunks into partitions, through storage."""
 
 import io
-from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
-from distributed import Client
 
-from bsse.jobs.cluster import run_tasks
+from bsse.data.features import Gaps
+from bsse.folder import Folder
 from bsse.jobs.ingest import Staged
 from bsse.learning.examples.records import Anchors, Fold, Outline, Partition, Plan, Selection
-from bsse.storage.folder import Folder
+from bsse.runner import Runner
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class StoredExamples:
         return self._load("sample")["features"]
 
     def chunk(self, number: int) -> np.ndarray:
-        held_out = self._load(f"held-out-{number}")["places"]
+        held_out = self._load(f"chunk-{number}")["held_out"]
         return np.delete(self.staged.chunk_features(number), held_out, axis=0)
 
     def held_out(self) -> np.ndarray:
@@ -58,46 +58,42 @@ class StoredExamples:
         return Partition(Selection(**arrays), features)
 
     def _load(self, name: str) -> dict[str, np.ndarray]:
-        content = _folder(self.staged).read(f"{name}.npz")
-        return dict(np.load(io.BytesIO(content), allow_pickle=False))
+        return _load(self.staged, name)
 
 
-class Segment(NamedTuple):
-    """The rows that one partition takes from one chunk, as a run inside a piece file."""
+def gather(runner: Runner, staged: Staged, make_plan: Callable[[], Plan]) -> Gaps:
+    """Plan on a worker, and store the plan's examples, reading each chunk once."""
+    names = runner.call(partial(_store_plan, staged, make_plan), "plan")
+    gaps = runner.map(partial(_cut_chunk, staged), staged.chunks, "read chunks")
+    runner.map(partial(_join_segments, staged), names, "gather examples")
+    _folder(staged).remove("runs")
+    return sum(gaps, Gaps())
 
-    piece: str
-    start: int
-    stop: int
 
-
-def gather(client: Client, staged: Staged, plan: Plan) -> np.ndarray:
-    """Store the plan's examples, reading each chunk once. Returns the NaNs in each feature."""
+def _store_plan(staged: Staged, make_plan: Callable[[], Plan]) -> list[str]:
+    """Leave each later task its orders. Gives the names of the selections that need features."""
+    plan, size = make_plan(), staged.chunk_rows
     wanted = {str(number): vars(selection) for number, selection in enumerate(plan.training)}
     wanted["sample"] = {"rows": plan.sample}
     if plan.gallery:
         wanted["gallery"] = vars(plan.gallery)
-    size = staged.array.chunk_rows
-
-    # pieces[chunk][piece] lists runs of places; a piece ends before it outgrows a few chunks.
-    pieces: list[dict[str, list[np.ndarray]]] = [defaultdict(list) for _ in range(staged.n_chunks)]
-    filled = [(0, 0)] * staged.n_chunks
-    segments: dict[str, list[Segment]] = defaultdict(list)
+    # A chunk's rows are copied into one file, as a run for each selection that has any.
+    runs: list[list[np.ndarray]] = [[np.empty(0, np.int32)] for _ in staged.chunks]
+    filled = [0] * len(runs)
     for name, arrays in wanted.items():
+        segments = []
         for chunk, places in _by_chunk(arrays["rows"], size).items():
-            number, start = filled[chunk]
-            if start + len(places) > 2 * size:
-                number, start = number + 1, 0
-            piece = f"pieces/{chunk}-{number}"
-            pieces[chunk][piece].append(places)
-            segments[name].append(Segment(piece, start, start + len(places)))
-            filled[chunk] = number, start + len(places)
-
+            runs[chunk].append(places)
+            segments.append((chunk, filled[chunk], filled[chunk] + len(places)))
+            filled[chunk] += len(places)
+        _save(staged, f"wanted-{name}", arrays | {"segments": np.array(segments)}, durable=False)
     held_out = _by_chunk(plan.held_out, size)
-    nothing = np.empty(0, np.int32)
-    cuts = [(chunk, pieces[chunk], held_out.get(chunk, nothing)) for chunk in range(len(pieces))]
-    missing = run_tasks(client, partial(_cut_chunk, staged), cuts, "read chunks")
-    joins = [(name, arrays, segments[name]) for name, arrays in wanted.items()]
-    run_tasks(client, partial(_join_segments, staged), joins, "gather examples")
+    for chunk, own in enumerate(runs):
+        _save(
+            staged,
+            f"chunk-{chunk}",
+            {"wanted": np.concatenate(own), "held_out": held_out.get(chunk, own[0])},
+        )
     _save(staged, "held-out", {"rows": plan.held_out})
     for kind, records in (("fold", plan.folds), ("fold-training", plan.fold_training)):
         for number, record in enumerate(records):
@@ -105,11 +101,11 @@ def gather(client: Client, staged: Staged, plan: Plan) -> np.ndarray:
     if plan.anchors:
         _save(staged, "anchors", vars(plan.anchors))
     _folder(staged).write("outline.json", plan.outline.model_dump_json().encode())
-    return np.sum(missing, axis=0)
+    return list(wanted)
 
 
 def _folder(staged: Staged) -> Folder:
-    return staged.array.folder / "examples"
+    return staged.folder / "examples"
 
 
 def _by_chunk(rows: np.ndarray, size: int) -> dict[int, np.ndarray]:
@@ -119,32 +115,35 @@ def _by_chunk(rows: np.ndarray, size: int) -> dict[int, np.ndarray]:
     return dict(zip(numbers.tolist(), np.split(places.astype(np.int32), starts)[1:], strict=True))
 
 
-def _cut_chunk(
-    staged: Staged, cut: tuple[int, dict[str, list[np.ndarray]], np.ndarray]
-) -> np.ndarray:
-    chunk, pieces, held_out = cut
-    features = staged.chunk_features(chunk)
-    for piece, runs in pieces.items():
-        _folder(staged).write(piece, features[np.concatenate(runs)].tobytes())
-    _save(staged, f"held-out-{chunk}", {"places": held_out})
-    return np.isnan(features).sum(axis=0)
+def _cut_chunk(staged: Staged, chunk: int) -> Gaps:
+    features = staged.chunk_features(chunk, gaps := Gaps())
+    wanted = _load(staged, f"chunk-{chunk}")["wanted"]
+    with _folder(staged).writing(f"runs/{chunk}", durable=False) as file:
+        for start in range(0, len(wanted), len(features)):
+            file.write(features[wanted[start : start + len(features)]].data)
+    return gaps
 
 
-def _join_segments(staged: Staged, join: tuple[str, dict[str, Any], list[Segment]]) -> None:
-    name, arrays, segments = join
-    width, dtype = staged.array.width, np.dtype(staged.array.dtype)
-    row_bytes = width * dtype.itemsize
+def _join_segments(staged: Staged, name: str) -> None:
+    arrays, schema = _load(staged, f"wanted-{name}"), staged.source.schema
+    row_bytes = schema.width * np.dtype(schema.dtype).itemsize
     content = b"".join(
-        _folder(staged).read_range(piece, start * row_bytes, stop * row_bytes)
-        for piece, start, stop in segments
+        _folder(staged).read_range(f"runs/{chunk}", start * row_bytes, stop * row_bytes)
+        for chunk, start, stop in arrays.pop("segments").tolist()
     )
-    features = np.empty((len(arrays["rows"]), width), dtype)
-    features[np.argsort(arrays["rows"])] = np.frombuffer(content, dtype).reshape(features.shape)
+    features = np.empty((len(arrays["rows"]), schema.width), schema.dtype)
+    features[np.argsort(arrays["rows"])] = np.frombuffer(content, schema.dtype).reshape(
+        features.shape
+    )
     _save(staged, name, arrays | {"features": features})
 
 
-def _save(staged: Staged, name: str, arrays: dict[str, Any]) -> None:
-    buffer = io.BytesIO()
+def _save(staged: Staged, name: str, arrays: dict[str, Any], durable: bool = True) -> None:
+    """What only this stage reads need not be `durable`: a resumed run does the stage again."""
     present = {key: array for key, array in arrays.items() if array is not None}
-    np.savez(buffer, allow_pickle=False, **present)
-    _folder(staged).write(f"{name}.npz", buffer.getbuffer())
+    with _folder(staged).writing(f"{name}.npz", durable) as file:
+        np.savez(file, allow_pickle=False, **present)
+
+
+def _load(staged: Staged, name: str) -> dict[str, np.ndarray]:
+    return dict(np.load(io.BytesIO(_folder(staged).read(f"{name}.npz")), allow_pickle=False))

@@ -1,125 +1,106 @@
-"""Streaming the input into chunks that workers can read."""
+"""Getting an input to the workers: who reads it, and a small handle to what was read."""
 
-import math
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, Self
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
-from distributed import Client
+from pydantic import TypeAdapter
 
-from bsse.data.arrays import open_zarr, read_zarr_rows
-from bsse.data.features import missing_warning
-from bsse.data.files import input_files
-from bsse.data.fingerprint import fingerprint
-from bsse.data.locations import is_location, shown
+from bsse.data.features import Gaps
+from bsse.data.inputs import Input
+from bsse.data.later import LaterRows
+from bsse.data.matrix import Matrix
+from bsse.data.scan import Reader
 from bsse.data.source import Source
-from bsse.jobs.workers import check_shared
-from bsse.progress import progress_bar
-from bsse.storage.arrays import StoredArray
-from bsse.storage.codes import parquet_bytes, parquet_table
-from bsse.storage.folder import Folder
+from bsse.data.splits import Splits
+from bsse.data.stash import Stash
+from bsse.data.training import TrainingRows
+from bsse.folder import Checksum, Folder
+from bsse.learning.examples.records import rows_per_chunk
+from bsse.runner import LocalRunner, Runner
 
-_BLOCK_BYTES = 2**28
-_MOST_READS_PER_CHUNK = 512
+_SOURCE = "source.json"
+_LIGHT_BYTES = 2**22  # The driver has read this much before a worker could have started.
 
 
 @dataclass(frozen=True)
 class Staged:
-    """The input as workers see it, in chunks of `array.chunk_rows`. Its rows count from 0."""
+    """An input as workers see it, in chunks of `chunk_rows`. Its rows count from 0."""
 
-    array: StoredArray
-    in_place: str | None  # the user's Zarr array, read in place of `array`
+    folder: Folder
+    checksum: Checksum
+    chunk_rows: int
 
     @classmethod
-    def plan(cls, source: Source, work: Folder, chunk_rows: int) -> Self:
-        shape = source.n_rows, source.schema.width
-        array = StoredArray(work, "features.zarr", *shape, source.schema.dtype, chunk_rows)
-        location = source.zarr_location
-        return cls(array, location if location and _reads_well(location, chunk_rows) else None)
+    def open(cls, folder: Folder, chunk_rows: int | None = None) -> Self:
+        checksum = Checksum.of(folder.read(_SOURCE))
+        return cls(
+            folder, checksum, chunk_rows or rows_per_chunk(_load(folder, checksum).schema.width)
+        )
 
     @property
-    def n_chunks(self) -> int:
-        return -(-self.array.n_rows // self.array.chunk_rows)
+    def source(self) -> Source:
+        return _load(self.folder, self.checksum)
 
-    def features(self, start: int, stop: int) -> np.ndarray:
-        if self.in_place:
-            return read_zarr_rows(self.in_place, start, stop)
-        return self.array.read_rows(start, stop)
+    @property
+    def chunks(self) -> range:
+        return range(-(-self.source.n_rows // self.chunk_rows))
 
-    def chunk_features(self, chunk: int) -> np.ndarray:
-        start = chunk * self.array.chunk_rows
-        return self.features(start, min(start + self.array.chunk_rows, self.array.n_rows))
+    def bounds(self, chunk: int) -> tuple[int, int]:
+        return chunk * self.chunk_rows, min((chunk + 1) * self.chunk_rows, self.source.n_rows)
 
-    def chunk_meta(self, chunk: int) -> pa.Table:
-        """`id`, the label or target columns, and `group` if there is one."""
-        return parquet_table(self.array.folder.read(_meta_name(chunk)))
+    def chunk_features(self, chunk: int, gaps: Gaps | None = None) -> np.ndarray:
+        return self.source.features(*self.bounds(chunk), gaps)
 
-    def meta(self, start: int, stop: int) -> pa.Table:
-        size = self.array.chunk_rows
-        tables = [self.chunk_meta(chunk) for chunk in range(start // size, -(-stop // size))]
-        return pa.concat_tables(tables).slice(start % size, stop - start)
-
-    def ids(self) -> Iterator[pa.Array]:
-        return (self.chunk_meta(chunk)["id"].combine_chunks() for chunk in range(self.n_chunks))
+    def chunk_meta(self, chunk: int, names: Collection[str]) -> pa.Table:
+        return self.source.meta(*self.bounds(chunk), names)
 
 
-def ingest(source: Source, staged: Staged) -> None:
-    """Copy one chunk at a time. The driver does it, as workers may not see the user's files."""
-    array = staged.array
-    batches = source.batches(array.chunk_rows, features=source.zarr_location is None)
-    with progress_bar("read", array.n_rows, "row") as bar:
-        for chunk, batch in enumerate(batches):
-            array.folder.write(_meta_name(chunk), parquet_bytes(batch.meta))
-            if batch.features is not None:
-                array.write_chunk(chunk, batch.features)
-            bar.update(len(batch.meta))
-    if not staged.in_place:
-        array.write_header()
-        if source.zarr_location:
-            _rechunk(source.zarr_location, array)
+@dataclass(frozen=True)
+class Ingest:
+    """Reads inputs into `folder`. `cluster` starts the workers when they are first needed."""
+
+    folder: Folder
+    cluster: Callable[[], Runner]
+
+    def stage(self, rows: TrainingRows | LaterRows, chunk_rows: int | None = None) -> Staged:
+        """`chunk_rows` defaults to what suits the width."""
+        data = rows.opening.data
+        source = rows.read(lambda given: self.reader(given, "data" if given is data else "meta"))
+        if isinstance(matrix := source.rows, Matrix):
+            size = chunk_rows or rows_per_chunk(matrix.width)
+            shared = matrix.shared(_stash(self.folder, "data"), self._workers_that_see(data), size)
+            source = replace(source, rows=shared)
+        self.folder.write(_SOURCE, _adapter().dump_json(source))
+        return Staged.open(self.folder, chunk_rows)
+
+    def reader(self, given: Input, name: str) -> Reader:
+        """The driver reads a frame, a small table, and files that a worker cannot see."""
+        is_light = not isinstance(given.rows, Splits) or given.rows.weight < _LIGHT_BYTES
+        workers = None if is_light else self._workers_that_see(given)
+        return Reader(workers or LocalRunner(), _stash(self.folder, name))
+
+    def _workers_that_see(self, given: Input) -> Runner | None:
+        if not given.listing:
+            return None
+        runner = self.cluster()
+        return runner if all(runner.everywhere(given.listing.probe())) else None
 
 
-def file_fingerprints(data: Any) -> dict[str, str]:
-    """The files behind `data`, so that a later append can tell which are new."""
-    files = input_files(data)[1] if is_location(data) else []
-    return {shown(name): fingerprint(name) for name in files}
+def _stash(folder: Folder, name: str) -> Stash:
+    return Stash(folder / "stash" / name)
 
 
-def check_readable(client: Client, staged: Staged) -> None:
-    if staged.in_place:
-        folder = Folder.at(staged.in_place)
-        check_shared(client, folder.url, folder.exists)
+@cache
+def _adapter() -> TypeAdapter[Source]:
+    return TypeAdapter(Source)
 
 
-def missing_warnings(source: Source, missing: np.ndarray) -> list[str]:
-    """Only workers read a Zarr input's values, so the source could not count what is missing."""
-    return missing_warning(missing, source.schema) if source.zarr_location else []
-
-
-def _meta_name(chunk: int) -> str:
-    return f"meta/{chunk}.parquet"
-
-
-def _reads_well(location: str, chunk_rows: int) -> bool:
-    """Whether one of our chunks costs neither decoding far more rows nor a flood of small reads."""
-    array = open_zarr(location)
-    rows, columns = array.chunks
-    reads = math.ceil(min(chunk_rows, array.shape[0]) / rows) * math.ceil(array.shape[1] / columns)
-    return min(rows, array.shape[0]) <= 4 * chunk_rows and reads <= _MOST_READS_PER_CHUNK
-
-
-def _rechunk(location: str, array: StoredArray) -> None:
-    """Copy an awkwardly chunked array once, in blocks no larger than its own chunk or 256 MiB."""
-    rows, columns = open_zarr(location).chunks
-    item_bytes = np.dtype(array.dtype).itemsize
-    affordable = max(rows * columns, _BLOCK_BYTES // item_bytes) // array.width
-    step = math.ceil(min(rows, affordable) / array.chunk_rows) * array.chunk_rows
-    with progress_bar("rechunk", array.n_rows, "row") as bar:
-        for start in range(0, array.n_rows, step):
-            block = read_zarr_rows(location, start, min(start + step, array.n_rows))
-            for offset in range(0, len(block), array.chunk_rows):
-                chunk = (start + offset) // array.chunk_rows
-                array.write_chunk(chunk, block[offset : offset + array.chunk_rows])
-            bar.update(len(block))
+@lru_cache(4)
+def _load(folder: Folder, checksum: Checksum) -> Source:
+    """Once in each process, so that no task carries the list of all pieces."""
+    source = _adapter().validate_json(folder.read(_SOURCE))
+    return source.moved(_stash(folder, "data"), _stash(folder, "meta"))

@@ -5,18 +5,23 @@ import hashlib
 import json
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
 from distributed import Client
 from pydantic import BaseModel
 
+from bsse.data.inputs import Input
+from bsse.errors import InputError, RunError
+from bsse.folder import Checksums, Folder
 from bsse.jobs.cluster import connect
+from bsse.jobs.ingest import Ingest
+from bsse.jobs.runner import DaskRunner
 from bsse.jobs.workers import check_shared, release
+from bsse.runner import Runner
 from bsse.settings import RunSettings
 from bsse.storage.claim import PRIVATE, Claim
-from bsse.storage.folder import Checksums, Folder
 from bsse.storage.layout import TableLayout
 from bsse.storage.publish import next_version_name, remove_unfinished
 from bsse.storage.versions import Version
@@ -25,6 +30,10 @@ logger = logging.getLogger("bsse")
 
 StageRunner = Callable[[str, Callable[[], None]], None]
 _LEDGER = "ledger.json"
+
+
+class InputChanged(RunError):
+    pass
 
 
 def run_directly(name: str, stage: Callable[[], None]) -> None:
@@ -77,6 +86,7 @@ class Run:
     ledger: Ledger
     runtime: Runtime
     resources: contextlib.ExitStack
+    inputs: Sequence[Input | None]
 
     @property
     def folder(self) -> Folder:
@@ -84,11 +94,24 @@ class Run:
         return self.claim.index / "versions" / self.ledger.version
 
     @cached_property
-    def client(self) -> Client:
+    def runner(self) -> Runner:
         """Connected on first use, so that bad input does not wait for local workers to start."""
         client = self.resources.enter_context(connect(self.runtime.settings, self.runtime.client))
         check_shared(client, self.claim.index.url, partial(self.work.exists, _LEDGER))
-        return client
+        return DaskRunner(client, self.work / "learning")
+
+    @property
+    def ingest(self) -> Ingest:
+        return Ingest(self.work, lambda: self.runner)
+
+    def check_inputs(self) -> None:
+        """Rows from before and after a change would make an index of neither."""
+        for listing in filter(None, (given.listing for given in self.inputs if given)):
+            if name := listing.changed():
+                raise InputChanged(
+                    f"{name} changed while it was in use, so nothing was published; "
+                    "run again once it is written"
+                )
 
     def stage(self, name: str, action: Callable[[], Made]) -> None:
         """Do a stage, unless an earlier attempt finished it. `action` must be safe to repeat."""
@@ -115,7 +138,9 @@ class Run:
 
 
 @contextlib.contextmanager
-def start_run(claim: Claim, fingerprint: str, parent: str | None, how: Runtime) -> Iterator[Run]:
+def start_run(
+    claim: Claim, fingerprint: str, parent: str | None, how: Runtime, inputs: Sequence[Input | None]
+) -> Iterator[Run]:
     """Resume the run with the same inputs, settings and code, and discard any other's work."""
     key = digest(fingerprint, parent, release())
     workshop = claim.index / PRIVATE / "work"
@@ -128,10 +153,19 @@ def start_run(claim: Claim, fingerprint: str, parent: str | None, how: Runtime) 
         if saved.files.keys() <= set((claim.index / "versions" / saved.version).files()):
             ledger = saved
     remove_unfinished(claim.index, keep=ledger.version)
-    with contextlib.ExitStack() as resources:
-        run = Run(claim, work, ledger, how, resources)
-        run.save()
-        if how.client or how.settings.scheduler:
-            _ = run.client  # A cluster that will not do is found before any work.
-        yield run
+    try:
+        with contextlib.ExitStack() as resources:
+            run = Run(claim, work, ledger, how, resources, inputs)
+            run.save()
+            if how.client or how.settings.scheduler:
+                _ = run.runner  # A cluster that will not do is found before any work.
+            try:
+                yield run
+            except InputError:
+                run.check_inputs()  # A file that is being written looks damaged.
+                raise
+    except (InputError, InputChanged):  # No run can resume this one.
+        work.remove()
+        run.folder.remove()
+        raise
     work.remove()

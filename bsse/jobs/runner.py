@@ -1,29 +1,45 @@
-"""Learning's tasks on a Dask cluster."""
+"""Tasks on a Dask cluster."""
 
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
+import cloudpickle
 import psutil
-from distributed import Client
+from distributed import Client, Future
 from tqdm import tqdm
 
-from bsse.jobs.cluster import run_tasks, submit
-from bsse.learning.runner import Result, cache_share
+from bsse.folder import Folder
 from bsse.progress import progress_bar
-from bsse.storage.folder import Folder
+from bsse.runner import Result, Runner, cache_share
 
 
-class DaskRunner:
-    """Runs tasks through `client`, and saves progress in `folder`."""
+class DaskRunner(Runner):
+    """Runs tasks through `client`, and saves progress in `folder` if there is one."""
 
-    def __init__(self, client: Client, folder: Folder) -> None:
+    def __init__(self, client: Client, folder: Folder | None = None) -> None:
         self._client, self._folder = client, folder
         self._seats: list[str] = []
 
-    def map(self, function: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
-        return run_tasks(self._client, function, items, "learning")
+    def map(
+        self, function: Callable[[Any], Result], items: Iterable[Any], name: str = "learning"
+    ) -> list[Result]:
+        key = f"{name.replace(' ', '_')}-{uuid.uuid4().hex}"
+        futures = [
+            self._submit(partial(function, item), key=(key, place))
+            for place, item in enumerate(items)
+        ]
+        try:
+            with progress_bar(name, len(futures), "task") as bar:
+                results = []
+                for future in futures:  # In order, so that the error raised is always the first.
+                    results.append(future.result())
+                    bar.update()
+                return results
+        finally:
+            for future in futures:
+                future.release()
 
     def spread(self, function: Callable[[list[int]], Result], parts: Sequence[int]) -> list[Result]:
         seats = self._seat_workers()
@@ -33,8 +49,7 @@ class DaskRunner:
         name = f"round-{uuid.uuid4().hex}"
         # Loosely pinned: if the worker dies, Dask gives its task to another.
         futures = [
-            submit(
-                self._client,
+            self._submit(
                 partial(function, share),
                 key=(name, seat),
                 workers=[seats[seat]],
@@ -48,14 +63,16 @@ class DaskRunner:
             for future in futures:
                 future.release()
 
-    def everywhere(self, function: Callable[[], None]) -> None:
-        self._client.run(function, on_error="ignore")  # A dying worker needs no call.
+    def everywhere(self, function: Callable[[], Result]) -> list[Result]:
+        # A dying worker needs no call.
+        return list(self._client.run(function, on_error="ignore").values())
 
     def save(self, name: str, state: bytes) -> None:
-        self._folder.write(name, state)
+        if self._folder:
+            self._folder.write(name, state)
 
     def load(self, name: str) -> bytes | None:
-        return self._folder.read(name) if self._folder.exists(name) else None
+        return self._folder.read(name) if self._folder and self._folder.exists(name) else None
 
     def cache_bytes(self) -> int:
         workers = self._client.scheduler_info(n_workers=-1)["workers"].values()
@@ -67,6 +84,14 @@ class DaskRunner:
     def progress(self, description: str, total: int, unit: str) -> tqdm:
         return progress_bar(description, total, unit)
 
+    def _submit(self, call: Callable[[], Any], **placement: Any) -> Future:
+        """Send `call` as opaque bytes.
+
+        Dask would unpack it on the worker's event loop, where a failed import ends the worker for
+        good and leaves us waiting. Unpacked inside the task, that is an ordinary error.
+        """
+        return self._client.submit(_call_packed, cloudpickle.dumps(call), **placement)
+
     def _seat_workers(self) -> list[str]:
         """The living workers. A newcomer takes a dead one's seat, so others keep their parts."""
         while not (living := set(self._client.nthreads())):
@@ -77,3 +102,7 @@ class DaskRunner:
         ]
         self._seats = [seat for seat in seats if seat] + newcomers
         return self._seats
+
+
+def _call_packed(packed: bytes) -> Any:
+    return cloudpickle.loads(packed)()

@@ -1,26 +1,32 @@
 """Where a build finds its examples: in the staged input, and in the table of pairs."""
 
+from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
-from distributed import Client
+import pyarrow as pa
 
-from bsse.data.pairs import read_pairs
-from bsse.data.schema import Schema
-from bsse.jobs.cluster import run_tasks
+from bsse.data.pairs import Pairs, PairTable
 from bsse.jobs.ingest import Staged
-from bsse.learning.examples.reading import Answers, read_similarity
+from bsse.learning.examples.reading import GROUP, Answers, read_similarity
 from bsse.learning.examples.records import Similarity
+from bsse.runner import Runner
 
 
 def staged_similarity(
-    client: Client, staged: Staged, schema: Schema, pairs: Any, seed: int
+    runner: Runner, staged: Staged, pairs: PairTable | None, seed: int
 ) -> tuple[Similarity | None, list[str]]:
-    if pairs is None and not schema.label and not schema.targets:
+    schema = staged.source.schema
+    if pairs is None and not schema.answers:
         return None, []
-    listed = None if pairs is None else read_pairs(pairs, staged.ids, schema.id_type)
-    shape = staged.array.n_rows, staged.array.chunk_rows
-    answers = Answers(staged.chunk_meta, *shape, schema.label, schema.targets, bool(schema.group))
-    return read_similarity(
-        answers, listed, seed, partial(run_tasks, client, description="examples")
-    )
+    listed = runner.call(partial(_as_rows, pairs, staged), "read pairs") if pairs else None
+    read = partial(staged.chunk_meta, names=[*schema.answers, GROUP])
+    shape = staged.source.n_rows, staged.chunk_rows
+    answers = Answers(read, *shape, schema.label, schema.targets, bool(schema.group))
+    return read_similarity(answers, listed, seed, runner)
+
+
+def _as_rows(pairs: PairTable, staged: Staged) -> Pairs:
+    def ids() -> Iterator[pa.Array]:
+        return (staged.chunk_meta(chunk, ["id"])["id"].combine_chunks() for chunk in staged.chunks)
+
+    return pairs.pairs(ids, staged.source.schema.id_type)

@@ -13,18 +13,17 @@ from operator import call
 
 import numpy as np
 import pyarrow as pa
-from distributed import Client
 
-from bsse.jobs.cluster import run_task, run_tasks
+from bsse.folder import Checksum, Checksums, Folder
+from bsse.runner import Runner
 from bsse.search.scan import CodeIndex
 from bsse.search.tuning.layout import tune_layout
 from bsse.settings import BuildSettings
 from bsse.storage.buckets import bucket_files, merge_bucket_files
-from bsse.storage.cells import CellReader, cell_files, merge_cell_files
+from bsse.storage.cell_files import CellReader, cell_files, merge_cell_files
 from bsse.storage.codes import CodeStore
 from bsse.storage.files import read_checked
-from bsse.storage.folder import Checksum, Checksums, Folder
-from bsse.storage.layout import CellLayout, Part, ShardFile, TableLayout
+from bsse.storage.layout import CellLayout, ShardFile, TableFile, TableLayout
 from bsse.storage.versions import Version
 
 MOST_SMALL_FILES = 16
@@ -38,7 +37,7 @@ _FEWEST_SPLIT_ROWS = 1 << 15
 @dataclass(frozen=True)
 class _File:
     folder: Folder
-    part: Part
+    part: TableFile
     checksum: Checksum
 
 
@@ -46,7 +45,7 @@ _Task = Callable[[], list[_File]]
 
 
 def plan_tables(
-    client: Client,
+    runner: Runner,
     store: CodeStore,
     weights: np.ndarray,
     settings: BuildSettings,
@@ -54,29 +53,28 @@ def plan_tables(
 ) -> TableLayout:
     """Tune to `settings.recall`, with queries from the rows `held_out` of training."""
     held_out = np.zeros(0, np.int64) if held_out is None else held_out
-    run = partial(run_tasks, client, call, description="tune")
-    return tune_layout(store, weights, settings, held_out, run)
+    return tune_layout(store, weights, settings, held_out, runner)
 
 
 def write_tables(
-    client: Client, store: CodeStore, work: Folder, layout: TableLayout, weights: np.ndarray
+    runner: Runner, store: CodeStore, work: Folder, layout: TableLayout, weights: np.ndarray
 ) -> tuple[TableLayout, Checksums]:
     """Write `buckets/` and `cells/` beside the codes. The layout comes back with their files."""
-    return TableWriter(client, store, work, layout).write(weights)
+    return TableWriter(runner, store, work, layout).write(weights)
 
 
 def extend_tables(
-    client: Client, old: Version, store: CodeStore, work: Folder, weights: np.ndarray
+    runner: Runner, old: Version, store: CodeStore, work: Folder, weights: np.ndarray
 ) -> tuple[TableLayout, Checksums]:
     """As `write_tables`, but sorting only the rows that `old` lacks."""
-    return TableWriter(client, store, work, old.manifest.tables, old).write(weights)
+    return TableWriter(runner, store, work, old.manifest.tables, old).write(weights)
 
 
 @dataclass(frozen=True)
 class TableWriter:
     """Adds the rows from `layout.rows` on. Any cluster writes the same files from the same rows."""
 
-    client: Client
+    runner: Runner
     store: CodeStore
     work: Folder
     layout: TableLayout
@@ -118,12 +116,12 @@ class TableWriter:
 
     @cached_property
     def _entry_bytes(self) -> int:
-        return run_task(self.client, partial(_entry_bytes, self.store), "measure ids")
+        return self.runner.call(partial(_entry_bytes, self.store), "measure ids")
 
     def _place(
         self,
         runs: Sequence[_Task],
-        old_parts: Sequence[Part],
+        old_parts: Sequence[TableFile],
         merge: Callable[[list[_File]], ShardFile],
         entry_bytes: int,
         name: str,
@@ -145,9 +143,7 @@ class TableWriter:
         return self._run(tasks, f"place {name}")
 
     def _run(self, tasks: Sequence[_Task], description: str) -> list[_File]:
-        return [
-            file for files in run_tasks(self.client, call, tasks, description) for file in files
-        ]
+        return [file for files in self.runner.map(call, tasks, description) for file in files]
 
 
 def _entry_bytes(store: CodeStore) -> int:
@@ -224,5 +220,5 @@ def _write_shards(folder: Folder, path: str, files: Iterable[ShardFile]) -> list
 
 
 def _write(folder: Folder, path: str, shard: int, file: ShardFile) -> _File:
-    part = Part(path=path, shard=shard, entries=file.entries, head_crc=file.head_crc)
+    part = TableFile(path=path, shard=shard, entries=file.entries, head_crc=file.head_crc)
     return _File(folder, part, folder.write(path, file.content))

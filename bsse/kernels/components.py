@@ -32,8 +32,25 @@ def bounded_components(pairs: np.ndarray, n_nodes: int, limit: int) -> np.ndarra
 
 
 @kernel
-def unite(parents: np.ndarray, pairs: np.ndarray) -> None:
-    """Join the ends of each pair in the forest `parents`. A tree's root is its smallest node."""
+def unite_span(
+    parents: np.ndarray, anchors: np.ndarray, first: int, pairs: np.ndarray
+) -> np.ndarray:
+    """Join (lower, higher) pairs whose higher end is in a span of nodes, from `first` on.
+
+    `parents` is the span's forest, where a root is its tree's smallest node. A root's anchor is
+    one node below the span that its tree touches, or -1. Gives the pairs of nodes below the span
+    that this has connected.
+    """
+    below, count = np.empty_like(pairs), 0
     for pair in range(len(pairs)):
-        left, right = _root(parents, pairs[pair, 0]), _root(parents, pairs[pair, 1])
-        parents[max(left, right)] = min(left, right)
+        touched, root = pairs[pair, 0], _root(parents, pairs[pair, 1] - first)
+        if touched >= first:
+            other = _root(parents, touched - first)
+            root, other = min(root, other), max(root, other)
+            parents[other], touched = root, anchors[other]
+        low, high = min(anchors[root], touched), max(anchors[root], touched)
+        anchors[root] = high if low < 0 else low
+        if 0 <= low < high:
+            below[count, 0], below[count, 1] = low, high
+            count += 1
+    return below[:count]

@@ -7,7 +7,11 @@ from bsse.kernels.jit import kernel
 
 @kernel
 def sum_byte_weights(codes: np.ndarray, pairs: np.ndarray, table: np.ndarray) -> np.ndarray:
-    """(pairs,) distances, where (bytes, 256) `table` weighs each pattern of differing bits."""
+    """(pairs,) distances, where (bytes, 256) `table` weighs each pattern of differing bits.
+
+    Several times faster than `paired_distances`, but it adds in another order, so it serves the
+    loss alone and no distance that a user sees.
+    """
     distances = np.zeros(len(pairs))
     for pair in range(len(pairs)):
         left, right = codes[pairs[pair, 0]], codes[pairs[pair, 1]]

@@ -7,10 +7,15 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 from threadpoolctl import threadpool_limits
 
+from bsse.data.features import Gaps
+from bsse.data.inputs import Input, is_frame
+from bsse.data.queries import read_queries
+from bsse.data.schema import Schema
+from bsse.data.training import TrainingRows
 from bsse.errors import InputError
 from bsse.learning.examples.arrays import checked_answers, checked_pairs
 from bsse.learning.examples.memory import MemoryExamples
@@ -18,11 +23,15 @@ from bsse.learning.examples.plan import plan_examples
 from bsse.learning.examples.reading import read_similarity
 from bsse.learning.examples.records import Similarity
 from bsse.learning.fit import fit_model
-from bsse.learning.runner import LocalRunner
 from bsse.learning.selection.among import score_among
+from bsse.runner import LocalRunner
 from bsse.settings import Family, LearnSettings, Method, Scaling, check
 
-_FEATURES: dict[str, Any] = {"dtype": [np.float64, np.float32], "ensure_all_finite": "allow-nan"}
+_FEATURES: dict[str, Any] = {
+    "dtype": [np.float64, np.float32],
+    "ensure_all_finite": "allow-nan",
+    "accept_sparse": "csr",
+}
 
 
 class SimilarityEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -91,16 +100,19 @@ class SimilarityEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         """Learn from labels or targets `y`, or from (n, 2) row numbers `pairs`.
 
         `similar` flags each pair, and rows of one of `groups` stay on one side of the validation
-        split. NaN in `X` is imputed; a row whose `y` is NaN or None is unlabelled.
+        split. `X` is an array, a sparse matrix, or a frame with any columns that `build` takes.
+        NaN in it is imputed; a row whose `y` is NaN or None is unlabelled.
         """
         settings = self._settings()
-        features = validate_data(self, X, ensure_min_samples=2, **_FEATURES)
+        features = self._features(X, reset=True, ensure_min_samples=2)
         similarity = None
         if self.method != "plain" or y is not None or pairs is not None:
-            similarity = self._similarity(len(features), y, pairs, similar, groups, settings.seed)
+            similarity = self._similarity(
+                features.shape[0], y, pairs, similar, groups, settings.seed
+            )
         # BLAS rounds differently on several threads, and the cluster's workers use one.
         with threadpool_limits(1):
-            plan = plan_examples(similarity, len(features), features.shape[1], settings)
+            plan = plan_examples(similarity, features.shape[0], features.shape[1], settings)
             learned = fit_model(MemoryExamples(features, plan), settings, LocalRunner())
         self.embedding_ = learned.embedding
         self.training_ = learned.training
@@ -127,14 +139,14 @@ class SimilarityEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         is predicted, and for pairs 1 less the log of a partner's rank over the log of the rows.
         """
         check_is_fitted(self)
-        features = validate_data(self, X, reset=False, ensure_min_samples=2, **_FEATURES)
-        similarity = self._similarity(len(features), y, pairs, similar, None, 0)
+        features = self._features(X, reset=False, ensure_min_samples=2)
+        similarity = self._similarity(features.shape[0], y, pairs, similar, None, 0)
         return score_among(self.embedding_, self._neighbourhood, features, similarity)
 
     def transform(self, X: ArrayLike) -> np.ndarray:
         """The code of each row, in the form that `output` names."""
         check_is_fitted(self)
-        codes = self.embedding_.encode(validate_data(self, X, reset=False, **_FEATURES))
+        codes = self.embedding_.encode(self._features(X, reset=False))
         if self.output == "packed":
             return codes
         bits = np.unpackbits(codes, axis=1, count=len(self.weights_), bitorder="little")
@@ -146,11 +158,31 @@ class SimilarityEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
         tags.target_tags.required = self.method != "plain"
         tags.target_tags.multi_output = True
         tags.transformer_tags.preserves_dtype = []
         return tags
+
+    def _features(self, X: Any, reset: bool, **checks: Any) -> Any:
+        """Numbers as they are, dense or sparse; any other table through `build`'s encoders."""
+        if reset:
+            self._schema: Schema | None = None
+        elif schema := getattr(self, "_schema", None):
+            batches = [features for features, _ in read_queries(X, schema)]
+            return np.concatenate(batches or [np.empty((0, schema.width))])
+        try:
+            return validate_data(self, X, reset=reset, **checks, **_FEATURES)
+        except (TypeError, ValueError):
+            if not reset or not is_frame(X):
+                raise
+        source, gaps = TrainingRows(Input(X, "X")).read(), Gaps()
+        features = source.features(0, source.n_rows, gaps)
+        self._schema = source.schema
+        validate_data(self, X, skip_check_array=True)
+        for note in source.warnings + gaps.warnings(source.schema):
+            warnings.warn(note, stacklevel=3)
+        return check_array(features, **checks, **_FEATURES)
 
     def _settings(self) -> LearnSettings:
         if self.output not in ("packed", "weighted"):
@@ -181,7 +213,7 @@ class SimilarityEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
             )
         listed = None if pairs is None else checked_pairs(n_rows, pairs, similar)
         answers = checked_answers(n_rows, y, self.similarity, groups)
-        similarity, _ = read_similarity(answers, listed, seed, LocalRunner().map)
+        similarity, _ = read_similarity(answers, listed, seed, LocalRunner())
         for note in listed.warnings if listed else []:
             warnings.warn(note, stacklevel=3)
         if self.within is not None and similarity.targets is None:

@@ -9,7 +9,6 @@ from bsse.learning.boosting.refine import refine
 from bsse.learning.closed.plain import is_vector
 from bsse.learning.examples.records import Examples, Outline
 from bsse.learning.recipes import Entry, Learner
-from bsse.learning.runner import Runner
 from bsse.learning.selection import grading
 from bsse.learning.selection.assessment import assess, common_chances, partner_distances
 from bsse.learning.selection.exam import SCORE_NAMES
@@ -25,6 +24,7 @@ from bsse.model.embedding import Embedding
 from bsse.model.records import Assessment, Grade, Neighbourhood, Training, Trial
 from bsse.model.scaling import fit_scaler
 from bsse.model.spaces import COSINE, STANDARDISED_L1
+from bsse.runner import Runner
 from bsse.settings import LearnSettings
 
 _USUAL_BITS = 128

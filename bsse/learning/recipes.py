@@ -15,10 +15,10 @@ from bsse.learning.examples.records import TrainingExamples
 from bsse.learning.joint.inputs import COMPONENTS, Inputs, condense
 from bsse.learning.joint.regime import MOST_WORK, choose_regime
 from bsse.learning.joint.training import Referee, fit_joint
-from bsse.learning.runner import Result, Runner
 from bsse.model.embedding import Embedding
 from bsse.model.records import Recipe
 from bsse.model.scaling import Scaler, fit_scaler
+from bsse.runner import Result, Runner
 from bsse.settings import LearnSettings
 
 CLOSED_FORMS = ("plain", "whitened")

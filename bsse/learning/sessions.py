@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from bsse.learning.runner import Runner
+from bsse.runner import Runner
 
 State = TypeVar("State")
 Result = TypeVar("Result")

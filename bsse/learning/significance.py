@@ -9,6 +9,10 @@ from scipy import stats
 NEGLIGIBLE = 2e-4  # a difference of mean scores
 FEWEST_UNITS = 3  # With fewer, nothing can be said of how units differ.
 
+FOLDS_WIDENING = 1.5
+"""Folds share training rows, and grade other models than the final one. For five folds, Nadeau and
+Bengio (2003) put the true error at this many times the one that their scores show."""
+
 _LEVEL = 0.95
 _FEW_SCORES = 300
 
@@ -43,21 +47,25 @@ def margin(values: np.ndarray, units: np.ndarray | None) -> float:
     return error * _quantile(count)
 
 
-def share_interval(values: np.ndarray, units: np.ndarray | None) -> tuple[float, float]:
+def share_interval(
+    values: np.ndarray, units: np.ndarray | None, widening: float = 1.0
+) -> tuple[float, float]:
     """Wilson's interval, with the number of coin tosses that would have the same error."""
     share, (error, count) = float(values.mean()), standard_error(values, units)
     tosses = share * (1 - share) / error**2 if error > 1e-9 else count
-    pull = _quantile(count) ** 2 / tosses
+    pull = (widening * _quantile(count)) ** 2 / tosses
     reach = float(np.sqrt(max(pull * share * (1 - share), 0) + pull**2 / 4))
     return max((share + pull / 2 - reach) / (1 + pull), 0), min(
         (share + pull / 2 + reach) / (1 + pull), 1
     )
 
 
-def size_interval(values: np.ndarray, units: np.ndarray | None) -> tuple[float, float]:
+def size_interval(
+    values: np.ndarray, units: np.ndarray | None, widening: float = 1.0
+) -> tuple[float, float]:
     """For a mean of squares, whose few large terms make it likelier too low than too high."""
     mean = float(values.mean())
-    factor = float(np.exp(min(margin(values / mean, units), 50))) if mean > 0 else 1.0
+    factor = float(np.exp(min(widening * margin(values / mean, units), 50))) if mean > 0 else 1.0
     return mean / factor, mean * factor
 
 

@@ -15,8 +15,8 @@ class Moments(BaseModel, frozen=True):
     """The mean and standard deviation of each feature, over a sample of rows."""
 
     rows: int
-    mean: list[float]
-    spread: list[float]
+    mean: list[float | None]
+    spread: list[float | None]  # null in an index whose values overflowed
 
     @classmethod
     def of(cls, imputed: np.ndarray) -> Self:
@@ -26,13 +26,15 @@ class Moments(BaseModel, frozen=True):
 
 def drift_warnings(trained: Moments, new: Moments, names: Sequence[str]) -> list[str]:
     """One warning if a feature's mean has moved far, or most features' spread has."""
-    varied = np.flatnonzero(trained.spread)  # A constant feature plays no part in the code.
+    means, spreads = np.array([[trained.mean, new.mean], [trained.spread, new.spread]], float)
+    # A constant feature plays no part in the code.
+    varied = np.flatnonzero((spreads[0] > 0) & np.isfinite(means[0]))
     if len(varied) == 0:
         return []
-    before, after = np.array(trained.spread)[varied], np.array(new.spread)[varied]
+    before, after = spreads[:, varied]
     # Pooling the spreads keeps a few outliers in a sparse feature from counting as a shift.
     pooled = np.hypot(before, after) / np.sqrt(2)
-    shift = np.abs(np.subtract(new.mean, trained.mean))[varied] / pooled
+    shift = np.abs(means[1] - means[0])[varied] / pooled
     ratio = float(np.median(after / before))
     if shift.max() > _FAR_DEVIATIONS + 6 / np.sqrt(new.rows):
         worst = varied[shift.argmax()]

@@ -12,6 +12,10 @@ from bsse.model.scaling import Scaler
 _BATCH_VALUES = 2**20
 
 
+def dense(rows: Any) -> np.ndarray:
+    return rows if isinstance(rows, np.ndarray) else rows.toarray()
+
+
 @dataclass(frozen=True)
 class Embedding:
     """Bit m is 1 where projection m of the scaled row is at most `thresholds[m]`."""
@@ -26,11 +30,12 @@ class Embedding:
         return len(self.weights)
 
     def encode(self, features: np.ndarray) -> np.ndarray:
-        """(n, width) features to uint8 (n, ceil(bits / 8)) codes, lowest bit first."""
-        codes = np.empty((len(features), -(-self.n_bits // 8)), np.uint8)
+        """Dense or CSR (n, width) rows to uint8 (n, ceil(bits / 8)) codes, lowest bit first."""
+        codes = np.empty((features.shape[0], -(-self.n_bits // 8)), np.uint8)
         step = max(1, _BATCH_VALUES // max(features.shape[1], self.n_bits, 512))
-        for start in range(0, len(features), step):
-            values = self.projection.project(self.scaler.transform(features[start : start + step]))
+        for start in range(0, len(codes), step):
+            rows = dense(features[start : start + step])
+            values = self.projection.project(self.scaler.transform(rows))
             codes[start : start + step] = np.packbits(values <= self.thresholds, 1, "little")
         return codes
 

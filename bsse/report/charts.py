@@ -10,7 +10,7 @@ _MOST_TICKS = 6
 
 
 @dataclass(frozen=True)
-class Axis:
+class Scale:
     title: str
     low: float
     high: float
@@ -37,8 +37,8 @@ class Series:
 
 @dataclass(frozen=True)
 class Chart:
-    x: Axis
-    y: Axis
+    x: Scale
+    y: Scale
     lines: list[Series]
     dots: list[Series] = field(default_factory=list)
 
@@ -67,7 +67,7 @@ def share(value: float) -> str:
     return f"{value * 100:.6f}".rstrip("0").rstrip(".") + "%"
 
 
-def linear_axis(title: str, low: float, high: float, label: Format = short) -> Axis:
+def linear_axis(title: str, low: float, high: float, label: Format = short) -> Scale:
     """An axis from a round number at or below `low` to one at or above `high`."""
     high = high if high > low else low + 1
     unit = 10.0 ** math.floor(math.log10((high - low) / _MOST_TICKS))
@@ -76,13 +76,13 @@ def linear_axis(title: str, low: float, high: float, label: Format = short) -> A
         if last - first < _MOST_TICKS:
             break
     ticks = {n * step: label(round(n * step, 12)) for n in range(first, last + 1)}
-    return Axis(title, first * step, last * step, ticks)
+    return Scale(title, first * step, last * step, ticks)
 
 
-def log_axis(title: str, low: float, high: float, base: int, label: Format = short) -> Axis:
+def log_axis(title: str, low: float, high: float, base: int, label: Format = short) -> Scale:
     first = math.floor(math.log(low, base) + 1e-9)
     last = max(first + 1, math.ceil(math.log(high, base) - 1e-9))
     # Labels of powers are long, so there is room for fewer of them.
     step = math.ceil((last - first) / (_MOST_TICKS - 2))
     ticks = {float(base) ** n: label(float(base) ** n) for n in range(last, first - 1, -step)}
-    return Axis(title, float(base) ** first, float(base) ** last, ticks, logarithmic=True)
+    return Scale(title, float(base) ** first, float(base) ** last, ticks, logarithmic=True)

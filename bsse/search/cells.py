@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from bsse.folder import Folder
 from bsse.kernels.blocks import Blocks
 from bsse.kernels.hamming import SLACK, as_words
 from bsse.kernels.scan import NO_ROW
@@ -18,8 +19,7 @@ from bsse.search.scan import (
     probe,
     within,
 )
-from bsse.storage.cells import CellReader, codes_of
-from bsse.storage.folder import Folder
+from bsse.storage.cell_files import CellReader, codes_of
 from bsse.storage.layout import TableLayout
 
 EXACT_MARGIN = 2.0

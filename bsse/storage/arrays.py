@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from bsse.folder import Checksums, Folder
 from bsse.storage.files import read_checked
-from bsse.storage.folder import Checksums, Folder
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ import psutil
 from pydantic import BaseModel, ValidationError
 
 from bsse.errors import InputError, RunError
-from bsse.storage.folder import Folder
+from bsse.folder import Folder
 from bsse.storage.versions import CURRENT, version_names
 
 PRIVATE = ".bsse"
@@ -73,8 +73,9 @@ def claim_index(index: Folder) -> Iterator[Claim]:
     holder = Holder(
         host=socket.gethostname(), pid=os.getpid(), started=psutil.Process().create_time()
     )
+    existed, was_empty = index.exists(), not index.names()
     claim = _take(index, holder)
-    finished = threading.Event()
+    finished, refused = threading.Event(), False
 
     def rewrite() -> None:
         # A failure here only lets the claim lapse, which `confirm` finds before publishing.
@@ -89,12 +90,21 @@ def claim_index(index: Folder) -> Iterator[Claim]:
     renewer.start()
     try:
         yield claim
+    except InputError:
+        refused = True
+        raise
     finally:
         finished.set()
         renewer.join()
         # The file stays, so that its number is never given out again.
         holder.released = True
-        rewrite()
+        if refused and was_empty and _newest(claim.folder) == claim.name:
+            for name in ("versions", PRIVATE):  # Bad input leaves the place as it was.
+                index.remove(name)
+            if not existed and not index.names():
+                index.remove()
+        else:
+            rewrite()
 
 
 def _take(index: Folder, holder: Holder) -> Claim:

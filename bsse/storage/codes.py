@@ -1,16 +1,16 @@
 """A version's rows: `codes.zarr`, and the same chunks with their ids in `rows/`."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from bsse.folder import Checksums, Folder
 from bsse.storage.arrays import StoredArray
 from bsse.storage.files import read_checked
-from bsse.storage.folder import Checksums, Folder
 
 _SPAN_ROWS = 1 << 20
 _SPAN_BYTES = 1 << 25
@@ -60,10 +60,21 @@ class CodeStore:
         edges = [first + rows * span // max(count, 1) for span in range(count + 1)]
         return [range(start, stop) for start, stop in pairwise(edges)]
 
+    def chunks_of(self, rows: range) -> range:
+        return range(rows.start // self.chunk_rows, -(-rows.stop // self.chunk_rows))
+
+    def only(self, rows: range, *arrays: StoredArray) -> "CodeStore":
+        """For a task to carry: with the checksums of those rows' files alone, also in `arrays`."""
+        if self.checksums is None:
+            return self
+        chunks = self.chunks_of(rows)
+        names = [array.chunk_name(chunk) for array in (self.codes, *arrays) for chunk in chunks]
+        names += map(self.rows_name, chunks)
+        return replace(self, checksums={name: self.checksums[name] for name in names})
+
     def read_ids(self, rows: range) -> pa.ChunkedArray:
         """The ids of a run of rows, which must not be empty."""
-        chunks = range(rows.start // self.chunk_rows, -(-rows.stop // self.chunk_rows))
-        ids = pa.concat_tables(self.read_rows(chunk, ["id"]) for chunk in chunks)["id"]
+        ids = pa.concat_tables(self.read_rows(c, ["id"]) for c in self.chunks_of(rows))["id"]
         return ids.slice(rows.start % self.chunk_rows, len(rows))
 
     def ids(self) -> Iterator[pa.Array]:

@@ -13,9 +13,9 @@ from bsse.data.hashing import hash_keys
 from bsse.errors import DamagedIndexError
 from bsse.kernels.hamming import as_words
 from bsse.kernels.keys import digest_entries, hash_values, make_keys
-from bsse.storage.cells import CellReader, codes_of
+from bsse.storage.cell_files import CellReader, codes_of
 from bsse.storage.files import damaged
-from bsse.storage.layout import Part
+from bsse.storage.layout import TableFile
 from bsse.storage.versions import Version
 
 
@@ -46,7 +46,7 @@ def check_tables(version: Version) -> list[str]:
     return [f"{names[place]} does not match the codes" for place in np.flatnonzero(balances)]
 
 
-def _bucket_digests(version: Version, part: Part) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _bucket_digests(version: Version, part: TableFile) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     layout = version.manifest.tables
     last_table = last_bucket = 0
     for batch in pq.ParquetFile(pa.BufferReader(version.read(part.path))).iter_batches():

@@ -1,7 +1,7 @@
 """Reading a version's files, so that damage is an error and never a wrong answer."""
 
 from bsse.errors import DamagedIndexError
-from bsse.storage.folder import Checksum, Checksums, Folder
+from bsse.folder import Checksum, Checksums, Folder
 
 
 def damaged(folder: Folder, name: str, problem: str) -> DamagedIndexError:

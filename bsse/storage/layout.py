@@ -40,7 +40,7 @@ class CellLayout(Strict):
         return np.frombuffer(bytes.fromhex(self.centroids), np.uint8).reshape(self.count, -1)
 
 
-class Part(Strict):
+class TableFile(Strict):
     """One file of a shard."""
 
     path: str
@@ -77,8 +77,8 @@ class TableLayout(Strict):
     cells: CellLayout
     rows: int = 0
     """The rows that the parts cover."""
-    bucket_parts: tuple[Part, ...] = ()
-    cell_parts: tuple[Part, ...] = ()
+    bucket_parts: tuple[TableFile, ...] = ()
+    cell_parts: tuple[TableFile, ...] = ()
 
     @property
     def tables(self) -> int:

@@ -7,8 +7,8 @@ from typing import Any, Self
 from pydantic import BaseModel
 
 from bsse.errors import RunError
+from bsse.folder import Checksums, Folder
 from bsse.storage.files import damaged, read_checked
-from bsse.storage.folder import Checksums, Folder
 from bsse.storage.layout import TableLayout
 
 FORMAT = 2

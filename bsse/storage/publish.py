@@ -4,9 +4,9 @@ import contextlib
 import os
 
 from bsse.errors import DamagedIndexError, InputError
+from bsse.folder import Folder
 from bsse.storage.claim import Claim, claim_index
 from bsse.storage.files import damaged
-from bsse.storage.folder import Folder
 from bsse.storage.manifest import MANIFEST, Manifest
 from bsse.storage.verify import check_files
 from bsse.storage.versions import (

@@ -10,13 +10,13 @@ from pydantic import BaseModel
 
 from bsse.data.schema import Schema
 from bsse.errors import InputError
+from bsse.folder import Checksums, Folder
 from bsse.model.chances import Chances
 from bsse.model.embedding import Embedding
 from bsse.model.records import Assessment, Grade, Neighbourhood, Training
 from bsse.storage.arrays import StoredArray
 from bsse.storage.codes import CodeStore
 from bsse.storage.files import damaged, read_checked
-from bsse.storage.folder import Checksums, Folder
 from bsse.storage.manifest import MANIFEST, Manifest
 
 CURRENT = "CURRENT"

@@ -1,10 +1,10 @@
 from types import SimpleNamespace
 
-import numpy as np
-import pyarrow as pa
 import pytest
 
-from bsse.data.source import Source, open_source
+from bsse.data.features import Gaps
+from bsse.data.source import Source
+from tests.data.sources import open_source
 
 
 @pytest.fixture
@@ -20,17 +20,23 @@ def save(tmp_path):
 
 @pytest.fixture
 def read():
-    """Everything that a source, or data with the options of `open_source`, yields."""
+    """Everything that a source, or data with the options of `open_source`, holds."""
 
     def read(data, **options):
-        source = data if isinstance(data, Source) else open_source(data, **options)
-        batches = list(source.batches(1000))
+        source, gaps = data if isinstance(data, Source) else open_source(data, **options), Gaps()
         return SimpleNamespace(
             schema=source.schema,
             names=source.schema.feature_names,
-            features=np.concatenate([batch.features for batch in batches]),
-            meta=pa.concat_tables(batch.meta for batch in batches).to_pydict(),
-            warnings=" | ".join(source.warnings),
+            features=source.features(0, source.n_rows, gaps),
+            meta=source.meta(0, source.n_rows).to_pydict(),
+            warnings=" | ".join(source.warnings + gaps.warnings(source.schema)),
         )
 
     return read
+
+
+@pytest.fixture
+def small_splits(monkeypatch):
+    """A few hundred bytes make a split, so that small files are read in many."""
+    for module in ("formats.delimited", "formats.parquet", "splits"):
+        monkeypatch.setattr(f"bsse.data.{module}.SPLIT_BYTES", 300)

@@ -2,11 +2,9 @@
 
 import bz2
 import errno
-import gc
 import gzip
 import io
 import lzma
-import shutil
 import tempfile
 import unicodedata
 import zipfile
@@ -15,6 +13,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from bsse.data.queries import read_queries
+from bsse.data.stash import Stash
 from bsse.errors import InputError
 
 CLEAN = """id,size,weight,colour,made,ok,kind
@@ -178,13 +178,14 @@ def test_what_was_skipped_or_looks_wrong_is_said(save, read):
         assert part in warnings
 
 
-def test_no_temporary_file_is_left(tmp_path, monkeypatch, save, read):
+def test_large_queries_leave_no_temporary_file(tmp_path, monkeypatch, save, read):
     (scratch := tmp_path / "scratch").mkdir()
+    schema = read(save(CLEAN), id="id").schema
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
-    read(save(CLEAN))
+    monkeypatch.setattr("bsse.data.queries.SPLIT_BYTES", 0)
+    assert [len(list(scratch.iterdir())) for _ in read_queries(save(CLEAN), schema)] == [1]
     with pytest.raises(InputError):
-        read(save(CLEAN + "1,2"))
-    gc.collect()
+        list(read_queries(save(CLEAN + "1,2"), schema))
     assert not list(scratch.iterdir())
 
 
@@ -208,6 +209,6 @@ def test_a_full_disk_is_not_blamed_on_the_input(monkeypatch, save, read):
     def fill(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(shutil, "copyfileobj", fill)
+    monkeypatch.setattr(Stash, "put", fill)
     with pytest.raises(OSError, match="No space"):
         read(save(CLEAN))

@@ -9,11 +9,16 @@ import pytest
 import zarr
 
 from bsse.data.catalog import resolve
-from bsse.data.fingerprint import fingerprint, list_files
+from bsse.data.inputs import Input
+from bsse.data.listing import list_files
 from bsse.data.locations import shown
 from bsse.errors import InputError
 
 CATALOG = "version: 1\ndatasets:\n  rows: {path: data/rows.csv}\n  far: {path: 's3://b/x.zarr'}\n"
+
+
+def fingerprint(data):
+    return Input(data).fingerprint()
 
 
 def test_catalog_paths_are_relative_to_the_catalog(tmp_path, monkeypatch, save):
@@ -60,7 +65,7 @@ def test_files_are_read_through_fsspec(tmp_path, read):
 
 def test_a_folder_lists_its_data_files_in_order(tmp_path, save):
     paths = [save("a\n1\n", name) for name in ("b.csv", "a/c.tsv", "README.txt", ".hidden.csv")]
-    assert list_files(str(tmp_path)) == [paths[1], paths[0]]
+    assert [file.location for file in list_files(str(tmp_path))] == [paths[1], paths[0]]
 
 
 def test_the_fingerprint_of_files_changes_only_with_them(tmp_path, save):

@@ -4,8 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bsse.data.pairs import clean_pairs, read_pairs
+from bsse.data.inputs import Input
+from bsse.data.pairs import PairRows, clean_pairs
 from bsse.errors import InputError
+
+
+def read_pairs(data, ids, id_type):
+    return PairRows(Input(data)).read().pairs(ids, id_type)
 
 
 def text_ids():

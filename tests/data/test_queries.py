@@ -7,8 +7,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from bsse.data.queries import read_queries
-from bsse.data.source import open_source
 from bsse.errors import InputError
+from tests.data.sources import open_source
 
 TRAINING = {"id": [1, 2, 3, 4], "Net weight": [0.1, 2, 3, 4], "colour": ["red", "blue"] * 2}
 NAMED = open_source(TRAINING, id="id").schema
@@ -16,8 +16,8 @@ BARE = open_source(np.zeros((2, 3), np.float32)).schema
 
 
 def one_batch(data, schema, **options):
-    (batch,) = read_queries(data, schema, **options)
-    return batch.features, batch.meta["id"].to_pylist()
+    ((features, known),) = read_queries(data, schema, **options)
+    return features, known["id"].to_pylist()
 
 
 def test_columns_match_by_name_and_gaps_are_counted(save, caplog):

@@ -1,5 +1,6 @@
 import datetime as dt
 from decimal import Decimal
+from unittest.mock import patch
 
 import dask.array as da
 import numpy as np
@@ -14,10 +15,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from bsse.data.arrays import read_zarr_rows
 from bsse.data.schema import MAX_CATEGORIES, MAX_FEATURES, Schema
-from bsse.data.source import open_like, open_source
 from bsse.errors import InputError
+from tests.data.sources import open_like, open_source
 
 NAN = np.nan
 ROWS = np.arange(24, dtype=np.float32).reshape(8, 3)
@@ -104,7 +104,11 @@ def test_a_folder_joins_files_whose_columns_differ_in_order_case_and_type(tmp_pa
     for data in (tmp_path, f"{tmp_path}/*.parquet", sorted(tmp_path.glob("?.parquet"))):
         assert_array_equal(read(data).features, [[1, NAN], [2, NAN], [3.5, 4.5]])
     pq.write_table(pa.table({"a": [1]}), tmp_path / "3.parquet")
-    with pytest.raises(InputError, match=r"3.parquet has no column 'b'"):
+    found = read(tmp_path)
+    assert_array_equal(found.features[2:], [[3.5, 4.5], [1, NAN]])
+    assert "3.parquet, lack the column(s) 'b'" in found.warnings
+    pq.write_table(pa.table({"left": [1], "right": [2]}), tmp_path / "pairs.parquet")
+    with pytest.raises(InputError, match=r"pairs.parquet has none of the features of .*1.parquet"):
         read(tmp_path)
 
 
@@ -115,17 +119,16 @@ def test_partition_folders_are_columns(tmp_path, read):
     assert found.names == ["x"] and found.meta["kind"] == ["a b", "a b", "c"]
 
 
-@given(st.lists(st.integers(0, 9), min_size=1, max_size=5).filter(any), st.integers(1, 12))
-def test_batches_are_even_and_in_order(lengths, batch_rows):
-    parts = np.split(np.arange(sum(lengths)), np.cumsum(lengths)[:-1])
-    table = pa.table({"x": pa.chunked_array(parts)})
-    source = open_source(table, meta=pa.table({"y": np.concatenate(parts)}), target=["y"])
-    batches = list(source.batches(batch_rows))
-    assert all(len(batch.meta) == batch_rows for batch in batches[:-1])
-    assert sum(len(batch.meta) for batch in batches) == sum(lengths)
-    for batch in batches:
-        assert batch.features[:, 0].tolist() == batch.meta["y"].to_pylist()
-        assert batch.meta["id"].to_pylist() == batch.meta["y"].to_pylist()
+@given(st.lists(st.integers(0, 9), min_size=1, max_size=5).filter(any), st.data())
+def test_any_run_of_rows_comes_in_order(lengths, data):
+    rows = np.arange(sum(lengths))
+    table = pa.table({"x": pa.chunked_array(np.split(rows, np.cumsum(lengths)[:-1]))})
+    with patch("bsse.data.scan.MOST_BATCH_ROWS", 4):
+        source = open_source(table, meta=pa.table({"y": rows}), target=["y"])
+    start = data.draw(st.integers(0, len(rows) - 1))
+    run = rows[start : (stop := data.draw(st.integers(start + 1, len(rows))))].tolist()
+    assert source.features(start, stop)[:, 0].tolist() == run
+    assert source.meta(start, stop).to_pydict() == {"id": run, "y": run}
 
 
 @pytest.mark.parametrize("version", [2, 3])
@@ -136,7 +139,7 @@ def test_zarr_is_read_in_place_also_inside_a_group(version, dtype, tmp_path):
     group.create_array("time", data=np.arange(8))
     for location in (f"{tmp_path}/g.zarr", f"{tmp_path}/g.zarr/deep/x"):
         source = open_source(location)
-        rows = read_zarr_rows(source.zarr_location, 2, 7)
+        rows = source.features(2, 7)
         assert rows.dtype == source.schema.dtype and rows.tolist() == ROWS[2:7].tolist()
     group.create_array("other", data=ROWS)
     with pytest.raises(InputError, match="several 2-D arrays"):
@@ -157,7 +160,7 @@ def test_arrays_take_their_ids_and_labels_from_meta(tmp_path, save, read):
 def test_an_infinite_value_in_zarr_names_its_row(tmp_path):
     zarr.create_array(tmp_path / "x.zarr", data=np.where(ROWS == 16, np.inf, ROWS))
     with pytest.raises(InputError, match="row 5, column 1"):
-        read_zarr_rows(f"{tmp_path}/x.zarr", 4, 8)
+        open_source(f"{tmp_path}/x.zarr").features(4, 8)
 
 
 def test_a_pickle_inside_npy_is_never_loaded(tmp_path):

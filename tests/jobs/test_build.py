@@ -8,10 +8,10 @@ import zarr
 
 import bsse
 from bsse.errors import InputError, RunError
+from bsse.folder import Folder
 from bsse.jobs.build import BuildRequest, run_build
 from bsse.jobs.run import Runtime
 from bsse.settings import BuildSettings, RunSettings
-from bsse.storage.folder import Folder
 from bsse.storage.verify import verify
 from bsse.storage.versions import open_version
 from tests.support import QUICK, products, stored_codes, twins

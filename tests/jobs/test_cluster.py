@@ -2,7 +2,7 @@ import importlib
 
 import pytest
 
-from bsse.jobs.cluster import run_tasks
+from bsse.jobs.runner import DaskRunner
 
 
 class Unimportable:
@@ -12,5 +12,5 @@ class Unimportable:
 
 def test_a_task_that_a_worker_cannot_load_is_an_error_and_the_workers_live_on(client):
     with pytest.raises(ImportError, match="a_module_that_workers_lack"):
-        run_tasks(client, str, [Unimportable()], "load")
-    assert run_tasks(client, abs, [-1, 2, -3], "abs") == [1, 2, 3]
+        DaskRunner(client).map(str, [Unimportable()], "load")
+    assert DaskRunner(client).map(abs, [-1, 2, -3], "abs") == [1, 2, 3]

@@ -6,8 +6,8 @@ import pytest
 from scipy.sparse.csgraph import connected_components
 
 from bsse.errors import InputError
-from bsse.jobs import join
 from bsse.jobs.join import Join
+from bsse.runner import LocalRunner
 from bsse.settings import JoinSettings, RunSettings
 from tests.search import brute
 from tests.storage.stores import index_codes
@@ -20,13 +20,23 @@ TRUE = set(zip(*np.nonzero(np.triu(DISTANCES <= 4, 1)), strict=True))
 
 
 @pytest.fixture(scope="module")
-def version(client, tmp_path_factory):
-    return index_codes(client, tmp_path_factory.mktemp("join"), CODES, WEIGHTS)
+def version(runner, tmp_path_factory):
+    return index_codes(runner, tmp_path_factory.mktemp("join"), CODES, WEIGHTS)
 
 
-def write(client, version, out, batches=None, clusters=None, **options):
+@pytest.fixture
+def in_buckets(monkeypatch):
+    """So few rows go through several shards, with hot ones among them, in this process."""
+    monkeypatch.setattr("bsse.search.tuning.radius.ENTRY_COST", 1)
+    monkeypatch.setattr("bsse.storage.codes._SPAN_ROWS", 400)
+    monkeypatch.setattr("bsse.jobs.join_shards._TASK_CANDIDATES", 3000)
+    monkeypatch.setattr("bsse.jobs.join_shards._TABLES_AT_ONCE", 3)
+    monkeypatch.setattr("bsse.jobs.join.DaskRunner", lambda client: LocalRunner())
+
+
+def write(client, version, out, data=None, clusters=None, **options):
     settings = JoinSettings(**{"radius": 4} | options)
-    summary = Join(version, batches, settings, clusters).write(out, RunSettings(), client)
+    summary = Join(version, settings, data, None, clusters).write(out, RunSettings(), client)
     table = pq.read_table(out)
     pairs = list(zip(table["left_id"].to_pylist(), table["right_id"].to_pylist(), strict=True))
     assert len(set(pairs)) == len(pairs) == summary.pairs
@@ -46,36 +56,45 @@ def test_a_small_join_compares_all_pairs_and_clusters_them(client, version, tmp_
     assert pyarrow.csv.read_csv(tmp_path / "c.csv") == expected
 
 
-def test_a_join_through_buckets_finds_the_share_that_it_states(
-    client, version, tmp_path, monkeypatch
+def test_a_join_through_shards_finds_the_share_that_it_states(
+    client, version, tmp_path, in_buckets
 ):
-    monkeypatch.setattr(join, "_ENTRY_COST", 1)
-    monkeypatch.setattr(join, "_TASK_CANDIDATES", (1000, 1000000))
-    summary, _, pairs = write(client, version, tmp_path)
-    assert not summary.exact and set(pairs) <= TRUE
-    assert (
-        len(pairs) / len(TRUE) == pytest.approx(summary.expected_recall)
-        and summary.expected_recall > 0.95
-    )
-    assert f"{summary.expected_recall:.1%}" in str(summary)
+    summary, _, pairs = write(client, version, tmp_path / "out", clusters=f"{tmp_path}/c.parquet")
+    assert not summary.exact and set(pairs) <= TRUE and summary.candidates < 1_124_250 / 5
+    assert len(pairs) / len(TRUE) == pytest.approx(summary.expected_recall, abs=0.01)
+    assert summary.expected_recall > 0.95 and f"{summary.expected_recall:.1%}" in str(summary)
+    clusters = np.array(pq.read_table(tmp_path / "c.parquet")["cluster"])
+    assert all(clusters[left] == clusters[right] for left, right in pairs)
 
 
-def test_a_radius_too_wide_for_the_buckets_is_joined_exactly_or_with_a_warning(
-    client, version, tmp_path, monkeypatch, caplog
+def test_an_exact_join_of_many_spans_misses_nothing(
+    client, version, tmp_path, in_buckets, monkeypatch
 ):
-    monkeypatch.setattr(join, "_ENTRY_COST", 1)
+    monkeypatch.setattr("bsse.jobs.join_shards._TASK_CANDIDATES", 100_000)
+    summary, _, pairs = write(client, version, tmp_path, exact=True)
+    assert set(pairs) == TRUE and summary.candidates == 1_124_250
+
+
+def test_a_radius_too_wide_for_the_limit_is_joined_with_a_warning(
+    client, version, tmp_path, caplog
+):
     assert write(client, version, tmp_path, radius=13)[0].exact
     summary, _, _ = write(client, version, tmp_path, radius=13, max_candidates=10**6)
     assert summary.expected_recall < 0.9 and "--exact" in caplog.text
 
 
-def test_new_rows_are_on_the_left(client, version, tmp_path):
-    ids = pa.chunked_array([[f"new {row}" for row in range(200)]])
-    batches = [(ids[start : start + 80], NEW[start : start + 80]) for start in (0, 80, 160)]
-    near = np.argwhere(brute.all_distances(NEW, CODES, WEIGHTS) <= 4)
-    assert set(write(client, version, tmp_path, batches)[2]) == {(f"new {a}", b) for a, b in near}
-    _, table, _ = write(client, version, tmp_path, [(ids[:0], NEW[:0])])
-    assert len(table) == 0 and table.schema.types[:2] == [pa.string(), pa.int64()]
+@pytest.mark.parametrize("exact", [True, False])
+def test_new_rows_are_on_the_left(exact, client, version, tmp_path, request):
+    if not exact:
+        request.getfixturevalue("in_buckets")
+    bits = np.unpackbits(NEW, axis=1, bitorder="little")
+    new = pa.table({"id": [f"new {row}" for row in range(200)], "x": bits.tolist()})
+    near = {(f"new {a}", b) for a, b in np.argwhere(brute.all_distances(NEW, CODES, WEIGHTS) <= 4)}
+    summary, _, pairs = write(client, version, tmp_path, new)
+    assert summary.exact == exact and set(pairs) <= near
+    assert len(pairs) >= (1 if exact else 0.93) * len(near)
+    _, table, _ = write(client, version, tmp_path, new[:0])
+    assert len(table) == 0 and table.schema.types[:2] == [pa.int64(), pa.int64()]
 
 
 @pytest.mark.parametrize(
@@ -101,11 +120,9 @@ def test_a_join_replaces_only_an_earlier_joins_files(client, version, tmp_path):
             write(client, version, out)
 
 
-def test_a_hot_bucket_comes_out_whole_in_bounded_files(client, tmp_path):
-    version = index_codes(client, tmp_path, np.zeros((1600, 6), np.uint8), WEIGHTS)
-    summary = Join(version, None, JoinSettings(), None).write(
-        tmp_path / "out", RunSettings(), client
-    )
+def test_a_hot_bucket_comes_out_whole_in_bounded_files(client, runner, tmp_path):
+    version = index_codes(runner, tmp_path, np.zeros((1600, 6), np.uint8), WEIGHTS)
+    summary = Join(version, JoinSettings()).write(tmp_path / "out", RunSettings(), client)
     table = pq.read_table(tmp_path / "out")
     numbers = np.array(table["left_id"]) * 1600 + np.array(table["right_id"])
     np.testing.assert_equal(np.sort(numbers), np.flatnonzero(np.triu(np.ones((1600, 1600)), 1)))

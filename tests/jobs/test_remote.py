@@ -13,7 +13,7 @@ from distributed import Client
 
 import bsse
 from bsse.errors import RunError
-from bsse.storage.folder import Folder
+from bsse.folder import Folder
 from tests.support import (
     QUICK,
     flags,
@@ -83,6 +83,16 @@ def test_build_append_search_and_verify_on_s3(s3, cluster, tmp_path):
     assert len(stored) > 20
     assert not any(SECRET.encode() in content for content in stored.values())
     assert SECRET not in built.stdout + built.stderr
+
+
+def test_a_folder_on_s3_may_have_marker_objects(s3, tmp_path):
+    environment, files = s3
+    for key in ("marked", "marked/", "marked/part/"):
+        files.call_s3("put_object", Bucket="bucket", Key=key, Body=b"")
+    pq.write_table(products(), "bucket/marked/part/0.parquet", filesystem=files)
+    options = flags(out=tmp_path, id="sku", ignore="kind", method="plain", workers=1)
+    run_bsse("build", "s3://bucket/marked", *options, env=environment)
+    assert info(tmp_path)["rows"] == 400
 
 
 def test_only_one_writer_can_create_a_claim_on_s3(s3):

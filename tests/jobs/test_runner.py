@@ -7,14 +7,14 @@ import pytest
 from distributed import Client, LocalCluster
 from threadpoolctl import threadpool_limits
 
+from bsse.folder import Folder
 from bsse.jobs.runner import DaskRunner
 from bsse.jobs.workers import single_threaded_blas
 from bsse.learning.boosting.boostpro import boost
 from bsse.learning.boosting.refine import refine
 from bsse.learning.closed.psh import fit_psh
-from bsse.learning.runner import LocalRunner
+from bsse.runner import LocalRunner
 from bsse.settings import LearnSettings
-from bsse.storage.folder import Folder
 from tests.learning.cases import alike_in_two, same_model
 
 

@@ -6,11 +6,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from bsse.folder import Folder
 from bsse.jobs import tables
 from bsse.search.cells import CellSearch
 from bsse.storage.codes import parquet_bytes
 from bsse.storage.consistency import check_tables
-from bsse.storage.folder import Folder
 from tests.search import brute
 from tests.storage.stores import as_version, index_codes, store_codes
 
@@ -46,32 +46,32 @@ def assert_tables_hold(version, codes, ids):
         (1, [2**62 + 1], {}),
     ],
 )
-def test_every_row_is_once_in_every_table(client, tmp_path, n_rows, ids, settings):
+def test_every_row_is_once_in_every_table(runner, tmp_path, n_rows, ids, settings):
     ids = list(ids[:n_rows])
-    version = index_codes(client, tmp_path, CODES[:n_rows], WEIGHTS, ids, **settings)
+    version = index_codes(runner, tmp_path, CODES[:n_rows], WEIGHTS, ids, **settings)
     assert_tables_hold(version, CODES[:n_rows], ids)
     assert {name: getattr(version.manifest.tables, name) for name in settings} == settings
 
 
-def test_many_runs_are_merged_and_a_rerun_writes_the_same_files(client, tmp_path, monkeypatch):
+def test_many_runs_are_merged_and_a_rerun_writes_the_same_files(runner, tmp_path, monkeypatch):
     monkeypatch.setattr("bsse.storage.codes._SPAN_ROWS", 2000)
     monkeypatch.setattr(tables, "_RUN_BYTES", 24 * 2000)
     monkeypatch.setattr(tables, "_MERGED_BYTES", 24 * 6000)
-    first, second = (index_codes(client, tmp_path, CODES, WEIGHTS, tables=8) for _ in range(2))
+    first, second = (index_codes(runner, tmp_path, CODES, WEIGHTS, tables=8) for _ in range(2))
     assert first.manifest.files == second.manifest.files
     entries = [part.entries for part in first.manifest.tables.bucket_parts]
     assert len(entries) < 24 and max(entries) <= 6000
     assert_tables_hold(first, CODES, range(len(CODES)))
 
 
-def test_appends_link_old_files_and_merge_them_when_they_are_many(client, tmp_path, monkeypatch):
+def test_appends_link_old_files_and_merge_them_when_they_are_many(runner, tmp_path, monkeypatch):
     monkeypatch.setattr(tables, "MOST_SMALL_FILES", 2)
-    version = index_codes(client, tmp_path, CODES[:4500], WEIGHTS, TEXT_IDS[:4500], tables=2)
+    version = index_codes(runner, tmp_path, CODES[:4500], WEIGHTS, TEXT_IDS[:4500], tables=2)
     for n_rows, files_in_a_shard in [(4501, 2), (4800, 1), (5000, 2)]:
         old, path = version, tmp_path / str(n_rows)
         store, files = store_codes(path, CODES[:n_rows], 70, TEXT_IDS[:n_rows])
         layout, written = tables.extend_tables(
-            client, old, store, Folder.at(path / "work"), WEIGHTS
+            runner, old, store, Folder.at(path / "work"), WEIGHTS
         )
         version = as_version(store, WEIGHTS, layout, files | written)
         assert len(layout.cell_parts) == files_in_a_shard
@@ -94,9 +94,9 @@ def test_appends_link_old_files_and_merge_them_when_they_are_many(client, tmp_pa
         (lambda entries: entries[::-1], "not sorted"),
     ],
 )
-def test_wrong_entries_are_found_even_with_a_right_checksum(client, tmp_path, change, problem):
+def test_wrong_entries_are_found_even_with_a_right_checksum(runner, tmp_path, change, problem):
     version = index_codes(
-        client, tmp_path, CODES[:300], WEIGHTS, TEXT_IDS[:300], tables=2, key_bits=8
+        runner, tmp_path, CODES[:300], WEIGHTS, TEXT_IDS[:300], tables=2, key_bits=8
     )
     name = max(version.manifest.tables.bucket_parts, key=lambda part: part.entries).path
     entries = change(pq.ParquetFile(version.folder.path(name)).read())
@@ -104,8 +104,8 @@ def test_wrong_entries_are_found_even_with_a_right_checksum(client, tmp_path, ch
     assert problem in check_tables(version)[0]
 
 
-def test_cells_that_hold_other_codes_are_found(client, tmp_path):
-    version = index_codes(client, tmp_path, CODES[:300], WEIGHTS)
+def test_cells_that_hold_other_codes_are_found(runner, tmp_path):
+    version = index_codes(runner, tmp_path, CODES[:300], WEIGHTS)
     _, files = store_codes(version.folder.url, CODES[1:301], 70)
     version.manifest.files.update(files)
     assert "cells/ does not match the codes" in check_tables(version)

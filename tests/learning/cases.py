@@ -8,11 +8,11 @@ from bsse.learning.examples import plan
 from bsse.learning.examples.arrays import checked_answers, checked_pairs
 from bsse.learning.examples.memory import MemoryExamples
 from bsse.learning.examples.reading import read_similarity
-from bsse.learning.runner import LocalRunner
 from bsse.learning.selection import assessment, grading
 from bsse.learning.selection.importance import feature_importance
 from bsse.learning.selection.trials import Trials
 from bsse.model.scaling import fit_scaler
+from bsse.runner import LocalRunner
 from bsse.settings import LearnSettings
 
 
@@ -20,7 +20,7 @@ def prepared(features, y=None, pairs=None, folded=False):
     """Examples, and their scaler. Unless `folded`, a tenth is held out, as it is of many."""
     listed = None if pairs is None else checked_pairs(len(features), pairs, None)
     answers = checked_answers(len(features), y, "auto", None)
-    similarity, _ = read_similarity(answers, listed, 0, LocalRunner().map)
+    similarity, _ = read_similarity(answers, listed, 0, LocalRunner())
     with patch.object(plan._Planner, "_wants_folds", lambda _: folded):
         made = plan.plan_examples(similarity, *features.shape, LearnSettings())
     examples = MemoryExamples(features, made)

@@ -1,4 +1,4 @@
-from bsse.learning.runner import LocalRunner
+from bsse.runner import LocalRunner
 
 
 class Remembering(LocalRunner):

@@ -10,9 +10,9 @@ from bsse.learning.boosting.boostpro import boost
 from bsse.learning.boosting.refine import refine
 from bsse.learning.closed.psh import fit_psh
 from bsse.learning.examples.memory import MemoryExamples
-from bsse.learning.runner import LocalRunner
 from bsse.model.embedding import Embedding
 from bsse.model.projections import Axis
+from bsse.runner import LocalRunner
 from bsse.settings import LearnSettings
 from tests.learning.cases import alike_in_two, assess, prepared, same_model, three_labels
 

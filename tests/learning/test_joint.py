@@ -16,9 +16,9 @@ from bsse.learning.joint.inputs import COMPONENTS, Inputs, condense
 from bsse.learning.joint.network import Network, forward
 from bsse.learning.joint.regime import choose_regime
 from bsse.learning.joint.training import fit_joint
-from bsse.learning.runner import LocalRunner
 from bsse.model.embedding import Embedding
 from bsse.model.scaling import fit_scaler
+from bsse.runner import LocalRunner
 from tests.learning.cases import alike_in_two, assess, prepared, same_model, three_labels
 from tests.learning.runners import Remembering
 
@@ -191,7 +191,25 @@ def test_a_short_run_still_reads_every_partition(monkeypatch):
     assert len(read) == examples.outline.n_partitions > 4
 
 
-def test_neither_a_stop_nor_an_empty_cache_changes_the_model(monkeypatch):
+def test_replicas_share_the_partitions_and_give_one_model_on_any_workers(monkeypatch, runner):
+    monkeypatch.setattr(training, "_SHARED_STEPS", 100)
+    monkeypatch.setattr(training, "_ROUND_STEPS", 20)
+    (examples, scaler), settings = alike_in_two(60_000, 3), {"family": "linear", "steps": 200}
+    on_workers = train((examples, scaler), runner, **settings)
+    read, partition = set(), examples.partition
+    monkeypatch.setattr(examples, "partition", lambda n: read.add(n) or partition(n))
+    assert same_model(train((examples, scaler), **settings), on_workers)
+    assert len(read) == examples.outline.n_partitions
+    monkeypatch.setattr(training, "_SHARED_STEPS", 1000)
+    alone = train((examples, scaler), **settings)
+    assert not same_model(alone, on_workers)
+    assert assess(on_workers, examples).roc_area > assess(alone, examples).roc_area - 0.01
+
+
+@pytest.mark.parametrize("shared_steps", [100, 1000])
+def test_neither_a_stop_nor_an_empty_cache_changes_the_model(shared_steps, monkeypatch):
+    monkeypatch.setattr(training, "_SHARED_STEPS", shared_steps)
+    monkeypatch.setattr(training, "_ROUND_STEPS", 10)
     monkeypatch.setattr(training, "_SEGMENT_STEPS", 50)
     case, settings = alike_in_two(30_000, 3), {"family": "linear", "steps": 200}
     expected, runner = train(case, **settings), Remembering(saves_left=2)

@@ -9,7 +9,7 @@ from bsse.learning.examples.memory import MemoryExamples
 from bsse.learning.examples.pairs import distinct, pair_keys
 from bsse.learning.examples.plan import plan_examples
 from bsse.learning.examples.records import Similarity
-from bsse.learning.runner import LocalRunner
+from bsse.runner import LocalRunner
 from bsse.settings import LearnSettings
 
 
@@ -121,7 +121,7 @@ def test_too_many_labelled_rows_are_sampled_by_whole_entities(monkeypatch, size)
         answers = reading.Answers(
             lambda c: table.slice(c * chunk_rows, chunk_rows), 30_000, chunk_rows, "y"
         )
-        return reading.read_similarity(answers, None, 0, LocalRunner().map)[0]
+        return reading.read_similarity(answers, None, 0, LocalRunner())[0]
 
     found = sampled(7000)
     assert np.array_equal(found.rows, sampled(30_000).rows)

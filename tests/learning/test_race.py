@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
+from bsse.folder import Folder
 from bsse.jobs.runner import DaskRunner
 from bsse.learning.fit import fit_model
-from bsse.learning.runner import LocalRunner
 from bsse.learning.selection import grading
 from bsse.learning.selection.trials import Bench
+from bsse.runner import LocalRunner
 from bsse.settings import LearnSettings
-from bsse.storage.folder import Folder
 from tests.learning.cases import prepared, same_model, three_labels
 from tests.learning.runners import Remembering
 

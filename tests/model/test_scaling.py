@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from bsse.model.drift import Moments, drift_warnings
 from bsse.model.scaling import fit_scaler
 
 KINDS = ["standard", "shared", "quantile"]
@@ -61,3 +62,9 @@ def test_quantile_scaling_is_numpys_interpolation_standardised():
 def test_rows_of_another_width_are_refused():
     with pytest.raises(ValueError, match="expected 3 features, found 4"):
         fit_scaler(rows(), "standard").transform(rows(width=4))
+
+
+def test_moments_that_overflowed_in_a_released_index_are_passed_over():
+    trained = Moments.model_validate_json('{"rows": 9, "mean": [1e298, 0], "spread": [null, 1]}')
+    (warning,) = drift_warnings(trained, Moments(rows=99, mean=[0, 9], spread=[1, 1]), "ab")
+    assert "'b' has mean 9" in warning

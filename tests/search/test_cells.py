@@ -6,12 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bsse.errors import DamagedIndexError, InputError
+from bsse.folder import Folder
 from bsse.jobs.tables import write_tables
 from bsse.kernels.hamming import as_words
 from bsse.search import cells
 from bsse.search.cells import CellSearch
 from bsse.search.scan import CodeIndex, pack_blocks, probe
-from bsse.storage.folder import Folder
 from tests.search import brute
 from tests.storage.stores import index_codes, store_codes
 
@@ -21,14 +21,14 @@ CODES, QUERIES = ALL_CODES[40:], ALL_CODES[:40]
 
 
 @pytest.fixture(scope="module")
-def stored(client, tmp_path_factory):
+def stored(runner, tmp_path_factory):
     """The arguments of a CellSearch, whose cells are spread over several files."""
     path = tmp_path_factory.mktemp("cells")
-    layout = index_codes(client, path, CODES, WEIGHTS, tables=1, key_bits=4).manifest.tables
+    layout = index_codes(runner, path, CODES, WEIGHTS, tables=1, key_bits=4).manifest.tables
     update = {"rows": 0, "cells": layout.cells.model_copy(update={"shards": 3})}
     store, _ = store_codes(path / "sharded", CODES, 61, np.arange(len(CODES)) + 100)
     layout = layout.model_copy(update=update)
-    layout, _ = write_tables(client, store, Folder.at(path / "work"), layout, WEIGHTS)
+    layout, _ = write_tables(runner, store, Folder.at(path / "work"), layout, WEIGHTS)
     return store.folder, layout, WEIGHTS
 
 

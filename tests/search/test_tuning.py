@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
 
+from bsse.folder import Folder
+from bsse.runner import LocalRunner
 from bsse.search.scan import CodeIndex
 from bsse.search.tuning.layout import tune_layout
 from bsse.search.tuning.trial import draw_trial
 from bsse.settings import BuildSettings
 from bsse.storage.codes import CodeStore
-from bsse.storage.folder import Folder
 from tests.search import brute
 from tests.storage.stores import store_codes
 
@@ -20,8 +21,7 @@ def smooth_codes(rng, n_rows, n_bits=64):
 
 def tune(path, codes, n_bits=64, held_out=NO_ROWS, **settings):
     store, _ = store_codes(path, codes, n_bits)
-    run = lambda calls: [call() for call in calls]  # noqa: E731
-    return tune_layout(store, np.ones(n_bits), BuildSettings(**settings), held_out, run)
+    return tune_layout(store, np.ones(n_bits), BuildSettings(**settings), held_out, LocalRunner())
 
 
 def measure(layout, queries, codes):
@@ -89,7 +89,7 @@ def test_neighbours_do_not_depend_on_the_split_even_if_a_whole_span_is_held_out(
     store = CodeStore(Folder.at(tmp_path), len(codes), 16, len(codes))
     store.codes.write_chunk(0, codes)
     for held_out in (np.arange(20_000), np.arange(0, 40_000, 50)):
-        trial = draw_trial(store, weights, held_out, rng, lambda calls: [call() for call in calls])
+        trial = draw_trial(store, weights, held_out, rng, LocalRunner())
         others = np.delete(codes, held_out, axis=0)
         distances, rows = CodeIndex(others, weights).search(trial.queries, 32)
         np.testing.assert_array_equal(trial.distances, distances)

@@ -5,11 +5,15 @@ from types import SimpleNamespace
 import numpy as np
 import pyarrow as pa
 
+from bsse.data.schema import Column, Schema
+from bsse.folder import Folder
 from bsse.jobs.tables import plan_tables, write_tables
 from bsse.model.calibration import Calibration
+from bsse.model.embedding import Embedding
+from bsse.model.projections import Linear
+from bsse.model.scaling import Scaler
 from bsse.settings import BuildSettings
 from bsse.storage.codes import CodeStore
-from bsse.storage.folder import Folder
 from bsse.storage.manifest import Manifest
 from bsse.storage.versions import Version
 
@@ -36,16 +40,20 @@ def as_version(store, weights, layout, files):
     )
     version = Version(store.folder, manifest)
     calibration = Calibration(radius=1, intercept=2, slope=-1)
-    vars(version)["embedding"] = SimpleNamespace(
-        weights=weights, n_bits=store.n_bits, encode=lambda codes: codes
-    )
+    # The features are the bits themselves.
+    zeros, ones, none = np.zeros(store.n_bits), np.ones(store.n_bits), np.empty((store.n_bits, 0))
+    projection = Linear(-np.eye(store.n_bits, dtype=np.float32))
+    scaler = Scaler(zeros, zeros, ones, none, none)
+    vars(version)["embedding"] = Embedding(scaler, projection, -ones / 2, weights)
+    bits = Column(name="x", kind="list", length=store.n_bits)
+    vars(version)["schema"] = Schema(columns=(bits,), dtype="float32", id_column="id")
     vars(version)["chances"] = None
     vars(version)["assessment"] = SimpleNamespace(calibration=calibration)
     return version
 
 
-def index_codes(client, path, codes, weights, ids=None, **settings):
+def index_codes(runner, path, codes, weights, ids=None, **settings):
     store, files = store_codes(path / "version", codes, len(weights), ids)
-    layout = plan_tables(client, store, weights, BuildSettings(bits=len(weights), **settings))
-    layout, written = write_tables(client, store, Folder.at(path / "work"), layout, weights)
+    layout = plan_tables(runner, store, weights, BuildSettings(bits=len(weights), **settings))
+    layout, written = write_tables(runner, store, Folder.at(path / "work"), layout, weights)
     return as_version(store, weights, layout, files | written)

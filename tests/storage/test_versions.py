@@ -7,8 +7,8 @@ import pytest
 
 import bsse
 from bsse.errors import DamagedIndexError, InputError, RunError
+from bsse.folder import Folder
 from bsse.storage.claim import LAPSE_SECONDS, Holder, claim_index
-from bsse.storage.folder import Folder
 from bsse.storage.publish import rollback
 from bsse.storage.verify import verify
 from bsse.storage.versions import open_version

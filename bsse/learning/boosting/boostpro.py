@@ -16,10 +16,10 @@ from bsse.learning.boosting.checkpoint import Checkpoint
 from bsse.learning.boosting.histograms import Histograms
 from bsse.learning.boosting.worker import Request, Worker
 from bsse.learning.examples.records import Outline, TrainingExamples
-from bsse.learning.runner import Runner
 from bsse.learning.sessions import Session, open_session
 from bsse.model.embedding import Embedding
 from bsse.model.scaling import Scaler
+from bsse.runner import Runner
 from bsse.settings import LearnSettings
 
 _GROUP_CANDIDATES = 16

@@ -19,9 +19,9 @@ from bsse.learning.boosting.histograms import FIXED_UNIT, fixed_point
 from bsse.learning.boosting.parts import partition_weights
 from bsse.learning.examples.records import Partition, TrainingExamples
 from bsse.learning.pair_calibration import calibrate, code_distances
-from bsse.learning.runner import Runner
 from bsse.learning.sessions import open_session
 from bsse.model.embedding import Embedding
+from bsse.runner import Runner
 
 _REACH = np.linspace(-0.08, 0.08, 9)  # how far a threshold may move, in shares of the rows
 _DEVIATIONS = 1.5
@@ -116,7 +116,7 @@ def _cut_costs(
         )
         bits = (bins <= len(_REACH) // 2).view(np.uint8)
         codes = np.packbits(bits.T.copy(), axis=1, bitorder="little")
-        distances = sum_byte_weights(codes, pairs.ends, _byte_table(embedding.weights))
+        distances = code_distances(codes, pairs.ends, embedding.weights)
         log_odds = start.slope * (start.radius - distances)
         now = pairs.loss(log_odds)
         if_together = fixed_point(pairs.loss(log_odds - one_bit) - now)

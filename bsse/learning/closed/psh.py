@@ -12,11 +12,11 @@ from bsse.learning.boosting.boostpro import scan
 from bsse.learning.boosting.candidates import Candidates
 from bsse.learning.boosting.worker import Worker
 from bsse.learning.examples.records import TrainingExamples
-from bsse.learning.runner import Runner
 from bsse.learning.sessions import open_session
 from bsse.model.embedding import Embedding
 from bsse.model.projections import Axis
 from bsse.model.scaling import Scaler
+from bsse.runner import Runner
 from bsse.settings import LearnSettings
 
 _CHOICE = 4  # thresholds on offer for each bit that is wanted

@@ -7,9 +7,9 @@ from scipy import linalg
 
 from bsse.learning.closed.rotation import Sketch, rotated_code
 from bsse.learning.examples.records import TrainingExamples
-from bsse.learning.runner import Runner
 from bsse.model.embedding import Embedding
 from bsse.model.scaling import Scaler
+from bsse.runner import Runner
 
 _MOST_TASKS = 16  # Each returns a square matrix to the driver.
 _BATCH_PAIRS = 4096

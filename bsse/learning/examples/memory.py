@@ -11,10 +11,11 @@ from bsse.learning.examples.records import (
     Selection,
     rows_per_chunk,
 )
+from bsse.model.embedding import dense
 
 
 class MemoryExamples:
-    """A plan over (n_rows, width) `features`."""
+    """A plan over (n_rows, width) `features`. Sparse ones are made dense a few rows at a time."""
 
     def __init__(self, features: np.ndarray, plan: Plan) -> None:
         self._features, self._plan = features, plan
@@ -22,11 +23,11 @@ class MemoryExamples:
 
     def partition(self, number: int) -> Partition:
         selection = self._plan.training[number]
-        return Partition(selection, self._features[selection.rows])
+        return Partition(selection, dense(self._features[selection.rows]))
 
     def gallery(self) -> Partition:
         assert self._plan.gallery is not None
-        return Partition(self._plan.gallery, self._features[self._plan.gallery.rows])
+        return Partition(self._plan.gallery, dense(self._features[self._plan.gallery.rows]))
 
     def fold(self, number: int) -> Fold:
         return self._plan.folds[number]
@@ -35,12 +36,12 @@ class MemoryExamples:
         return self._plan.fold_training[number]
 
     def sample(self) -> np.ndarray:
-        return self._features[self._plan.sample]
+        return dense(self._features[self._plan.sample])
 
     def chunk(self, number: int) -> np.ndarray:
         step = rows_per_chunk(self.outline.width)
         rows = np.arange(number * step, min((number + 1) * step, self.outline.n_rows))
-        return self._features[rows[~np.isin(rows, self._plan.held_out)]]
+        return dense(self._features[rows[~np.isin(rows, self._plan.held_out)]])
 
 
 class Excerpt:

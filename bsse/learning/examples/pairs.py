@@ -86,11 +86,12 @@ class TargetPairs:
     """Rows are similar when their targets lie `within` a distance, or else among the nearest."""
 
     def __init__(self, targets: np.ndarray, within: float | None, rng: np.random.Generator) -> None:
-        self._targets = targets - targets.mean(axis=0)
+        self._targets = targets - np.median(targets, axis=0)  # A wild value would drown the rest.
         self._within = within
         n_nearest = int(np.clip(_NEAREST_SHARE * len(targets), 1, _MOST_NEAREST))
         # Without the noise, all rows with one value would name the same few as their nearest.
-        noise = 1e-9 * self._targets.std() * rng.standard_normal(targets.shape)
+        sizes = np.abs(self._targets[self._targets != 0])
+        noise = 1e-9 * (np.median(sizes) if len(sizes) else 0) * rng.standard_normal(targets.shape)
         finder = NearestNeighbors(n_neighbors=n_nearest).fit(self._targets + noise)
         nearest = finder.kneighbors(return_distance=False)
         anchors = np.repeat(np.arange(len(targets)), n_nearest)

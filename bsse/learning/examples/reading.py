@@ -1,9 +1,8 @@
 """Reading the user's idea of similar, for the estimator and for a build."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,13 +13,12 @@ from bsse.data.pairs import Pairs
 from bsse.kernels.keys import digest_entries
 from bsse.learning.examples.labels import number_labels
 from bsse.learning.examples.records import Similarity
+from bsse.runner import Runner
 
 MAX_LABELLED_ROWS = 500_000
 GROUP = "group"
 
 _LARGE_LABEL = 16  # rows in an even sample, which leave each other enough partners
-
-Map = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
 
 
 @dataclass(frozen=True)
@@ -43,15 +41,15 @@ class Answers:
 
 
 def read_similarity(
-    answers: Answers, pairs: Pairs | None, seed: int, run: Map
+    answers: Answers, pairs: Pairs | None, seed: int, runner: Runner
 ) -> tuple[Similarity, list[str]]:
     """The examples, with warnings about them. Memory grows with the examples, not the rows."""
     if pairs is not None:
         rows, places = np.unique(np.column_stack([pairs.left, pairs.right]), return_inverse=True)
-        groups = _groups(_take(answers, rows, run)) if answers.grouped else None
+        groups = _groups(_take(answers, rows, runner)) if answers.grouped else None
         return Similarity(rows, places.reshape(-1, 2), pairs.similar, groups=groups), pairs.warnings
-    rows, n_labelled = _sample_labelled(answers, seed, run)
-    table = _take(answers, rows, run)
+    rows, n_labelled = _sample_labelled(answers, seed, runner)
+    table = _take(answers, rows, runner)
     similarity = Similarity(
         rows,
         labels=number_labels(table[answers.label])[1] if answers.label else None,
@@ -64,19 +62,19 @@ def read_similarity(
     return similarity, [note] if unlabelled else []
 
 
-def _sample_labelled(answers: Answers, seed: int, run: Map) -> tuple[np.ndarray, int]:
+def _sample_labelled(answers: Answers, seed: int, runner: Runner) -> tuple[np.ndarray, int]:
     """The labelled rows that train, ascending, and how many there are in all.
 
     Past the limit, a small label is kept or left whole: an even sample would part its rows.
     """
-    total = sum(run(partial(_count, answers), answers.chunks))
+    total = sum(runner.map(partial(_count, answers), answers.chunks, "examples"))
     share = min(MAX_LABELLED_ROWS / max(total, 1), 1.0)
     large = None
     if share < 1 and answers.label:
-        even = run(partial(_choose, answers, seed, share, None), answers.chunks)
+        even = runner.map(partial(_choose, answers, seed, share, None), answers.chunks, "examples")
         labels, counts = np.unique(np.concatenate([found for _, found in even]), return_counts=True)
         large = labels[counts >= _LARGE_LABEL]
-    chosen = run(partial(_choose, answers, seed, share, large), answers.chunks)
+    chosen = runner.map(partial(_choose, answers, seed, share, large), answers.chunks, "examples")
     return np.concatenate([rows for rows, _ in chosen]), total
 
 
@@ -111,12 +109,12 @@ def _choose(
     return rows[kept], hashes[kept]
 
 
-def _take(answers: Answers, rows: np.ndarray, run: Map) -> pa.Table:
+def _take(answers: Answers, rows: np.ndarray, runner: Runner) -> pa.Table:
     """The answers of ascending rows."""
     chunks, places = np.divmod(rows, answers.chunk_rows)
     runs = np.split(places, np.searchsorted(chunks, answers.chunks[1:]))
     wanted = [(chunk, run) for chunk, run in enumerate(runs) if len(run) or not chunk]
-    return pa.concat_tables(run(partial(_take_from_chunk, answers), wanted))
+    return pa.concat_tables(runner.map(partial(_take_from_chunk, answers), wanted, "examples"))
 
 
 def _take_from_chunk(answers: Answers, wanted: tuple[int, np.ndarray]) -> pa.Table:

@@ -21,6 +21,7 @@ from bsse.learning.joint.losses import (
 )
 from bsse.learning.joint.network import Network, SoftCodes, backward
 from bsse.learning.joint.regime import Regime
+from bsse.model.embedding import Embedding
 
 _WARM_UP_SHARE = 0.05
 _TARGET_WEIGHT = 4.0
@@ -80,6 +81,17 @@ class Objective:
         return sum(loss for loss, _ in terms)
 
 
+@dataclass(frozen=True)
+class Leg:
+    """A run of one replica's steps."""
+
+    steps: range
+    replica: int
+    n_replicas: int
+    turn: int  # the visits that it has paid to its partitions before
+    mining: bool  # whether the code is good enough to find hard negatives with
+
+
 class Descent:
     """Takes runs of steps. It keeps up to `cache_bytes` of partitions, and reads the rest again."""
 
@@ -104,17 +116,20 @@ class Descent:
         state[0] = self.network.initial_parameters(random, self._inputs.start is not None)
         return state
 
-    def run(self, state: np.ndarray, steps: range) -> None:
-        """Advance `state` in place. The same steps from the same state always end alike."""
-        regime = self._regime
+    def embedding(self, parameters: np.ndarray) -> Embedding:
+        return self.network.embedding(parameters, self._inputs)
+
+    def run(self, start: np.ndarray, leg: Leg) -> tuple[np.ndarray, int]:
+        """The state after `leg`, and the next turn. One leg from one state always ends alike."""
+        regime, state, steps = self._regime, start.copy(), leg.steps
         objective = Objective(self.network, regime.geometry, self._inputs.spreads)
-        random = np.random.default_rng([regime.seed, steps.start, 1])
+        random = np.random.default_rng([regime.seed, steps.start, 1 + leg.replica])
         gradient = np.zeros_like(state[0])
         # Drawing fresh noise would cost as much as a step, so steps read one table at random.
         width = self._load(0)[0].shape[1]
         table = random.standard_normal(4 * regime.batch_rows * width + 2**14, "f4")
         table *= regime.noise
-        batches = self._stream(state[0], steps.start, random)
+        batches = self._stream(state[0], leg, turns := count(leg.turn), random)
         for step, (batch, clean) in zip(steps, batches, strict=False):
             if self._unlabelled is not None:
                 extra = random.integers(len(self._unlabelled), size=regime.batch_rows)
@@ -129,17 +144,18 @@ class Descent:
             adam_step(state, gradient, step + 1, rate, regime.weight_decay)
             if regime.sparsity:
                 _shrink_rows(self.network.layers(state[0])[0][0], rate * regime.sparsity)
+        return state, next(turns)
 
     def _stream(
-        self, parameters: np.ndarray, step: int, random: np.random.Generator
+        self, parameters: np.ndarray, leg: Leg, turns: Iterator[int], random: np.random.Generator
     ) -> Iterator[tuple[Batch, np.ndarray]]:
-        """Batches with their inputs, from the partitions in turn."""
-        n_partitions, n_steps = self._examples.outline.n_partitions, self._regime.steps
+        """Batches with their inputs, from the replica's partitions in turn."""
+        own = range(leg.replica, self._examples.outline.n_partitions, leg.n_replicas)
         # A visit is cut short where whole ones would leave some partitions unseen.
-        longest_visit = max(n_steps // n_partitions, 1)
-        for turn in count(step * n_partitions // n_steps):
-            rows, batches = self._load(turn % n_partitions)
-            mining = step > 0 and random.random() < _MINED_SHARE
+        longest_visit = max(self._regime.steps // len(own), 1)
+        for turn in turns:
+            rows, batches = self._load(own[turn % len(own)])
+            mining = leg.mining and random.random() < _MINED_SHARE
             bits_of = partial(self._bits, parameters, rows) if mining else None
             for batch in islice(batches.epoch(random, bits_of), longest_visit):
                 yield batch, rows[batch.places]

@@ -4,7 +4,7 @@ import numpy as np
 
 from bsse.learning.examples.records import Fold, Outline, Partition, Selection, Similarity, no_pairs
 from bsse.learning.selection.exam import Exam
-from bsse.model.embedding import Embedding
+from bsse.model.embedding import Embedding, dense
 from bsse.model.records import KINDS, Neighbourhood, Task
 from bsse.model.spaces import CodeSpace
 
@@ -19,7 +19,11 @@ def score_among(
     asked, no_flags = np.column_stack([rows, rows]), np.zeros(0, bool)
     if given.pairs is not None:
         listed = rows[given.pairs[given.similar]]
-        task, rows, asked = "pairs", np.arange(len(features)), np.vstack([listed, listed[:, ::-1]])
+        task, rows, asked = (
+            "pairs",
+            np.arange(features.shape[0]),
+            np.vstack([listed, listed[:, ::-1]]),
+        )
     elif targets is not None:
         spread = targets.std(axis=0)
         targets = targets / np.where(spread > 0, spread, 1)
@@ -30,7 +34,7 @@ def score_among(
         kind=KINDS[task], task=task, n_rows=len(rows), width=features.shape[1], target_units=[1]
     )
     gallery = Partition(
-        Selection(rows, no_pairs(), no_flags, given.labels, targets), features[rows]
+        Selection(rows, no_pairs(), no_flags, given.labels, targets), dense(features[rows])
     )
     fold = Fold(queries, partners, queries, rows, rows[:0], *2 * (no_pairs(), no_flags), rows[:0])
     scores = Exam(outline, gallery, fold).scores(CodeSpace(embedding), embedding.scaler, usual)

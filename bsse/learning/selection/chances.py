@@ -21,7 +21,7 @@ _MOST_ROWS = 2**21
 _FIRST_ROWS = 128
 _ENOUGH_MATCHES = 2**17  # Distances with this many pairs under them need no more counting.
 _MOST_PARTNERS = 0.25  # of the rows. More would mean that the code tells nothing apart.
-_NEAREST = 0.3  # of the partners, among whose distances wrong rows are fewest
+_NEAREST = 0.05, 0.3  # of the partners, among whose distances wrong rows are fewest
 _SPANS = ((0.3, 0.6), (0.4, 0.8), (0.5, 0.9))  # likewise, for comparing near with farther
 
 
@@ -43,22 +43,28 @@ def from_census(
     near = _shares(partner_distances, edges)
     random_rows = rng.choice(n_rows, min(n_rows, _RANDOM_QUERIES), replace=False)
     strangers, everyone = _count_neighbours(store, weights, edges, anchors, random_rows, rng)
-    close = slice(0, 1 + near.cumsum().searchsorted(_NEAREST))
     unlisted = 0.0
     if anchors.unlisted:
         unlisted = max(_unlisted_partners(near, strangers, span) for span in _SPANS)
         unlisted *= unlisted < _MOST_PARTNERS * n_rows
         # The examples show that there are some: one, unless that is over half of the nearest.
-        unlisted = max(unlisted, min(strangers[close].sum() / near[close].sum() / 2, 1))
+        unlisted = max(unlisted, min(_room_for_partners(near, strangers) / 2, 1))
     wrong = np.maximum(strangers - unlisted * near, 0)
     partners = float(anchors.least_partners)
     if not anchors.complete:
         # Anchors have partners, and other rows need not. Those that do show as more near pairs
         # than the wrong ones explain.
-        excess = (everyone[close].sum() - wrong[close].sum()) / near[close].sum()
+        excess = _room_for_partners(near, everyone - wrong)
         partners = max(partners, min(excess, len(anchors.pairs) / len(anchors.rows) + unlisted))
     found = _chances(edges, partners * near, wrong, len(partner_distances))
     return found.model_copy(update={"rows": n_rows, "lower_bound": not anchors.complete})
+
+
+def _room_for_partners(near: np.ndarray, neighbours: np.ndarray) -> float:
+    """The most partners that a row can have, if it has no more than `neighbours` within any of
+    the small distances."""
+    first, last = near.cumsum().searchsorted(_NEAREST)
+    return float((neighbours.cumsum()[first : last + 1] / near.cumsum()[first : last + 1]).min())
 
 
 def _unlisted_partners(near: np.ndarray, strangers: np.ndarray, span: tuple[float, float]) -> float:

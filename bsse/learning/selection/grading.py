@@ -7,7 +7,6 @@ from operator import call
 import numpy as np
 
 from bsse.learning.recipes import CLOSED_FORMS, Entry
-from bsse.learning.runner import Runner
 from bsse.learning.selection import neighbourhoods
 from bsse.learning.selection.evidence import (
     CodeEvidence,
@@ -18,10 +17,17 @@ from bsse.learning.selection.evidence import (
 )
 from bsse.learning.selection.exam import ERROR, PREDICTIONS, SCORE, Measures
 from bsse.learning.selection.trials import Bench
-from bsse.learning.significance import advantage, margin, share_interval, size_interval
+from bsse.learning.significance import (
+    FOLDS_WIDENING,
+    advantage,
+    margin,
+    share_interval,
+    size_interval,
+)
 from bsse.model.embedding import Embedding
 from bsse.model.records import Figure, Grade, Neighbourhood
 from bsse.model.spaces import PLAIN_DISTANCES
+from bsse.runner import Runner
 from bsse.settings import MAX_BITS
 
 _QUERIES_FOR_A_LENGTH = 400
@@ -75,13 +81,14 @@ def grade(bench: Bench, results: Results) -> Grade:
     baselines = [results.plain[fold] for fold in results.graded]
     units = np.concatenate([evidence.fold.units for evidence in baselines])
     linear = [e.linear_errors for e in baselines if e.linear_errors is not None]
+    widening = FOLDS_WIDENING if outline.folded else 1.0
     return Grade(
         task=outline.task,
         plain_distance=results.plain_distance,
         queries=len(units),
         rows=max(evidence.rows for evidence in baselines),
         folds=len(results.graded) * outline.folded,
-        figures={name: _figure(name, code[name], plain[name], units) for name in code},
+        figures={name: _figure(name, code[name], plain[name], units, widening) for name in code},
         linear_error=float(np.concatenate(linear).mean()) if linear else None,
         variance=baselines[0].variance,
     )
@@ -128,8 +135,10 @@ def _settled(bench: Bench, measures: list[Measures], graded: list[int]) -> Measu
     return {name: np.concatenate([p[name] for p in parts]) for name in parts[0] if name != SCORE}
 
 
-def _figure(name: str, values: np.ndarray, plain: np.ndarray, units: np.ndarray) -> Figure:
-    low, high = (size_interval if name == ERROR else share_interval)(values, units)
+def _figure(
+    name: str, values: np.ndarray, plain: np.ndarray, units: np.ndarray, widening: float
+) -> Figure:
+    low, high = (size_interval if name == ERROR else share_interval)(values, units, widening)
     gains = (plain - values) / (plain.mean() or 1) if name == ERROR else values - plain
     clear = abs(gains.mean()) > margin(gains, units)
     return Figure(

@@ -12,12 +12,12 @@ import numpy as np
 from bsse.learning.examples.memory import excerpt_for
 from bsse.learning.examples.records import Examples, Partition
 from bsse.learning.recipes import CLOSED_FORMS, Entry, Learner
-from bsse.learning.runner import LocalRunner, Runner
 from bsse.learning.selection.exam import RACE_ROWS, Exam
 from bsse.learning.selection.neighbourhoods import choices_for, linear_fit, racing_choice
 from bsse.model.embedding import Embedding
 from bsse.model.records import Neighbourhood
 from bsse.model.spaces import CodeSpace
+from bsse.runner import LocalRunner, Runner
 from bsse.settings import LearnSettings
 
 _TRIAL_WORK = 3e10  # multiply-adds of one joint recipe, over all its folds: about a second

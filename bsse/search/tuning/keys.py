@@ -80,7 +80,6 @@ class _Tuner:
         n_far = min(_FAR_PAIRS, 8 * _FAR_BYTES // n_bits, 16 * trial.n_rows)
         self.far = _far_agreement(choosing, n_far // 4, n_bits, rng)
         self.measured_far = _far_agreement(self.measuring, n_far, n_bits, rng)
-        self.priors = np.array([_share(self.near), _share(self.far)])
 
     def grow_tables(self, length: int) -> _Tables:
         """Add tables with keys of `length` bits until they reach the recall."""
@@ -88,7 +87,7 @@ class _Tuner:
         found = np.zeros(self.measured_near.shape[1], np.uint64)
         touched = np.zeros(self.measured_far.shape[1], np.uint64)
         keys, curve = [], []
-        for key in self._keys(length):
+        for key in greedy_keys(self.near, self.far, length, self.rng):
             keys.append(key.tolist())
             found |= np.bitwise_and.reduce(self.measured_near[key])
             touched |= np.bitwise_and.reduce(self.measured_far[key])
@@ -106,17 +105,20 @@ class _Tuner:
         cost = len(keys) * trial.n_rows**0.5 / 2 + share * trial.n_rows
         return _Tables(keys, curve, reached, cost)
 
-    def _keys(self, length: int) -> Iterator[np.ndarray]:
-        """Keys without end, each chosen for the near pairs that those before it have missed."""
-        n_bits = len(self.near)
-        # Offering only some bits at each step makes the tables differ.
-        n_offered = min(n_bits, max(length, min(_OFFERED_BITS, n_bits // 2)))
-        missed = ~np.zeros(self.near.shape[1], np.uint64)
-        while True:
-            offers = np.argsort(self.rng.random((length, n_bits)))[:, :n_offered].copy()
-            key = np.sort(choose_key(self.near, missed, self.far, self.priors, offers))
-            missed &= ~np.bitwise_and.reduce(self.near[key])
-            yield key
+
+def greedy_keys(
+    near: np.ndarray, far: np.ndarray, length: int, rng: np.random.Generator
+) -> Iterator[np.ndarray]:
+    """Keys without end, each chosen for the near pairs that those before it have missed."""
+    n_bits, priors = len(near), np.array([_share(near), _share(far)])
+    # Offering only some bits at each step makes the tables differ.
+    n_offered = min(n_bits, max(length, min(_OFFERED_BITS, n_bits // 2)))
+    missed = ~np.zeros(near.shape[1], np.uint64)
+    while True:
+        offers = np.argsort(rng.random((length, n_bits)))[:, :n_offered].copy()
+        key = np.sort(choose_key(near, missed, far, priors, offers))
+        missed &= ~np.bitwise_and.reduce(near[key])
+        yield key
 
 
 def _share(pairs: np.ndarray) -> np.ndarray:
@@ -125,17 +127,17 @@ def _share(pairs: np.ndarray) -> np.ndarray:
 
 def _near_agreement(trial: RecallTrial, count: int, n_bits: int) -> np.ndarray:
     differing = trial.queries[:, None] ^ trial.neighbours[:, :count]
-    return _agreement(differing.reshape(-1, differing.shape[2]), n_bits)
+    return agreement(differing.reshape(-1, differing.shape[2]), n_bits)
 
 
 def _far_agreement(
     trial: RecallTrial, n_pairs: int, n_bits: int, rng: np.random.Generator
 ) -> np.ndarray:
     queries = trial.queries[rng.integers(len(trial.queries), size=n_pairs)]
-    return _agreement(queries ^ trial.sample[rng.integers(len(trial.sample), size=n_pairs)], n_bits)
+    return agreement(queries ^ trial.sample[rng.integers(len(trial.sample), size=n_pairs)], n_bits)
 
 
-def _agreement(differing: np.ndarray, n_bits: int) -> np.ndarray:
+def agreement(differing: np.ndarray, n_bits: int) -> np.ndarray:
     """For each bit, the set of pairs that agree on it. The first pairs repeat to fill a word."""
     n_pairs, n_bytes = differing.shape
     agreeing = np.ascontiguousarray(~np.resize(differing, (-(-n_pairs // 64) * 64, n_bytes)).T)

@@ -1,13 +1,16 @@
 """All the choices about an index's tables."""
 
 from functools import partial
+from operator import call
+from typing import Any
 
 import numpy as np
 
 from bsse.kernels.hamming import as_words, first_copies
-from bsse.search.tuning.cells import tune_cells
+from bsse.runner import Runner
+from bsse.search.tuning.centroids import tune_cells
 from bsse.search.tuning.keys import tune_keys
-from bsse.search.tuning.trial import K, Run, draw_trial
+from bsse.search.tuning.trial import K, draw_trial
 from bsse.settings import BuildSettings
 from bsse.storage.codes import CodeStore
 from bsse.storage.layout import TableLayout
@@ -17,16 +20,24 @@ _SHARD_ENTRIES = 1 << 22
 
 
 def tune_layout(
-    store: CodeStore, weights: np.ndarray, settings: BuildSettings, held_out: np.ndarray, run: Run
+    store: CodeStore,
+    weights: np.ndarray,
+    settings: BuildSettings,
+    held_out: np.ndarray,
+    runner: Runner,
 ) -> TableLayout:
-    """A layout without files. `run` does the heavy work; nothing here grows with the rows."""
+    """A layout without files. `runner` does the heavy work; nothing here grows with the rows."""
     rng = np.random.default_rng(settings.seed)
-    trial = draw_trial(store, weights, held_out, rng, run)
-    cells, choice = run(
+    trial = draw_trial(store, weights, held_out, rng, runner)
+    cells: Any
+    choice: Any
+    cells, choice = runner.map(
+        call,
         [
             partial(tune_cells, trial, weights, settings.recall),
             partial(tune_keys, trial, store.n_bits, settings),
-        ]
+        ],
+        "tune",
     )
     needed = store.n_rows * len(choice.keys) / _SHARD_ENTRIES
     shards = next((count for count in _SHARD_COUNTS if count >= needed), _SHARD_COUNTS[-1])

@@ -1,12 +1,11 @@
 """Held-out queries with their exact neighbours: what every tuning is measured on."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import Any
 
 import numpy as np
 
+from bsse.runner import Runner
 from bsse.search.scan import CodeIndex
 from bsse.storage.codes import CodeStore
 
@@ -23,9 +22,6 @@ _MOST_SEARCH_TASKS = 64
 
 _Found = tuple[np.ndarray, np.ndarray]
 """Each query's neighbours' codes (queries, listed, bytes), and their distances."""
-
-Run = Callable[[list[Callable[[], Any]]], list[Any]]
-"""Makes some calls, wherever it likes, and returns their results in order."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +64,11 @@ class RecallTrial:
 
 
 def draw_trial(
-    store: CodeStore, weights: np.ndarray, held_out: np.ndarray, rng: np.random.Generator, run: Run
+    store: CodeStore,
+    weights: np.ndarray,
+    held_out: np.ndarray,
+    rng: np.random.Generator,
+    runner: Runner,
 ) -> RecallTrial:
     """No held-out row can be a neighbour: a fresh query's own group is not in the index."""
     fewest = min(_MOST_QUERIES, -(-store.n_rows // 4))
@@ -79,13 +79,13 @@ def draw_trial(
     sample_size = min(store.n_rows, _SAMPLE_ROWS, _SAMPLE_BYTES // store.codes.width)
     sample_rows = rng.choice(store.n_rows, sample_size, replace=False)
     hidden = held_out if len(held_out) < store.n_rows else held_out[:0]
-    queries, sample = run([partial(store.codes.take, rows) for rows in (query_rows, sample_rows)])
+    queries, sample = runner.map(store.codes.take, (query_rows, sample_rows), "tune")
     spans = store.spans()
     if len(spans) == 1 and store.n_rows > _FEWEST_SPLIT_ROWS:
         spans = [spans[0][: store.n_rows // 2], spans[0][store.n_rows // 2 :]]
     step = -(-len(spans) // _MOST_SEARCH_TASKS)
     search = partial(_find_neighbours, store, weights, queries, hidden)
-    found = run([partial(search, spans[at : at + step]) for at in range(0, len(spans), step)])
+    found = runner.map(search, [spans[at : at + step] for at in range(0, len(spans), step)], "tune")
     neighbours, distances = reduce(_nearest_of, found)
     return RecallTrial(queries, neighbours, distances, sample, store.n_rows)
 

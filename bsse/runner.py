@@ -1,7 +1,8 @@
-"""Where learning's tasks run and where it saves its progress."""
+"""The one way to run a task: in this process, or on a cluster through `bsse.jobs.runner`."""
 
+import operator
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol, TypeVar
 
 import psutil
@@ -25,13 +26,19 @@ def cache_share(memory_bytes: int) -> int:
 class Runner(Protocol):
     """Results never depend on the runner, nor on how many workers it has."""
 
-    def map(self, function: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
-        """`function(item)` for each item, side by side."""
+    def map(
+        self, function: Callable[[Any], Result], items: Iterable[Any], name: str = "learning"
+    ) -> list[Result]:
+        """`function(item)` for each item, side by side. A task may run twice."""
+
+    def call(self, function: Callable[[], Result], name: str = "learning") -> Result:
+        """One piece of work that must not happen on the driver."""
+        return self.map(operator.call, [function], name)[0]
 
     def spread(self, function: Callable[[list[int]], Result], parts: Sequence[int]) -> list[Result]:
         """`function(its parts)` once on each worker. A part stays with its worker between calls."""
 
-    def everywhere(self, function: Callable[[], None]) -> None:
+    def everywhere(self, function: Callable[[], Result]) -> list[Result]:
         """Call a quick `function` in every worker's process."""
 
     def save(self, name: str, state: bytes) -> None:
@@ -46,17 +53,19 @@ class Runner(Protocol):
         """A progress bar, which shows only where a user is watching."""
 
 
-class LocalRunner:
+class LocalRunner(Runner):
     """Runs everything in the calling process, and saves nothing."""
 
-    def map(self, function: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
+    def map(
+        self, function: Callable[[Any], Result], items: Iterable[Any], name: str = "learning"
+    ) -> list[Result]:
         return [function(item) for item in items]
 
     def spread(self, function: Callable[[list[int]], Result], parts: Sequence[int]) -> list[Result]:
         return [function(list(parts))]
 
-    def everywhere(self, function: Callable[[], None]) -> None:
-        function()
+    def everywhere(self, function: Callable[[], Result]) -> list[Result]:
+        return [function()]
 
     def save(self, name: str, state: bytes) -> None:
         pass

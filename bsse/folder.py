@@ -4,11 +4,13 @@ import contextlib
 import hashlib
 import os
 import shutil
+import tempfile
 import uuid
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import IO, NamedTuple, Self
 from urllib.parse import urlsplit
 
 import fsspec
@@ -97,10 +99,35 @@ class Folder:
     def write(self, name: str, content: bytes | memoryview) -> Checksum:
         """Replace a file in one step, so that a task can be killed, or run twice."""
         if self.is_local:
-            _replace_file(Path(self.path(name)), content)
+            with self.writing(name) as file:
+                file.write(content)
         else:
             self.fs.pipe_file(self.path(name), bytes(content))
         return Checksum.of(content)
+
+    @contextlib.contextmanager
+    def writing(self, name: str, durable: bool = True) -> Iterator[IO[bytes]]:
+        """A file that appears once it is whole. Unless `durable`, a power cut may damage it."""
+        if not self.is_local:
+            with tempfile.NamedTemporaryFile(prefix="bsse-") as copy:
+                yield copy
+                copy.flush()
+                self.fs.put_file(copy.name, self.path(name))
+            return
+        path = Path(self.path(name))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_name(f".{uuid.uuid4().hex}.part")
+        try:
+            with draft.open("wb") as file:
+                yield file
+                file.flush()
+                if durable:
+                    os.fsync(file.fileno())
+            draft.replace(path)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror or str(error), str(path)) from None
+        finally:
+            draft.unlink(missing_ok=True)
 
     def create(self, name: str, content: bytes) -> None:
         """Write a new file, or raise FileExistsError. Of two racing callers, one wins."""
@@ -116,12 +143,12 @@ class Folder:
                 raise FileExistsError(self.path(name)) from error
             raise
 
-    def link(self, name: str, source: "Folder") -> None:
+    def link(self, name: str, source: "Folder", new_name: str = "") -> None:
         """Make `source`'s file of that name appear here too, without passing through us."""
         if not self.is_local:
-            self.fs.cp_file(source.path(name), self.path(name))
+            self.fs.cp_file(source.path(name), self.path(new_name or name))
             return
-        target = Path(self.path(name))
+        target = Path(self.path(new_name or name))
         target.parent.mkdir(parents=True, exist_ok=True)
         target.unlink(missing_ok=True)
         try:
@@ -140,18 +167,3 @@ class Folder:
                 shutil.rmtree(self.path(name))
             else:
                 os.unlink(self.path(name))
-
-
-def _replace_file(path: Path, content: bytes | memoryview) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}.part")
-    try:
-        with draft.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
-    finally:
-        draft.unlink(missing_ok=True)

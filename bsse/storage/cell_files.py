@@ -11,11 +11,11 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
+from bsse.folder import Folder
 from bsse.kernels.hamming import group_order
 from bsse.storage.codes import code_column
 from bsse.storage.files import damaged
-from bsse.storage.folder import Folder
-from bsse.storage.layout import CellLayout, Part, ShardFile
+from bsse.storage.layout import CellLayout, ShardFile, TableFile
 
 _DIRECTORY = np.dtype(("<i8", 3))
 
@@ -71,7 +71,7 @@ def _serialise(entries: pa.Table) -> pa.Buffer:
 class CellReader:
     """Reads cells from one file. No byte is parsed before its checksum has been compared."""
 
-    def __init__(self, folder: Folder, part: Part, layout: CellLayout) -> None:
+    def __init__(self, folder: Folder, part: TableFile, layout: CellLayout) -> None:
         self.folder, self.part = folder, part
         self.cells = range(part.shard, layout.count, layout.shards)
         self._directory: np.ndarray | None = None

@@ -1,0 +1,101 @@
+"""An input and its --meta on their way to a source: first their headers, then their rows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from bsse.data import survey
+from bsse.data.columns.profile import Profile, Use
+from bsse.data.inputs import Input
+from bsse.data.matrix import Matrix
+from bsse.data.scan import Order, Reader, Scan
+from bsse.data.schema import Column, Decimal
+from bsse.data.source import Home
+from bsse.data.splits import Splits
+from bsse.errors import InputError
+
+Readers = Callable[[Input], Reader]
+
+
+def in_memory(_: Input) -> Reader:
+    return Reader()
+
+
+@dataclass
+class Opening:
+    """The data and its --meta, with what will be read of each."""
+
+    data: Input
+    meta: Input | None
+    roles: dict[Home, Use] = field(default_factory=dict)
+    uses: dict[Home, Use | None] = field(default_factory=dict)
+    scans: dict[bool, Scan] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.tables: dict[bool, Splits] = {}  # in the order in which roles are looked for
+        if self.meta:
+            if not isinstance(beside := self.meta.rows, Splits):
+                raise InputError(
+                    f"--meta must be a table with named columns, and {beside.name} is not"
+                )
+            self.tables[True] = beside
+        if isinstance(self.data.rows, Splits):
+            self.tables[False] = self.data.rows
+        elif unreal := self.data.rows.unreal:
+            raise InputError(
+                f"{self.data.rows.name} holds {unreal} values; features are real numbers"
+            )
+
+    def homes(self, name: str) -> list[Home]:
+        """Wherever a column of that name may be."""
+        return [Home(in_meta, table.key(name)) for in_meta, table in self.tables.items()]
+
+    def require(self, name: str, option: str) -> Home:
+        if not self.tables:
+            raise InputError(
+                f"An array has no column {name!r} for --{option}; pass a table with it as --meta"
+            )
+        having = (in_meta for in_meta, table in self.tables.items() if table.find(name) is not None)
+        in_meta = next(having, next(iter(self.tables)))
+        return Home(in_meta, self.tables[in_meta].require(name, f" for --{option}"))
+
+    def scan(self, readers: Readers, others: Use | None, mark: Decimal | None) -> list[str]:
+        """Read the tables, and give their warnings."""
+        for in_meta, table in self.tables.items():
+            uses = {
+                h.key: use for h, use in (self.uses | self.roles).items() if h.in_meta == in_meta
+            }
+            roles = frozenset(home.key for home in self.roles if home.in_meta == in_meta)
+            order = Order(uses, None if in_meta else others, roles)
+            reader = readers(self.meta if self.meta and in_meta else self.data)
+            self.scans[in_meta] = survey.scan_surely(table, order, reader, mark)
+        rows, beside = self.source_rows()
+        if beside and beside.n_rows != rows.n_rows:
+            raise InputError(
+                f"{beside.name} has {beside.n_rows:,} rows and {rows.name} has {rows.n_rows:,}; "
+                "--meta needs one row for each, in the same order"
+            )
+        of_arrays = rows.warnings if isinstance(rows, Matrix) else []
+        return of_arrays + [warning for found in self.scans.values() for warning in found.warnings]
+
+    def source_rows(self) -> tuple[Any, Any]:
+        tables = {in_meta: found.table for in_meta, found in self.scans.items()}
+        return tables.get(False, self.data.rows), tables.get(True)
+
+    def profile(self, home: Home) -> Profile | None:
+        return self.scans[home.in_meta].profiles.get(home.key)
+
+    def gaps(self, keys: list[str]) -> list[str]:
+        return [
+            w for in_meta, found in self.scans.items() for w in found.gaps([] if in_meta else keys)
+        ]
+
+    def mark(
+        self, columns: Sequence[tuple[str, Column]], targets: list[Home], trained: Decimal | None
+    ) -> Decimal | None:
+        """The one decimal mark of the numeric features and the targets."""
+        numeric = [Home(False, key) for key, column in columns if column.kind == "number"] + targets
+        for in_meta, found in sorted(self.scans.items()):
+            keys = [home.key for home in numeric if home.in_meta == in_meta and self.profile(home)]
+            trained = survey.decimal_mark(found, keys, trained)
+        return trained

@@ -1,0 +1,40 @@
+"""Sending rows to their shards through storage: a file for each sender, a batch for each shard."""
+
+from collections.abc import Iterable
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+
+from bsse.folder import Folder
+from bsse.kernels.hamming import group_order
+
+_SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)
+
+
+def send(
+    folder: Folder, name: str, rows: pa.RecordBatch, keys: np.ndarray, n_shards: int
+) -> np.ndarray:
+    """Rows with equal 64-bit `keys` go to one shard, in order. Gives each shard's count."""
+    starts = np.array([0, len(rows)])
+    if n_shards > 1:
+        shards = ((keys.view(np.uint64) * _SCRAMBLE >> 32) * n_shards >> 32).view(np.int64)
+        order, starts = group_order(shards, n_shards)
+        rows = rows.take(order)
+    # No later run resumes from these files, so they need not outlast a power cut.
+    with folder.writing(name, durable=False) as file, pa.ipc.new_file(file, rows.schema) as writer:
+        for start, stop in pairwise(starts.tolist()):
+            writer.write_batch(rows.slice(start, stop - start))
+    return np.diff(starts)
+
+
+def receive(folder: Folder, names: Iterable[str], shard: int) -> pa.RecordBatch:
+    """One shard's rows from those senders, in their order."""
+    batches = []
+    for name in names:
+        path = folder.path(name)
+        with (
+            pa.OSFile(path) if folder.is_local else folder.fs.open(path, cache_type="none") as file
+        ):
+            batches.append(pa.ipc.open_file(file).get_batch(shard))
+    return pa.concat_batches(batches)
