@@ -33,7 +33,7 @@ from bsse.settings import RunSettings
 PARTS = ("builds", "reading", "joins", "cluster")
 FORMS = ("csv", "parquet", "zarr")
 MEMORY = "2GB"
-_CHECKED_ROWS = 4000
+_CHECKED_ROWS = 10_000
 
 
 @dataclass
@@ -69,7 +69,7 @@ def measure(arguments: list, workers: int | list[psutil.Popen]) -> Measured:
                 found.worker_bytes = max(
                     [found.worker_bytes, *(p.memory_info().rss for p in others)]
                 )
-            time.sleep(0.1)
+            time.sleep(0.25)  # Looking takes time from the workers.
     found.seconds = time.perf_counter() - start
     if driver.returncode:
         raise SystemExit(f"{' '.join(command)} failed")
@@ -177,7 +177,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=200_000, help="of the smallest build")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--formats", nargs="+", choices=FORMS, default=FORMS)
+    parser.add_argument("--formats", nargs="+", choices=FORMS, default=["csv"])
     parser.add_argument("--folder", type=Path, help="keeps the inputs between runs; needs 25 GB")
     options = parser.parse_args()
     print(f"The rows are synthetic, with {WIDTH} features.")

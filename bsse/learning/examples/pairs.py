@@ -38,6 +38,12 @@ def distinct(pairs: np.ndarray) -> np.ndarray:
     return pairs[np.sort(np.unique(pair_keys(pairs), return_index=True)[1])]
 
 
+def first_distinct(pairs: np.ndarray, count: int) -> np.ndarray:
+    """`distinct(pairs)[:count]`. Repeats are usually few, and sorting all pairs is slow."""
+    found = distinct(pairs[: count + count // 4])
+    return (found if len(found) >= count else distinct(pairs))[:count]
+
+
 def random_pairs(n_rows: int, count: int, rng: np.random.Generator) -> np.ndarray:
     return distinct(rng.integers(n_rows, size=(count, 2)))
 
@@ -70,7 +76,7 @@ class LabelPairs:
         anchors = rng.permutation(np.tile(anchors, 1 + 2 * count // max(len(anchors), 1)))
         start, size = self._starts[label[anchors]], self._sizes[label[anchors]]
         partners = start + (anchors - start + rng.integers(1, size)) % size
-        return distinct(self._members[np.column_stack([anchors, partners])])[:count]
+        return first_distinct(self._members[np.column_stack([anchors, partners])], count)
 
     def dissimilar(self, count: int, rng: np.random.Generator) -> np.ndarray:
         pairs = rng.integers(len(self._labels), size=(4 * count, 2))
@@ -79,7 +85,7 @@ class LabelPairs:
         pairs[2 * count :, 0] = self._members[
             self._starts[label] + rng.integers(self._sizes[label])
         ]
-        return distinct(pairs[~self.is_similar(pairs)])[:count]
+        return first_distinct(pairs[~self.is_similar(pairs)], count)
 
 
 class TargetPairs:
@@ -115,11 +121,11 @@ class TargetPairs:
         if self._within is not None:
             # Random pairs cover the whole distance evenly; the nearest make up for rare hits.
             pairs = np.vstack([random_pairs(len(self._targets), _OVERDRAW * count, rng), pairs])
-        return distinct(pairs[self.is_similar(pairs)])[:count]
+        return first_distinct(pairs[self.is_similar(pairs)], count)
 
     def dissimilar(self, count: int, rng: np.random.Generator) -> np.ndarray:
         pairs = rng.integers(len(self._targets), size=(4 * count, 2))
         # The last quarter starts from the most unusual rows, in case most targets are equal.
         unusual = np.argsort(-np.linalg.norm(self._targets, axis=1), kind="stable")[:_MOST_NEAREST]
         pairs[3 * count :, 0] = rng.choice(unusual, count)
-        return distinct(pairs[~self.is_similar(pairs)])[:count]
+        return first_distinct(pairs[~self.is_similar(pairs)], count)

@@ -22,6 +22,7 @@ _MADE_UP_PAIRS = 8192
 _FAR_PAIRS = 2**16
 _LENGTHS = (40, 34, 29, 25, 22, 19, 16, 13, 10, 8, 6, 4)
 _MOST_TABLES = 256
+_CAUTION = 3.0  # standard errors; the cheapest of many tries tends to be a lucky one
 
 
 @dataclass(frozen=True)
@@ -142,7 +143,7 @@ class KeyChooser:
         return list(self._growing(keys))[-1][0]
 
     def _growing(self, keys: Iterable[Sequence[int]]) -> Iterator[tuple[JoinKeys, float]]:
-        """The first tables, one more each time, with their recall less two standard errors."""
+        """The first tables, one more each time, with the recall that is assured."""
         so_far, candidates = list[Sequence[int]](), 0.0
         hit, places = np.zeros(len(self._measuring), bool), np.arange(len(self._measuring))
         zeros, true = np.zeros_like(self._measuring), np.bincount(self._queries)
@@ -155,7 +156,10 @@ class KeyChooser:
             recall = float(hit.mean())
             # The error of a ratio, as one row's pairs tend to be found or missed together.
             error = np.linalg.norm(np.bincount(self._queries, hit) - recall * true) / len(hit)
-            yield JoinKeys(so_far, recall, candidates), recall - 2 * max(float(error), 1 / len(hit))
+            yield (
+                JoinKeys(so_far, recall, candidates),
+                recall - _CAUTION * max(float(error), 1 / len(hit)),
+            )
 
     def _candidates(self, key: Sequence[int]) -> float:
         left, right = self._left, self._right
