@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import ArrayLike, NDArray
 
-from bsse.data.columns import boolean, keys, values
+from bsse.data.columns import boolean, keys, number, values
 from bsse.data.columns.values import BadCell
 from bsse.data.inputs import Input
 from bsse.data.scan import Order, Reader, scan
@@ -170,6 +170,8 @@ def _long_runs(ids: Iterator[pa.Array]) -> Iterator[pa.ChunkedArray]:
 
 
 def _verdicts(column: pa.Array) -> pa.Array:
+    if values.is_text(column.type) and (numbers := number.parsed(column)) is not None:
+        column = numbers
     found, _ = boolean.read(keys.as_text(column), _VERDICTS)
     if np.isnan(found).any():
         row = int(np.isnan(found).argmax())

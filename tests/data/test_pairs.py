@@ -39,7 +39,9 @@ def test_what_cleaning_drops_is_counted():
     assert counts == ["1 pair(s)", "2 repeated", "1 contradictory"]
 
 
-@pytest.mark.parametrize("words", ["true false", "YES no", "1 0", "1 -1", "1.0 0.0", "Y N"])
+@pytest.mark.parametrize(
+    "words", ["true false", "YES no", "1 0", "1 -1", "1.0 0.0", "1.000e+00 0E+00", "Y N"]
+)
 def test_similar_can_be_spelt_in_many_ways(words, save):
     yes, no = words.split()
     path = save(f"Pairs\nSimilar;RIGHT;left \n{yes};c;007\n{no};7;b\n")
