@@ -52,6 +52,10 @@ class Input:
         return Matrix.of_array(self.name, data, self.flat_is_row)
 
     @property
+    def warnings(self) -> list[str]:
+        return self.listing.warnings if self.listing else []
+
+    @property
     def sources(self) -> dict[str, str]:
         return self.listing.sources if self.listing else {}
 

@@ -69,13 +69,15 @@ class Listing:
     name: str
     locations: list[str]
     files: list[File]
+    passed_over: tuple[str, ...] = ()  # files of a folder or glob whose names show no format
 
     @classmethod
     def of(cls, data: Any) -> "Listing":
         """`data` is a file, folder or glob, or a list of them."""
         given = data if isinstance(data, list | tuple) else [data]
         locations = [os.fspath(item) for item in given]
-        files = [file for location in locations for file in list_files(location)]
+        found = [list_files(location) for location in locations]
+        files = [file for own, _ in found for file in own]
         if not files:
             raise InputError(
                 f"{describe(data)} holds no CSV, Parquet or .npy file and no Zarr array"
@@ -86,7 +88,16 @@ class Listing:
             raise InputError(
                 f"{mixed} are of different formats; choose one with a glob like '*.csv'"
             )
-        return cls(describe(data), locations, files)
+        return cls(describe(data), locations, files, tuple(n for _, own in found for n in own))
+
+    @property
+    def warnings(self) -> list[str]:
+        if not self.passed_over:
+            return []
+        return [
+            f"{len(self.passed_over):,} file(s) in {self.name} were not read, as their names end "
+            f"in no format that bsse picks from a folder; the first is {shown(self.passed_over[0])}"
+        ]
 
     @property
     def fingerprint(self) -> str:
@@ -109,14 +120,18 @@ class Listing:
         now: dict[str, bytes] = {}
         for location in self.locations:
             try:
-                now |= {file.location: file.marks for file in list_files(location, snapshot=False)}
+                files, _ = list_files(location, snapshot=False)
+                now |= {file.location: file.marks for file in files}
             except InputError:
                 return shown(location)
         return next((shown(f.location) for f in self.files if now.get(f.location) != f.marks), None)
 
 
-def list_files(location: str, snapshot: bool = True) -> list[File]:
-    """Sorted by name. With `snapshot`, a Delta table gives only its current files."""
+def list_files(location: str, snapshot: bool = True) -> tuple[list[File], list[str]]:
+    """Sorted by name, and the names of those that are passed over.
+
+    With `snapshot`, a Delta table gives only its current files.
+    """
     fs, path = filesystem(location)
     origin = location.rpartition(path)[0] if is_url(location) else ""
     with reading(location):
@@ -125,18 +140,21 @@ def list_files(location: str, snapshot: bool = True) -> list[File]:
             # One level more, where a table's log would be.
             depth = None if "**" in path else path[len(root) :].count("/") + 1
             matches, found = re.compile(glob_translate(path)).match, _find(fs, root, depth)
-            names = [n for n in found if matches(n) and _suffix(n) in (*_FORMATS, *_ALSO_TEXT)]
+            names, readable = [*filter(matches, found)], (*_FORMATS, *_ALSO_TEXT)
         else:
             root, info = path.rstrip("/"), fs.info(path)
             if _suffix(path) not in _FORMATS and _is_zarr(fs, root):
-                return [_zarr_store(location, root, _find(fs, root))]
+                return [_zarr_store(location, root, _find(fs, root))], []
             # An object store may hold an empty object of the folder's own name.
             is_file = info["type"] != "directory" and (info["size"] != 0 or not is_url(location))
             if is_file or not (found := _find(fs, root)).keys() - {root}:
-                return [_file(location, path, info)] if info["type"] != "directory" else []
-            names = [name for name in found if _suffix(name) in _FORMATS]
+                return [_file(location, path, info)] if info["type"] != "directory" else [], []
+            names, readable = [*found], (*_FORMATS,)
     # Spark and editors leave working files whose names start with a dot or an underscore.
     names = [name for name in names if not any(s in name[len(root) :] for s in ("/.", "/_"))]
+    others = [name for name in names if _suffix(name) not in readable]
+    passed_over = [origin + n for n in sorted(others) if found[n]["size"] != 0]  # no mere markers
+    names = [name for name in names if _suffix(name) in readable]
     tables = {table for name in found if (table := lakes.table_root(name))} if snapshot else ()
     for table in sorted(t for t in tables if any(name.startswith(f"{t}/") for name in names)):
         inside = [name[len(table) + 1 :] for name in found if name.startswith(f"{table}/")]
@@ -146,7 +164,7 @@ def list_files(location: str, snapshot: bool = True) -> list[File]:
                 f"{shown(origin + min(lost))} is in the table's log, but does not exist"
             )
         names = [name for name in names if name in live or not name.startswith(f"{table}/")]
-    return [_file(origin + name, name, found[name]) for name in sorted(names)]
+    return [_file(origin + name, name, found[name]) for name in sorted(names)], passed_over
 
 
 def _zarr_head(store: File) -> str:
@@ -189,7 +207,7 @@ def _local_info(fs: AbstractFileSystem, path: str) -> dict[str, Any]:
     try:
         return dict(fs.info(path))
     except FileNotFoundError:  # A broken link matters only if it is read.
-        return {"size": 0}
+        return {"size": None}
 
 
 def _file(location: str, path: str, info: dict[str, Any]) -> File:

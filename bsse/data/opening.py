@@ -76,7 +76,8 @@ class Opening:
                 "--meta needs one row for each, in the same order"
             )
         of_arrays = rows.warnings if isinstance(rows, Matrix) else []
-        return of_arrays + [warning for found in self.scans.values() for warning in found.warnings]
+        parts = [self.data, self.meta, *self.scans.values()]
+        return of_arrays + [warning for part in parts if part for warning in part.warnings]
 
     def source_rows(self) -> tuple[Any, Any]:
         tables = {in_meta: found.table for in_meta, found in self.scans.items()}

@@ -75,7 +75,7 @@ class PairRows:
         splits, similar = self._splits, self._splits.key("similar")
         wanted = frozenset([*self._sides, similar])
         found = scan(splits, Order(dict.fromkeys(wanted, "none"), None, wanted), reader or Reader())
-        table, warnings = found.table, found.warnings
+        table, warnings = found.table, self.given.warnings + found.warnings
         if not table.n_rows:
             raise InputError(f"There are no pairs in {table.name}")
         for key in found.profiles:

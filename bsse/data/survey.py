@@ -45,9 +45,8 @@ def feature_columns(
     for key in keys:
         name, own = found.table.names[key], found.profiles[key]
         if key in found.indexes and key not in categories:
-            warnings += [f"Column {name!r} looks like an index, so it is not a feature"] * bool(
-                own.n_filled
-            )
+            if own.n_filled and not name.startswith("__index_level_"):  # Arrow's name, not a user's
+                warnings.append(f"Column {name!r} looks like an index, so it is not a feature")
             continue
         column = _column(found, key, key in categories, warnings)
         if column is None:
@@ -135,9 +134,14 @@ def _column(found: Scan, key: str, is_category: bool, warnings: list[str]) -> Co
                 f"remove the units, or pass --ignore {name}"
             )
     if objection := own.categories.objection(is_category):
+        if not own.categories.objection(asked_for=True):
+            raise InputError(
+                f"{_named(found, key)} {objection}, which are many for categories; keep it with "
+                f"--category {name}, leave it out with --ignore {name}, or use it as --id {name}"
+            )
         raise _no_feature(found, key, objection)
     warnings += own.categories.look_alikes(name)
-    texts = tuple(sorted(own.categories.counts))
+    texts = own.categories.names()
     return Column(name=name, kind="category", categories=texts) if texts else None
 
 

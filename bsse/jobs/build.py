@@ -186,8 +186,13 @@ class _Stages:
         floor = self.settings.min_roc_area
         if floor is None:
             return
-        reached = Assessment.model_validate_json(self._read(Assessment)).roc_area
-        if reached < floor:
+        assessment = Assessment.model_validate_json(self._read(Assessment))
+        if not assessment.held_out:
+            raise RunError(
+                "min_roc_area cannot be checked, as the examples are too few to hold any out; "
+                "nothing was published"
+            )
+        if (reached := assessment.roc_area) < floor:
             raise RunError(
                 f"the held-out ROC area is {reached:.4f}, under min_roc_area ({floor}); "
                 "nothing was published"
@@ -204,7 +209,8 @@ class _Stages:
         distances = np.frombuffer(run.work.read(_PARTNER_DISTANCES))
         anchors = StoredExamples.open(self.staged).anchors()
         census = partial(from_census, self._store(), self.embedding().weights, anchors, distances)
-        return Made(write_record(run.folder, run.runner.call(census, "calibrate")))
+        chances = run.runner.call(census, "calibrate")
+        return Made(write_record(run.folder, chances), chances.warnings)
 
     def tune(self) -> Made:
         settings, weights = self.settings, self.embedding().weights

@@ -62,7 +62,7 @@ class JoinSummary:
             share = f"{100 * self.prior:.3g}%"
             odds = f"Probabilities assume that {share} of all pairs are similar (--prior)"
         if self.expected_precision is not None:
-            odds += f"; about {self.expected_precision:.0%} of these should be"
+            odds += f"\nExpected share of them that are similar: {self.expected_precision:.0%}"
         return (
             f"{self.pairs:,} pairs within {self.radius:.6g}, of {self.candidates:,} candidates, "
             f"are in {self.out}\n"
@@ -130,6 +130,8 @@ class Join:
                 if prior
                 else version.chances.among(version.manifest.rows)
             )
+            for warning in [] if prior else chances.warnings:
+                logger.warning("%s", warning)
             radius = chances.radius if radius is None else radius
             return radius, prior or chances.prior, chances.probability, chances.expected(radius)[0]
         if version.assessment:  # Format 1 has only the curve that `judge` uses.

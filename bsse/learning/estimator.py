@@ -1,6 +1,7 @@
 """The scikit-learn transformer: the pipeline's learning code, in the calling process."""
 
 import warnings
+from collections.abc import Sequence
 from numbers import Integral
 from typing import Any, Literal, Self
 
@@ -43,6 +44,7 @@ class SimilarityEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
     method, projection, scaling : how the code is learned; "auto" races the choices.
     similarity : "label" or "target", to say what `y` is. By default, floats are targets.
     within : targets at most this far apart are similar. By default, each row's nearest are.
+    category : names of a frame's columns that are categories, whatever they look like.
     output : "packed" for uint8 (n, ceil(bits / 8)) codes, lowest bit first, or "weighted" for
         float32 (n, bits) rows whose L1 distance is the codes' distance.
     keep_geometry : how much a joint code also keeps of the features' own layout.
@@ -66,6 +68,7 @@ class SimilarityEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         scaling: Scaling = "auto",
         similarity: Literal["auto", "label", "target"] = "auto",
         within: float | None = None,
+        category: Sequence[str] = (),
         output: Literal["packed", "weighted"] = "packed",
         keep_geometry: float | None = None,
         candidates: int = 32,
@@ -80,6 +83,7 @@ class SimilarityEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         self.scaling = scaling
         self.similarity = similarity
         self.within = within
+        self.category = category
         self.output = output
         self.keep_geometry = keep_geometry
         self.candidates = candidates
@@ -172,11 +176,13 @@ class SimilarityEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
             batches = [features for features, _ in read_queries(X, schema)]
             return np.concatenate(batches or [np.empty((0, schema.width))])
         try:
-            return validate_data(self, X, reset=reset, **checks, **_FEATURES)
+            if not (reset and self.category):
+                return validate_data(self, X, reset=reset, **checks, **_FEATURES)
         except (TypeError, ValueError):
             if not reset or not is_frame(X):
                 raise
-        source, gaps = TrainingRows(Input(X, "X")).read(), Gaps()
+        category = [self.category] if isinstance(self.category, str) else self.category
+        source, gaps = TrainingRows(Input(X, "X"), category=category).read(), Gaps()
         features = source.features(0, source.n_rows, gaps)
         self._schema = source.schema
         validate_data(self, X, skip_check_array=True)

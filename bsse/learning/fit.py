@@ -146,7 +146,7 @@ def _fit_without_examples(
         Trial(recipe=entry.recipe, note=note(entry, settings), score=score, chosen=entry == best)
         for entry, score in scores.items()
     ]
-    rows = "many features in one unit" if vector else "few features, or in mixed units"
+    rows = "many features of like spread" if vector else "few features, or in mixed units"
     reason = f"The rows are {rows}, so the code keeps their {distance} distance."
     return Learned(embedding, _training(examples.outline, Decision(best, reason, trials)), grade)
 

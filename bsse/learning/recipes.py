@@ -31,6 +31,7 @@ class Entry(BaseModel, frozen=True):
     n_bits: int
     aligned: bool = True  # whether a plain rotation is fitted to the rows, or random
     evened: bool = False  # whether a plain code shrinks the largest components
+    own_units: bool = False  # whether plain thresholds keep L1 before scaling
     doubt: float = 1.0  # how far whitening stays from trusting the examples
     started: bool = False  # whether the joint learner starts from the whitened code
     geometry: float | None = None  # None leaves these three to the joint learner
@@ -90,7 +91,7 @@ class Learner:
 
 def fit_plain(entry: Entry, sample: np.ndarray, scaler: Scaler, seed: int) -> Embedding:
     if entry.recipe.projection == "axis":
-        return fit_levels(sample, scaler, entry.n_bits)
+        return fit_levels(sample, scaler, entry.n_bits, entry.own_units)
     return fit_angles(sample, scaler, entry.n_bits, seed, entry.aligned, entry.evened)
 
 

@@ -4,7 +4,7 @@
 """
 
 import numpy as np
-from scipy import stats
+from scipy import linalg, stats
 
 NEGLIGIBLE = 2e-4  # a difference of mean scores
 FEWEST_UNITS = 3  # With fewer, nothing can be said of how units differ.
@@ -25,7 +25,8 @@ def standard_error(values: np.ndarray, units: np.ndarray | None = None) -> tuple
         if len(names) >= FEWEST_UNITS:
             sums = np.bincount(numbers, sums)
     count = len(sums)
-    return float(np.sqrt(sums @ sums * count / max(count - 1, 1)) / len(values)), count
+    size = linalg.norm(sums, check_finite=False)  # BLAS's, which does not overflow
+    return float(size * np.sqrt(count / max(count - 1, 1)) / len(values)), count
 
 
 def advantage(

@@ -12,12 +12,23 @@ class Chances(BaseModel, frozen=True):
     probabilities: list[float]  # that a pair in the bin is similar; never rising
     rows: int | None = None
     """Where a row has a few partners however many rows there are: the rows that were counted."""
-    lower_bound: bool = False  # whether rows may have more partners than the examples show
+    partners_guessed: bool = False  # whether rows may have more partners than the examples show
 
     @property
     def prior(self) -> float:
         """The share of all pairs that are similar."""
         return float(np.dot(self.shares, self.probabilities))
+
+    @property
+    def warnings(self) -> list[str]:
+        """Unlisted rows as near as partners are look-alikes or partners, and no count tells."""
+        if not self.partners_guessed or self.probabilities[0] >= 0.5:
+            return []
+        return [
+            "Even the nearest pairs are mostly not among the examples, so join takes them to be "
+            "wrong. If rows have more partners than you listed, its probabilities are far too low: "
+            "give join --prior, or label whole entities"
+        ]
 
     def among(self, n_rows: int) -> "Chances":
         """For the index after appends."""

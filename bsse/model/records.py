@@ -119,4 +119,4 @@ class Grade(BaseModel, frozen=True):
     def remedy(self) -> str:
         if self.bits_to_match:
             return f"About {self.bits_to_match:,} bits would close the gap."
-        return "No longer code that was tried closes the gap; more examples may."
+        return "More bits did not close the gap; more examples or another method may."

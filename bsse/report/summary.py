@@ -81,6 +81,7 @@ def scores(found: Findings) -> dict[str, Any]:
     chances = found.chances.among(found.manifest.rows) if found.chances else None
     return assessed | {
         "verdict": asdict(found.verdict),
+        "recipe": found.training.recipe.model_dump(),
         "grade": found.grade.model_dump() if found.grade else None,
         "join_radius": chances.radius if chances else assessed["radius"],
         "join_prior": chances.prior if chances else assessed["prior"],
@@ -140,7 +141,8 @@ def _judging(assessment: Assessment) -> list[tuple[str, str]]:
 def _joining(chances: Chances) -> list[tuple[str, str]]:
     precision, recall = chances.expected(chances.radius)
     expected = f"{percent(precision)} precision and {percent(recall)} recall"
-    return [("Join radius", f"{chances.radius:.4g}, for about {expected}")]
+    guessed = ", as far as the examples show a row's partners" * chances.partners_guessed
+    return [("Join radius", f"{chances.radius:.4g}, for about {expected}{guessed}")]
 
 
 def _prediction(training: Training, assessment: Assessment | None) -> list[tuple[str, str]]:

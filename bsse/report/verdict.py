@@ -1,5 +1,6 @@
 """One sentence on whether the code is worth having, and the evidence for it."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,6 +11,7 @@ _NEAR_CHANCE = 0.6
 _DEPENDABLE = 0.75
 _NEAR_PERFECT = 0.999
 _CLEAR_GAIN = 0.1
+_ALIKE = 0.15  # Figures further apart than this share are both named, however uncertain.
 _LITTLE_EXPLAINED = 0.1  # of the targets' variance
 _ERROR = "mean_squared_error"
 
@@ -42,6 +44,8 @@ def verdict(grade: Grade | None, assessment: Assessment | None) -> Verdict:
 
 
 def number(name: str, value: float) -> str:
+    if name == "roc_area":
+        return f"{value:.4f}"
     return f"{value:,.4g}" if name == _ERROR else percent(value)
 
 
@@ -91,6 +95,8 @@ def _by_task(grade: Grade, assessment: Assessment) -> Verdict:
     if assessment.roc_area < _NEAR_CHANCE if explained is None else explained < _LITTLE_EXPLAINED:
         return Verdict("poor", f"This code {does}, which is little better than guessing", evidence)
     headline = f"This code {does}, about as {plain} does"
+    if not math.isclose(figure.value, figure.plain, rel_tol=_ALIKE):
+        headline = f"This code {does}, against {theirs} for {plain}, a gap that may be luck"
     for other, own in grade.figures.items():
         if own.standing == "better":
             gain = f"{number(other, own.value)} against {number(other, own.plain)}"

@@ -65,7 +65,7 @@ def test_files_are_read_through_fsspec(tmp_path, read):
 
 def test_a_folder_lists_its_data_files_in_order(tmp_path, save):
     paths = [save("a\n1\n", name) for name in ("b.csv", "a/c.tsv", "README.txt", ".hidden.csv")]
-    assert [file.location for file in list_files(str(tmp_path))] == [paths[1], paths[0]]
+    assert [file.location for file in list_files(str(tmp_path))[0]] == [paths[1], paths[0]]
 
 
 def test_the_fingerprint_of_files_changes_only_with_them(tmp_path, save):

@@ -53,6 +53,29 @@ def test_linked_folders_are_read_once(tmp_path, save, read):
         read(tmp_path / "in")
 
 
+def test_files_that_a_folder_holds_in_vain_are_counted(tmp_path, save, read):
+    save("x\n1\n", "in/1.csv"), save("", "in/marker"), save("x", "in/_SUCCESS")
+    assert read(tmp_path / "in").warnings == ""
+    save("x\n2\n", "in/2.txt"), save("?", "in/3.csv.zst"), save("PAR1", "in/000001_0")
+    (tmp_path / "in/more").symlink_to(tmp_path / "gone")
+    warnings = read(tmp_path / "in").warnings
+    assert warnings.startswith("4 file(s)") and warnings.endswith("000001_0")
+    assert read(f"{tmp_path}/in/*.csv").warnings == ""
+    assert read(f"{tmp_path}/in/*.csv*").warnings.startswith("1 file(s)")
+
+
+def test_a_category_is_one_however_its_number_is_written(tmp_path, save, read):
+    save("shop\n1\n2\n", "in/1.csv"), save("shop\n1.0\n2.5\n", "in/2.csv")
+    found = read(tmp_path / "in", category=["shop"])
+    assert found.names == ["shop=1", "shop=2", "shop=2.5"]
+    assert found.features.argmax(axis=1).tolist() == [0, 1, 0, 2]
+
+
+def test_a_shuffled_frame_brings_no_warning(read):
+    found = read(pd.DataFrame({"x": [1, 2, 3]}).iloc[[2, 0, 1]])
+    assert (found.names, found.warnings) == (["x"], "")
+
+
 def test_a_delta_table_is_its_current_snapshot(tmp_path, read):
     table = pa.table({"x": [1, 2, 3], "kind": ["a b", "a b", "c"]})
     deltalake.write_deltalake(tmp_path / "t", table, partition_by=["kind"])

@@ -109,6 +109,25 @@ def test_a_build_under_the_floor_publishes_nothing(built, client):
     assert open_version(built) == before
 
 
+def test_a_floor_is_never_met_by_training_pairs(tmp_path, client):
+    rows = np.random.default_rng(0).normal(size=(50, 4))
+    with pytest.raises(RunError, match="too few to hold any out"):
+        bsse.build(rows, tmp_path / "index", pairs=[[0, 1]], client=client, min_roc_area=0.1)
+
+
+def test_a_list_that_leaves_out_most_partners_brings_a_warning(tmp_path, client, caplog):
+    rng = np.random.default_rng(0)
+    rows = np.repeat(rng.normal(size=(200, 16)), 5, axis=0) + rng.normal(0, 0.1, (1000, 16))
+    pairs = 5 * np.arange(100)[:, None] + [0, 1]
+    index = bsse.build(rows, tmp_path / "index", pairs=pairs, method="plain", client=client)
+    assert any("more partners than you listed" in text for text in index.info()["warnings"])
+    assert index.info()["recipe"]["method"] == "plain"
+    for prior, warned in ((None, True), (0.004, False)):
+        caplog.clear()
+        index.join(prior=prior, client=client)
+        assert ("--prior" in caplog.text) == warned
+
+
 def test_few_held_out_groups_and_crowded_codes_bring_warnings(tmp_path, client):
     table = products().append_column("shop", pa.array(np.arange(400) % 2))
     options = LABELLED | {"bits": 2, "group": "shop"}

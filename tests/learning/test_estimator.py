@@ -98,3 +98,10 @@ def test_each_form_of_similarity_finds_the_telling_feature(options, given, kind)
 def test_bad_input_is_named(options, given, message):
     with pytest.raises(InputError, match=message):
         quick(**options).fit(X, **given)
+
+
+def test_named_columns_are_categories():
+    frame = pd.DataFrame({"zip": [10115, 80331, 20095] * 4, "size": np.arange(12.0)})
+    model = SimilarityEmbedding(8, method="plain", category=["zip"]).fit(frame)
+    assert len(model.embedding_.scaler.fill) == 4
+    assert model.transform(frame[["size", "zip"]]).tolist() == model.transform(frame).tolist()

@@ -50,6 +50,23 @@ def test_only_features_in_one_unit_start_on_one_shared_scale(loudness, scaling):
     assert training.trials[0].recipe.scaling == scaling
 
 
+def test_loud_columns_that_only_look_like_a_vector_are_standardised():
+    rng, loud = np.random.default_rng(0), np.arange(40) < 15
+    errors = rng.normal(size=(1000, 40)) * np.where(loud, 1.5, 0.3)
+    rows = (np.repeat(rng.normal(size=(500, 40)), 2, axis=0) + errors) * np.where(loud, 1000, 1)
+    learned = fit(prepared(rows, pairs=np.arange(60).reshape(-1, 2), folded=True)[0])
+    assert learned.training.trials[0].recipe.scaling == "shared"
+    assert learned.grade.figures["recall_at_10"].value > 0.9
+
+
+def test_a_table_keeps_its_own_units_where_they_are_right():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(200, 20)) * np.r_[100, np.ones(19)]
+    learned = fit(prepared(rows, np.sin(rows[:, 0] / 30), folded=True)[0], method="plain")
+    assert [t.note for t in learned.training.trials if t.chosen] == ["in the features' own units"]
+    assert learned.grade.figures["mean_squared_error"].value < 0.3 * learned.grade.variance
+
+
 @pytest.mark.parametrize(("gain", "winner"), [(0.01, "plain"), (0.5, "joint")])
 def test_learning_must_beat_the_plain_code_by_more_than_luck(monkeypatch, gain, winner):
     script(

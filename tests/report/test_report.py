@@ -97,6 +97,7 @@ def figure(standing, value=0.9):
     ("change", "tone", "words"),
     [
         ({"figures": {"accuracy": figure("level")}}, "fair", "about as cosine distance does"),
+        ({"figures": {"accuracy": figure("level", 0.5)}}, "fair", "against 80.0% for cosine"),
         (
             {"figures": {"accuracy": figure("level"), "precision_at_10": figure("better")}},
             "good",

@@ -35,6 +35,11 @@ class CategoryProfile:
             return f"is text with {n_values} values in {n_cells} rows"
         return None
 
+    def names(self) -> tuple[str, ...]:
+        """One for each feature. A 3 in one file is a 3.0 in the next."""
+        twins = {f"{text}.0" for text in self.counts if text.lstrip("-").isdecimal()}
+        return tuple(sorted(self.counts.keys() - twins))
+
     def amount(self) -> str | None:
         """An example, if most cells are numbers with a unit."""
         filled = {text: n for text, n in self.counts.items() if text.lower() not in values.MISSING}

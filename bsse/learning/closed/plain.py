@@ -35,15 +35,22 @@ def fit_angles(
     return rotated_code(sample, scaler, sketch, None, n_bits, seed, aligned, evened)
 
 
-def fit_levels(sample: np.ndarray, scaler: Scaler, n_bits: int) -> Embedding:
+def fit_levels(
+    sample: np.ndarray, scaler: Scaler, n_bits: int, own_units: bool = False
+) -> Embedding:
     """Bits that keep L1: thresholds on single features, each weighing the step that it marks.
 
     Each bit splits the run of values, in any column, whose rounding error it cuts most. Bits
-    that are left when every value is told apart weigh 0.
+    that are left when every value is told apart weigh 0. With `own_units`, errors and steps are
+    measured before scaling.
     """
     scaled = scaler.transform(sample[:: -(-len(sample) // _MOST_ROWS)])
     columns = np.sort(scaled.T.astype(np.float64), axis=1)
-    offers = [_best_split(columns, column, 0, len(scaled)) for column in range(len(columns))]
+    units = np.ones(len(columns))
+    if own_units and (varied := scaler.scale > 0).any():
+        units[varied] = scaler.scale[varied].min() / scaler.scale[varied]
+    measured = columns * units[:, None]
+    offers = [_best_split(measured, column, 0, len(scaled)) for column in range(len(columns))]
     heapq.heapify(offers)
     cuts: dict[int, list[int]] = {}
     for _ in range(n_bits):
@@ -51,15 +58,15 @@ def fit_levels(sample: np.ndarray, scaler: Scaler, n_bits: int) -> Embedding:
         if loss == 0:
             break
         cuts.setdefault(column, []).append(at)
-        heapq.heappush(offers, _best_split(columns, column, start, at))
-        heapq.heappush(offers, _best_split(columns, column, at, stop))
+        heapq.heappush(offers, _best_split(measured, column, start, at))
+        heapq.heappush(offers, _best_split(measured, column, at, stop))
     chosen, thresholds, weights = np.zeros(n_bits, np.int64), np.zeros(n_bits), np.zeros(n_bits)
     bit = 0
     for column, places in cuts.items():
         values, ats = columns[column], np.sort(places)
         own = slice(bit, bit := bit + len(ats))
         chosen[own], thresholds[own] = column, (values[ats - 1] + values[ats]) / 2
-        weights[own] = np.diff([run.mean() for run in np.split(values, ats)])
+        weights[own] = np.diff([run.mean() for run in np.split(measured[column], ats)])
     order = np.argsort(-weights, kind="stable")
     return Embedding(scaler, Axis(chosen[order]), thresholds[order], weights[order])
 

@@ -57,7 +57,7 @@ def from_census(
         excess = _room_for_partners(near, everyone - wrong)
         partners = max(partners, min(excess, len(anchors.pairs) / len(anchors.rows) + unlisted))
     found = _chances(edges, partners * near, wrong, len(partner_distances))
-    return found.model_copy(update={"rows": n_rows, "lower_bound": not anchors.complete})
+    return found.model_copy(update={"rows": n_rows, "partners_guessed": not anchors.complete})
 
 
 def _room_for_partners(near: np.ndarray, neighbours: np.ndarray) -> float:

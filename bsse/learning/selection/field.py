@@ -39,7 +39,7 @@ class Field:
 
     def first_heat(self) -> list[Entry]:
         """The favourite, which is the one that learns least, and its rivals."""
-        entries = [*self._plain(), *self._whitened(), *self._joints()]
+        entries = [*self._plain(), *self._whitened(), *self._in_other_units(), *self._joints()]
         return self._allowed(entries) or self._scaled(self._allowed(self._boosted(self._base))[0])
 
     def second_heat(self, learner: Entry) -> list[Entry]:
@@ -68,6 +68,15 @@ class Field:
     def _whitened(self) -> list[Entry]:
         whitened = self._base.but(method="whitened")
         return [whitened, whitened.but(doubt=_LITTLE_DOUBT)]
+
+    def _in_other_units(self) -> list[Entry]:
+        """Spreads only hint at whether units matter. Examples can tell."""
+        if self._settings.scaling != "auto" or self._outline.task == "none":
+            return []
+        if not self._is_vector:
+            return [self._base.but(projection="axis", own_units=True)]
+        standard = self._base.but(scaling="standard")
+        return [standard, standard.but(method="whitened")]
 
     def _joints(self) -> list[Entry]:
         first, *others = self._scaled(self._joint)
@@ -115,6 +124,7 @@ def note(entry: Entry, settings: LearnSettings) -> str:
     notes = {
         "with the largest components evened out": entry.evened,
         "with a random rotation": not entry.aligned,
+        "in the features' own units": entry.own_units,
         "trusting the examples more": entry.doubt == _LITTLE_DOUBT,
         "from the whitened code": entry.started,
         "with no input switched off": entry.sparsity == 0,

@@ -26,7 +26,7 @@ def choose_length(raced: Decision, trials: Trials, folds: Sequence[int]) -> Deci
         Trial(recipe=raced.entry.recipe, note=f"{n} bits", score=s.mean(), chosen=n == chosen)
         for n, s in scores.items()
     ]
-    why = "No longer code was clearly better than" if chosen < max(scores) else "It tries at most"
+    why = "More bits were not clearly better than" if chosen < max(scores) else "It tries at most"
     return Decision(
         raced.entry.but(n_bits=chosen),
         f"{raced.reason} {why} {chosen} bits.".strip(),

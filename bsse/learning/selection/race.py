@@ -15,8 +15,7 @@ from bsse.learning.significance import NEGLIGIBLE, advantage, caution_for
 from bsse.model.records import Trial
 
 _MOST_TRIAL_BITS = 256
-# In standard errors. The nearer a code stays to the plain distance, the less a lucky win can cost.
-_CAUTION = {"plain": 0.0, "whitened": 0.5}
+_CLOSED_CAUTION = 0.5  # standard errors
 
 
 @dataclass(frozen=True)
@@ -69,16 +68,21 @@ def winner(heat: list[Entry], scores: dict[Entry, np.ndarray], units: np.ndarray
     clear = [
         entry
         for entry in heat
-        if advantage(
-            scores[entry], held, _CAUTION.get(entry.recipe.method, caution_for(held)), units
-        )
-        > NEGLIGIBLE
+        if advantage(scores[entry], held, _caution(entry, heat[0], held), units) > NEGLIGIBLE
     ]
     return max(clear, key=lambda entry: scores[entry].mean(), default=heat[0])
 
 
+def _caution(entry: Entry, favourite: Entry, scores: np.ndarray) -> float:
+    """The nearer a code stays to the favourite's distance, the less a lucky win can cost."""
+    if entry.recipe.method not in CLOSED_FORMS:
+        return caution_for(scores)
+    same_units = entry.recipe.scaling == favourite.recipe.scaling and not entry.own_units
+    return 0.0 if entry.recipe.method == "plain" and same_units else _CLOSED_CAUTION
+
+
 def explain(best: Entry, favourite: Entry, scores: dict[Entry, np.ndarray], how: str) -> str:
-    name = "plain code" if favourite.recipe.method == "plain" else "usual recipe"
+    name = "usual plain code" if favourite.recipe.method == "plain" else "usual recipe"
     if best == favourite:
         return f"No other recipe beat the {name} on held-out rows by more than luck would."
     return (
