@@ -111,11 +111,11 @@ def unseen(options):
 
     for classes in UNSEEN_CLASSES:
         new = partial(np.isin, test_elements=classes)
-        results = compare(only(partial(new, invert=True)), only(new), 3000, 1)
+        results = compare(only(partial(new, invert=True)), only(new), 3000, options.seeds)
         columns[f"unseen {classes}"] = as_cells(results, timed=False)
         for name, runs in results.items():
-            means[name].append(runs[0][0])
-    return columns | {"unseen, mean": {name: spread(np.mean(v)) for name, v in means.items()}}
+            means[name].append([precision for precision, _ in runs])
+    return columns | {"unseen, mean": {name: spread(np.mean(v, 0)) for name, v in means.items()}}
 
 
 def sports(options):
