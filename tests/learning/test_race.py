@@ -97,6 +97,19 @@ def test_with_one_split_the_grade_is_from_the_fold_that_chose_nothing(monkeypatc
     assert learned.training.recipe.method == "joint"  # It wins once it is trained in full.
 
 
+@pytest.mark.parametrize(("lead", "in_full"), [(0.05, ["neural", "linear"]), (0.4, ["linear"])])
+def test_a_network_just_behind_in_a_short_trial_is_trained_in_full(monkeypatch, lead, in_full):
+    def score(entry, fold, n):
+        return np.full(n, 0.5 + lead * (LINEAR.items() <= entry.recipe.model_dump().items()))
+
+    script(monkeypatch, score)
+    examples = three_labels(620)[0]
+    learned = fit(examples, Remembering(), bits=8)
+    finals = [t.recipe for t in learned.training.trials if t.note == "trained in full"]
+    assert [recipe.projection for recipe in finals if recipe.method == "joint"] == in_full
+    assert same_model(learned.embedding, fit(examples, bits=8).embedding)
+
+
 @pytest.mark.parametrize("folded", [False, True])
 @pytest.mark.parametrize(
     "given",

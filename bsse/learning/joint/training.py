@@ -81,7 +81,8 @@ def fit_joint(
     n_replicas = _REPLICAS if shared else 1
     regime = replace(regime, steps=-(-regime.steps // n_replicas))
     segment_steps = -(-regime.steps // n_segments)
-    saved = runner.load("joint.npz")
+    name = f"joint-{len(regime.hidden)}.npz"  # A linear code and a network may both be finalists.
+    saved = runner.load(name)
     last = _Checkpoint.from_bytes(saved) if saved else None
     opening = partial(Descent, examples, inputs, regime, runner.cache_bytes())
     with (
@@ -101,7 +102,7 @@ def fit_joint(
                 last = replace(last, position=position, setbacks=last.setbacks + 1)
             else:
                 last = _Checkpoint(position, embedding, scores)
-            runner.save("joint.npz", last.to_bytes())
+            runner.save(name, last.to_bytes())
     return last.embedding
 
 

@@ -16,6 +16,7 @@ from bsse.model.records import Trial
 
 _MOST_TRIAL_BITS = 256
 _CLOSED_CAUTION = 0.5  # standard errors
+_SAFE_LEAD = 0.25  # of a network's remaining error, past which it is not worth training in full
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,8 @@ def race(entrants: Field, trials: Trials, folds: Sequence[int]) -> Decision:
     finalists: tuple[Entry, ...] = ()
     if not trials.bench.examples.outline.folded and learners:
         best = leaders[-1]  # A short trial on a few partitions understates it.
-        finalists = tuple(dict.fromkeys([favourite, *leaders])) if closed else ()
+        rivals = [leader] * _may_catch_up(leader, best, scores) + [best]
+        finalists = tuple(dict.fromkeys([favourite, leaders[0], *rivals] if closed else rivals))
     listed = [
         Trial(
             recipe=e.recipe, note=note(e, trials.bench.settings), score=s.mean(), chosen=e == best
@@ -71,6 +73,13 @@ def winner(heat: list[Entry], scores: dict[Entry, np.ndarray], units: np.ndarray
         if advantage(scores[entry], held, _caution(entry, heat[0], held), units) > NEGLIGIBLE
     ]
     return max(clear, key=lambda entry: scores[entry].mean(), default=heat[0])
+
+
+def _may_catch_up(network: Entry, best: Entry, scores: dict[Entry, np.ndarray]) -> bool:
+    """Simpler learners are nearly done after a short trial, when a network has only begun."""
+    if network.recipe.projection != "neural" or best.recipe.projection == "neural":
+        return False
+    return bool(1 - scores[best].mean() > (1 - _SAFE_LEAD) * (1 - scores[network].mean()))
 
 
 def _caution(entry: Entry, favourite: Entry, scores: np.ndarray) -> float:
