@@ -209,8 +209,7 @@ class _Stages:
         distances = np.frombuffer(run.work.read(_PARTNER_DISTANCES))
         anchors = StoredExamples.open(self.staged).anchors()
         census = partial(from_census, self._store(), self.embedding().weights, anchors, distances)
-        chances = run.runner.call(census, "calibrate")
-        return Made(write_record(run.folder, chances), chances.warnings)
+        return Made(write_record(run.folder, run.runner.call(census, "calibrate")))
 
     def tune(self) -> Made:
         settings, weights = self.settings, self.embedding().weights

@@ -27,7 +27,7 @@ class Chances(BaseModel, frozen=True):
         return [
             "Even the nearest pairs are mostly not among the examples, so join takes them to be "
             "wrong. If rows have more partners than you listed, its probabilities are far too low: "
-            "give join --prior, or label whole entities"
+            "give --prior, or label whole entities"
         ]
 
     def among(self, n_rows: int) -> "Chances":

@@ -115,12 +115,11 @@ def test_a_floor_is_never_met_by_training_pairs(tmp_path, client):
         bsse.build(rows, tmp_path / "index", pairs=[[0, 1]], client=client, min_roc_area=0.1)
 
 
-def test_a_list_that_leaves_out_most_partners_brings_a_warning(tmp_path, client, caplog):
+def test_a_join_warns_of_a_list_that_leaves_out_most_partners(tmp_path, client, caplog):
     rng = np.random.default_rng(0)
     rows = np.repeat(rng.normal(size=(200, 16)), 5, axis=0) + rng.normal(0, 0.1, (1000, 16))
     pairs = 5 * np.arange(100)[:, None] + [0, 1]
     index = bsse.build(rows, tmp_path / "index", pairs=pairs, method="plain", client=client)
-    assert any("more partners than you listed" in text for text in index.info()["warnings"])
     assert index.info()["recipe"]["method"] == "plain"
     for prior, warned in ((None, True), (0.004, False)):
         caplog.clear()
