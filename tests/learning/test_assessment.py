@@ -1,7 +1,10 @@
+import warnings
+
 import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from bsse import SimilarityEmbedding
 from bsse.learning.pair_calibration import calibrate, code_distances
 from bsse.learning.selection.assessment import roc_area
 from bsse.model.embedding import Embedding
@@ -75,3 +78,16 @@ def test_a_feature_whose_paths_through_a_network_cancel_has_no_importance():
     network = Neural(hidden, np.empty((0, 4, 4)), np.full((1, 4), 20.0), outputs)
     found = assess(Embedding(scaler, network, np.array([40.0]), np.ones(1)), examples)
     assert found.feature_importance == pytest.approx([0.2, 0, 0.8], abs=0.08)
+
+
+def test_groups_that_differ_widen_the_roc_areas_interval():
+    rng, groups = np.random.default_rng(0), np.arange(1200) // 200
+    errors = rng.normal(size=(1200, 8)) * np.where(groups % 2, 2.0, 0.1)[:, None]
+    rows = np.repeat(rng.normal(size=(600, 8)), 2, axis=0) + errors
+    model, pairs = SimilarityEmbedding(32, method="plain"), np.arange(1200).reshape(-1, 2)
+    with warnings.catch_warnings(action="ignore"):
+        by_pair, by_group = (
+            np.ptp(model.fit(rows, pairs=pairs, groups=given).assessment_.roc_area_interval)
+            for given in (None, groups)
+        )
+    assert by_group > 3 * by_pair

@@ -4,13 +4,13 @@ import numpy as np
 from scipy.stats import rankdata
 from sklearn.metrics import roc_curve
 
-from bsse.learning.examples.records import Outline
+from bsse.learning.examples.records import Fold, Outline
 from bsse.learning.pair_calibration import calibrate
 from bsse.learning.selection.chances import from_random_pairs
 from bsse.learning.selection.evidence import prefix_lengths
 from bsse.learning.selection.exam import ACCURACY, ERROR
 from bsse.learning.selection.grading import Results
-from bsse.learning.significance import share_interval
+from bsse.learning.significance import margin, share_interval
 from bsse.model.chances import Chances
 from bsse.model.embedding import Embedding
 from bsse.model.records import Assessment, Curve, Grade
@@ -60,14 +60,14 @@ def assess(
     shares = np.concatenate([results.final[fold].prefix_distances[-1] for fold in results.graded])
     distances = _in_bits(shares, embedding)
     bins = _distance_bins(distances, embedding.weights)
-    pairs = np.vstack([evidence.fold.pairs for evidence in baselines])
+    folds = [evidence.fold for evidence in baselines]
     return Assessment(
         calibration=calibrate(distances, similar),
         held_out=outline.held_out,
         similar_pairs=int(similar.sum()),
         dissimilar_pairs=int((~similar).sum()),
         roc_area=areas[-1],
-        roc_area_interval=_roc_interval(by_length[-1], similar, pairs) if grade else None,
+        roc_area_interval=_roc_interval(by_length[-1], similar, folds) if grade else None,
         l1_roc_area=l1_area,
         standardised_l1_roc_area=standardised_area,
         roc=_roc(by_length[-1], similar),
@@ -115,8 +115,9 @@ def _share_under(distances: np.ndarray, others: np.ndarray) -> np.ndarray:
     )
 
 
-def _roc_interval(ranks: np.ndarray, similar: np.ndarray, pairs: np.ndarray) -> tuple[float, float]:
+def _roc_interval(ranks: np.ndarray, similar: np.ndarray, folds: list[Fold]) -> tuple[float, float]:
     """From each row's influence on the area: pairs that share a row rise and fall together."""
+    pairs = np.vstack([fold.pairs for fold in folds])
     wins = 1 - _share_under(ranks[similar], ranks[~similar])
     losses = _share_under(ranks[~similar], ranks[similar])
     area = wins.mean()
@@ -126,7 +127,13 @@ def _roc_interval(ranks: np.ndarray, similar: np.ndarray, pairs: np.ndarray) -> 
     # Every pair is counted under both its rows, so its own square is there once too often.
     variance = max(influence @ influence - pulls @ pulls, pulls @ pulls)
     scale = len(influence) * np.sqrt(variance / (influence @ influence or 1))
-    return share_interval(area + scale * influence, None)
+    low, high = share_interval(area + scale * influence, None)
+    # So do the pairs of one group, and a few groups may differ by far more.
+    unit_of = {row: unit for f in folds for row, unit in zip(f.queries, f.units, strict=True)}
+    units = np.array([unit_of.get(a, unit_of.get(b, np.nan)) for a, b in pairs[similar]])
+    known = ~np.isnan(units)
+    reach = margin(wins[known], units[known]) if known.sum() >= _FEW_QUERIES else 0.0
+    return max(min(low, area - reach), 0), min(max(high, area + reach), 1)
 
 
 def _prediction(grade: Grade | None) -> float | None:
