@@ -152,9 +152,9 @@ def list_files(location: str, snapshot: bool = True) -> tuple[list[File], list[s
             names, readable = [*found], (*_FORMATS,)
     # Spark and editors leave working files whose names start with a dot or an underscore.
     names = [name for name in names if not any(s in name[len(root) :] for s in ("/.", "/_"))]
-    others = [name for name in names if _suffix(name) not in readable]
+    others = {name for name in names if _suffix(name) not in readable}
     passed_over = [origin + n for n in sorted(others) if found[n]["size"] != 0]  # no mere markers
-    names = [name for name in names if _suffix(name) in readable]
+    names = [name for name in names if name not in others]
     tables = {table for name in found if (table := lakes.table_root(name))} if snapshot else ()
     for table in sorted(t for t in tables if any(name.startswith(f"{t}/") for name in names)):
         inside = [name[len(table) + 1 :] for name in found if name.startswith(f"{table}/")]

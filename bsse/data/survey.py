@@ -134,12 +134,8 @@ def _column(found: Scan, key: str, is_category: bool, warnings: list[str]) -> Co
                 f"remove the units, or pass --ignore {name}"
             )
     if objection := own.categories.objection(is_category):
-        if not own.categories.objection(asked_for=True):
-            raise InputError(
-                f"{_named(found, key)} {objection}, which are many for categories; keep it with "
-                f"--category {name}, leave it out with --ignore {name}, or use it as --id {name}"
-            )
-        raise _no_feature(found, key, objection)
+        may_be_asked_for = not own.categories.objection(asked_for=True)
+        raise _no_feature(found, key, objection, may_be_asked_for)
     warnings += own.categories.look_alikes(name)
     texts = own.categories.names()
     return Column(name=name, kind="category", categories=texts) if texts else None
@@ -157,9 +153,12 @@ def _named(found: Scan, key: str) -> str:
     return f"Column {found.table.names[key]!r} of {found.table.name}"
 
 
-def _no_feature(found: Scan, key: str, reason: str) -> InputError:
+def _no_feature(found: Scan, key: str, reason: str, may_be_asked_for: bool = False) -> InputError:
     name = found.table.names[key]
+    outcome = "so it cannot be a feature or a category;"
+    if may_be_asked_for:
+        outcome = f"which are many for categories; keep it with --category {name},"
     return InputError(
-        f"{_named(found, key)} {reason}, so it cannot be a feature or a category; "
+        f"{_named(found, key)} {reason}, {outcome} "
         f"leave it out with --ignore {name}, or use it as --id {name}"
     )

@@ -130,8 +130,12 @@ class Join:
                 if prior
                 else version.chances.among(version.manifest.rows)
             )
-            for warning in [] if prior else chances.warnings:
-                logger.warning("%s", warning)
+            if not prior and chances.may_be_too_low:
+                logger.warning(
+                    "Even the nearest pairs are mostly not among the examples, so join takes them "
+                    "to be wrong. If rows have more partners than you listed, its probabilities "
+                    "are far too low: give --prior, or label whole entities"
+                )
             radius = chances.radius if radius is None else radius
             return radius, prior or chances.prior, chances.probability, chances.expected(radius)[0]
         if version.assessment:  # Format 1 has only the curve that `judge` uses.

@@ -175,12 +175,14 @@ class SimilarityEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         elif schema := getattr(self, "_schema", None):
             batches = [features for features, _ in read_queries(X, schema)]
             return np.concatenate(batches or [np.empty((0, schema.width))])
-        try:
-            if not (reset and self.category):
-                return validate_data(self, X, reset=reset, **checks, **_FEATURES)
-        except (TypeError, ValueError):
-            if not reset or not is_frame(X):
-                raise
+        else:
+            return validate_data(self, X, reset=False, **checks, **_FEATURES)
+        if not self.category:
+            try:
+                return validate_data(self, X, reset=True, **checks, **_FEATURES)
+            except (TypeError, ValueError):
+                if not is_frame(X):
+                    raise
         category = [self.category] if isinstance(self.category, str) else self.category
         source, gaps = TrainingRows(Input(X, "X"), category=category).read(), Gaps()
         features = source.features(0, source.n_rows, gaps)

@@ -20,15 +20,9 @@ class Chances(BaseModel, frozen=True):
         return float(np.dot(self.shares, self.probabilities))
 
     @property
-    def warnings(self) -> list[str]:
+    def may_be_too_low(self) -> bool:
         """Unlisted rows as near as partners are look-alikes or partners, and no count tells."""
-        if not self.partners_guessed or self.probabilities[0] >= 0.5:
-            return []
-        return [
-            "Even the nearest pairs are mostly not among the examples, so join takes them to be "
-            "wrong. If rows have more partners than you listed, its probabilities are far too low: "
-            "give --prior, or label whole entities"
-        ]
+        return self.partners_guessed and self.probabilities[0] < 0.5
 
     def among(self, n_rows: int) -> "Chances":
         """For the index after appends."""
