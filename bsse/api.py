@@ -21,20 +21,27 @@ def build(
     *,
     pairs: Any = None,
     meta: Any = None,
+    link: Any = None,
     force: bool = False,
     client: Any = None,
     **options: Any,
 ) -> Index:
     """Learn a code, encode `data` and publish the index at `out`.
 
-    `data`, `pairs` and `meta` are locations, catalog names, frames or arrays. `options` are those
-    of `bsse build`, such as `label="kind"` or `bits=64`. Without a `client` or a `scheduler`,
-    local workers start for the call.
+    `data`, `pairs`, `meta` and `link` are locations, catalog names, frames or arrays. `options`
+    are those of `bsse build`, such as `label="kind"` or `bits=64`. Without a `client` or a
+    `scheduler`, local workers start for the call.
     """
     running = {name: options.pop(name) for name in RunSettings.model_fields if name in options}
     settings = check(BuildSettings, options)
     request = BuildRequest(
-        locate(data), Folder.at(locate(out)), settings, locate(pairs), locate(meta), force
+        locate(data),
+        Folder.at(locate(out)),
+        settings,
+        locate(pairs),
+        locate(meta),
+        force,
+        locate(link),
     )
     return Index(run_build(request, Runtime(check(RunSettings, running), client)).version)
 

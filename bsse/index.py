@@ -1,6 +1,7 @@
 """A published index: its own answers, and the jobs that it can start on a cluster."""
 
 import os
+import tempfile
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -8,11 +9,13 @@ import pyarrow as pa
 from bsse.data.catalog import locate, resolve
 from bsse.data.schema import Decimal
 from bsse.reader import IndexReader
-from bsse.settings import JoinSettings, RunSettings, check
+from bsse.settings import DedupeSettings, JoinSettings, LinkSettings, RunSettings, check
 from bsse.storage.versions import open_version
 
 if TYPE_CHECKING:
+    from bsse.jobs.dedupe import DedupeSummary
     from bsse.jobs.join import JoinSummary
+    from bsse.jobs.link import LinkSummary
 
 Location = str | os.PathLike[str]
 
@@ -51,3 +54,62 @@ class Index(IndexReader):
         cluster_file = None if clusters is None else str(clusters)
         join = Join(self.version, settings, locate(data), decimal, cluster_file)
         return join.to_table(running, client) if out is None else join.write(out, running, client)
+
+    def dedupe(
+        self,
+        out: Location | None = None,
+        *,
+        threshold: float | None = None,
+        pairs: Any = None,
+        merged: Location | None = None,
+        previous: Any = None,
+        raw: bool = False,
+        client: Any = None,
+        **running: Any,
+    ) -> "pa.Table | DedupeSummary":
+        """`id`, `cluster` and `probability` of every row, found on Dask.
+
+        Given a file `out`, writes them there and returns a summary. `pairs` must, or must never,
+        be together; `merged` is a file for one record of each cluster; `previous` is an earlier
+        result whose clusters keep their ids. `running` is `workers` or `scheduler`.
+        """
+        from bsse.jobs.dedupe import Dedupe
+
+        settings = check(DedupeSettings, {"threshold": threshold})
+        job = Dedupe(self.version, settings, locate(pairs), locate(merged), locate(previous))
+        return _run(job, out, raw, client, running)
+
+    def link(
+        self,
+        data: Any,
+        out: Location | None = None,
+        *,
+        threshold: float | None = None,
+        one_to_one: bool = False,
+        decimal: Decimal | None = None,
+        raw: bool = False,
+        client: Any = None,
+        **running: Any,
+    ) -> "pa.Table | LinkSummary":
+        """`left_id` of `data`, `right_id` and `probability` of each match, found on Dask.
+
+        Given a file `out`, writes them there and returns a summary. With `one_to_one`, no row of
+        either table is in two links. `running` is `workers` or `scheduler`.
+        """
+        from bsse.jobs.link import Link
+
+        settings = check(LinkSettings, {"threshold": threshold, "one_to_one": one_to_one})
+        return _run(Link(self.version, locate(data), settings, decimal), out, raw, client, running)
+
+
+def _run(job: Any, out: Location | None, raw: bool, client: Any, running: dict[str, Any]) -> Any:
+    import pyarrow.parquet as pq
+
+    from bsse.jobs.run import Runtime
+
+    runtime = Runtime(check(RunSettings, running), client)
+    if out is not None:
+        return job.write(locate(out), runtime, raw)
+    with tempfile.TemporaryDirectory(prefix="bsse-") as scratch:
+        job.write(path := f"{scratch}/result.parquet", runtime)
+        return pq.read_table(path)

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from bsse.data.catalog import locate
 from bsse.data.inputs import Input
 from bsse.data.pairs import PairRows
-from bsse.data.queries import read_queries, read_tests
+from bsse.data.queries import Rows, read_queries, read_tests
 from bsse.data.schema import Decimal
 from bsse.errors import InputError
 from bsse.kernels.hamming import as_words, paired_distances
@@ -24,6 +24,9 @@ from bsse.search.predictor import Predictor
 from bsse.search.scan import check_count
 from bsse.storage.codes import code_column
 from bsse.storage.versions import REPORT, Version
+
+if TYPE_CHECKING:
+    from bsse.matching.judging import Judge
 
 MAX_RESULTS = 100_000_000
 """The most rows that one search may return: queries times k, or all the matches in a radius."""
@@ -59,7 +62,7 @@ class IndexReader:
         A `radius` takes the place of `k`, and is always answered exactly.
         """
         check_count("k", k)
-        ids, codes = self._read_codes(queries, decimal)
+        ids, codes, _ = self._read_codes(queries, decimal)
         if radius is not None:
             found = self.cells.within(codes, radius, MAX_RESULTS)
         elif len(codes) * min(k, self.version.manifest.rows) <= MAX_RESULTS:
@@ -78,16 +81,16 @@ class IndexReader:
     ) -> pa.Table:
         """`left_id`, `right_id`, `distance`, `probability` and `similar`, row against row.
 
-        The probability assumes that a share `prior` of such pairs is similar; the table's metadata
-        says which. `similar` is whether the distance is within the calibrated radius. Both are null
-        if the index had no examples.
+        A matcher gives the probability for a candidate, and `similar` from its threshold on.
+        Otherwise the probability assumes that half of such pairs are similar, and `similar` is
+        whether the distance is within the calibrated radius. `prior` is another share to assume;
+        the table's metadata says which was. Both are null if there is nothing to go by.
         """
-        assessment = self.version.assessment
-        prior = 0.5 if prior is None else prior
-        if not 0 < prior < 1:
+        assessment, matching = self.version.assessment, self.version.matching
+        if prior is not None and not 0 < prior < 1:
             raise InputError(f"prior is a share, above 0 and below 1, not {prior}")
-        left_ids, left_codes = self._read_codes(left, decimal)
-        right_ids, right_codes = self._read_codes(right, decimal)
+        left_ids, left_codes, left_values = self._read_codes(left, decimal)
+        right_ids, right_codes, right_values = self._read_codes(right, decimal)
         if len(left_ids) != len(right_ids):
             raise InputError(
                 f"judge needs as many rows on each side, but the left has {len(left_ids):,} "
@@ -96,11 +99,19 @@ class IndexReader:
         weights = self.version.embedding.weights
         distances = paired_distances(as_words(left_codes), as_words(right_codes), weights)
         probability, similar = no_probability(distances), pa.nulls(len(distances), pa.bool_())
-        if assessment:
-            probability = assessment.calibration.probability(distances, prior)
+        share = prior or (matching.prior if matching else 0.5)
+        if matching and len(distances):
+            codes, values = (
+                np.vstack([left_codes, right_codes]),
+                pa.concat_tables(left_values + right_values),
+            )
+            probability = self._judge.probabilities(codes, values, prior)
+            similar = probability >= matching.threshold
+        elif assessment:
+            probability = assessment.calibration.probability(distances, share)
             similar = distances <= assessment.calibration.radius
             logger.info(
-                "probabilities assume that %g%% of such pairs are similar (--prior)", 100 * prior
+                "probabilities assume that %g%% of such pairs are similar (--prior)", 100 * share
             )
         columns = {
             "left_id": left_ids,
@@ -109,27 +120,37 @@ class IndexReader:
             "probability": probability,
             "similar": similar,
         }
-        return pa.table(columns, metadata={"prior": str(prior)})
+        return pa.table(columns, metadata={"prior": str(share)})
+
+    def explain(self, left_id: int | str, right_id: int | str) -> pa.Table:
+        """Two stored rows by `column`, `left` and `right`, with what each column `adds`.
+
+        The table's metadata has the `unit` of that (a matcher's log odds, or else the code's
+        distance), the `distance` and any `probability`.
+        """
+        from bsse.matching.explaining import explain
+
+        return explain(self._judge, left_id, right_id)
 
     def predict(self, queries: Any, *, decimal: Decimal | None = None) -> pa.Table:
         """`query_id`, and the label or each target, from the nearest labelled rows."""
         predictor = self._predictor
         return pa.concat_tables(
-            predictor.predict(features).add_column(0, "query_id", ids)
-            for ids, features in self._batches(queries, decimal)
+            predictor.predict(features).add_column(0, "query_id", known["id"])
+            for features, known, _ in self._batches(queries, decimal)
         )
 
     def encode(self, data: Any, *, decimal: Decimal | None = None) -> pa.Table:
         """`id`, `code`, and `buckets`: the key in each table."""
         layout, tables = self.version.manifest.tables, []
-        for ids, features in self._batches(data, decimal):
+        for features, known, _ in self._batches(data, decimal):
             codes = self.version.embedding.encode(features)
             words = as_words(codes)
             keys = np.column_stack([make_keys(words, bits) for bits in layout.keys])
             starts = np.arange(len(codes) + 1) * layout.tables
             buckets = pa.ListArray.from_arrays(starts, keys.ravel())
             code = code_column(codes).cast(pa.binary())
-            tables.append(pa.table({"id": ids, "code": code, "buckets": buckets}))
+            tables.append(pa.table({"id": known["id"], "code": code, "buckets": buckets}))
         return pa.concat_tables(tables)
 
     def evaluate(
@@ -148,20 +169,21 @@ class IndexReader:
                 "this index has no label or target to test; give --pairs, with the test rows' ids "
                 "as left and the index's as right"
             )
-        features, known = read_tests(locate(data), schema, locate(meta), decimal)
+        tests = read_tests(locate(data), schema, locate(meta), decimal, version.sketcher)
+        known = tests.known
         if schema.id_column and known["id"].type == pa.type_for_alias(schema.id_type):
             _warn_of_indexed(known["id"], version)
-        if version.features is None:
+        if version.features is None and not schema.records:
             logger.warning(
                 "the index keeps no features for the plain distance; see --keep-features"
             )
         if pairs is None:
-            return evaluate_answers(version, self._predictor, features, known.drop_columns("id"))
+            return evaluate_answers(version, self._predictor, tests)
         table = PairRows(Input(locate(pairs), "the pairs")).read()
         listed = table.links(known["id"], version.store.ids, schema.id_type)
         for warning in listed.warnings:
             logger.warning("%s", warning)
-        return evaluate_pairs(version, features, listed)
+        return evaluate_pairs(version, tests, listed)
 
     def info(self) -> dict[str, Any]:
         """What `bsse info --json` prints."""
@@ -194,23 +216,33 @@ class IndexReader:
     def _predictor(self) -> Predictor:
         return Predictor(self.version)
 
-    def _batches(
-        self, data: Any, decimal: Decimal | None
-    ) -> Iterator[tuple[pa.ChunkedArray, np.ndarray]]:
-        """Ids and features. No rows give one empty batch, so that results keep their types."""
-        schema = self.version.schema
-        known = None
-        for features, known in read_queries(locate(data), schema, decimal=decimal):
-            yield known["id"], features
-        if known is None:
-            yield pa.chunked_array([[]], schema.id_type), np.empty((0, schema.width), schema.dtype)
+    @cached_property
+    def _judge(self) -> "Judge":
+        from bsse.matching.judging import Judge  # A search needs none of its libraries.
 
-    def _read_codes(self, data: Any, decimal: Decimal | None) -> tuple[pa.ChunkedArray, np.ndarray]:
-        chunks, codes = [], []
-        for ids, features in self._batches(data, decimal):
-            chunks += ids.chunks
-            codes.append(self.version.embedding.encode(features))
-        return pa.chunked_array(chunks, ids.type), np.concatenate(codes)
+        return Judge(self.version, self.cells)
+
+    def _batches(self, data: Any, decimal: Decimal | None) -> Iterator[Rows]:
+        """No rows give one empty batch, so that results keep their types."""
+        schema, rows = self.version.schema, None
+        for rows in read_queries(
+            locate(data), schema, decimal=decimal, sketcher=self.version.sketcher
+        ):
+            yield rows
+        if rows is None:
+            no_ids = pa.table({"id": pa.array([], schema.id_type)})
+            yield Rows(np.empty((0, schema.width), schema.dtype), no_ids)
+
+    def _read_codes(
+        self, data: Any, decimal: Decimal | None
+    ) -> tuple[pa.ChunkedArray, np.ndarray, list[pa.Table | None]]:
+        """Ids, codes, and each batch's values."""
+        encode = self.version.embedding.encode
+        parts = [
+            (known, encode(features), own) for features, known, own in self._batches(data, decimal)
+        ]
+        known, codes, values = zip(*parts, strict=True)
+        return pa.concat_tables(known)["id"], np.concatenate(codes), list(values)
 
 
 def _warn_of_indexed(ids: pa.ChunkedArray, version: Version) -> None:

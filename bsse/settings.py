@@ -74,6 +74,7 @@ class BuildSettings(LearnSettings):
     group: str | None = None
     ignore: Names = ()
     category: Names = ()
+    text: Names = ()
     decimal: Literal[".", ","] | None = None
     recall: float = Field(0.95, gt=0, le=1)
     tables: int | None = Field(None, ge=1, le=MAX_TABLES)
@@ -99,6 +100,15 @@ class JoinSettings(Strict):
     exact: bool = False
     max_candidates: float = Field(1e12, gt=0)
     max_pairs: float = Field(2e8, gt=0)
+
+
+class DedupeSettings(Strict):
+    threshold: float | None = Field(None, gt=0, le=1)
+
+
+class LinkSettings(Strict):
+    threshold: float | None = Field(None, ge=0, le=1)
+    one_to_one: bool = False
 
 
 class RunSettings(Strict):

@@ -34,8 +34,18 @@ def build(
     category: Annotated[
         str | None, _setting("category", "COLUMNS", "Categories, even if they look like numbers.")
     ] = None,
+    text: Annotated[
+        str | None, _setting("text", "COLUMNS", "Text, even if they look like something else.")
+    ] = None,
+    link: Annotated[
+        str | None,
+        Option(metavar="FILE", help="A second table, whose ids are the left of --pairs."),
+    ] = None,
     decimal: shared.Decimal = None,
-    bits: Annotated[str | None, _setting("bits", "N", "1 to 4096, or auto.")] = None,
+    bits: Annotated[
+        str | None,
+        Option(metavar="N", help="1 to 4096, or auto.  [default: 128; 1024 for records with text]"),
+    ] = None,
     method: Annotated[
         str | None, _setting("method", "NAME", "auto, plain, whitened, joint, boostpro or psh.")
     ] = None,

@@ -12,7 +12,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import bsse
-from bsse.cli import asking, building, keeping, scheduling
+from bsse.cli import asking, building, keeping, matching, scheduling
 from bsse.cli.output import inert
 from bsse.data.locations import shown
 from bsse.errors import InputError, RunError
@@ -32,6 +32,9 @@ for _command in (
     *_QUICK,
     asking.evaluate,
     asking.join,
+    matching.dedupe,
+    matching.link,
+    matching.explain,
     keeping.verify,
     keeping.rollback,
     scheduling.init,
@@ -92,7 +95,8 @@ class _WithoutExtras:
     """Arrow imports pandas, and numba SciPy, if installed, which slows every query."""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        if name in ("pandas", "scipy"):
+        # A matcher does need SciPy, and is loaded only by those who ask it.
+        if name in ("pandas", "scipy") and "bsse.matching" not in sys.modules:
             raise ModuleNotFoundError(name=name)
 
 

@@ -8,9 +8,10 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from bsse.data.columns import boolean, category, date, number, values, vector
+from bsse.data.columns import boolean, category, date, number, text, values, vector
 from bsse.data.schema import Column, Decimal, Dtype, Schema
 from bsse.data.table import Table
+from bsse.text.folding import MAX_CHARACTERS
 
 
 @dataclass
@@ -19,9 +20,11 @@ class Gaps:
 
     missing: np.ndarray | int = 0
     unseen: Counter[tuple[str, str]] = field(default_factory=Counter)
+    long: Counter[str] = field(default_factory=Counter)  # texts past the limit, by column
+    unread: Counter[str] = field(default_factory=Counter)  # cells of records that are only text
 
     def __add__(self, other: "Gaps") -> "Gaps":
-        return Gaps(self.missing + other.missing, self.unseen + other.unseen)
+        return Gaps(*(own + vars(other)[name] for name, own in vars(self).items()))
 
     def count(self, features: np.ndarray) -> None:
         if (gaps := np.isnan(features)).any():
@@ -31,11 +34,19 @@ class Gaps:
         found = (
             _missing_warning(self.missing, schema) if isinstance(self.missing, np.ndarray) else []
         )
-        for (name, text), _ in self.unseen.most_common(1):
+        for (name, cell), _ in self.unseen.most_common(1):
             found.append(
                 f"{self.unseen.total():,} value(s) name a category unseen in training, such as "
-                f"{text!r} in column {name!r}; they count as none of the known ones"
+                f"{cell!r} in column {name!r}; they count as none of the known ones"
             )
+        found += [
+            f"{n:,} text(s) in column {name!r} are longer than {MAX_CHARACTERS:,} characters; "
+            "they are stored whole, but only that many are compared"
+            for name, n in sorted(self.long.items())
+        ]
+        if self.unread:
+            where = ", ".join(f"{n:,} in {name!r}" for name, n in sorted(self.unread.items()))
+            found.append(f"Cells that are no number or date are compared only as text ({where})")
         return found
 
 
@@ -46,12 +57,15 @@ def read_features(
     decimal: Decimal | None,
     dtype: Dtype,
     gaps: Gaps,
+    lenient: bool = False,
 ) -> np.ndarray:
     """(rows, width), with NaN where a value is missing. `columns` come with their keys."""
     features = np.empty((len(rows), sum(column.width for _, column in columns)), dtype)
-    for cells in table.runs(rows.start, rows.stop, roles=False):
+    for cells in table.runs(rows.start, rows.stop, roles=False) if columns else ():
         parts = [
-            cells.decoded(key, partial(encode, column, decimal, dtype, gaps))
+            cells.decoded(
+                key, partial(_lenient if lenient else encode, column, decimal, dtype, gaps)
+            )
             for key, column in columns
         ]
         # Stacking whole columns and transposing once is far quicker than strided writes.
@@ -66,6 +80,9 @@ def encode(
     """(cells, column.width)."""
     if cells.null_count == len(cells):
         return np.full((len(cells), column.width), np.nan, dtype)
+    if column.kind == "text":
+        gaps.long += Counter({column.name: text.count_long(cells)})
+        return np.empty((len(cells), 0), dtype)
     if column.kind == "category":
         return category.encode(cells, column, dtype, gaps.unseen)
     if column.kind == "list":
@@ -88,6 +105,23 @@ def encode(
             f"{verb} infinite or too large; leave a missing value empty",
         )
     return found.astype(dtype, copy=False)
+
+
+def _lenient(
+    column: Column, decimal: Decimal | None, dtype: Dtype, gaps: Gaps, cells: pa.Array
+) -> np.ndarray:
+    """As `encode`, but a mistyped number or date is missing. Its text still counts."""
+    if column.kind == "date":
+        found, unread = date.read(cells, bool(column.day_first))
+    elif column.kind == "boolean":
+        found, unread = boolean.read(cells)
+    elif column.kind == "number":
+        found, unread = number.read(number.without_units(cells), decimal or ".")
+    else:
+        return encode(column, decimal, dtype, gaps, cells)
+    unread = unread | (np.abs(found) > np.finfo(np.float32).max)
+    gaps.unread += Counter({column.name: int(unread.sum())})
+    return np.where(unread, np.nan, found).astype(dtype)[:, None]
 
 
 def _missing_warning(counts: np.ndarray, schema: Schema) -> list[str]:

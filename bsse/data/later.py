@@ -45,7 +45,14 @@ class LaterRows:
         self._by_position = False
         if isinstance(rows := data.rows, Splits):
             self._match(rows)
-        elif rows.width != schema.width and (rows.n_rows or rows.width):
+        if schema.sketch and (self._by_position or not self._keys):
+            names = listed([column.name for column in schema.columns])
+            raise InputError(
+                f"This index reads text, so {rows.name} must be a table with the columns {names}"
+            )
+        if isinstance(rows, Splits):
+            return
+        if rows.width != schema.width and (rows.n_rows or rows.width):
             raise self._wrong_width(rows.width)
 
     def read(self, readers: Readers = in_memory) -> Source:
@@ -88,7 +95,10 @@ class LaterRows:
         found, schema = self.opening.scans[False], self._schema
         if not self._by_position:
             return [
-                (key, _dated(found, key, column) if column.kind == "date" else column)
+                (
+                    key,
+                    _dated(found, key, column, schema.records) if column.kind == "date" else column,
+                )
                 for key, column in zip(self._keys, schema.columns, strict=True)
             ]
         lists = [key for key in self._keys if found.profiles.get(key, Profile()).holds_lists]
@@ -125,6 +135,7 @@ class LaterRows:
         )
 
 
-def _dated(found: Scan, key: str, column: Column) -> Column:
-    order = survey.day_first(found, key, column.day_first) if key in found.profiles else None
+def _dated(found: Scan, key: str, column: Column, lenient: bool) -> Column:
+    trained = bool(column.day_first) if lenient else column.day_first
+    order = survey.day_first(found, key, trained) if key in found.profiles else None
     return column.model_copy(update={"day_first": order})

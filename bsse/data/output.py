@@ -10,6 +10,7 @@ from itertools import chain
 from typing import IO, Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from bsse.data.listing import Listing
@@ -20,6 +21,7 @@ from bsse.folder import Folder
 _PARQUET = (".parquet", ".pq")
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
+_GUARDED = "^'([\t\r\n]|\\s*[=+\\-@\uff1d\uff0b\uff0d\uff20])"
 _SIGNED_NUMBER = re.compile(r"-\d+(\.\d+)?", re.ASCII)
 
 
@@ -41,6 +43,10 @@ def check_output(path: str | None, inputs: Iterable[str] = ()) -> None:
     read = (_identity(file.location) for data in inputs for file in Listing.of(data).files)
     if _identity(path) in read:
         raise InputError(f"{shown(path)} is also an input, and would be lost; name another file")
+
+
+def is_same_file(one: str, other: str) -> bool:
+    return _identity(one) == _identity(other)
 
 
 def _identity(location: str) -> str:
@@ -112,3 +118,8 @@ def cell_text(value: Any) -> str:
 def _guarded(text: str) -> str:
     runs = _FORMULA.match(text) and not _SIGNED_NUMBER.fullmatch(text)
     return "'" + text if runs else text
+
+
+def unguarded(texts: pa.Array) -> pa.Array:
+    """Without the apostrophe that `write_csv` puts before a formula."""
+    return pc.replace_substring_regex(texts, _GUARDED, r"\1")

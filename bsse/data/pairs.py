@@ -101,19 +101,20 @@ class PairTable:
     warnings: list[str]
 
     def pairs(self, ids: Ids, id_type: IdType) -> Pairs:
-        listed = self._rows([(ids, id_type)] * 2)
+        listed = self.across((ids, id_type), (ids, id_type))
         pairs = clean_pairs(listed.left, listed.right, listed.similar)
         return replace(pairs, warnings=listed.warnings + pairs.warnings)
 
     def links(self, left_ids: pa.ChunkedArray, right_ids: Ids, right_type: IdType) -> Pairs:
         """Pairs across two tables, whose ids may overlap. They stay as they are listed."""
         left_type: IdType = "int64" if left_ids.type == pa.int64() else "string"
-        links = self._rows([(lambda: iter(left_ids.chunks), left_type), (right_ids, right_type)])
+        links = self.across((lambda: iter(left_ids.chunks), left_type), (right_ids, right_type))
         if not links.similar.any():
             raise InputError("There is no similar pair")
         return links
 
-    def _rows(self, sides: list[tuple[Ids, IdType]]) -> Pairs:
+    def across(self, *sides: tuple[Ids, IdType]) -> Pairs:
+        """As listed, with each side's ids looked up in its own table."""
         table = self.table
         wanted = [
             table.role(key, partial(keys.read_ids, kind=kind), 0, table.n_rows)

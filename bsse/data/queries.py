@@ -4,7 +4,7 @@ import logging
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -20,29 +20,46 @@ from bsse.data.stash import Stash
 from bsse.errors import InputError
 from bsse.folder import Folder
 
-Rows = tuple[np.ndarray, pa.Table]
-"""Features, and `id` with any label or targets."""
+if TYPE_CHECKING:
+    from bsse.text.sketcher import Sketcher
 
 _BATCH_VALUES = 2_000_000
 
 
-def read_queries(data: Any, schema: Schema, *, decimal: Decimal | None = None) -> Iterator[Rows]:
+class Rows(NamedTuple):
+    features: np.ndarray
+    known: pa.Table  # `id`, with any label or targets
+    values: pa.Table | None = None  # where there is text
+
+    def take(self, rows: np.ndarray) -> "Rows":
+        values = None if self.values is None else self.values.take(rows)
+        return Rows(self.features[rows], self.known.take(rows), values)
+
+
+def read_queries(
+    data: Any, schema: Schema, *, decimal: Decimal | None = None, sketcher: "Sketcher | None" = None
+) -> Iterator[Rows]:
     """The ids are the id column if there is one, else row numbers. No rows yield nothing."""
     given = Input(data, "the queries", flat_is_row=True)
-    return _batches(LaterRows(given, schema, decimal=decimal, answers=False), ["id"])
+    return _batches(LaterRows(given, schema, decimal=decimal, answers=False), ["id"], sketcher)
 
 
-def read_tests(data: Any, schema: Schema, meta: Any, decimal: Decimal | None) -> Rows:
+def read_tests(
+    data: Any, schema: Schema, meta: Any, decimal: Decimal | None, sketcher: "Sketcher | None"
+) -> Rows:
     """All the rows, with their label or targets null where absent."""
     given, beside = Input(data, "the test rows"), Input.given(meta, "meta")
-    batches = list(_batches(LaterRows(given, schema, beside, decimal=decimal), None))
+    batches = list(_batches(LaterRows(given, schema, beside, decimal=decimal), None, sketcher))
     if not batches:
         raise InputError(f"There are no rows in {given.rows.name}")
-    features, known = zip(*batches, strict=True)
-    return np.concatenate(features), pa.concat_tables(known)
+    features, known, values = zip(*batches, strict=True)
+    texts = pa.concat_tables(values) if sketcher else None
+    return Rows(np.concatenate(features), pa.concat_tables(known), texts)
 
 
-def _batches(rows: LaterRows, names: list[str] | None) -> Iterator[Rows]:
+def _batches(
+    rows: LaterRows, names: list[str] | None, sketcher: "Sketcher | None"
+) -> Iterator[Rows]:
     with ExitStack() as folders:
 
         def reader(given: Input) -> Reader:
@@ -55,6 +72,7 @@ def _batches(rows: LaterRows, names: list[str] | None) -> Iterator[Rows]:
         step = min(65_536, max(1, _BATCH_VALUES // source.schema.width))
         for start in range(0, source.n_rows, step):
             stop = min(start + step, source.n_rows)
-            yield source.features(start, stop, gaps), source.meta(start, stop, names)
+            features, values = source.rows_of(start, stop, sketcher, gaps)
+            yield Rows(features, source.meta(start, stop, names), values)
     for warning in source.warnings + gaps.warnings(source.schema):
         logging.getLogger("bsse").warning("%s", warning)

@@ -1,12 +1,16 @@
 """What an index remembers about its input's columns, so that later rows are read alike."""
 
 import unicodedata
-from typing import Literal
+from functools import cached_property
+from typing import Any, Literal
 
 from bsse.settings import Strict
+from bsse.text.fields import Field
 
 MAX_FEATURES = 65_536
 MAX_CATEGORIES = 1_000
+SKETCH_NAME = "(text)"
+_MOST_WRITTEN_NUMBERS = 16
 
 Decimal = Literal[".", ","]
 Dtype = Literal["float32", "float64"]
@@ -23,20 +27,22 @@ class Column(Strict):
     """One column of the input, and the features that it becomes."""
 
     name: str
-    kind: Literal["number", "boolean", "date", "category", "list"]
+    kind: Literal["number", "boolean", "date", "category", "list", "text"]
     categories: tuple[str, ...] = ()
     length: int = 1
     day_first: bool | None = None
     """How 01/02/2024 reads, if the training rows showed it."""
+    listed: bool = False  # whether a text column's cells are lists of texts
 
     @property
     def width(self) -> int:
-        return len(self.categories) or self.length
+        """Text has no features of its own: all of it shares the sketch."""
+        return 0 if self.kind == "text" else len(self.categories) or self.length
 
     @property
     def feature_names(self) -> list[str]:
-        if self.kind == "list":
-            return [f"{self.name}[{position}]" for position in range(self.length)]
+        if self.kind in ("list", "text"):
+            return [f"{self.name}[{position}]" for position in range(self.width)]
         return [f"{self.name}={category}" for category in self.categories] or [self.name]
 
 
@@ -56,14 +62,42 @@ class Schema(Strict):
     group: str | None = None
     decimal: Decimal | None = None
     """None when no number had a comma in it and no mark was given."""
+    sketch: int = 0
+    """The features, after all the columns' own, that tokens are projected onto."""
+    records: bool = False
+    """Whether rows describe entities. Then every column has tokens, and no cell is unreadable."""
+    free_text: bool = False  # whether any column could only be read as text
 
     @property
     def width(self) -> int:
-        return sum(column.width for column in self.columns)
+        return sum(column.width for column in self.columns) + self.sketch
+
+    @cached_property
+    def fields(self) -> tuple[Field, ...]:
+        """The columns as they are compared."""
+        kinds: dict[str, Any] = {"list": "vector", "boolean": "measure"}
+        if self.many_numbers:
+            kinds["number"] = "measure"
+        found, start = [], 0
+        for column in self.columns:
+            width = 0 if column.kind == "category" else column.width
+            found.append(Field(column.name, kinds.get(column.kind, column.kind), start, width))
+            start += width
+        return tuple(found)
+
+    @property
+    def sketched_fields(self) -> tuple[Field, ...]:
+        return tuple(field for field in self.fields if self.records or field.kind == "text")
+
+    @property
+    def many_numbers(self) -> bool:
+        """So many are measurements, rather than postcodes or years."""
+        return sum(column.kind == "number" for column in self.columns) > _MOST_WRITTEN_NUMBERS
 
     @property
     def feature_names(self) -> list[str]:
-        return [name for column in self.columns for name in column.feature_names]
+        own = [name for column in self.columns for name in column.feature_names]
+        return own + [SKETCH_NAME] * self.sketch
 
     @property
     def answers(self) -> list[str]:

@@ -3,16 +3,21 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
-from bsse.data.columns import keys
+from bsse.data.columns import keys, text
 from bsse.data.features import Gaps, encode, read_features
 from bsse.data.matrix import Matrix
-from bsse.data.schema import Column, Decimal, Schema
+from bsse.data.schema import Column, Decimal, Dtype, Schema
 from bsse.data.stash import Stash
 from bsse.data.table import Table
+from bsse.text.fields import with_numbers
+
+if TYPE_CHECKING:
+    from bsse.text.sketcher import Sketcher
 
 
 @dataclass(frozen=True)
@@ -41,17 +46,38 @@ class Source:
         return self.rows.n_rows
 
     def features(self, start: int, stop: int, gaps: Gaps | None = None) -> np.ndarray:
-        """(rows, width) in the schema's dtype, NaN where missing. `gaps` counts what is amiss."""
+        """The columns' own features, NaN where missing. `gaps` counts what is amiss."""
         if isinstance(self.rows, Matrix):
             features = self.rows.floats(start, stop, self.schema.dtype)
         else:
-            rows, dtype = range(start, stop), self.schema.dtype
-            features = read_features(
-                self.rows, self.columns, rows, self.decimal, dtype, gaps or Gaps()
-            )
-        if gaps:
+            features = self._read(self.columns, range(start, stop), self.schema.dtype, gaps)
+        if gaps and not self.schema.records:  # An empty cell of a record is left out, not imputed.
             gaps.count(features)
         return features
+
+    def values(self, start: int, stop: int) -> pa.Table:
+        """A table's cells as they are written, and what they measure: see `bsse.text.fields`."""
+        assert isinstance(self.rows, Table)
+        runs = list(self.rows.runs(start, stop, roles=False))
+        found = {
+            column.name: pa.concat_arrays(
+                [cells.decoded(key, partial(text.read, listed=column.listed)) for cells in runs]
+            )
+            for key, column in self.columns
+            if column.kind != "list"
+        }
+        measured = [own for own in self.columns if own[1].kind not in ("text", "category")]
+        return with_numbers(found, self._read(measured, range(start, stop), "float64", None))
+
+    def rows_of(
+        self, start: int, stop: int, sketcher: "Sketcher | None", gaps: Gaps | None = None
+    ) -> tuple[np.ndarray, pa.Table | None]:
+        """All (rows, schema.width) features and, where there is text, the values."""
+        own = self.features(start, stop, gaps)
+        if sketcher is None:
+            return own, None
+        values = self.values(start, stop)
+        return np.hstack([own, sketcher.sketch(values)]), values
 
     def meta(self, start: int, stop: int, names: Collection[str] | None = None) -> pa.Table:
         """`id`, the label or the targets by their own names, and `group`; or `names` of those."""
@@ -84,6 +110,13 @@ class Source:
     def moved(self, rows: Stash, beside: Stash) -> "Source":
         meta = self.beside and replace(self.beside, stash=beside)
         return replace(self, rows=replace(self.rows, stash=rows), beside=meta)
+
+    def _read(
+        self, columns: list[tuple[str, Column]], rows: range, dtype: Dtype, gaps: Gaps | None
+    ) -> np.ndarray:
+        assert isinstance(self.rows, Table)
+        lenient = self.schema.records
+        return read_features(self.rows, columns, rows, self.decimal, dtype, gaps or Gaps(), lenient)
 
     def _targets(self, cells: pa.Array) -> pa.Array:
         found = encode(Column(name="", kind="number"), self.decimal, "float64", Gaps(), cells)[:, 0]

@@ -1,7 +1,7 @@
-"""Decides what each column means, from the profiles of all its rows."""
+"""Scanning a table, and settling what its profiles leave in doubt."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import pyarrow as pa
@@ -9,7 +9,7 @@ import pyarrow as pa
 from bsse.data.columns import boolean, number, values
 from bsse.data.columns.profile import AS_WRITTEN, Profile, Use
 from bsse.data.scan import Order, Reader, Scan, scan
-from bsse.data.schema import Column, Decimal, LabelType, name_key
+from bsse.data.schema import Decimal, LabelType
 from bsse.data.splits import Splits
 from bsse.errors import InputError
 
@@ -30,32 +30,11 @@ def scan_surely(splits: Splits, order: Order, reader: Reader, mark: Decimal | No
     )
     again: dict[str, Use] = {}
     for key, own in parsed.items():
-        if own.n_unlisted and own.numbers.n_other and (not own.numbers.prevails or _are_flags(own)):
+        if own.n_unlisted and own.numbers.n_other and (not own.numbers.prevails or are_flags(own)):
             again[key] = "guess from text"
         elif commas and own.n_pointed:
             again[key] = "written number"
     return scan(splits, replace(order, uses=order.uses | again), reader) if again else found
-
-
-def feature_columns(
-    found: Scan, keys: Sequence[str], categories: Collection[str], warnings: list[str]
-) -> list[tuple[str, Column]]:
-    """The features among `keys`. A column without any value is left out, with a warning."""
-    columns = []
-    for key in keys:
-        name, own = found.table.names[key], found.profiles[key]
-        if key in found.indexes and key not in categories:
-            if own.n_filled and not name.startswith("__index_level_"):  # Arrow's name, not a user's
-                warnings.append(f"Column {name!r} looks like an index, so it is not a feature")
-            continue
-        column = _column(found, key, key in categories, warnings)
-        if column is None:
-            warnings.append(f"Column {name!r} has no values, so it is not a feature")
-            continue
-        columns.append((key, column))
-        if column.kind == "number" and name_key(name) in ("id", "index", "row", "row_id"):
-            warnings.append(f"Column {name!r} is used as a feature; did you mean --id {name}?")
-    return columns
 
 
 def day_first(found: Scan, key: str, trained: bool | None = None) -> bool | None:
@@ -88,7 +67,7 @@ def decimal_mark(found: Scan, keys: Sequence[str], trained: Decimal | None) -> D
 
 def require_scalar(found: Scan, key: str) -> None:
     if nested := sorted(map(str, filter(pa.types.is_nested, found.profiles[key].types))):
-        raise InputError(f"{_named(found, key)} holds {nested[0]}, not single values")
+        raise InputError(f"{named(found, key)} holds {nested[0]}, not single values")
 
 
 def label_type(found: Scan, key: str, warnings: list[str]) -> tuple[LabelType, bool]:
@@ -97,7 +76,7 @@ def label_type(found: Scan, key: str, warnings: list[str]) -> tuple[LabelType, b
     is_list = any(map(values.is_list, own.types))
     kinds = frozenset(k.value_type if values.is_list(k) else k for k in own.types) - {pa.null()}
     if nested := sorted(map(str, filter(pa.types.is_nested, kinds))):
-        raise InputError(f"{_named(found, key)} holds {nested[0]}, not labels")
+        raise InputError(f"{named(found, key)} holds {nested[0]}, not labels")
     kind = own.keys.label_type(kinds)
     if kind == "string":
         warnings += own.categories.look_alikes(name)
@@ -109,56 +88,9 @@ def label_type(found: Scan, key: str, warnings: list[str]) -> tuple[LabelType, b
     return kind, is_list
 
 
-def _column(found: Scan, key: str, is_category: bool, warnings: list[str]) -> Column | None:
-    name, own = found.table.names[key], found.profiles[key]
-    odd = (k for k in own.types if not values.is_scalar(k) and (is_category or not _is_vector(k)))
-    if kind := min(odd, key=str, default=None):
-        held = f"lists of {kind.value_type}" if values.is_list(kind) else f"{kind} values"
-        raise _no_feature(found, key, f"holds {held}")
-    if not is_category:
-        if own.holds_lists:
-            length = own.vectors.lengths and own.vectors.usual_length
-            return Column(name=name, kind="list", length=length) if length else None
-        if not own.numbers.n_read + own.numbers.n_other:
-            return None
-        if own.numbers.n_other and _are_flags(own):
-            return Column(name=name, kind="boolean")
-        if own.numbers.prevails:
-            return Column(name=name, kind="number")
-        n_cells = own.numbers.n_read + own.numbers.n_other
-        if any(map(values.is_date, own.types)) or 2 * own.dates.n_read > n_cells:
-            return Column(name=name, kind="date", day_first=day_first(found, key))
-        if amount := own.categories.amount():
-            raise InputError(
-                f"{_named(found, key)} holds numbers with units, such as {amount!r}; "
-                f"remove the units, or pass --ignore {name}"
-            )
-    if objection := own.categories.objection(is_category):
-        may_be_asked_for = not own.categories.objection(asked_for=True)
-        raise _no_feature(found, key, objection, may_be_asked_for)
-    warnings += own.categories.look_alikes(name)
-    texts = own.categories.names()
-    return Column(name=name, kind="category", categories=texts) if texts else None
-
-
-def _is_vector(kind: pa.DataType) -> bool:
-    return values.is_list(kind) and values.is_number(kind.value_type)
-
-
-def _are_flags(own: Profile) -> bool:
+def are_flags(own: Profile) -> bool:
     return bool(own.categories.counts) and boolean.are_flags(own.categories.counts)
 
 
-def _named(found: Scan, key: str) -> str:
+def named(found: Scan, key: str) -> str:
     return f"Column {found.table.names[key]!r} of {found.table.name}"
-
-
-def _no_feature(found: Scan, key: str, reason: str, may_be_asked_for: bool = False) -> InputError:
-    name = found.table.names[key]
-    outcome = "so it cannot be a feature or a category;"
-    if may_be_asked_for:
-        outcome = f"which are many for categories; keep it with --category {name},"
-    return InputError(
-        f"{_named(found, key)} {reason}, {outcome} "
-        f"leave it out with --ignore {name}, or use it as --id {name}"
-    )

@@ -1,17 +1,22 @@
 """Training rows, which decide the schema. Names are checked before anything is parsed."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
 
 from bsse.data import survey
 from bsse.data.columns.profile import Profile, Use
 from bsse.data.inputs import Input
+from bsse.data.kinds import Kinds
 from bsse.data.matrix import Matrix
 from bsse.data.opening import Opening, Readers, in_memory
 from bsse.data.schema import MAX_FEATURES, Column, Decimal, Schema, name_key
 from bsse.data.source import Home, Source
 from bsse.errors import InputError
 
+TEXT_BITS = 1024
+"""The default for records with free text, which need more bits than measurements do."""
+_CLASS_SKETCH = 512  # Where text feeds a learner, this many features.
+_SHORTEST_SKETCH = 256
 RESERVED = ("row", "id", "code", "group", "query_id")
 
 
@@ -29,10 +34,12 @@ class TrainingRows:
         group: str | None = None,
         ignore: Sequence[str] = (),
         category: Sequence[str] = (),
+        text: Sequence[str] = (),
+        bits: int | None = None,
         decimal: Decimal | None = None,
     ) -> None:
         self.opening = opening = Opening(data, meta)
-        self._decimal = decimal
+        self._decimal, self._bits = decimal, bits
         self._id, self._label, self._group = (
             opening.require(name, option) if name else None
             for name, option in ((id, "id"), (label, "label"), (group, "group"))
@@ -61,46 +68,77 @@ class TrainingRows:
             opening.require(name, "ignore")
         taken = filter(None, (id, label, *target, group, *ignore))
         opening.uses = {home: None for name in taken for home in opening.homes(name)}
-        self._categories = [self._category(name) for name in category]
-        opening.uses |= {Home(False, key): "category" for key in self._categories}
+        self._asked: dict[str, Literal["text", "category"]] = {}
+        for name in category:
+            self._ask(name, "category")
+        for name in text:
+            self._ask(name, "text")
 
-    def read(self, readers: Readers = in_memory) -> Source:
-        opening, given = self.opening, self._decimal
-        warnings = opening.scan(readers, "guess", given)
-        rows, beside = opening.source_rows()
+    def read(
+        self, readers: Readers = in_memory, are_entities: Callable[[Source], bool] | None = None
+    ) -> Source:
+        """If the rows may be records, `are_entities` sees them as such and has the last word."""
+        opening = self.opening
+        warnings = opening.scan(readers, "guess", self._decimal)
+        rows, _ = opening.source_rows()
         if not rows.n_rows:
             raise InputError(f"There are no rows in {rows.name}")
         for home in opening.roles:  # Only a file without rows may have had it.
             opening.scans[home.in_meta].profiles.setdefault(home.key, Profile())
         fields = self._role_fields(warnings)
         if isinstance(rows, Matrix):
-            keyed, columns = [], [Column(name="x", kind="list", length=rows.width)]
-            fields |= {"named": False, "dtype": rows.dtype}
-        else:
-            found = opening.scans[False]
-            keys = [key for key in found.profiles if Home(False, key) not in opening.roles]
-            warnings += opening.gaps([key for key in keys if key not in found.indexes])
-            keyed = survey.feature_columns(found, keys, self._categories, warnings)
-            columns = [column for _, column in keyed]
-            wide = any(_needs_float64(found.profiles[key], column) for key, column in keyed)
-            fields["dtype"] = "float64" if wide else "float32"
-            if not opening.tables[False].named:
-                warnings.append(f"{rows.name} has no header, so its columns are numbered from 0")
-                fields["named"] = any(column.kind != "number" for column in columns)
-        _check_width(rows.name, columns)
-        decimal = given or opening.mark(keyed, self._targets, None)
+            whole = Column(name="x", kind="list", length=rows.width)
+            return self._source([], [whole], warnings, **fields, named=False, dtype=rows.dtype)
+        found = opening.scans[False]
+        keys = [key for key in found.profiles if Home(False, key) not in opening.roles]
+        warnings += opening.gaps([key for key in keys if key not in found.indexes])
+        kinds = Kinds(found, keys, self._asked)
+        if are_entities and kinds.may_be_records:
+            source = self._table_source(kinds, True, [*warnings], fields)
+            if are_entities(source):
+                return source
+        return self._table_source(kinds, False, warnings, fields)
+
+    def _table_source(
+        self, kinds: Kinds, records: bool, warnings: list[str], roles: dict[str, Any]
+    ) -> Source:
+        found, keyed = kinds.found, kinds.columns(records, warnings)
+        columns = [column for _, column in keyed]
+        wide = not records and any(_needs_float64(found.profiles[k], own) for k, own in keyed)
+        fields = roles | {"dtype": "float64" if wide else "float32", "records": records}
+        if records or any(column.kind == "text" for column in columns):
+            bits = self._bits or TEXT_BITS * kinds.has_free_text
+            sketch = max(bits, _SHORTEST_SKETCH) if records else _CLASS_SKETCH
+            fields |= {"sketch": sketch * bool(columns), "free_text": kinds.has_free_text}
+        if not self.opening.tables[False].named:
+            warnings.append(f"{found.table.name} has no header, so its columns are numbered from 0")
+            fields["named"] = any(column.kind != "number" for column in columns)
+        return self._source(keyed, columns, warnings, **fields)
+
+    def _source(
+        self,
+        keyed: list[tuple[str, Column]],
+        columns: list[Column],
+        warnings: list[str],
+        **fields: Any,
+    ) -> Source:
+        rows, beside = self.opening.source_rows()
+        _check_width(rows.name, sum(column.width for column in columns) + fields.get("sketch", 0))
+        decimal = self._decimal or self.opening.mark(keyed, self._targets, None)
         schema = Schema(columns=tuple(columns), decimal=decimal, **fields)
-        homes = {self._name(home): home for home in opening.roles}
+        homes = {self._name(home): home for home in self.opening.roles}
         return Source(schema, rows, beside, keyed, homes, decimal, warnings)
 
-    def _category(self, name: str) -> str:
+    def _ask(self, name: str, kind: Literal["text", "category"]) -> None:
         table = self.opening.tables.get(False)
         if table is None:
-            raise InputError(f"An array has no column {name!r} for --category")
-        key = table.require(name, " for --category")
-        if Home(False, key) in self.opening.uses:
-            raise InputError(f"Column {name!r} is no feature here, so leave it out of --category")
-        return key
+            raise InputError(f"An array has no column {name!r} for --{kind}")
+        key = table.require(name, f" for --{kind}")
+        if self._asked.setdefault(key, kind) != kind:
+            raise InputError(f"Column {name!r} is in both --text and --category; choose one")
+        if self.opening.uses.get(Home(False, key), kind) is None:
+            raise InputError(f"Column {name!r} is no feature here, so leave it out of --{kind}")
+        self.opening.uses[Home(False, key)] = "category" if kind == "category" else "none"
 
     def _spelt(self, home: Home, given: str) -> str:
         return self.opening.tables[home.in_meta].first.names.get(home.key, given)
@@ -130,8 +168,7 @@ def _needs_float64(found: Profile, column: Column) -> bool:
     return getattr(by_kind.get(column.kind), "float64", False)
 
 
-def _check_width(name: str, columns: Sequence[Column]) -> None:
-    width = sum(column.width for column in columns)
+def _check_width(name: str, width: int) -> None:
     if not width:
         raise InputError(f"No column of {name} is left to be a feature")
     if width > MAX_FEATURES:

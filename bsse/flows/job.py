@@ -1,16 +1,17 @@
-"""Job files: the options of `build` or `append` in YAML, with a schedule."""
+"""Job files: the options of a command in YAML, with a schedule."""
 
+import reprlib
 from collections.abc import Mapping
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import yaml
-from pydantic import Field, model_validator
+from pydantic import AliasChoices, Field, model_validator
 
 from bsse.data.catalog import resolve
 from bsse.errors import InputError
-from bsse.settings import BuildSettings, RunSettings, Strict, check
+from bsse.settings import BuildSettings, DedupeSettings, LinkSettings, RunSettings, Strict, check
 
 CONF = "conf"
 _SUFFIXES = (".yaml", ".yml")
@@ -32,12 +33,13 @@ class _Job(RunSettings):
     version: Literal[1]
     description: str = ""
     schedule: Schedule | None = None
-    data: str
-    meta: str | None = None
 
 
 class BuildJob(_Job, BuildSettings):
     command: Literal["build"] = "build"
+    data: str
+    meta: str | None = None
+    link: str | None = None
     out: str
     pairs: str | None = None
     force: bool = False
@@ -45,12 +47,40 @@ class BuildJob(_Job, BuildSettings):
 
 class AppendJob(_Job):
     command: Literal["append"]
+    data: str
+    meta: str | None = None
     index: str
     decimal: Literal[".", ","] | None = None
     new_files: bool = True  # A job runs again and again, so it skips what it has seen.
 
 
-Job = BuildJob | AppendJob
+class _MatchingJob(_Job):
+    index: str
+    out: str = Field(validation_alias=AliasChoices("out", "output"))
+    raw: bool = False
+
+
+class DedupeJob(_MatchingJob, DedupeSettings):
+    command: Literal["dedupe"]
+    pairs: str | None = None
+    merged: str | None = None
+    previous: str | None = None
+
+
+class LinkJob(_MatchingJob, LinkSettings):
+    command: Literal["link"]
+    data: str
+    decimal: Literal[".", ","] | None = None
+
+
+Job = BuildJob | AppendJob | DedupeJob | LinkJob
+_JOBS: dict[str, type[Job]] = {
+    "build": BuildJob,
+    "append": AppendJob,
+    "dedupe": DedupeJob,
+    "link": LinkJob,
+}
+_LOCATIONS = {"data", "pairs", "meta", "link", "out", "index", "merged", "previous"}
 
 
 def job_files(project: Path) -> list[Path]:
@@ -78,13 +108,11 @@ def load_job(path: Path, overrides: Mapping[str, Any] | None = None) -> Job:
     given = written | dict(overrides or {})
     values = {str(key).replace("-", "_"): value for key, value in given.items()}
     command = values.get("command", "build")
-    if command not in ("build", "append"):
-        raise InputError(f"{path}: command must be build or append, not {command!r}")
-    job: Job = (
-        check(BuildJob, values, str(path))
-        if command == "build"
-        else check(AppendJob, values, str(path))
-    )
+    if not isinstance(command, str) or command not in _JOBS:
+        raise InputError(
+            f"{path}: command must be build, append, dedupe or link, not {reprlib.repr(command)}"
+        )
+    job = check(_JOBS[command], values, str(path))
     project = path.parent.parent if path.parent.name == CONF else path.parent
-    names = job.model_dump(include={"data", "pairs", "meta", "out", "index"}, exclude_none=True)
+    names = job.model_dump(include=_LOCATIONS, exclude_none=True)
     return job.model_copy(update={key: resolve(name, base=project) for key, name in names.items()})

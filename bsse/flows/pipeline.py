@@ -14,13 +14,16 @@ from prefect.settings import PREFECT_API_URL
 from prefect.states import State
 
 from bsse.errors import InputError, RunError
-from bsse.flows.job import AppendJob, Job, load_job
+from bsse.flows.job import AppendJob, BuildJob, DedupeJob, LinkJob, load_job
 from bsse.folder import Folder
 from bsse.jobs.append import AppendRequest, run_append
 from bsse.jobs.build import BuildRequest, run_build
+from bsse.jobs.dedupe import Dedupe
+from bsse.jobs.link import Link
 from bsse.jobs.run import Outcome, Runtime
 from bsse.report.summary import Findings, as_markdown, summary
 from bsse.settings import BuildSettings
+from bsse.storage.versions import open_version
 
 _RETRY_SECONDS: list[float] = [2, 10]
 
@@ -32,7 +35,10 @@ def run_job(job: str, overrides: dict[str, Any] | None = None) -> str:
     Returns the name of the version that is current afterwards.
     """
     with _logs_sent_to_prefect():
-        outcome = _run(load_job(Path(job), overrides))
+        asked = load_job(Path(job), overrides)
+        if isinstance(asked, DedupeJob | LinkJob):
+            return _match(asked)
+        outcome = _run(asked)
     version = outcome.version
     text = as_markdown(summary(Findings.of(version)))
     heading = "Published a new version" if outcome.changed else "Nothing to do"
@@ -48,14 +54,36 @@ def check_server() -> None:
                 raise RunError("no Prefect server answers at PREFECT_API_URL")
 
 
-def _run(job: Job) -> Outcome:
+def _match(job: DedupeJob | LinkJob) -> str:
+    version, runtime = open_version(job.index), Runtime(job, run_stage=_run_as_task)
+    work: Dedupe | Link
+    if isinstance(job, LinkJob):
+        work = Link(version, job.data, job, job.decimal)
+    else:
+        previous = job.previous
+        if previous == job.out and not Folder.at(job.out).exists():  # The first of its runs.
+            previous = None
+        work = Dedupe(version, job, job.pairs, job.merged, previous)
+    lines = str(work.write(job.out, runtime, job.raw)).splitlines()
+    for line in lines:
+        logging.getLogger("bsse").info("%s", line)
+    text = as_markdown([(job.command.capitalize(), line) for line in lines])
+    create_markdown_artifact(text, key="bsse-summary")
+    return version.manifest.version
+
+
+def _run(job: BuildJob | AppendJob) -> Outcome:
     runtime = Runtime(job, run_stage=_run_as_task)
     if isinstance(job, AppendJob):
         index = Folder.at(job.index)
         addition = AppendRequest(job.data, index, job.meta, job.decimal, job.new_files)
         return run_append(addition, runtime)
-    settings = BuildSettings(**job.model_dump(include=set(BuildSettings.model_fields)))
-    request = BuildRequest(job.data, Folder.at(job.out), settings, job.pairs, job.meta, job.force)
+    settings = BuildSettings(
+        **job.model_dump(include=set(BuildSettings.model_fields), exclude_unset=True)
+    )
+    request = BuildRequest(
+        job.data, Folder.at(job.out), settings, job.pairs, job.meta, job.force, job.link
+    )
     return run_build(request, runtime)
 
 

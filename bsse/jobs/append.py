@@ -24,7 +24,7 @@ from bsse.jobs.tables import extend_tables
 from bsse.model.drift import Moments, drift_warnings
 from bsse.storage.claim import claim_index
 from bsse.storage.codes import CodeStore
-from bsse.storage.versions import Version, open_version
+from bsse.storage.versions import LINK, Version, open_version
 
 logger = logging.getLogger("bsse")
 
@@ -64,7 +64,7 @@ def run_append(request: AppendRequest, runtime: Runtime) -> Outcome:
                 return Outcome(old, changed=False)
             for stage in (append.compare, append.encode, append.buckets):
                 run.stage(stage.__name__, stage)
-            kept = {"settings", "fingerprint", "bits", "chunk_rows", "feature_names"}
+            kept = {"settings", "fingerprint", "bits", "chunk_rows", "link_rows", "feature_names"}
             outcome = finish(
                 run,
                 sources=before.sources | sources,
@@ -109,14 +109,17 @@ class _Stages:
         return CodeStore(self.run.folder, n_rows, old.n_bits, old.chunk_rows)
 
     def ingest(self) -> Made:
-        staged = self.run.ingest.stage(self.rows, self.old.store.chunk_rows)
+        staged = self.run.ingest.stage_later(self.rows, self.old.store.chunk_rows, self.old)
         if staged.source.n_rows:
             check_unique(staged, self.run.ingest.cluster, self.old.store)
         return Made(warnings=staged.source.warnings)
 
     def compare(self) -> Made:
         looks = self.run.runner.map(partial(_look, self.staged), self.staged.chunks, "compare")
-        sample = self.old.embedding.scaler.impute(np.concatenate([rows for rows, _ in looks]))
+        sample = np.concatenate([rows for rows, _ in looks])
+        sample = np.where(
+            np.isnan(sample), self.old.embedding.scaler.fill[: sample.shape[1]], sample
+        )
         names = self.old.manifest.feature_names
         drift = drift_warnings(self.old.record(Moments), Moments.of(sample), names)
         gaps = sum((own for _, own in looks), Gaps())
@@ -126,7 +129,7 @@ class _Stages:
         old = self.old
         features_name = old.features.name if old.features else None
         encoder = Encoder(self.staged, self.store, features_name, old.store)
-        names = [name for name in old.manifest.files if name.startswith("model/")]
+        names = [name for name in old.manifest.files if name.startswith(("model/", f"{LINK}/"))]
         for name in names:
             old.read(name)  # Workers are about to trust the model.
         for full_chunk in range(old.store.n_rows // old.store.chunk_rows):
@@ -144,5 +147,5 @@ class _Stages:
 
 def _look(staged: Staged, chunk: int) -> tuple[np.ndarray, Gaps]:
     """Evenly spaced rows of a chunk, about a quarter chunk over all, and what it lacks."""
-    features = staged.chunk_features(chunk, gaps := Gaps())
+    features = staged.column_features(chunk, gaps := Gaps())
     return features[:: max(1, 4 * staged.source.n_rows // staged.chunk_rows)].copy(), gaps

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -10,22 +10,27 @@ import numpy as np
 from pydantic import BaseModel
 
 from bsse.data.inputs import Input
+from bsse.data.later import LaterRows
 from bsse.data.locations import describe
 from bsse.data.pairs import PairRows
+from bsse.data.schema import Schema
 from bsse.data.training import TrainingRows
 from bsse.errors import DamagedIndexError, InputError, RunError
 from bsse.folder import Folder
-from bsse.jobs.encode import Encoder
+from bsse.jobs.encode import Encoder, encode_aside
 from bsse.jobs.finish import finish
 from bsse.jobs.gather import StoredExamples, gather
 from bsse.jobs.ids import check_unique
 from bsse.jobs.ingest import Staged
+from bsse.jobs.matcher import make_matcher
 from bsse.jobs.run import Made, Outcome, Run, Runtime, digest, start_run
-from bsse.jobs.similarity import staged_similarity
+from bsse.jobs.similarity import save_similarity, staged_similarity
 from bsse.jobs.tables import plan_tables, write_tables
-from bsse.learning.examples.plan import plan_examples
+from bsse.jobs.tokens import weigh_tokens
+from bsse.learning.examples.records import Plan, Similarity
 from bsse.learning.fit import fit_model
 from bsse.learning.selection.chances import from_census
+from bsse.learning.texts import name_entities, plan_for, with_bits
 from bsse.model.drift import Moments
 from bsse.model.embedding import Embedding
 from bsse.model.records import Assessment, Neighbourhood
@@ -38,7 +43,9 @@ from bsse.storage.manifest import Manifest
 from bsse.storage.versions import (
     EMBEDDING,
     FEATURES,
+    LINK,
     PLAIN,
+    TOKENS,
     Version,
     current_name,
     open_version,
@@ -48,14 +55,14 @@ from bsse.storage.versions import (
 
 logger = logging.getLogger("bsse")
 
-_ABOUT_COLUMNS = {"id", "label", "target", "group", "ignore", "category", "decimal"}
+_ABOUT_COLUMNS = {"id", "label", "target", "group", "ignore", "category", "text", "decimal"}
 _PARTNER_DISTANCES = "partner-distances"
 _FEATURE_BYTES_KEPT = 2**28  # Larger features would dwarf the index, so they are kept on request.
 
 
 @dataclass(frozen=True)
 class BuildRequest:
-    """`data`, `pairs` and `meta` are resolved locations, or frames or arrays."""
+    """`data`, `pairs`, `meta` and `link` are resolved locations, or frames or arrays."""
 
     data: Any
     index: Folder
@@ -63,6 +70,7 @@ class BuildRequest:
     pairs: Any = None
     meta: Any = None
     force: bool = False
+    link: Any = None
 
     def __post_init__(self) -> None:
         given = [
@@ -77,6 +85,16 @@ class BuildRequest:
             )
         if not any(given) and self.settings.min_roc_area is not None:
             raise InputError("min_roc_area needs examples to measure on: pairs, labels or targets")
+        if self.link is not None and (any(given[1:]) or self.settings.group):
+            raise InputError("--link learns from --pairs; leave out --label, --target and --group")
+
+    @property
+    def asked_bits(self) -> int | None:
+        bits = self.settings.bits
+        return bits if "bits" in self.settings.model_fields_set and bits != "auto" else None
+
+    def settings_for(self, schema: Schema) -> BuildSettings:
+        return with_bits(self.settings, schema, asked=bool(self.asked_bits))
 
     def fingerprint(self, given: Sequence[Input | None]) -> str:
         inputs = [own.fingerprint() if own else "" for own in given]
@@ -89,29 +107,35 @@ def run_build(request: BuildRequest, runtime: Runtime) -> Outcome:
     check_destination(request.index)
     data = Input(request.data)
     pairs, meta = Input.given(request.pairs, "the pairs"), Input.given(request.meta, "meta")
-    key = request.fingerprint([data, pairs, meta])
+    link = Input.given(request.link, "the linked table")
+    key = request.fingerprint([data, pairs, meta, *filter(None, [link])])
     published = _published(request.index)
-    if published and published.manifest.fingerprint == key and not request.force:
+    if published and not request.force and _is_unchanged(request, published, key):
         logger.info("nothing to do: the inputs and settings are unchanged")
         return Outcome(published, changed=False)
-    rows = TrainingRows(data, meta, **request.settings.model_dump(include=_ABOUT_COLUMNS))
+    about_columns = request.settings.model_dump(include=_ABOUT_COLUMNS)
+    rows = TrainingRows(data, meta, bits=request.asked_bits, **about_columns)
     pair_rows = PairRows(pairs) if pairs else None
     with claim_index(request.index) as claim:
         published = _published(request.index)
         parent = published.manifest.version if published else None
-        with start_run(claim, key, parent, runtime, [data, pairs, meta]) as run:
-            build = _Stages(request.settings, rows, pair_rows, run)
+        attempt = digest(key, request.asked_bits)
+        with start_run(claim, attempt, parent, runtime, [data, pairs, meta, link]) as run:
+            build = _Stages(request, rows, pair_rows, link, run)
             for stage in (build.ingest, build.gather, build.learn):
                 run.stage(stage.__name__, stage)
             build.check_floor()
             for stage in (build.encode, build.calibrate, build.tune, build.buckets):
                 run.stage(stage.__name__, stage)
+            if build.staged.source.schema.records:
+                run.stage("match", build.match)
             outcome = finish(
                 run,
-                settings=request.settings.model_dump(mode="json"),
+                settings=build.settings.model_dump(mode="json"),
                 fingerprint=key,
                 sources=data.sources,
                 rows=build.staged.source.n_rows,
+                link_rows=build.staged.n_rows - build.staged.source.n_rows,
                 bits=build.embedding().n_bits,
                 chunk_rows=build.staged.chunk_rows,
                 feature_names=build.staged.source.schema.feature_names,
@@ -119,6 +143,14 @@ def run_build(request: BuildRequest, runtime: Runtime) -> Outcome:
     if published:
         _warn_of_rows_left_out(published.manifest, outcome.version.manifest)
     return outcome
+
+
+def _is_unchanged(request: BuildRequest, published: Version, key: str) -> bool:
+    """The fingerprint cannot tell --bits 128 from no --bits, which differ for text."""
+    about = published.manifest
+    if about.fingerprint != key:
+        return False
+    return request.settings_for(published.schema).bits == about.settings["bits"]
 
 
 def _warn_of_rows_left_out(old: Manifest, new: Manifest) -> None:
@@ -144,27 +176,64 @@ def _published(index: Folder) -> Version | None:
 class _Stages:
     """Stages share nothing but files, so that any of them can be the first of a resumed run."""
 
-    settings: BuildSettings
+    request: BuildRequest
     rows: TrainingRows
     pairs: PairRows | None
+    link: Input | None
     run: Run
 
     @cached_property
     def staged(self) -> Staged:
-        return Staged.open(self.run.work)
+        own = Staged.open(self.run.work)
+        return replace(
+            own, link=Staged.open(own.folder / LINK, own.chunk_rows) if self.link else None
+        )
+
+    @property
+    def settings(self) -> BuildSettings:
+        return self.request.settings_for(self.staged.source.schema)
 
     def ingest(self) -> Made:
-        staged = self.run.ingest.stage(self.rows)
-        check_unique(staged, self.run.ingest.cluster)
-        return Made(write_record(self.run.folder, staged.source.schema), staged.source.warnings)
+        ingest = self.run.ingest
+        staged = ingest.stage(self.rows, self._are_entities)
+        check_unique(staged, ingest.cluster)
+        schema, warnings = staged.source.schema, staged.source.warnings
+        if self.link:
+            rows = LaterRows(
+                self.link, schema, decimal=self.request.settings.decimal, answers=False
+            )
+            linked = replace(ingest, folder=ingest.folder / LINK).stage_later(
+                rows, staged.chunk_rows
+            )
+            if not linked.n_rows:
+                raise InputError(f"There are no rows in {self.link.rows.name}")
+            check_unique(linked, ingest.cluster)
+            warnings = warnings + linked.source.warnings
+        return Made(write_record(self.run.folder, schema), warnings)
+
+    def _are_entities(self, staged: Staged) -> bool:
+        schema = staged.source.schema
+        if not schema.label:
+            return not schema.targets
+        runner = self.run.runner
+        similarity, _ = staged_similarity(runner, staged, None, self.request.settings.seed, True)
+        assert similarity is not None
+        labels = replace(similarity, entities=False)
+        return runner.call(partial(name_entities, labels, schema, staged.values), "read labels")
 
     def gather(self) -> Made:
-        listed = self.pairs
+        listed, runner, staged, settings = self.pairs, self.run.runner, self.staged, self.settings
         pairs = listed.read(self.run.ingest.reader(listed.given, "pairs")) if listed else None
-        runner, source = self.run.runner, self.staged.source
-        similarity, warnings = staged_similarity(runner, self.staged, pairs, self.settings.seed)
-        plan = partial(plan_examples, similarity, source.n_rows, source.schema.width, self.settings)
-        return Made(warnings=warnings + gather(runner, self.staged, plan).warnings(source.schema))
+        schema, files = staged.source.schema, {}
+        similarity, warnings = staged_similarity(
+            runner, staged, pairs, settings.seed, schema.records
+        )
+        if schema.sketch:
+            staged.use_tokens(tokens := weigh_tokens(runner, staged, similarity, settings))
+            files[TOKENS] = self.run.folder.write(TOKENS, tokens)
+            save_similarity(staged, similarity)
+        gaps = gather(runner, staged, partial(_plan, staged, similarity, settings))
+        return Made(files, warnings + gaps.warnings(schema))
 
     def learn(self) -> Made:
         runner, folder = self.run.runner, self.run.folder
@@ -199,7 +268,17 @@ class _Stages:
             )
 
     def encode(self) -> Made:
-        return Made(Encoder(self.staged, self._store(), self._features_name()).run(self.run.runner))
+        run, link = self.run, self.staged.link
+        files = Encoder(self.staged, self._store(), self._features_name()).run(run.runner)
+        if link:
+            store, own, _ = encode_aside(run.runner, link, run.folder / LINK, self.embedding())
+            files |= {f"{LINK}/{n}": c for n, c in (own | store.codes.write_header()).items()}
+        return Made(files)
+
+    def match(self) -> Made:
+        weights = self.embedding().weights
+        stores = [self._store(), *filter(None, [self._link_store()])]
+        return make_matcher(self.run.runner, self.staged, stores, weights, self.settings.seed)
 
     def calibrate(self) -> Made:
         """Where partners are rare, `join`'s probabilities need a count of the wrong neighbours."""
@@ -208,12 +287,20 @@ class _Stages:
             return Made()
         distances = np.frombuffer(run.work.read(_PARTNER_DISTANCES))
         anchors = StoredExamples.open(self.staged).anchors()
-        census = partial(from_census, self._store(), self.embedding().weights, anchors, distances)
+        census = partial(
+            from_census,
+            self._store(),
+            self.embedding().weights,
+            anchors,
+            distances,
+            self._link_store(),
+        )
         return Made(write_record(run.folder, run.runner.call(census, "calibrate")))
 
     def tune(self) -> Made:
         settings, weights = self.settings, self.embedding().weights
         held_out = StoredExamples.open(self.staged).held_out()
+        held_out = held_out[held_out < self.staged.source.n_rows]
         tables = plan_tables(self.run.runner, self._store(), weights, settings, held_out)
         return Made(warnings=_table_warnings(tables), tables=tables)
 
@@ -234,6 +321,8 @@ class _Stages:
         ):
             return FEATURES
         source, asked = self.staged.source, self.settings.keep_features
+        if source.schema.records:  # Their values are kept, which give the features again.
+            return None
         row_bytes = source.schema.width * np.dtype(source.schema.dtype).itemsize
         small = source.n_rows * row_bytes <= _FEATURE_BYTES_KEPT
         return PLAIN if (small if asked is None else asked) else None
@@ -244,6 +333,15 @@ class _Stages:
     def _store(self) -> CodeStore:
         n_bits, chunk_rows = self.embedding().n_bits, self.staged.chunk_rows
         return CodeStore(self.run.folder, self.staged.source.n_rows, n_bits, chunk_rows)
+
+    def _link_store(self) -> CodeStore | None:
+        if not (link := self.staged.link):
+            return None
+        return replace(self._store(), folder=self.run.folder / LINK, n_rows=link.n_rows)
+
+
+def _plan(staged: Staged, similarity: Similarity | None, settings: BuildSettings) -> Plan:
+    return plan_for(staged.source.schema, staged.sketcher, similarity, staged.n_rows, settings)
 
 
 def _table_warnings(tables: TableLayout) -> list[str]:

@@ -1,17 +1,19 @@
 """Encoding staged rows into a version's `codes.zarr` and `rows/`."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
+from bsse.data.features import Gaps
 from bsse.errors import InputError
-from bsse.folder import Checksums
+from bsse.folder import Checksums, Folder
 from bsse.jobs.ingest import Staged
 from bsse.model.embedding import Embedding
 from bsse.runner import Runner
 from bsse.storage.arrays import StoredArray
-from bsse.storage.codes import CodeStore
+from bsse.storage.codes import CodeStore, parquet_bytes
 from bsse.storage.versions import EMBEDDING
 
 
@@ -36,7 +38,12 @@ class Encoder:
 
     def chunk_files(self, chunk: int) -> list[str]:
         arrays = [self.store.codes, *([self._features(self.store)] if self.features_name else [])]
-        return [self.store.rows_name(chunk), *(array.chunk_name(chunk) for array in arrays)]
+        values = [self.store.values_name(chunk)] * bool(self.staged.source.schema.sketch)
+        return [
+            self.store.rows_name(chunk),
+            *values,
+            *(array.chunk_name(chunk) for array in arrays),
+        ]
 
     @property
     def _first_row(self) -> int:
@@ -58,7 +65,7 @@ class Encoder:
         rows = self.store.rows_of(chunk)
         start, stop = max(rows.start - self._first_row, 0), rows.stop - self._first_row
         source = self.staged.source
-        features = source.features(start, stop)
+        features, values = source.rows_of(start, stop, self.staged.sketcher)
         meta = source.meta(start, stop, ["id", *source.schema.answers])
         codes = Embedding.from_bytes(self.store.folder.read(EMBEDDING)).encode(features)
         if self.old:
@@ -67,10 +74,16 @@ class Encoder:
             if rows.start < self.old.n_rows:  # Old rows share this chunk, and keep their codes.
                 meta = pa.concat_tables([tail, meta])
                 codes = np.concatenate([self.old.read_codes(chunk), codes])
+                if values is not None:
+                    values = pa.concat_tables(
+                        [self.old.read_values(chunk), values], promote_options="permissive"
+                    )
                 if self.features_name:
                     kept = self._features(self.old).read_chunk(chunk)
                     features = np.concatenate([kept, features])
         written = self.store.write_chunk(chunk, codes, meta)
+        if values is not None:
+            written |= self.store.write_values(chunk, values)
         if self.features_name:
             written |= self._features(self.store).write_chunk(chunk, features)
         return written
@@ -82,3 +95,24 @@ def _cast_like(meta: pa.Table, schema: pa.Schema) -> pa.Table:
         return meta.select(schema.names).cast(schema)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
         raise InputError(f"the new rows' labels are not of the index's type: {error}") from None
+
+
+def encode_aside(
+    runner: Runner, staged: Staged, folder: Folder, embedding: Embedding
+) -> tuple[CodeStore, Checksums, Gaps]:
+    """Rows that are matched with an index but are no part of it, stored as its own are."""
+    store = CodeStore(folder, staged.n_rows, embedding.n_bits, staged.chunk_rows)
+    staged.folder.write(EMBEDDING, embedding.to_bytes())
+    parts = runner.map(partial(_encode_aside, staged, store), staged.chunks, "encode")
+    if not store.n_rows:  # It still says what type the ids have.
+        no_ids = pa.table({"id": pa.array([], staged.source.schema.id_type)})
+        folder.write(store.rows_name(0), parquet_bytes(no_ids))
+    files = {name: checksum for own, _ in parts for name, checksum in own.items()}
+    return store, files, sum((gaps for _, gaps in parts), Gaps())
+
+
+def _encode_aside(staged: Staged, store: CodeStore, chunk: int) -> tuple[Checksums, Gaps]:
+    features, values = staged.source.rows_of(*staged.bounds(chunk), staged.sketcher, gaps := Gaps())
+    codes = Embedding.from_bytes(staged.folder.read(EMBEDDING)).encode(features)
+    written = store.write_chunk(chunk, codes, staged.chunk_meta(chunk, ["id"]))
+    return written | ({} if values is None else store.write_values(chunk, values)), gaps

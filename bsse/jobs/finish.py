@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from bsse.jobs.run import Made, Outcome, Run
+from bsse.jobs.run import Made, Outcome, Run, check_inputs
 from bsse.report.summary import Findings
 from bsse.search.scan import CodeIndex
 from bsse.storage.manifest import Manifest
 from bsse.storage.publish import publish
+from bsse.storage.values import StoredValues
 from bsse.storage.versions import REPORT, Version
 from bsse.version import __version__
 
@@ -40,16 +41,30 @@ def finish(run: Run, **contents: Any) -> Outcome:
 
         version = draft()
         examples = run.runner.call(partial(_example_neighbours, version), "report")
-        page = render_report(Findings.of(version), examples)
+        page = render_report(Findings.of(version), examples, _sighted_rows(version))
         return Made({REPORT: run.folder.write(REPORT, page.encode())})
 
     run.stage("report", report)
-    run.check_inputs()
+    check_inputs(run.inputs)
     version = draft()
     logger.info("publish ...")
     keep = run.runtime.settings.keep_versions
     run.runtime.run_stage("publish", partial(publish, run.claim, version.manifest, keep))
     return Outcome(version, changed=True)
+
+
+def _sighted_rows(version: Version) -> dict[int, list[tuple[str, Any]]]:
+    sightings = version.matching.sightings.values() if version.matching else ()
+    rows = sorted({row for pairs in sightings for pair in pairs for row in (pair.left, pair.right)})
+    if not rows:
+        return {}
+    stored = StoredValues(version)
+    shown = stored.shown(np.array(rows)).items()
+    return {
+        row: [("id", stored.ids(np.array([row]))[0].as_py())]
+        + [(name, cells[place].as_py()) for name, cells in shown]
+        for place, row in enumerate(rows)
+    }
 
 
 def _example_neighbours(version: Version) -> pa.Table:

@@ -32,6 +32,9 @@ class StoredExamples:
     def gallery(self) -> Partition:
         return self._partition("gallery")
 
+    def plain_gallery(self) -> Partition:
+        return self._partition("plain-gallery" if self.outline.sketch else "gallery")
+
     def fold(self, number: int) -> Fold:
         return Fold(**self._load(f"fold-{number}"))
 
@@ -77,6 +80,9 @@ def _store_plan(staged: Staged, make_plan: Callable[[], Plan]) -> list[str]:
     wanted["sample"] = {"rows": plan.sample}
     if plan.gallery:
         wanted["gallery"] = vars(plan.gallery)
+        if plan.outline.sketch and staged.sketcher:
+            plain = staged.sketcher.plain_sketch(staged.values(plan.gallery.rows))
+            _save(staged, "plain-gallery", wanted["gallery"] | {"features": plain})
     # A chunk's rows are copied into one file, as a run for each selection that has any.
     runs: list[list[np.ndarray]] = [[np.empty(0, np.int32)] for _ in staged.chunks]
     filled = [0] * len(runs)
@@ -116,11 +122,11 @@ def _by_chunk(rows: np.ndarray, size: int) -> dict[int, np.ndarray]:
 
 
 def _cut_chunk(staged: Staged, chunk: int) -> Gaps:
-    features = staged.chunk_features(chunk, gaps := Gaps())
-    wanted = _load(staged, f"chunk-{chunk}")["wanted"]
+    places, wanted = np.unique(_load(staged, f"chunk-{chunk}")["wanted"], return_inverse=True)
+    features = staged.chunk_features(chunk, gaps := Gaps(), places)
     with _folder(staged).writing(f"runs/{chunk}", durable=False) as file:
-        for start in range(0, len(wanted), len(features)):
-            file.write(features[wanted[start : start + len(features)]].data)
+        for start in range(0, len(wanted), staged.chunk_rows):
+            file.write(features[wanted[start : start + staged.chunk_rows]].data)
     return gaps
 
 

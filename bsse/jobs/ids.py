@@ -26,7 +26,7 @@ def check_unique(
 ) -> None:
     """Refuse the first row whose id an earlier row has, or `old` does."""
     source = staged.source
-    if not (column := source.schema.id_column):
+    if (column := source.schema.id_column) not in source.homes:
         return
     starts = range(0, source.n_rows, _SPAN_ROWS)
     spans: list[Span] = [(old.only(rows), rows) for rows in old.spans()] if old else []

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
+from itertools import accumulate
 from typing import Self
 
 import numpy as np
@@ -17,12 +18,17 @@ from bsse.data.scan import Reader
 from bsse.data.source import Source
 from bsse.data.splits import Splits
 from bsse.data.stash import Stash
+from bsse.data.table import overlaps
 from bsse.data.training import TrainingRows
 from bsse.folder import Checksum, Folder
 from bsse.learning.examples.records import rows_per_chunk
 from bsse.runner import LocalRunner, Runner
+from bsse.storage.codes import take_rows
+from bsse.storage.versions import TOKENS, Version
+from bsse.text.sketcher import Sketcher
 
 _SOURCE = "source.json"
+_TOKENS = "tokens.npz"
 _LIGHT_BYTES = 2**22  # The driver has read this much before a worker could have started.
 
 
@@ -33,6 +39,7 @@ class Staged:
     folder: Folder
     checksum: Checksum
     chunk_rows: int
+    link: "Staged | None" = None  # a second table, whose rows follow for learning alone
 
     @classmethod
     def open(cls, folder: Folder, chunk_rows: int | None = None) -> Self:
@@ -46,17 +53,55 @@ class Staged:
         return _load(self.folder, self.checksum)
 
     @property
+    def sketcher(self) -> Sketcher | None:
+        """Once `use_tokens` has been called."""
+        return _load_sketcher(self.folder, self.checksum) if self.source.schema.sketch else None
+
+    @property
+    def n_rows(self) -> int:
+        return self.source.n_rows + (self.link.n_rows if self.link else 0)
+
+    @property
     def chunks(self) -> range:
-        return range(-(-self.source.n_rows // self.chunk_rows))
+        return range(-(-self.n_rows // self.chunk_rows))
+
+    def use_tokens(self, stored: bytes) -> None:
+        for own in filter(None, (self, self.link)):
+            own.folder.write(_TOKENS, stored)
 
     def bounds(self, chunk: int) -> tuple[int, int]:
-        return chunk * self.chunk_rows, min((chunk + 1) * self.chunk_rows, self.source.n_rows)
+        return chunk * self.chunk_rows, min((chunk + 1) * self.chunk_rows, self.n_rows)
 
-    def chunk_features(self, chunk: int, gaps: Gaps | None = None) -> np.ndarray:
-        return self.source.features(*self.bounds(chunk), gaps)
+    def column_features(self, chunk: int, gaps: Gaps | None = None) -> np.ndarray:
+        """All but the sketch."""
+        return np.concatenate([own.features(*rows, gaps) for own, rows in self._sources(chunk)])
+
+    def chunk_features(
+        self, chunk: int, gaps: Gaps | None = None, places: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Of all the chunk's rows, or of some. `gaps` counts in all."""
+        features = self.column_features(chunk, gaps)
+        features = features if places is None else features[places]
+        if (sketcher := self.sketcher) is None:
+            return features
+        values = self.chunk_values(chunk)
+        return np.hstack(
+            [features, sketcher.sketch(values if places is None else values.take(places))]
+        )
+
+    def chunk_values(self, chunk: int) -> pa.Table:
+        return pa.concat_tables(own.values(*rows) for own, rows in self._sources(chunk))
+
+    def values(self, rows: np.ndarray) -> pa.Table:
+        return take_rows(self.chunk_values, np.array(self.chunks) * self.chunk_rows, rows)
 
     def chunk_meta(self, chunk: int, names: Collection[str]) -> pa.Table:
         return self.source.meta(*self.bounds(chunk), names)
+
+    def _sources(self, chunk: int) -> list[tuple[Source, tuple[int, int]]]:
+        sources = [own.source for own in (self, self.link) if own]
+        starts = [0, *accumulate(source.n_rows for source in sources)]
+        return [(sources[own], (a, b)) for own, a, b in overlaps(starts, *self.bounds(chunk))]
 
 
 @dataclass(frozen=True)
@@ -66,14 +111,37 @@ class Ingest:
     folder: Folder
     cluster: Callable[[], Runner]
 
-    def stage(self, rows: TrainingRows | LaterRows, chunk_rows: int | None = None) -> Staged:
-        """`chunk_rows` defaults to what suits the width."""
-        data = rows.opening.data
-        source = rows.read(lambda given: self.reader(given, "data" if given is data else "meta"))
+    def stage(
+        self, rows: TrainingRows, are_entities: Callable[[Staged], bool] = lambda _: False
+    ) -> Staged:
+        """In chunks that suit the width."""
+
+        def ask(source: Source) -> bool:
+            return are_entities(self._store(source, rows))
+
+        return self._store(rows.read(partial(self._reader_of, rows), ask), rows)
+
+    def stage_later(
+        self, rows: LaterRows, chunk_rows: int | None = None, version: Version | None = None
+    ) -> Staged:
+        """With the token weights of `version`."""
+        staged = self._store(rows.read(partial(self._reader_of, rows)), rows, chunk_rows)
+        if version and version.schema.sketch:
+            staged.use_tokens(version.read(TOKENS))
+        return staged
+
+    def _reader_of(self, rows: TrainingRows | LaterRows, given: Input) -> Reader:
+        return self.reader(given, "data" if given is rows.opening.data else "meta")
+
+    def _store(
+        self, source: Source, rows: TrainingRows | LaterRows, chunk_rows: int | None = None
+    ) -> Staged:
         if isinstance(matrix := source.rows, Matrix):
-            size = chunk_rows or rows_per_chunk(matrix.width)
-            shared = matrix.shared(_stash(self.folder, "data"), self._workers_that_see(data), size)
-            source = replace(source, rows=shared)
+            size, workers = (
+                chunk_rows or rows_per_chunk(matrix.width),
+                self._workers_that_see(rows.opening.data),
+            )
+            source = replace(source, rows=matrix.shared(_stash(self.folder, "data"), workers, size))
         self.folder.write(_SOURCE, _adapter().dump_json(source))
         return Staged.open(self.folder, chunk_rows)
 
@@ -104,3 +172,9 @@ def _load(folder: Folder, checksum: Checksum) -> Source:
     """Once in each process, so that no task carries the list of all pieces."""
     source = _adapter().validate_json(folder.read(_SOURCE))
     return source.moved(_stash(folder, "data"), _stash(folder, "meta"))
+
+
+@lru_cache(2)
+def _load_sketcher(folder: Folder, checksum: Checksum) -> Sketcher:
+    schema = _load(folder, checksum).schema
+    return Sketcher.from_bytes(folder.read(_TOKENS), schema.sketched_fields, schema.sketch)

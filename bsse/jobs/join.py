@@ -15,7 +15,6 @@ import numpy as np
 import pyarrow as pa
 from distributed import Client
 
-from bsse.data.features import Gaps
 from bsse.data.inputs import Input
 from bsse.data.later import LaterRows
 from bsse.data.output import check_output, write_file
@@ -23,19 +22,19 @@ from bsse.data.schema import Decimal
 from bsse.errors import InputError
 from bsse.folder import Folder
 from bsse.jobs.cluster import connect
-from bsse.jobs.ingest import Ingest, Staged
+from bsse.jobs.encode import encode_aside
+from bsse.jobs.ingest import Ingest
 from bsse.jobs.join_plan import Sides, check_candidates, plan_join
 from bsse.jobs.join_shards import Probability, ShardJoin
 from bsse.jobs.runner import DaskRunner
 from bsse.jobs.workers import check_shared
 from bsse.model.calibration import no_probability
-from bsse.model.embedding import Embedding
 from bsse.runner import Runner
 from bsse.search.components import Components
 from bsse.search.tuning.radius import JoinKeys
 from bsse.settings import JoinSettings, RunSettings
 from bsse.storage.codes import CodeStore, parquet_bytes, parquet_table
-from bsse.storage.versions import EMBEDDING, Version
+from bsse.storage.versions import Version
 
 _OUR_NAME = re.compile(r"pairs-\d+-\d+\.parquet|_work-[0-9a-f]{32}")
 
@@ -165,14 +164,9 @@ class Join:
         return LaterRows(given, self.version.schema, decimal=self.decimal, answers=False)
 
     def _encode_left(self, runner: Runner, rows: LaterRows, work: Folder) -> CodeStore:
-        staged, embedding = Ingest(work, lambda: runner).stage(rows), self.version.embedding
+        staged = Ingest(work, lambda: runner).stage_later(rows, version=self.version)
         source = staged.source
-        store = CodeStore(work, source.n_rows, embedding.n_bits, staged.chunk_rows)
-        work.write(EMBEDDING, embedding.to_bytes())
-        gaps = sum(runner.map(partial(_encode, staged, store), staged.chunks, "encode"), Gaps())
-        if not source.n_rows:  # It still says what type the ids have.
-            no_ids = pa.table({"id": pa.array([], self.version.schema.id_type)})
-            work.write(store.rows_name(0), parquet_bytes(no_ids))
+        store, _, gaps = encode_aside(runner, staged, work, self.version.embedding)
         work.remove("stash")
         for warning in source.warnings + gaps.warnings(source.schema):
             logger.warning("%s", warning)
@@ -190,13 +184,6 @@ def _work_folder(out: Folder) -> Iterator[Folder]:
         work.remove()
         if is_new and not out.names():
             out.remove()
-
-
-def _encode(staged: Staged, store: CodeStore, chunk: int) -> Gaps:
-    features = staged.chunk_features(chunk, gaps := Gaps())
-    codes = Embedding.from_bytes(store.folder.read(EMBEDDING)).encode(features)
-    store.write_chunk(chunk, codes, staged.chunk_meta(chunk, ["id"]))
-    return gaps
 
 
 def _pairs_name(number: int) -> str:

@@ -75,6 +75,16 @@ class Ledger(BaseModel):
     tables: TableLayout | None = None
 
 
+def check_inputs(inputs: Sequence[Input | None]) -> None:
+    """Rows from before and after a change would make a result of neither."""
+    for listing in filter(None, (given.listing for given in inputs if given)):
+        if name := listing.changed():
+            raise InputChanged(
+                f"{name} changed while it was in use, so nothing was published; "
+                "run again once it is written"
+            )
+
+
 def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
@@ -103,15 +113,6 @@ class Run:
     @property
     def ingest(self) -> Ingest:
         return Ingest(self.work, lambda: self.runner)
-
-    def check_inputs(self) -> None:
-        """Rows from before and after a change would make an index of neither."""
-        for listing in filter(None, (given.listing for given in self.inputs if given)):
-            if name := listing.changed():
-                raise InputChanged(
-                    f"{name} changed while it was in use, so nothing was published; "
-                    "run again once it is written"
-                )
 
     def stage(self, name: str, action: Callable[[], Made]) -> None:
         """Do a stage, unless an earlier attempt finished it. `action` must be safe to repeat."""
@@ -162,7 +163,7 @@ def start_run(
             try:
                 yield run
             except InputError:
-                run.check_inputs()  # A file that is being written looks damaged.
+                check_inputs(inputs)  # A file that is being written looks damaged.
                 raise
     except (InputError, InputChanged):  # No run can resume this one.
         work.remove()

@@ -16,13 +16,26 @@ def send(
     folder: Folder, name: str, rows: pa.RecordBatch, keys: np.ndarray, n_shards: int
 ) -> np.ndarray:
     """Rows with equal 64-bit `keys` go to one shard, in order. Gives each shard's count."""
-    starts = np.array([0, len(rows)])
+    shards = keys
     if n_shards > 1:
         shards = ((keys.view(np.uint64) * _SCRAMBLE >> 32) * n_shards >> 32).view(np.int64)
+    return deal(folder, name, rows, shards, n_shards)
+
+
+def deal(
+    folder: Folder,
+    name: str,
+    rows: pa.RecordBatch,
+    shards: np.ndarray,
+    n_shards: int,
+    durable: bool = False,
+) -> np.ndarray:
+    """As `send`, to the int64 `shards`. Only what a later run resumes from need be `durable`."""
+    starts = np.array([0, len(rows)])
+    if n_shards > 1:
         order, starts = group_order(shards, n_shards)
         rows = rows.take(order)
-    # No later run resumes from these files, so they need not outlast a power cut.
-    with folder.writing(name, durable=False) as file, pa.ipc.new_file(file, rows.schema) as writer:
+    with folder.writing(name, durable) as file, pa.ipc.new_file(file, rows.schema) as writer:
         for start, stop in pairwise(starts.tolist()):
             writer.write_batch(rows.slice(start, stop - start))
     return np.diff(starts)

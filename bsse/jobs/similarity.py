@@ -1,32 +1,55 @@
 """Where a build finds its examples: in the staged input, and in the table of pairs."""
 
+import io
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 
-from bsse.data.pairs import Pairs, PairTable
+from bsse.data.pairs import Pairs, PairTable, clean_pairs
 from bsse.jobs.ingest import Staged
 from bsse.learning.examples.reading import GROUP, Answers, read_similarity
 from bsse.learning.examples.records import Similarity
 from bsse.runner import Runner
 
+_SAVED = "similarity.npz"
+
 
 def staged_similarity(
-    runner: Runner, staged: Staged, pairs: PairTable | None, seed: int
+    runner: Runner, staged: Staged, pairs: PairTable | None, seed: int, entities: bool = False
 ) -> tuple[Similarity | None, list[str]]:
     schema = staged.source.schema
     if pairs is None and not schema.answers:
         return None, []
     listed = runner.call(partial(_as_rows, pairs, staged), "read pairs") if pairs else None
     read = partial(staged.chunk_meta, names=[*schema.answers, GROUP])
-    shape = staged.source.n_rows, staged.chunk_rows
-    answers = Answers(read, *shape, schema.label, schema.targets, bool(schema.group))
+    shape = staged.n_rows, staged.chunk_rows
+    answers = Answers(read, *shape, schema.label, schema.targets, bool(schema.group), entities)
     return read_similarity(answers, listed, seed, runner)
 
 
-def _as_rows(pairs: PairTable, staged: Staged) -> Pairs:
-    def ids() -> Iterator[pa.Array]:
-        return (staged.chunk_meta(chunk, ["id"])["id"].combine_chunks() for chunk in staged.chunks)
+def save_similarity(staged: Staged, similarity: Similarity | None) -> None:
+    """For the matcher's stage."""
+    arrays = {k: v for k, v in (vars(similarity) if similarity else {}).items() if v is not None}
+    with staged.folder.writing(_SAVED) as file:
+        np.savez(file, allow_pickle=False, **arrays)
 
-    return pairs.pairs(ids, staged.source.schema.id_type)
+
+def load_similarity(staged: Staged) -> Similarity | None:
+    arrays = np.load(io.BytesIO(staged.folder.read(_SAVED)), allow_pickle=False)
+    return Similarity(**arrays) if arrays else None
+
+
+def _as_rows(pairs: PairTable, staged: Staged) -> Pairs:
+    own = partial(_ids, replace(staged, link=None)), staged.source.schema.id_type
+    if staged.link is None:
+        return pairs.pairs(*own)
+    links = pairs.across((partial(_ids, staged.link), staged.link.source.schema.id_type), own)
+    cleaned = clean_pairs(links.left + staged.source.n_rows, links.right, links.similar)
+    return replace(cleaned, warnings=links.warnings + cleaned.warnings)
+
+
+def _ids(staged: Staged) -> Iterator[pa.Array]:
+    return (staged.chunk_meta(chunk, ["id"])["id"].combine_chunks() for chunk in staged.chunks)

@@ -1,7 +1,9 @@
 """The scikit-learn transformer: the pipeline's learning code, in the calling process."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
 from numbers import Integral
 from typing import Any, Literal, Self
 
@@ -16,6 +18,7 @@ from bsse.data.features import Gaps
 from bsse.data.inputs import Input, is_frame
 from bsse.data.queries import read_queries
 from bsse.data.schema import Schema
+from bsse.data.source import Source
 from bsse.data.training import TrainingRows
 from bsse.errors import InputError
 from bsse.learning.examples.arrays import checked_answers, checked_pairs
@@ -25,8 +28,10 @@ from bsse.learning.examples.reading import read_similarity
 from bsse.learning.examples.records import Similarity
 from bsse.learning.fit import fit_model
 from bsse.learning.selection.among import score_among
+from bsse.learning.texts import COUNTED_ROWS, fit_sketcher, name_entities, plan_for, with_bits
 from bsse.runner import LocalRunner
 from bsse.settings import Family, LearnSettings, Method, Scaling, check
+from bsse.text.sketcher import Counts, Sketcher
 
 _FEATURES: dict[str, Any] = {
     "dtype": [np.float64, np.float32],
@@ -44,7 +49,7 @@ class SimilarityEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
     method, projection, scaling : how the code is learned; "auto" races the choices.
     similarity : "label" or "target", to say what `y` is. By default, floats are targets.
     within : targets at most this far apart are similar. By default, each row's nearest are.
-    category : names of a frame's columns that are categories, whatever they look like.
+    category, text : names of a frame's columns that are of that kind, whatever they look like.
     output : "packed" for uint8 (n, ceil(bits / 8)) codes, lowest bit first, or "weighted" for
         float32 (n, bits) rows whose L1 distance is the codes' distance.
     keep_geometry : how much a joint code also keeps of the features' own layout.
@@ -69,6 +74,7 @@ class SimilarityEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         similarity: Literal["auto", "label", "target"] = "auto",
         within: float | None = None,
         category: Sequence[str] = (),
+        text: Sequence[str] = (),
         output: Literal["packed", "weighted"] = "packed",
         keep_geometry: float | None = None,
         candidates: int = 32,
@@ -84,6 +90,7 @@ class SimilarityEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         self.similarity = similarity
         self.within = within
         self.category = category
+        self.text = text
         self.output = output
         self.keep_geometry = keep_geometry
         self.candidates = candidates
@@ -108,16 +115,25 @@ class SimilarityEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         NaN in it is imputed; a row whose `y` is NaN or None is unlabelled.
         """
         settings = self._settings()
-        features = self._features(X, reset=True, ensure_min_samples=2)
-        similarity = None
-        if self.method != "plain" or y is not None or pairs is not None:
-            similarity = self._similarity(
-                features.shape[0], y, pairs, similar, groups, settings.seed
-            )
+
+        def similarity(n_rows: int) -> Similarity | None:
+            if self.method == "plain" and y is None and pairs is None:
+                return None
+            return self._similarity(n_rows, y, pairs, similar, groups, settings.seed)
+
         # BLAS rounds differently on several threads, and the cluster's workers use one.
         with threadpool_limits(1):
-            plan = plan_examples(similarity, features.shape[0], features.shape[1], settings)
-            learned = fit_model(MemoryExamples(features, plan), settings, LocalRunner())
+            self._schema: Schema | None = None
+            self._sketcher: Sketcher | None = None
+            if (numbers := self._numbers(X)) is None:
+                examples = self._from_table(X, cache(similarity), settings)
+            else:
+                n_rows, width = numbers.shape
+                plan = plan_examples(similarity(n_rows), n_rows, width, settings)
+                examples = MemoryExamples(numbers, plan)
+            if self._schema:
+                settings = with_bits(settings, self._schema, asked=True)
+            learned = fit_model(examples, settings, LocalRunner())
         self.embedding_ = learned.embedding
         self.training_ = learned.training
         self.assessment_ = learned.assessment
@@ -143,14 +159,14 @@ class SimilarityEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         is predicted, and for pairs 1 less the log of a partner's rank over the log of the rows.
         """
         check_is_fitted(self)
-        features = self._features(X, reset=False, ensure_min_samples=2)
+        features = self._features(X, ensure_min_samples=2)
         similarity = self._similarity(features.shape[0], y, pairs, similar, None, 0)
         return score_among(self.embedding_, self._neighbourhood, features, similarity)
 
     def transform(self, X: ArrayLike) -> np.ndarray:
         """The code of each row, in the form that `output` names."""
         check_is_fitted(self)
-        codes = self.embedding_.encode(self._features(X, reset=False))
+        codes = self.embedding_.encode(self._features(X))
         if self.output == "packed":
             return codes
         bits = np.unpackbits(codes, axis=1, count=len(self.weights_), bitorder="little")
@@ -168,29 +184,53 @@ class SimilarityEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         tags.transformer_tags.preserves_dtype = []
         return tags
 
-    def _features(self, X: Any, reset: bool, **checks: Any) -> Any:
-        """Numbers as they are, dense or sparse; any other table through `build`'s encoders."""
-        if reset:
-            self._schema: Schema | None = None
-        elif schema := getattr(self, "_schema", None):
-            batches = [features for features, _ in read_queries(X, schema)]
-            return np.concatenate(batches or [np.empty((0, schema.width))])
-        else:
-            return validate_data(self, X, reset=False, **checks, **_FEATURES)
-        if not self.category:
-            try:
-                return validate_data(self, X, reset=True, **checks, **_FEATURES)
-            except (TypeError, ValueError):
-                if not is_frame(X):
-                    raise
-        category = [self.category] if isinstance(self.category, str) else self.category
-        source, gaps = TrainingRows(Input(X, "X"), category=category).read(), Gaps()
-        features = source.features(0, source.n_rows, gaps)
-        self._schema = source.schema
+    def _numbers(self, X: Any) -> Any:
+        """Numbers as they are, dense or sparse; None for a table that needs `build`'s encoders."""
+        if self.category or self.text:
+            return None
+        try:
+            return validate_data(self, X, ensure_min_samples=2, **_FEATURES)
+        except (TypeError, ValueError):
+            if not is_frame(X):
+                raise
+            return None
+
+    def _from_table(
+        self, X: Any, examples: Callable[[int], Similarity | None], settings: LearnSettings
+    ) -> MemoryExamples:
+        def are_entities(source: Source) -> bool:
+            whole = source.values(0, source.n_rows)
+            return name_entities(examples(source.n_rows), source.schema, whole.take)
+
+        category, text = ([n] if isinstance(n, str) else n for n in (self.category, self.text))
+        bits = None if settings.bits == "auto" else settings.bits
+        rows = TrainingRows(Input(X, "X"), category=category, text=text, bits=bits)
+        source, gaps = rows.read(are_entities=are_entities), Gaps()
+        schema, n_rows, similarity = source.schema, source.n_rows, examples(source.n_rows)
+        self._schema = schema
+        if schema.sketch:
+            values = source.values(0, n_rows)
+            similarity = similarity and replace(similarity, entities=schema.records)
+            some = values.take(np.arange(0, n_rows, -(-n_rows // COUNTED_ROWS)))
+            counted = Counts.of(schema.sketched_fields, some)
+            self._sketcher = fit_sketcher(
+                schema, counted, values.take, n_rows, similarity, settings
+            )
+        features, _ = source.rows_of(0, n_rows, self._sketcher, gaps)
         validate_data(self, X, skip_check_array=True)
-        for note in source.warnings + gaps.warnings(source.schema):
+        for note in source.warnings + gaps.warnings(schema):
             warnings.warn(note, stacklevel=3)
-        return check_array(features, **checks, **_FEATURES)
+        features = check_array(features, ensure_min_samples=2, **_FEATURES)
+        plan, plain = plan_for(schema, self._sketcher, similarity, n_rows, settings), None
+        if self._sketcher and schema.records and plan.gallery:
+            plain = self._sketcher.plain_sketch(values.take(plan.gallery.rows))
+        return MemoryExamples(features, plan, plain)
+
+    def _features(self, X: Any, **checks: Any) -> Any:
+        if schema := getattr(self, "_schema", None):
+            batches = [rows.features for rows in read_queries(X, schema, sketcher=self._sketcher)]
+            return np.concatenate(batches or [np.empty((0, schema.width))])
+        return validate_data(self, X, reset=False, **checks, **_FEATURES)
 
     def _settings(self) -> LearnSettings:
         if self.output not in ("packed", "weighted"):

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from bsse.data.pairs import Pairs
+from bsse.data.queries import Rows
 from bsse.errors import InputError
 from bsse.kernels.hamming import as_words, paired_distances
 from bsse.learning.examples.labels import number_labels, share_a_label
@@ -15,7 +16,7 @@ from bsse.learning.examples.pairs import TargetPairs
 from bsse.learning.selection.assessment import roc_area
 from bsse.learning.selection.exam import K, nearest
 from bsse.model.drift import Moments
-from bsse.model.spaces import STANDARDISED_L1, PlainSpace
+from bsse.model.spaces import STANDARDISED_L1, TOKENS, PlainSpace
 from bsse.search.predictor import Predictor
 from bsse.search.scan import CodeIndex
 from bsse.storage.versions import Version
@@ -33,12 +34,33 @@ class _Contest:
     """Test rows against some of the index's rows, by the code and by the plain distance."""
 
     version: Version
-    features: np.ndarray
+    tests: Rows
     rows: np.ndarray  # ascending
+
+    @property
+    def features(self) -> np.ndarray:
+        return self.tests.features
+
+    @cached_property
+    def _plain_queries(self) -> np.ndarray:
+        sketcher = self.version.sketcher
+        is_records = sketcher and self.version.schema.records
+        return (
+            sketcher.plain_sketch(self.tests.values) if sketcher and is_records else self.features
+        )
+
+    def _plain_rows(self, rows: np.ndarray) -> np.ndarray:
+        version, store = self.version, self.version.store
+        if version.sketcher and version.schema.records:
+            return version.sketcher.plain_sketch(store.take(store.read_values, rows))
+        assert version.features is not None
+        return version.features.take(rows)
 
     @cached_property
     def plain(self) -> PlainSpace | None:
         version = self.version
+        if version.schema.records:
+            return PlainSpace(TOKENS, np.zeros(1), np.ones(1))
         if version.features is None:
             return None
         name = version.grade.plain_distance if version.grade else STANDARDISED_L1
@@ -58,26 +80,27 @@ class _Contest:
         """`pairs` holds a test row and a place among the rows."""
         if similar.all() or not similar.any():
             return {"roc_area": None}
-        embedding, stored = self.version.embedding, self.version.features
+        embedding, plain_queries = self.version.embedding, self._plain_queries
         queries, rows = pairs[:, 0], self.rows[pairs[:, 1]]
         codes = embedding.encode(self.features)[queries], self.version.store.codes.take(rows)
         distances = paired_distances(as_words(codes[0]), as_words(codes[1]), embedding.weights)
         areas: Figures = {"roc_area": roc_area(distances, similar)}
-        if self.plain and stored:
+        if self.plain:
             order, apart = np.argsort(rows), np.empty(len(rows))  # Each chunk is then read once.
-            for part in np.array_split(order, 1 + len(order) * stored.width // _BLOCK_VALUES):
-                sides = self.features[queries[part]], stored.take(rows[part])
+            for part in np.array_split(
+                order, 1 + len(order) * plain_queries.shape[1] // _BLOCK_VALUES
+            ):
+                sides = plain_queries[queries[part]], self._plain_rows(rows[part])
                 apart[part] = self.plain.paired(*map(self.plain.points, sides))
             areas["plain_roc_area"] = roc_area(apart, similar)
         return areas
 
     def _plain_neighbours(self, space: PlainSpace, k: int) -> Neighbours:
-        stored, queries = self.version.features, space.points(self.features)
-        assert stored is not None
+        size, queries = self.version.store.chunk_rows, space.points(self._plain_queries)
         distances = np.full((len(queries), k), np.inf, np.float32)
         places = np.zeros((len(queries), k), np.int64)
-        for start in range(0, len(self.rows), stored.chunk_rows):
-            points = space.points(stored.take(self.rows[start : start + stored.chunk_rows]))
+        for start in range(0, len(self.rows), size):
+            points = space.points(self._plain_rows(self.rows[start : start + size]))
             step = max(_BLOCK_VALUES // len(points), 1)
             for block in (slice(at, at + step) for at in range(0, len(queries), step)):
                 both = np.hstack([distances[block], space.between(queries[block], points)])
@@ -87,11 +110,11 @@ class _Contest:
         return distances, places
 
 
-def evaluate_pairs(version: Version, features: np.ndarray, pairs: Pairs) -> Figures:
-    """`pairs.left` holds rows of `features`, and `pairs.right` rows of the index."""
+def evaluate_pairs(version: Version, tests: Rows, pairs: Pairs) -> Figures:
+    """`pairs.left` holds rows of `tests`, and `pairs.right` rows of the index."""
     n_rows = version.manifest.rows
     asked, left = np.unique(pairs.left, return_inverse=True)
-    contest = _Contest(version, features[asked], np.arange(n_rows))
+    contest = _Contest(version, tests.take(asked), np.arange(n_rows))
     listed, similar = np.column_stack([left, pairs.right]), pairs.similar
     true = np.unique(listed[similar] @ [n_rows, 1])
     if similar.all():  # Random pairs stand in for dissimilar ones.
@@ -108,10 +131,9 @@ def evaluate_pairs(version: Version, features: np.ndarray, pairs: Pairs) -> Figu
     return _finished(contest, figures, int(np.count_nonzero(partners)))
 
 
-def evaluate_answers(
-    version: Version, predictor: Predictor, features: np.ndarray, answers: pa.Table
-) -> Figures:
+def evaluate_answers(version: Version, predictor: Predictor, tests: Rows) -> Figures:
     """Rows with no label or target, on either side, cannot be judged and are left out."""
+    answers = tests.known.drop_columns("id")
     empty = [column.is_null(nan_is_null=True).to_numpy() for column in answers.columns]
     known = np.flatnonzero(~np.any(empty, axis=0))
     if not len(known):
@@ -119,7 +141,7 @@ def evaluate_answers(
             f"no test row has a value for {' and '.join(map(repr, answers.column_names))}; "
             "add the column, pass it as --meta, or give --pairs"
         )
-    contest = _Contest(version, features[known], predictor.rows)
+    contest = _Contest(version, tests.take(known), predictor.rows)
     measure = _label_figures if version.schema.label else _target_figures
     return _finished(contest, measure(contest, predictor, answers.take(known)), len(known))
 

@@ -21,12 +21,13 @@ from bsse.learning.selection.trials import Trials
 from bsse.learning.significance import FEWEST_UNITS, advantage
 from bsse.model.chances import Chances
 from bsse.model.embedding import Embedding
-from bsse.model.records import Assessment, Grade, Neighbourhood, Training, Trial
+from bsse.model.records import Assessment, Grade, Neighbourhood, Recipe, Training, Trial
 from bsse.model.scaling import fit_scaler
-from bsse.model.spaces import COSINE, STANDARDISED_L1
+from bsse.model.spaces import COSINE, STANDARDISED_L1, TOKENS
 from bsse.runner import Runner
 from bsse.settings import LearnSettings
 
+TOKEN_RECIPE = Recipe(method="weighted tokens", projection="hashed", scaling="standard")
 _USUAL_BITS = 128
 _FEWEST_TO_REFINE_ON = 1000  # Refining gains little, and fewer could not show that it gains at all.
 _REFINING_CAUTION = 2.0
@@ -56,7 +57,7 @@ def fit_model(examples: Examples, settings: LearnSettings, runner: Runner) -> Le
     decision, embedding = _train(_decide(field, trials, outline.choosing_folds), trials, runner)
     results = _examine(field, trials, decision, embedding, runner)
     grade = grading.grade(trials.bench, results) if outline.held_out else None
-    if grade and grade.lost:
+    if grade and grade.lost and not outline.sketch:
         bits = grading.bits_to_match(trials.bench, results, decision.entry, grade.lost, runner)
         grade = grade.model_copy(update={"bits_to_match": bits})
     (importance,) = runner.map(partial(_importance, examples), [embedding])
@@ -141,6 +142,8 @@ def _fit_without_examples(
 ) -> Learned:
     distance = COSINE if vector else STANDARDISED_L1
     entries, sample = field.first_heat(), examples.sample()
+    if sketch := examples.outline.sketch:  # It speaks for the other features too.
+        distance, sample = TOKENS, sample * (np.arange(sample.shape[1])[::-1] < sketch)
     best, embedding, scores, grade = most_faithful(entries, sample, distance, settings.seed)
     trials = [
         Trial(recipe=entry.recipe, note=note(entry, settings), score=score, chosen=entry == best)
@@ -148,13 +151,15 @@ def _fit_without_examples(
     ]
     rows = "many features of like spread" if vector else "few features, or in mixed units"
     reason = f"The rows are {rows}, so the code keeps their {distance} distance."
+    if sketch:
+        reason = "The rows are records, so the code keeps the cosine of their tokens."
     return Learned(embedding, _training(examples.outline, Decision(best, reason, trials)), grade)
 
 
 def _training(outline: Outline, decision: Decision) -> Training:
     return Training(
         **outline.model_dump(include=set(Training.model_fields)),
-        recipe=decision.entry.recipe,
+        recipe=TOKEN_RECIPE if decision.entry.sketch else decision.entry.recipe,
         trials=decision.trials,
         measure=SCORE_NAMES[outline.task],
         reason=decision.reason,

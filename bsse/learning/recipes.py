@@ -16,6 +16,7 @@ from bsse.learning.joint.inputs import COMPONENTS, Inputs, condense
 from bsse.learning.joint.regime import MOST_WORK, choose_regime
 from bsse.learning.joint.training import Referee, fit_joint
 from bsse.model.embedding import Embedding
+from bsse.model.projections import Axis
 from bsse.model.records import Recipe
 from bsse.model.scaling import Scaler, fit_scaler
 from bsse.runner import Result, Runner
@@ -38,6 +39,7 @@ class Entry(BaseModel, frozen=True):
     sparsity: float | None = None
     noise: float | None = None
     all_features: bool = False  # whether to forbid reading wide rows by their main components
+    sketch: int = 0  # if not 0, the code is the signs of the first of this many last features
 
     def but(self, **changes: object) -> "Entry":
         own = {key: changes.pop(key) for key in Recipe.model_fields if key in changes}
@@ -90,6 +92,9 @@ class Learner:
 
 
 def fit_plain(entry: Entry, sample: np.ndarray, scaler: Scaler, seed: int) -> Embedding:
+    if entry.sketch:
+        columns = sample.shape[1] - entry.sketch + np.arange(entry.n_bits)
+        return Embedding(scaler, Axis(columns), np.zeros(entry.n_bits), np.ones(entry.n_bits))
     if entry.recipe.projection == "axis":
         return fit_levels(sample, scaler, entry.n_bits, entry.own_units)
     return fit_angles(sample, scaler, entry.n_bits, seed, entry.aligned, entry.evened)

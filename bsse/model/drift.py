@@ -25,8 +25,14 @@ class Moments(BaseModel, frozen=True):
 
 
 def drift_warnings(trained: Moments, new: Moments, names: Sequence[str]) -> list[str]:
-    """One warning if a feature's mean has moved far, or most features' spread has."""
-    means, spreads = np.array([[trained.mean, new.mean], [trained.spread, new.spread]], float)
+    """One warning if a feature's mean has moved far, or most features' spread has.
+
+    `new` may have only the first features.
+    """
+    own = slice(len(new.mean))
+    means, spreads = np.array(
+        [[trained.mean[own], new.mean], [trained.spread[own], new.spread]], float
+    )
     # A constant feature plays no part in the code.
     varied = np.flatnonzero((spreads[0] > 0) & np.isfinite(means[0]))
     if len(varied) == 0:

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from bsse.model.calibration import Calibration
+from bsse.model.spaces import TOKENS
 
 Kind = Literal["pairs", "label", "target", "none"]
 Task = Literal["pairs", "entities", "classes", "new classes", "targets", "none"]
@@ -119,4 +120,6 @@ class Grade(BaseModel, frozen=True):
     def remedy(self) -> str:
         if self.bits_to_match:
             return f"About {self.bits_to_match:,} bits would close the gap."
+        if self.plain_distance == TOKENS:
+            return "More --bits would narrow the gap."
         return "More bits did not close the gap; more examples or another method may."

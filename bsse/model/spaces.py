@@ -10,6 +10,7 @@ from bsse.model.embedding import Embedding
 from bsse.model.scaling import Scaler
 
 COSINE, L1, STANDARDISED_L1 = PLAIN_DISTANCES = "cosine", "L1", "standardised L1"
+TOKENS = "token cosine"  # of records, whose tokens weigh their rarity
 
 
 class Space(Protocol):
@@ -51,19 +52,22 @@ class PlainSpace:
 
     def points(self, features: np.ndarray) -> np.ndarray:
         filled = np.where(np.isnan(features), self.fill, features)
-        if self.name != COSINE:  # Centred, so that float32 keeps the differences of large values.
+        if self.name not in (
+            COSINE,
+            TOKENS,
+        ):  # Centred, so that float32 keeps the differences of large values.
             return np.clip((filled - self.fill) * self.scale, -1e30, 1e30).astype(np.float32)
         scaled = np.clip(filled * self.scale, -1e30, 1e30)
         return (scaled / (np.linalg.norm(scaled, axis=1, keepdims=True) + 1e-30)).astype(np.float32)
 
     def between(self, queries: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        if self.name == COSINE:
+        if self.name in (COSINE, TOKENS):
             return np.maximum(1 - queries @ rows.T, 0)
         return l1_matrix(queries, np.ascontiguousarray(rows.T))
 
     def paired(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         """(pairs,) distances between points, row against row."""
-        if self.name == COSINE:
+        if self.name in (COSINE, TOKENS):
             return 1 - np.einsum("pw,pw->p", left, right)
         return np.abs(left - right).sum(axis=1)
 

@@ -1,13 +1,16 @@
 """The report's figures, each from what the build recorded."""
 
+from collections import Counter
+from collections.abc import Iterable
 from itertools import dropwhile
 
 import numpy as np
 
 from bsse.model.chances import Chances
+from bsse.model.matching import PairQuality
 from bsse.model.records import Assessment, Curve
 from bsse.report.charts import Bar, Chart, Series, linear_axis, log_axis, share
-from bsse.report.words import percent
+from bsse.report.words import counted, percent
 from bsse.storage.layout import TableLayout
 
 _TOP_FEATURES = 12
@@ -96,9 +99,32 @@ def recall(layout: TableLayout) -> Chart:
     return Chart(x, linear_axis("Recall at 10", lowest, 1, share), lines, dots)
 
 
-def features(names: list[str], importance: list[float]) -> list[Bar]:
-    top = np.argsort(np.negative(importance), kind="stable")[:_TOP_FEATURES]
-    return [Bar(names[i], importance[i], percent(importance[i])) for i in top]
+def matcher_quality(quality: PairQuality, threshold: float) -> Chart:
+    return Chart(
+        linear_axis("Threshold", 0, 1),
+        linear_axis("Share of pairs", min(0.9, *quality.precisions, *quality.recalls), 1, share),
+        [
+            Series("Precision", "main", quality.thresholds, quality.precisions),
+            Series("Recall", "rival", quality.thresholds, quality.recalls),
+            Series(f"Default threshold {threshold:g}", "marker", [threshold] * 2, [0, 1]),
+        ],
+    )
+
+
+def cluster_sizes(shares: dict[int, float]) -> list[Bar]:
+    return [Bar(_sizes(size // 2 + 1, size), own, percent(own)) for size, own in shares.items()]
+
+
+def features(names: Iterable[str], importance: Iterable[float]) -> list[Bar]:
+    """Features of one name, as the text's are, count together."""
+    totals = Counter[str]()
+    for name, own in zip(names, importance, strict=True):
+        totals.update({name: own})
+    return [Bar(name, own, percent(own)) for name, own in totals.most_common(_TOP_FEATURES)]
+
+
+def _sizes(low: int, high: int) -> str:
+    return counted(high, "row") if low == high else f"{low:,} to {high:,} rows"
 
 
 def bucket_sizes(layout: TableLayout) -> list[Bar]:
@@ -110,8 +136,7 @@ def bucket_sizes(layout: TableLayout) -> list[Bar]:
         merged = classes[start : start + step]
         low, high = merged[0].up_to // 2 + 1, merged[-1].up_to
         total = sum(size.share for size in merged)
-        name = f"{high:,}" if low == high else f"{low:,} to {high:,}"
-        bars.append(Bar(f"{name} row{'s' * (high > 1)}", total, percent(total)))
+        bars.append(Bar(_sizes(low, high), total, percent(total)))
     return bars
 
 

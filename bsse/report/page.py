@@ -12,8 +12,13 @@ from bsse.report.words import counted, inert, percent
 _LONGEST_CELL = 80
 
 
-def render_report(found: Findings, examples: pa.Table) -> str:
-    """`examples` has the columns query_id, rank, id and distance, and maybe labels or targets."""
+def render_report(
+    found: Findings, examples: pa.Table, shown: dict[int, list[tuple[str, Any]]] | None = None
+) -> str:
+    """`examples` has the columns query_id, rank, id and distance, and maybe labels or targets.
+
+    `shown` has the named id and values of each row that the matcher's record names.
+    """
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("bsse.report", "templates"),
         autoescape=True,
@@ -35,6 +40,7 @@ def render_report(found: Findings, examples: pa.Table) -> str:
         facts=facts(found),
         warnings=found.warnings,
         figures=figures,
+        shown=shown,
         examples=examples.to_pylist(),
         example_columns=[n for n in examples.column_names if n not in ("query_id", "rank")],
     )

@@ -4,9 +4,11 @@ import re
 from dataclasses import asdict
 from typing import Any, NamedTuple, Self
 
+from bsse.data.schema import SKETCH_NAME
 from bsse.model.chances import Chances
+from bsse.model.matching import Matching
 from bsse.model.records import Assessment, Grade, Recipe, Training
-from bsse.report.verdict import FIGURES, Verdict, number, verdict, with_interval
+from bsse.report.verdict import FIGURES, Verdict, matcher_verdict, number, verdict, with_interval
 from bsse.report.words import counted, inert, percent
 from bsse.storage.manifest import Manifest
 from bsse.storage.versions import Version
@@ -20,6 +22,7 @@ class Findings(NamedTuple):
     assessment: Assessment | None
     grade: Grade | None = None
     chances: Chances | None = None
+    matching: Matching | None = None
 
     @classmethod
     def of(cls, version: Version) -> Self:
@@ -27,6 +30,8 @@ class Findings(NamedTuple):
 
     @property
     def verdict(self) -> Verdict:
+        if self.matching:
+            return matcher_verdict(self.matching)
         return verdict(self.grade, self.assessment)
 
     @property
@@ -38,12 +43,18 @@ class Findings(NamedTuple):
 def facts(found: Findings) -> list[tuple[str, str]]:
     manifest, training = found.manifest, found.training
     tables, n_features = manifest.tables, len(manifest.feature_names)
+    features = counted(n_features, "feature")
+    if n_text := manifest.feature_names.count(SKETCH_NAME):
+        features = "text" + f" and {counted(n_features - n_text, 'other feature')}" * (
+            n_features > n_text
+        )
     group = manifest.settings.get("group")
     grouped = f"; held out by {group}" if group else ""
     return [
-        ("Rows", f"{manifest.rows:,}, with {counted(n_features, 'feature')}"),
+        ("Rows", f"{manifest.rows:,}, with {features}"),
         ("Similar means", _similarity(manifest, training) + grouped),
         ("Code", f"{counted(manifest.bits, 'bit')}; {recipe_name(training.recipe)}"),
+        *(_matching(found.matching) if found.matching else ()),
         *(_figures(found.grade) if found.grade else _prediction(training, found.assessment)),
         *(_judging(found.assessment) if found.assessment else ()),
         *(_joining(found.chances.among(manifest.rows)) if found.chances else ()),
@@ -83,6 +94,7 @@ def scores(found: Findings) -> dict[str, Any]:
         "verdict": asdict(found.verdict),
         "recipe": found.training.recipe.model_dump(),
         "grade": found.grade.model_dump() if found.grade else None,
+        "matcher": found.matching and found.matching.model_dump(exclude={"sightings"}),
         "join_radius": chances.radius if chances else assessed["radius"],
         "join_prior": chances.prior if chances else assessed["prior"],
         "warnings": found.warnings,
@@ -115,6 +127,19 @@ def as_markdown(lines: list[tuple[str, str]]) -> str:
 
 def recipe_name(recipe: Recipe) -> str:
     return f"{recipe.method}, {recipe.projection} projections, {recipe.scaling} scaling"
+
+
+def _matching(about: Matching) -> list[tuple[str, str]]:
+    lines = [("Matcher", f"a pair matches from a probability of {about.threshold:g}")]
+    if about.partners_proposed is not None:
+        share = percent(about.partners_proposed)
+        lines.append(
+            (
+                "Candidates",
+                f"hold a partner for {share} of the rows known to have one",
+            )
+        )
+    return lines
 
 
 def _figures(grade: Grade) -> list[tuple[str, str]]:

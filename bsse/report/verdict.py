@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
+from bsse.model.matching import Matching
 from bsse.model.records import Assessment, Figure, Grade
 from bsse.report.words import percent
 
@@ -41,6 +42,27 @@ def verdict(grade: Grade | None, assessment: Assessment | None) -> Verdict:
     if assessment:
         return _by_pairs(assessment)
     return Verdict("fair", "Nothing was learned", "This is a code of the plain distance.")
+
+
+def matcher_verdict(about: Matching) -> Verdict:
+    if about.quality is None:
+        evidence = "Its probabilities could not be checked on other entities. Add examples."
+        return Verdict("fair", "Too few examples to tell how good this matcher is", evidence)
+    f1, precision, recall = (about.quality.figures[name] for name in ("f1", "precision", "recall"))
+    evidence = (
+        f"On {about.quality.pairs:,} held-out candidate pairs, its F1 is {with_interval('f1', f1)}. "
+        f"With no learning, token cosine gets {percent(f1.plain)} at its best threshold."
+    )
+    if f1.standing == "worse":
+        return Verdict(
+            "poor", "This matcher is worse than token cosine. Check the examples", evidence
+        )
+    headline = (
+        f"This matcher finds {percent(recall.value)} of the matching candidates, "
+        f"and {percent(precision.value)} of its matches are right"
+    )
+    tone: Literal["good", "fair", "poor"] = "good" if f1.low >= _DEPENDABLE else "fair"
+    return Verdict("poor" if f1.value < 0.5 else tone, headline, evidence)
 
 
 def number(name: str, value: float) -> str:

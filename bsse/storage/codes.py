@@ -1,6 +1,6 @@
 """A version's rows: `codes.zarr`, and the same chunks with their ids in `rows/`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
@@ -24,6 +24,14 @@ def parquet_bytes(table: pa.Table) -> bytes:
 
 def parquet_table(content: bytes, columns: list[str] | None = None) -> pa.Table:
     return pq.ParquetFile(pa.BufferReader(content)).read(columns, use_threads=False)
+
+
+def take_rows(read: Callable[[int], pa.Table], starts: np.ndarray, rows: np.ndarray) -> pa.Table:
+    """`rows` in their order, reading only the parts that hold them. Those begin at `starts`."""
+    order = np.argsort(rows, kind="stable")
+    runs = np.split(rows[order], rows[order].searchsorted(starts[1:]))
+    parts = [read(part).take(run - starts[part]) for part, run in enumerate(runs) if len(run)]
+    return pa.concat_tables(parts or [read(0).slice(0, 0)]).take(np.argsort(order))
 
 
 def code_column(codes: np.ndarray) -> pa.Array:
@@ -70,6 +78,7 @@ class CodeStore:
         chunks = self.chunks_of(rows)
         names = [array.chunk_name(chunk) for array in (self.codes, *arrays) for chunk in chunks]
         names += map(self.rows_name, chunks)
+        names += filter(self.checksums.__contains__, map(self.values_name, chunks))
         return replace(self, checksums={name: self.checksums[name] for name in names})
 
     def read_ids(self, rows: range) -> pa.ChunkedArray:
@@ -83,6 +92,21 @@ class CodeStore:
 
     def rows_name(self, chunk: int) -> str:
         return f"rows/part-{chunk:06d}.parquet"
+
+    def values_name(self, chunk: int) -> str:
+        return f"values/part-{chunk:06d}.parquet"
+
+    def read_values(self, chunk: int) -> pa.Table:
+        """Only a table with text keeps its values: see `bsse.text.fields`."""
+        return parquet_table(read_checked(self.folder, self.values_name(chunk), self.checksums))
+
+    def write_values(self, chunk: int, values: pa.Table) -> Checksums:
+        name = self.values_name(chunk)
+        return {name: self.folder.write(name, parquet_bytes(values))}
+
+    def take(self, read: Callable[[int], pa.Table], rows: np.ndarray) -> pa.Table:
+        """Any rows of `read_rows` or `read_values`."""
+        return take_rows(read, np.arange(self.n_chunks) * self.chunk_rows, rows)
 
     def read_codes(self, chunk: int) -> np.ndarray:
         return self.codes.read_chunk(chunk)

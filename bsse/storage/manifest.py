@@ -25,6 +25,7 @@ class Manifest(BaseModel, frozen=True):
     fingerprint: str  # of the build's inputs and settings; appends keep it
     sources: dict[str, str]  # the fingerprint of each input file that has been taken in
     rows: int
+    link_rows: int = 0
     bits: int
     chunk_rows: int
     feature_names: list[str]

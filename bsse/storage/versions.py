@@ -13,15 +13,21 @@ from bsse.errors import InputError
 from bsse.folder import Checksums, Folder
 from bsse.model.chances import Chances
 from bsse.model.embedding import Embedding
+from bsse.model.matching import Matching
 from bsse.model.records import Assessment, Grade, Neighbourhood, Training
 from bsse.storage.arrays import StoredArray
 from bsse.storage.codes import CodeStore
 from bsse.storage.files import damaged, read_checked
 from bsse.storage.manifest import MANIFEST, Manifest
+from bsse.text.sketcher import Sketcher
 
 CURRENT = "CURRENT"
 REPORT = "report.html"
 EMBEDDING = "model/embedding.npz"
+TOKENS = "model/tokens.npz"
+MATCHER = "model/matcher.npz"
+TREES = "model/matcher.txt"
+LINK = "link"  # the table of `--link`, stored as the index's own rows are
 FEATURES = "features.zarr"  # the rows' features, where `predict` needs them
 PLAIN = "plain.zarr"  # the same, where they are kept only for the plain distance
 VERSION_NAME = re.compile(r"\d{6,}-[0-9a-f]{8}")
@@ -90,6 +96,25 @@ class Version:
     def neighbourhood(self) -> Neighbourhood | None:
         """None for an index without labels or targets."""
         return self.optional(Neighbourhood)
+
+    @cached_property
+    def matching(self) -> Matching | None:
+        """None unless the index has a matcher."""
+        return self.optional(Matching)
+
+    @cached_property
+    def sketcher(self) -> Sketcher | None:
+        """None unless the rows have text."""
+        fields, width = self.schema.sketched_fields, self.schema.sketch
+        return Sketcher.from_bytes(self.read(TOKENS), fields, width) if width else None
+
+    @cached_property
+    def link(self) -> CodeStore | None:
+        about, prefix = self.manifest, f"{LINK}/"
+        own = {n.removeprefix(prefix): c for n, c in about.files.items() if n.startswith(prefix)}
+        if not own:
+            return None
+        return CodeStore(self.folder / LINK, about.link_rows, about.bits, about.chunk_rows, own)
 
     @cached_property
     def features(self) -> StoredArray | None:

@@ -16,7 +16,7 @@ BARE = open_source(np.zeros((2, 3), np.float32)).schema
 
 
 def one_batch(data, schema, **options):
-    ((features, known),) = read_queries(data, schema, **options)
+    ((features, known, _),) = read_queries(data, schema, **options)
     return features, known["id"].to_pylist()
 
 

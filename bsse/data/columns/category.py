@@ -12,6 +12,7 @@ from bsse.data.columns import number, values
 from bsse.data.schema import MAX_CATEGORIES, Column, Dtype
 
 _FEW = 10
+_SURELY_TEXT = 4 * MAX_CATEGORIES
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class CategoryProfile:
         """An example, if most cells are numbers with a unit."""
         filled = {text: n for text, n in self.counts.items() if text.lower() not in values.MISSING}
         amounts = [
-            t for t in filled if (bare := t.strip("$€£¥% ")) != t and number.spells_number(bare)
+            t for t in filled if (bare := t.strip(number.UNITS)) != t and number.spells_number(bare)
         ]
         return amounts[0] if 2 * sum(filled[t] for t in amounts) > sum(filled.values()) else None
 
@@ -63,6 +64,8 @@ class CategoryProfile:
 def profile(column: pa.Array) -> CategoryProfile:
     counts: Counter[str] = Counter()
     found = pc.value_counts(_texts(column).drop_null())
+    if len(found) > _SURELY_TEXT:  # Only the first would stay, and tidying the rest is slow.
+        found = found.take(pc.bottom_k_unstable(found.field("values"), _SURELY_TEXT))
     for text, n in zip(*(part.to_pylist() for part in found.flatten()), strict=True):
         counts[values.tidy(text)] += n
     del counts[""]

@@ -23,6 +23,7 @@ _SPELLINGS = {
 _EITHER = re.compile("|".join(_SPELLINGS.values()), re.IGNORECASE)
 _TWO_WAYS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _TELLING_CELLS = 20
+UNITS = "$€£¥% "
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,17 @@ def parsed(column: pa.Array, mark: Decimal = ".") -> pa.Array | None:
             prepare(column[:64]).cast(pa.float64())
             return prepare(column).cast(pa.float64())
     return None
+
+
+def loses_spelling(column: pa.Array) -> bool:
+    """Whether text without a point has digits that a float would not give back, as 01234 has."""
+    lengths = pc.binary_length(column)
+    marked = pc.or_(pc.starts_with(column, "0"), pc.starts_with(column, "+"))
+    return bool(pc.or_(pc.and_(marked, pc.greater(lengths, 1)), pc.greater(lengths, 15)).true_count)
+
+
+def without_units(column: pa.Array) -> pa.Array:
+    return pc.utf8_trim(column, UNITS) if values.is_text(column.type) else column
 
 
 def read(column: pa.Array, mark: Decimal = ".") -> Read:

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from bsse.data.columns import category, date, keys, number, values, vector
+from bsse.data.columns import category, date, keys, number, text, values, vector
 from bsse.data.columns.category import CategoryProfile
 from bsse.data.columns.date import DateProfile
 from bsse.data.columns.keys import KeyProfile
@@ -65,18 +65,22 @@ def profile(column: pa.Array, use: Use, untyped: bool, start: Place) -> tuple[Pr
         return replace(found, dates=date.profile(column, start)), column
     if use == "category":
         return _with_categories(found, column), column
+    kept = column
     if use in AS_WRITTEN and values.is_text(column.type):
         floats = number.parsed(column)
         if floats is not None and not np.isnan(values.as_floats(floats)).all():
             found, column = replace(found, n_pointed=values.may_hold(column, ".")), floats
+            kept = floats if found.n_pointed or not number.loses_spelling(kept) else kept
     if use in ("number", "written number"):
         found = replace(found, numbers=number.profile(column, start))
     else:
         found = _guess(found, column, start, use != "guess")
-    return found, column
+    return found, kept
 
 
 def _guess(found: Profile, column: pa.Array, start: Place, list_numbers: bool) -> Profile:
+    if text.is_list_of_texts(column.type):
+        return found
     if vector.holds_lists(column):
         found = replace(found, vectors=vector.profile(column))
         if found.holds_lists:

@@ -17,8 +17,9 @@ from bsse.model.embedding import dense
 class MemoryExamples:
     """A plan over (n_rows, width) `features`. Sparse ones are made dense a few rows at a time."""
 
-    def __init__(self, features: np.ndarray, plan: Plan) -> None:
-        self._features, self._plan = features, plan
+    def __init__(self, features: np.ndarray, plan: Plan, plain: np.ndarray | None = None) -> None:
+        """`plain` holds the gallery's features without learning, where those differ."""
+        self._features, self._plan, self._plain = features, plan, plain
         self.outline = plan.outline
 
     def partition(self, number: int) -> Partition:
@@ -28,6 +29,10 @@ class MemoryExamples:
     def gallery(self) -> Partition:
         assert self._plan.gallery is not None
         return Partition(self._plan.gallery, dense(self._features[self._plan.gallery.rows]))
+
+    def plain_gallery(self) -> Partition:
+        gallery = self.gallery()
+        return gallery if self._plain is None else Partition(gallery.selection, self._plain)
 
     def fold(self, number: int) -> Fold:
         return self._plan.folds[number]

@@ -83,6 +83,8 @@ class _Planner:
         self._natural = split.random_turns(split.natural_units(similarity, task, rng), rng)
         groups = similarity.groups
         self._turns = self._natural if groups is None else split.random_turns(groups, rng)
+        spent = similarity.spent
+        self._unspent = np.ones(len(self._places), bool) if spent is None else ~spent
         self._gallery_rows = int(np.clip(_GALLERY_VALUES // width, *_GALLERY_ROWS))
 
     def plan(self) -> Plan:
@@ -134,7 +136,8 @@ class _Planner:
     def _one_split(self) -> _Design | None:
         """Two folds that the one model never sees: one to choose with, and one to grade with."""
         rows_each = MOST_QUERIES * (1 + (self._task == "pairs"))
-        held = np.flatnonzero(split.hold_out(self._turns, 2 * rows_each))
+        free = np.flatnonzero(self._unspent)
+        held = free[split.hold_out(self._turns[free], 2 * rows_each)]
         whole = len(np.unique(self._turns[held])) > 1
         halves = split.deal((self._turns if whole else self._natural)[held], 2)
         most_rows = min(rows_each, self._gallery_rows // 4)
@@ -154,7 +157,7 @@ class _Planner:
             for fold in range(n_folds):
                 if n_queries >= _ENOUGH_QUERIES and len(tests) >= _FEWEST_FOLDS:
                     break
-                held = pool[folds == fold]
+                held = pool[(folds == fold) & self._unspent[pool]]
                 excluded = np.flatnonzero(np.isin(self._turns, self._turns[held]))
                 if test := self._test(held, excluded, pool[folds != fold]):
                     tests.append(test)

@@ -31,6 +31,7 @@ class Answers:
     label: str | None = None
     targets: tuple[str, ...] = ()
     grouped: bool = False
+    entities: bool = False  # whether a label is kept or left whole, however large
 
     @property
     def chunks(self) -> range:
@@ -56,6 +57,7 @@ def read_similarity(
         targets=answers.targets_of(table) if answers.targets else None,
         groups=_groups(table) if answers.grouped else None,
         labelled_rows=n_labelled,
+        entities=answers.entities,
     )
     what, unlabelled = "label" if answers.label else "target", answers.n_rows - n_labelled
     note = f"{unlabelled:,} rows have no {what}; they are indexed, and train as unlabelled rows."
@@ -69,8 +71,10 @@ def _sample_labelled(answers: Answers, seed: int, runner: Runner) -> tuple[np.nd
     """
     total = sum(runner.map(partial(_count, answers), answers.chunks, "examples"))
     share = min(MAX_LABELLED_ROWS / max(total, 1), 1.0)
-    large = None
-    if share < 1 and answers.label:
+    large: np.ndarray | None = None
+    if answers.entities:
+        large = np.zeros(0, np.uint64)
+    elif share < 1 and answers.label:
         even = runner.map(partial(_choose, answers, seed, share, None), answers.chunks, "examples")
         labels, counts = np.unique(np.concatenate([found for _, found in even]), return_counts=True)
         large = labels[counts >= _LARGE_LABEL]

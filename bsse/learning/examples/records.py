@@ -31,6 +31,8 @@ class Similarity:
     targets: np.ndarray | None = None  # (n, targets) float64, none missing
     groups: np.ndarray | None = None  # (n,) int64
     labelled_rows: int | None = None  # of all rows, where `rows` is only a sample of those
+    entities: bool = False  # whether the labels are known to name entities
+    spent: np.ndarray | None = None  # (n,) bool: rows that chose the features, so grade nothing
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,8 @@ class Outline(BaseModel, frozen=True):
     held_out: bool = False  # False when too few examples made the one fold the training rows
     prior: float | None = None  # the share of random pairs that are similar, unless that is rare
     target_units: list[float] = []  # what 1 in a selection's targets is in the user's units
+    sketch: int = 0  # for records: the last features, whose signs are a code already
+    measured: bool = False  # whether records also have so many numbers that a learner may win
     warnings: list[str] = []
 
     @property
@@ -167,6 +171,9 @@ class Examples(TrainingExamples, Protocol):
     """A whole plan with its features."""
 
     def gallery(self) -> Partition: ...
+
+    def plain_gallery(self) -> Partition:
+        """The same rows, with features that owe nothing to the examples."""
 
     def fold(self, number: int) -> Fold: ...
 

@@ -27,7 +27,9 @@ def task_of(similarity: Similarity) -> Task:
         return "pairs" if similarity.targets is None else "targets"
     first = similarity.labels[:, 0]
     sizes = np.unique(first, return_counts=True)[1]
-    if any(len(sizes) >= n and sizes.mean() <= rows for n, rows in _ENTITY_COUNTS_AND_SIZES):
+    if similarity.entities or any(
+        len(sizes) >= n and sizes.mean() <= rows for n, rows in _ENTITY_COUNTS_AND_SIZES
+    ):
         return "entities"
     if similarity.groups is not None:
         meetings = np.unique(np.column_stack([first, similarity.groups]), axis=0)

@@ -5,6 +5,7 @@ millions, no sample of pairs holds enough of the near wrong ones, so they are co
 """
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 from scipy.optimize import isotonic_regression
@@ -35,14 +36,26 @@ def from_random_pairs(
 
 
 def from_census(
-    store: CodeStore, weights: np.ndarray, anchors: Anchors, partner_distances: np.ndarray
+    store: CodeStore,
+    weights: np.ndarray,
+    anchors: Anchors,
+    partner_distances: np.ndarray,
+    link: CodeStore | None = None,
 ) -> Chances:
-    """`partner_distances` are of held-out similar pairs."""
+    """`partner_distances` are of held-out similar pairs.
+
+    With `link`, whose rows are numbered on from the store's, the pairs are those across the two.
+    """
     rng, n_rows = np.random.default_rng(0), store.n_rows
     edges = _edges(partner_distances, weights)
     near = _shares(partner_distances, edges)
-    random_rows = rng.choice(n_rows, min(n_rows, _RANDOM_QUERIES), replace=False)
-    strangers, everyone = _count_neighbours(store, weights, edges, anchors, random_rows, rng)
+    asked, first = (link, n_rows) if link else (store, 0)
+    anchors = _across(anchors, n_rows, link.n_rows) if link else anchors
+    random_rows = first + rng.choice(
+        asked.n_rows, min(asked.n_rows, _RANDOM_QUERIES), replace=False
+    )
+    codes = asked.codes.take(np.concatenate([anchors.rows, random_rows]) - first)
+    strangers, everyone = _count_neighbours(store, weights, edges, anchors, random_rows, codes, rng)
     unlisted = 0.0
     if anchors.unlisted:
         unlisted = max(_unlisted_partners(near, strangers, span) for span in _SPANS)
@@ -58,6 +71,20 @@ def from_census(
         partners = max(partners, min(excess, len(anchors.pairs) / len(anchors.rows) + unlisted))
     found = _chances(edges, partners * near, wrong, len(partner_distances))
     return found.model_copy(update={"rows": n_rows, "partners_guessed": not anchors.complete})
+
+
+def _across(anchors: Anchors, n_rows: int, n_linked: int) -> Anchors:
+    """The anchors in the linked table, with their partners in the index."""
+    own = np.flatnonzero(anchors.rows >= n_rows)
+    places, partners = anchors.pairs[
+        np.isin(anchors.pairs[:, 0], own) & (anchors.pairs[:, 1] < n_rows)
+    ].T
+    return replace(
+        anchors,
+        rows=anchors.rows[own],
+        pairs=np.column_stack([own.searchsorted(places), partners]),
+        least_partners=anchors.least_partners * (n_rows + n_linked) / (2 * n_linked),
+    )
 
 
 def _room_for_partners(near: np.ndarray, neighbours: np.ndarray) -> float:
@@ -92,11 +119,12 @@ def _count_neighbours(
     edges: np.ndarray,
     anchors: Anchors,
     random_rows: np.ndarray,
+    query_codes: np.ndarray,
     rng: np.random.Generator,
 ) -> np.ndarray:
     """(2, bins): the rows in each bin round an anchor, less its partners, and round any row."""
     query_rows = np.concatenate([anchors.rows, random_rows])
-    queries, metric = as_words(store.codes.take(query_rows)), make_metric(weights)
+    queries, metric = as_words(query_codes), make_metric(weights)
     known = np.unique(anchors.pairs[:, 0] * store.n_rows + anchors.pairs[:, 1])
     counts, examined, n_bins = np.zeros((2, len(edges))), np.zeros(len(edges)), len(edges)
     for rows, codes in _growing_blocks(store, rng):

@@ -12,7 +12,7 @@ from bsse.learning.selection.neighbourhoods import linear_fit
 from bsse.learning.selection.trials import Bench
 from bsse.model.embedding import Embedding
 from bsse.model.scaling import Scaler, fit_scaler
-from bsse.model.spaces import PLAIN_DISTANCES, CodeSpace, PlainSpace, spread_of
+from bsse.model.spaces import COSINE, PLAIN_DISTANCES, TOKENS, CodeSpace, PlainSpace, spread_of
 
 _PREFIXES = 16
 _BATCH_VALUES = 2**18
@@ -76,7 +76,7 @@ def examine_code(bench: Bench, code: Entry | Embedding, number: int) -> CodeEvid
 
 def plain_scores(bench: Bench, number: int) -> np.ndarray:
     """For each plain distance, the sum of its scores on a fold."""
-    gallery = bench.examples.gallery()
+    gallery = bench.examples.plain_gallery()
     exam, (scaler, spaces) = bench.race_exam(gallery, number), _plain_spaces(gallery)
     quick = bench.choices(number)[_QUICK_NEIGHBOURHOOD:] * (
         bench.examples.outline.task == "targets"
@@ -86,7 +86,7 @@ def plain_scores(bench: Bench, number: int) -> np.ndarray:
 
 def examine_plain(bench: Bench, name: str, number: int) -> PlainEvidence:
     examples = bench.examples
-    gallery, fold = examples.gallery(), examples.fold(number)
+    gallery, fold = examples.plain_gallery(), examples.fold(number)
     exam, (scaler, spaces) = Exam(examples.outline, gallery, fold), _plain_spaces(gallery)
     pairs, linear_errors, variance = gallery.places(fold.pairs), None, None
     if (targets := gallery.selection.targets) is not None:
@@ -95,7 +95,7 @@ def examine_plain(bench: Bench, name: str, number: int) -> PlainEvidence:
     return PlainEvidence(
         fold,
         len(exam.searched),
-        exam.measures(spaces[name], scaler, bench.choices(number)),
+        exam.measures(spaces[COSINE if name == TOKENS else name], scaler, bench.choices(number)),
         {key: plain_pair_distances(s, gallery.features, pairs) for key, s in spaces.items()},
         linear_errors,
         variance,

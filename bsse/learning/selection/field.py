@@ -39,6 +39,9 @@ class Field:
 
     def first_heat(self) -> list[Entry]:
         """The favourite, which is the one that learns least, and its rivals."""
+        if signs := self._allowed(self._signs()):
+            rivals = [*self._whitened(), *self._joints()] if self._outline.measured else []
+            return signs + self._allowed(rivals)
         entries = [*self._plain(), *self._whitened(), *self._in_other_units(), *self._joints()]
         return self._allowed(entries) or self._scaled(self._allowed(self._boosted(self._base))[0])
 
@@ -47,6 +50,8 @@ class Field:
         outline, settings = self._outline, self._settings
         if outline.folded and settings.method == settings.projection == "auto":
             return []  # Few rows could not tell so many recipes apart.
+        if learner.sketch:
+            return []
         joint = self._joint.but(scaling=learner.recipe.scaling)
         entries = [joint.but(projection="linear"), *self._boosted(joint)]
         if settings.method == "auto" and not outline.folded:
@@ -56,6 +61,10 @@ class Field:
             if outline.width > COMPONENTS:
                 entries.append(joint.but(all_features=True))
         return self._allowed(entries)
+
+    def _signs(self) -> list[Entry]:
+        sketch = self._outline.sketch
+        return [self._base.but(sketch=sketch, scaling="standard")] if sketch else []
 
     def _plain(self) -> list[Entry]:
         angles, levels = self._base, self._base.but(projection="axis")
@@ -122,6 +131,7 @@ class Field:
 def note(entry: Entry, settings: LearnSettings) -> str:
     """What sets an entry apart from others of its recipe."""
     notes = {
+        "of the weighted tokens": bool(entry.sketch),
         "with the largest components evened out": entry.evened,
         "with a random rotation": not entry.aligned,
         "in the features' own units": entry.own_units,

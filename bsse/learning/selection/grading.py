@@ -26,7 +26,7 @@ from bsse.learning.significance import (
 )
 from bsse.model.embedding import Embedding
 from bsse.model.records import Figure, Grade, Neighbourhood
-from bsse.model.spaces import PLAIN_DISTANCES
+from bsse.model.spaces import PLAIN_DISTANCES, TOKENS
 from bsse.runner import Runner
 from bsse.settings import MAX_BITS
 
@@ -53,9 +53,11 @@ def examine(
 ) -> Results:
     """`without` gives, for each fold to grade on, the code that the other folds choose."""
     folds, graded = range(bench.examples.outline.n_folds), list(without)
-    # The best of the plain distances, even if by luck, so that the verdict never flatters.
-    totals = np.sum(runner.map(partial(plain_scores, bench), graded), axis=0)
-    name = PLAIN_DISTANCES[int(totals.argmax())]
+    name = TOKENS
+    if not bench.examples.outline.sketch:
+        # The best of the plain distances, even if by luck, so that the verdict never flatters.
+        totals = np.sum(runner.map(partial(plain_scores, bench), graded), axis=0)
+        name = PLAIN_DISTANCES[int(totals.argmax())]
     others = [fold for fold, code in without.items() if isinstance(code, Entry) and code != final]
     tasks: list[partial] = [partial(examine_code, bench, final, fold) for fold in folds]
     tasks += [partial(examine_plain, bench, name, fold) for fold in folds]

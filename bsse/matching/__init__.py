@@ -1,0 +1,1 @@
+"""Deciding whether two rows are one thing: comparisons, the matcher and clusters."""

@@ -1,0 +1,196 @@
+"""Fitting a matcher, and calibrating it on entities that it was not fitted to."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import lightgbm
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit
+
+from bsse.learning.examples import split
+from bsse.matching.comparisons import CONTEXT
+from bsse.matching.lessons import Lessons
+from bsse.matching.linear import Problem, by_trends
+from bsse.matching.matcher import Evidence, Matcher, Standard
+
+_RIDGE = 30.0
+_FOLDS = 4
+_FEWEST_FOR_TREES = 100  # pairs of the rarer kind
+_FEWEST_FOR_CONTEXT = 100
+_CONTEXT_GAIN = 0.03  # of the held-out loss
+_EASY, _EASY_KEPT = 0.002, 0.1
+_ROUNDS = 200
+_TREES = {
+    "objective": "binary",
+    "learning_rate": 0.07,
+    "num_leaves": 15,
+    "min_data_in_leaf": 10,
+    "feature_fraction": 0.3,
+    "lambda_l2": 1,
+    "max_bin": 63,
+    "deterministic": True,
+    "force_col_wise": True,
+    "num_threads": 1,
+    "verbose": -1,
+}
+_BLEND_RIDGE = np.array([20.0, 20.0, 1.0])
+_LEAST_LISTED = 0.02
+
+
+class Pool(NamedTuple):
+    """The candidates of random rows: what the matcher will really meet."""
+
+    pairs: np.ndarray
+    weights: np.ndarray  # the candidates that each stands for
+    evidence: Evidence
+
+
+class Fitted(NamedTuple):
+    matcher: Matcher
+    used: np.ndarray  # (comparisons,) bool
+    held_out: np.ndarray | None  # each lesson's log odds by a matcher without its unit
+    weights: np.ndarray  # of the lessons, so that they stand for all candidates
+
+
+def fit_matcher(
+    lessons: Lessons, evidence: Evidence, pool: Pool, rng: np.random.Generator
+) -> Fitted:
+    folds = split.deal(split.random_turns(lessons.units, rng), _FOLDS)
+    similar, used = lessons.similar, evidence.fields != CONTEXT
+    if lessons.answered and _context_pays(evidence, pool.evidence, similar, folds):
+        used = used | True
+    evidence, pooled = evidence.only(used), pool.evidence.only(used)
+    standard, problem = _problem(evidence, pooled)
+    # Thin rows are ruled out whatever they score, so their pairs would only confuse.
+    weights = lessons.weights * ~evidence.thin
+    if not lessons.known.all():
+        weights = _allow_for_unlisted(problem, lessons, weights)
+    linear = problem.fit(similar, weights)
+    if not all(_has_both(similar[(folds != fold) & (weights > 0)]) for fold in range(_FOLDS)):
+        return Fitted(Matcher(standard, linear), used, None, weights)
+    easy = ~similar & (expit(problem.log_odds(linear)) < _EASY) & (not lessons.answered)
+    fewer = weights * np.where(easy, (rng.random(len(easy)) < _EASY_KEPT) / _EASY_KEPT, 1)
+    with_trees = min(similar.sum(), (~similar).sum()) >= _FEWEST_FOR_TREES
+    held_out = np.zeros((len(similar), 2))
+    held_out[:, 0] = _held_out_odds(problem, similar, fewer, folds)
+    for fold in np.unique(folds) if with_trees else ():
+        trees = _fit_trees(evidence, similar, fewer * (folds != fold))
+        held_out[folds == fold, 1] = trees.predict(
+            evidence.values[folds == fold], raw_score=True, num_threads=1
+        )
+    share, tree_share, shift = _blend(
+        held_out, similar, weights, (0.4, 0.6) if with_trees else (1, 0)
+    )
+    text = _fit_trees(evidence, similar, fewer).model_to_string() if with_trees else ""
+    matcher = Matcher(standard, linear.times(share, shift), text, tree_share)
+    rarer = 1.0
+    if not lessons.answered:
+        rarer = _rarer_in(
+            matcher.log_odds(pooled),
+            pool.weights * ~pooled.thin,
+            np.average(similar, weights=weights),
+        )
+        matcher = replace(matcher, linear=matcher.linear.times(1, np.log(rarer)))
+    odds = held_out @ [share, tree_share] + shift + np.log(rarer)
+    return Fitted(
+        matcher,
+        used,
+        odds,
+        np.where(evidence.thin, lessons.weights * lessons.known, weights)
+        * np.where(similar, rarer, 1),
+    )
+
+
+def _has_both(similar: np.ndarray) -> bool:
+    return bool(similar.any() and not similar.all())
+
+
+def _problem(evidence: Evidence, pooled: Evidence) -> tuple[Standard, Problem]:
+    standard = Standard.of(
+        np.vstack([evidence.values[:: 1 + len(evidence.values) // 8192], pooled.values])
+    )
+    return standard, Problem(
+        standard(evidence.values), evidence.words, by_trends(evidence.trends), _RIDGE
+    )
+
+
+def _held_out_odds(
+    problem: Problem, similar: np.ndarray, weights: np.ndarray, folds: np.ndarray
+) -> np.ndarray:
+    odds = np.zeros(len(similar))
+    for fold in np.unique(folds):
+        odds[folds == fold] = problem.log_odds(problem.fit(similar, weights * (folds != fold)))[
+            folds == fold
+        ]
+    return odds
+
+
+def _context_pays(
+    evidence: Evidence, pooled: Evidence, similar: np.ndarray, folds: np.ndarray
+) -> bool:
+    """Context counts a crowd against a pair, which is right only if entities are small."""
+    if min(similar.sum(), (~similar).sum()) < _FEWEST_FOR_CONTEXT:
+        return False
+    losses = []
+    for used in (evidence.fields != CONTEXT, np.ones(len(evidence.fields), bool)):
+        problem = _problem(evidence.only(used), pooled.only(used))[1]
+        odds = _held_out_odds(problem, similar, np.ones(len(similar)), folds)
+        losses.append((np.logaddexp(0, odds) - similar * odds).sum())
+    return bool(losses[1] < (1 - _CONTEXT_GAIN) * losses[0])
+
+
+def _allow_for_unlisted(problem: Problem, lessons: Lessons, weights: np.ndarray) -> np.ndarray:
+    """Weights under which the lessons are as if every partner had been listed.
+
+    Of the candidates that are as alike as the better partners, a share is listed. If it is the
+    same for all partners (Elkan and Noto, 2008), it says how many of the others are hidden ones.
+    """
+    similar, found = lessons.similar, weights
+    odds = problem.log_odds(problem.prior)
+    for _ in range(3):
+        if not (similar & (weights > 0)).any():
+            break
+        sure = (odds >= np.median(odds[similar & (weights > 0)])) & (similar | ~lessons.known)
+        listed = np.clip(
+            np.average(similar[sure], weights=weights[sure] + 1e-9), _LEAST_LISTED, 0.999
+        )
+        # Before the first fit there are no probabilities, so only the surest count as hidden.
+        hidden = 1.0 * sure if found is weights else expit(odds + np.log1p(-listed))
+        found = weights * np.where(similar, 1 / listed, np.where(lessons.known, 1, 1 - hidden))
+        odds = problem.log_odds(problem.fit(similar, found))
+    return found
+
+
+def _fit_trees(evidence: Evidence, similar: np.ndarray, weights: np.ndarray) -> lightgbm.Booster:
+    used = weights > 0
+    table = lightgbm.Dataset(evidence.values[used], similar[used], weight=weights[used])
+    return lightgbm.train(_TREES, table, _ROUNDS)
+
+
+def _blend(
+    odds: np.ndarray, similar: np.ndarray, weights: np.ndarray, usual: tuple[float, float]
+) -> np.ndarray:
+    """The two parts' shares, and a shift, under which held-out probabilities come true."""
+    columns, start = np.column_stack([odds, np.ones(len(odds))]), np.array([*usual, 0.0])
+
+    def loss(shares: np.ndarray) -> tuple[float, np.ndarray]:
+        total, pull = columns @ shares, _BLEND_RIDGE * (shares - start)
+        value = weights @ (np.logaddexp(0, total) - similar * total) + pull @ (shares - start) / 2
+        return value, (weights * (expit(total) - similar)) @ columns + pull
+
+    return np.asarray(
+        minimize(loss, start, jac=True, bounds=[(0, None), (0, None), (None, None)]).x
+    )
+
+
+def _rarer_in(odds: np.ndarray, weights: np.ndarray, taught: float) -> float:
+    """By what factor the odds of a match are lower for random rows than for the examples.
+
+    Examples tend to be rows that have a partner. By EM, after Saerens and others (2002).
+    """
+    factor = 1.0
+    for _ in range(30 * bool(weights.any())):
+        share = np.clip(np.average(expit(odds + np.log(factor)), weights=weights), 1e-9, 1 - 1e-9)
+        factor = float(np.clip(share / (1 - share) * (1 - taught) / taught, 0.02, 1))
+    return factor

@@ -1,0 +1,38 @@
+"""What is known of an index's matcher, kept as JSON beside it."""
+
+from pydantic import BaseModel
+
+from bsse.model.records import Figure
+
+
+class PairQuality(BaseModel, frozen=True):
+    """On candidate pairs, each scored by a matcher that saw none of its entity's examples."""
+
+    pairs: int
+    figures: dict[str, Figure]  # f1, precision and recall, beside the token cosine at its best
+    thresholds: list[float]
+    precisions: list[float]
+    recalls: list[float]
+
+
+class Sighting(BaseModel, frozen=True):
+    """A pair to show. Rows of the `--link` table are numbered on from the index's."""
+
+    left: int
+    right: int
+    probability: float
+
+
+class Matching(BaseModel, frozen=True):
+    threshold: float  # the probability from which a pair is a match
+    depth: int  # candidates of a row that are scored even if none matches
+    reach: float  # the code's distance past which no candidate is scored
+    prior: float  # the share of candidates that match
+    context: bool  # whether a pair is also compared with both rows' other candidates
+    usual_cells: float  # that a row fills
+    supervised: bool = True
+    quality: PairQuality | None = None  # None if the examples are too few to hold any out
+    partners_proposed: float | None = None  # of the rows with a known partner
+    importance: dict[str, float] = {}  # by column, summing to 1
+    cluster_sizes: dict[int, float] = {}  # the share of rows, by the power of 2 that bounds it
+    sightings: dict[str, list[Sighting]] = {}  # sure, doubtful and rejected

@@ -1,0 +1,83 @@
+"""A table's values, as they are stored and as they are compared."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bsse.text.folding import fold
+
+NUMBERS = "bsse.numbers"
+"""In a table of values, beside a column of text for each field: all that the fields measure."""
+
+_EXACT_DIGITS = 1e15
+_DAY_SECONDS = 86_400
+
+
+@dataclass(frozen=True)
+class Field:
+    """A column that is compared. Its measures are `numbers[:, start:start + width]`."""
+
+    name: str
+    kind: Literal["text", "category", "number", "date", "measure", "vector"]
+    start: int = 0
+    width: int = 0
+
+    @property
+    def is_worded(self) -> bool:
+        return self.kind in ("text", "number", "date")
+
+    @property
+    def span(self) -> slice:
+        return slice(self.start, self.start + self.width)
+
+
+def with_numbers(texts: dict[str, pa.Array], numbers: np.ndarray) -> pa.Table:
+    """A table of values."""
+    if not numbers.shape[1]:
+        return pa.table(texts)
+    lists = pa.FixedSizeListArray.from_arrays(pa.array(numbers.ravel()), numbers.shape[1])
+    return pa.table(texts | {NUMBERS: lists})
+
+
+@dataclass(frozen=True)
+class Records:
+    """Some rows' values, as they are compared."""
+
+    fields: tuple[Field, ...]
+    values: pa.Table
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @cached_property
+    def numbers(self) -> np.ndarray:
+        """float64 (rows, measures), NaN where missing."""
+        if NUMBERS not in self.values.column_names:
+            return np.empty((len(self), 0))
+        lists = self.values[NUMBERS].combine_chunks()
+        return np.asarray(lists.flatten()).reshape(len(self), lists.type.list_size)
+
+    @cached_property
+    def texts(self) -> list[pa.Array]:
+        """For each field, its folded cells."""
+        return [self._text(field) for field in self.fields]
+
+    def _text(self, field: Field) -> pa.Array:
+        if field.kind in ("measure", "vector"):
+            return pa.nulls(len(self), pa.large_string())
+        written = fold(self.values[field.name].combine_chunks())
+        if not field.width:
+            return written
+        # What can be read has one spelling, so that 2003.0 is 2003 and no file format matters.
+        amounts = self.numbers[:, field.start]
+        exact = pa.array(amounts, mask=~(np.abs(amounts) < _EXACT_DIGITS))
+        if field.kind == "date":
+            days = pc.floor(pc.divide(exact, _DAY_SECONDS)).cast(pa.int32(), safe=False)
+            return pc.coalesce(days.cast(pa.date32()).cast(pa.large_string()), written)
+        whole = exact.cast(pa.int64(), safe=False).cast(pa.large_string())
+        spelt = pc.if_else(amounts == np.floor(amounts), whole, exact.cast(pa.large_string()))
+        return pc.coalesce(spelt, written)
