@@ -19,6 +19,7 @@ ORDERS = 16
 _WINDOW = 12
 _FROM_A_WINDOW = 3
 _DRAWS = 20
+_MOST_COPIES = 4
 _CLOSE = 0.2  # of the code's weight: rows this near are often one entity's
 _FAR_RANKS = np.geomspace(MOST, 2048, 9).astype(int)[1:] - 1
 _EVERY_RANK = 8  # Inside one table, later ranks are sampled: clustering fills in the rest.
@@ -75,10 +76,12 @@ def by_scan(
     weights: np.ndarray,
     inside: bool,
 ) -> Edges:
-    """Exact. Inside one table, only the first of equal codes is anyone's candidate."""
+    """Exact. Inside one table, only the first few of equal codes are candidates."""
     rows = np.arange(len(codes))
     if inside:
-        rows = rows[first_copies(as_words(codes)) == rows]
+        firsts = first_copies(as_words(codes))
+        order = np.argsort(firsts, kind="stable")
+        rows = np.sort(order[ranks(firsts[order]) <= _MOST_COPIES])
     scan, own = CodeIndex(codes[rows], weights), np.arange(asked.start, asked.stop)
     distances, places = scan.search(queries, MOST + inside)
     parts = [Edges.of(own, rows[places] + among.start, distances)]

@@ -13,16 +13,17 @@ from bsse.matching.comparisons import CONTEXT
 from bsse.matching.lessons import Lessons
 from bsse.matching.linear import Problem, by_trends
 from bsse.matching.matcher import Evidence, Matcher, Standard
+from bsse.matching.unlisted import hidden_partners
 
 _RIDGE = 30.0
 _FOLDS = 4
 _FEWEST_FOR_TREES = 100  # pairs of the rarer kind
 _FEWEST_FOR_CONTEXT = 100
 _CONTEXT_GAIN = 0.03  # of the held-out loss
-_EASY, _EASY_KEPT = 0.002, 0.1
+_EASY, _MOST_EASY = 0.1, 16_000
 _ROUNDS = 200
 _TREES = {
-    "objective": "binary",
+    "objective": "cross_entropy",
     "learning_rate": 0.07,
     "num_leaves": 15,
     "min_data_in_leaf": 10,
@@ -35,7 +36,6 @@ _TREES = {
     "verbose": -1,
 }
 _BLEND_RIDGE = np.array([20.0, 20.0, 1.0])
-_LEAST_LISTED = 0.02
 
 
 class Pool(NamedTuple):
@@ -49,8 +49,9 @@ class Pool(NamedTuple):
 class Fitted(NamedTuple):
     matcher: Matcher
     used: np.ndarray  # (comparisons,) bool
-    held_out: np.ndarray | None  # each lesson's log odds by a matcher without its unit
-    weights: np.ndarray  # of the lessons, so that they stand for all candidates
+    held_out: np.ndarray | None = None  # each lesson's log odds by a matcher without its unit
+    listed: float = 1.0  # the share of the true pairs among the lessons that are known to be
+    shares: np.ndarray | float = 1.0  # weigh the lessons as their like occur among all candidates
 
 
 def fit_matcher(
@@ -63,47 +64,44 @@ def fit_matcher(
     evidence, pooled = evidence.only(used), pool.evidence.only(used)
     standard, problem = _problem(evidence, pooled)
     # Thin rows are ruled out whatever they score, so their pairs would only confuse.
-    weights = lessons.weights * ~evidence.thin
-    if not lessons.known.all():
-        weights = _allow_for_unlisted(problem, lessons, weights)
-    linear = problem.fit(similar, weights)
+    weights, truth, listed = lessons.weights * ~evidence.thin, 1.0 * similar, 1.0
     if not all(_has_both(similar[(folds != fold) & (weights > 0)]) for fold in range(_FOLDS)):
-        return Fitted(Matcher(standard, linear), used, None, weights)
-    easy = ~similar & (expit(problem.log_odds(linear)) < _EASY) & (not lessons.answered)
-    fewer = weights * np.where(easy, (rng.random(len(easy)) < _EASY_KEPT) / _EASY_KEPT, 1)
+        return Fitted(Matcher(standard, problem.fit(truth, weights)), used)
+    if not lessons.answered:
+        weights = _fewer_easy(problem.log_odds(problem.prior), similar, weights, rng)
+    if not lessons.known.all():
+        truth, listed = hidden_partners(problem, lessons, weights, folds)
     with_trees = min(similar.sum(), (~similar).sum()) >= _FEWEST_FOR_TREES
     held_out = np.zeros((len(similar), 2))
-    held_out[:, 0] = _held_out_odds(problem, similar, fewer, folds)
+    held_out[:, 0] = problem.held_out(truth, weights, folds)
     for fold in np.unique(folds) if with_trees else ():
-        trees = _fit_trees(evidence, similar, fewer * (folds != fold))
-        held_out[folds == fold, 1] = trees.predict(
-            evidence.values[folds == fold], raw_score=True, num_threads=1
-        )
+        trees, own = _fit_trees(evidence, truth, weights * (folds != fold)), folds == fold
+        held_out[own, 1] = trees.predict(evidence.values[own], raw_score=True, num_threads=1)
     share, tree_share, shift = _blend(
-        held_out, similar, weights, (0.4, 0.6) if with_trees else (1, 0)
+        held_out, truth, weights, (0.4, 0.6) if with_trees else (1, 0)
     )
-    text = _fit_trees(evidence, similar, fewer).model_to_string() if with_trees else ""
-    matcher = Matcher(standard, linear.times(share, shift), text, tree_share)
+    text = _fit_trees(evidence, truth, weights).model_to_string() if with_trees else ""
+    matcher = Matcher(standard, problem.fit(truth, weights).times(share, shift), text, tree_share)
     rarer = 1.0
     if not lessons.answered:
-        rarer = _rarer_in(
-            matcher.log_odds(pooled),
-            pool.weights * ~pooled.thin,
-            np.average(similar, weights=weights),
-        )
+        taught = np.average(truth, weights=weights)
+        rarer = _rarer_in(matcher.log_odds(pooled), pool.weights * ~pooled.thin, taught)
         matcher = replace(matcher, linear=matcher.linear.times(1, np.log(rarer)))
     odds = held_out @ [share, tree_share] + shift + np.log(rarer)
-    return Fitted(
-        matcher,
-        used,
-        odds,
-        np.where(evidence.thin, lessons.weights * lessons.known, weights)
-        * np.where(similar, rarer, 1),
-    )
+    return Fitted(matcher, used, odds, listed, 1 - (1 - rarer) * truth)
 
 
 def _has_both(similar: np.ndarray) -> bool:
     return bool(similar.any() and not similar.all())
+
+
+def _fewer_easy(
+    odds: np.ndarray, similar: np.ndarray, weights: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Of the pairs that are less alike than nearly all partners, a sample stands for the rest."""
+    easy = ~similar & (odds < np.quantile(odds[similar], _EASY))
+    kept = min(_MOST_EASY / max(easy.sum(), 1), 1)
+    return weights * np.where(easy, (rng.random(len(easy)) < kept) / kept, 1)
 
 
 def _problem(evidence: Evidence, pooled: Evidence) -> tuple[Standard, Problem]:
@@ -115,17 +113,6 @@ def _problem(evidence: Evidence, pooled: Evidence) -> tuple[Standard, Problem]:
     )
 
 
-def _held_out_odds(
-    problem: Problem, similar: np.ndarray, weights: np.ndarray, folds: np.ndarray
-) -> np.ndarray:
-    odds = np.zeros(len(similar))
-    for fold in np.unique(folds):
-        odds[folds == fold] = problem.log_odds(problem.fit(similar, weights * (folds != fold)))[
-            folds == fold
-        ]
-    return odds
-
-
 def _context_pays(
     evidence: Evidence, pooled: Evidence, similar: np.ndarray, folds: np.ndarray
 ) -> bool:
@@ -135,31 +122,9 @@ def _context_pays(
     losses = []
     for used in (evidence.fields != CONTEXT, np.ones(len(evidence.fields), bool)):
         problem = _problem(evidence.only(used), pooled.only(used))[1]
-        odds = _held_out_odds(problem, similar, np.ones(len(similar)), folds)
+        odds = problem.held_out(similar, np.ones(len(similar)), folds)
         losses.append((np.logaddexp(0, odds) - similar * odds).sum())
     return bool(losses[1] < (1 - _CONTEXT_GAIN) * losses[0])
-
-
-def _allow_for_unlisted(problem: Problem, lessons: Lessons, weights: np.ndarray) -> np.ndarray:
-    """Weights under which the lessons are as if every partner had been listed.
-
-    Of the candidates that are as alike as the better partners, a share is listed. If it is the
-    same for all partners (Elkan and Noto, 2008), it says how many of the others are hidden ones.
-    """
-    similar, found = lessons.similar, weights
-    odds = problem.log_odds(problem.prior)
-    for _ in range(3):
-        if not (similar & (weights > 0)).any():
-            break
-        sure = (odds >= np.median(odds[similar & (weights > 0)])) & (similar | ~lessons.known)
-        listed = np.clip(
-            np.average(similar[sure], weights=weights[sure] + 1e-9), _LEAST_LISTED, 0.999
-        )
-        # Before the first fit there are no probabilities, so only the surest count as hidden.
-        hidden = 1.0 * sure if found is weights else expit(odds + np.log1p(-listed))
-        found = weights * np.where(similar, 1 / listed, np.where(lessons.known, 1, 1 - hidden))
-        odds = problem.log_odds(problem.fit(similar, found))
-    return found
 
 
 def _fit_trees(evidence: Evidence, similar: np.ndarray, weights: np.ndarray) -> lightgbm.Booster:

@@ -27,6 +27,7 @@ class Lessons(NamedTuple):
     weights: np.ndarray  # the candidates that each stands for
     units: np.ndarray  # equal for pairs that must be held out together
     answered: bool = False  # whether the user judged candidates, rather than naming partners
+    labelled: bool = False  # whether the known pairs are those of labelled rows
 
 
 def plan_lessons(
@@ -66,7 +67,12 @@ def plan_lessons(
     kept = weights > 0
     pairs = np.column_stack([edges.left, edges.right])
     return Lessons(
-        pairs[kept], similar[kept], known[kept], weights[kept], entities[left[kept]]
+        pairs[kept],
+        similar[kept],
+        known[kept],
+        weights[kept],
+        entities[left[kept]],
+        labelled=similarity.labels is not None,
     ), proposed
 
 

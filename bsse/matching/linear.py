@@ -1,6 +1,6 @@
 """Fitting the matcher's linear part."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -27,7 +27,20 @@ class Problem:
     def log_odds(self, model: Linear) -> np.ndarray:
         return model.log_odds(self.scaled, self.words)
 
+    def held_out(self, similar: np.ndarray, weights: np.ndarray, folds: np.ndarray) -> np.ndarray:
+        """Each pair's log odds by a fit without its fold."""
+        odds = np.zeros(len(similar))
+        for own in (folds == fold for fold in np.unique(folds)):
+            odds[own] = self.fit(similar, weights * ~own).log_odds(
+                self.scaled[own], self.words[own]
+            )
+        return odds
+
+    def without_words(self) -> "Problem":
+        return replace(self, words=sparse.csr_array(self.words.shape, dtype=np.float32))
+
     def fit(self, similar: np.ndarray, weights: np.ndarray) -> Linear:
+        """`similar` may hold probabilities."""
         used = np.flatnonzero(weights)
         scaled, words, truth, weights = (
             self.scaled[used],
@@ -35,9 +48,10 @@ class Problem:
             similar[used],
             weights[used],
         )
+        start = self.prior.log_odds(scaled, words)
         slots, places = np.unique(words.indices, return_inverse=True)
         words = sparse.csr_array((words.data, places, words.indptr), (len(used), len(slots)))
-        start, width = self.log_odds(self.prior)[used], scaled.shape[1]
+        width = scaled.shape[1]
         ridges = np.repeat([self.ridge, _WORD_RIDGE, _INTERCEPT_RIDGE], [width, len(slots), 1])
         # Steps of about equal effect, without which L-BFGS crawls.
         busy = np.append(

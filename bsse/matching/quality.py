@@ -69,11 +69,15 @@ def pair_quality(
 
 
 def _tally(said: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """(pairs, 3): the weight that is rightly matched, that is matched, and that should be."""
+    """(pairs, 3): the weight that is rightly matched, that is matched, and that should be.
+
+    `truth` is above 1 for a pair that also stands for hidden ones.
+    """
     return np.column_stack([said * truth, said, truth]) * weights[:, None]
 
 
 def _figures(tallies: np.ndarray) -> np.ndarray:
     right, said, true = np.moveaxis(tallies, -1, 0)
+    right = np.minimum(right, said)  # An estimate of hidden pairs may overshoot.
     precision = (right + 1e-12) / (said + 1e-12)
     return np.array([2 * right / (said + true + 1e-12), precision, right / (true + 1e-12)])

@@ -46,15 +46,17 @@ def train_matcher(
     if not lessons.similar.any():
         return None
     evidence = Evidence.joined(list(comparer.evidence(fetch, lessons.pairs)))
-    matcher, used, odds, weights = fit_matcher(lessons, evidence, pool, rng)
+    matcher, used, odds, listed, shares = fit_matcher(lessons, evidence, pool, rng)
     pool = pool._replace(evidence=pool.evidence.only(used))
     met = probabilities(matcher.log_odds(pool.evidence), pool.evidence.thin)
     threshold, quality = 0.5, None
     if odds is not None:
         found = probabilities(odds, evidence.thin)
-        threshold = best_threshold(found, lessons.similar, weights)
+        # A listed pair stands for the hidden ones like it, which count as wrong where they are.
+        truth, weights = lessons.similar / listed, lessons.weights * shares
+        threshold = best_threshold(found, truth, weights)
         cosines = evidence.values[:, PLAIN_COSINE]
-        quality = pair_quality(found, cosines, lessons.similar, weights, lessons.units, threshold)
+        quality = pair_quality(found, cosines, truth, weights, lessons.units, threshold)
     hits = np.flatnonzero(sampled(edges, 0))[met >= threshold]
     return matcher, Matching(
         threshold=threshold,

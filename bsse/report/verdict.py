@@ -46,12 +46,13 @@ def verdict(grade: Grade | None, assessment: Assessment | None) -> Verdict:
 
 def matcher_verdict(about: Matching) -> Verdict:
     if about.quality is None:
-        evidence = "Its probabilities could not be checked on other entities. Add examples."
+        evidence = "It could not be checked on other entities. Add examples."
         return Verdict("fair", "Too few examples to tell how good this matcher is", evidence)
     f1, precision, recall = (about.quality.figures[name] for name in ("f1", "precision", "recall"))
     evidence = (
-        f"On {about.quality.pairs:,} held-out candidate pairs, its F1 is {with_interval('f1', f1)}. "
-        f"With no learning, token cosine gets {percent(f1.plain)} at its best threshold."
+        f"On {about.quality.pairs:,} held-out candidate pairs, its F1 is "
+        f"{with_interval('f1', f1)}. With no learning, token cosine gets {percent(f1.plain)} at "
+        "its best threshold."
     )
     if f1.standing == "worse":
         return Verdict(
