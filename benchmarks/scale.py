@@ -54,7 +54,7 @@ def measure(arguments: list, workers: int | list[psutil.Popen]) -> Measured:
     """`workers` is a number of local ones, or processes that were started on their own."""
     local = isinstance(workers, int)
     options = ["--workers", workers] * local + ["--worker-memory", MEMORY] * (
-        local and arguments[0] == "build"
+        local and arguments[0] != "join"
     )
     command = [sys.executable, "-m", "bsse", *map(str, arguments + options)]
     found, start = Measured(), time.perf_counter()

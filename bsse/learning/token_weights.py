@@ -26,6 +26,7 @@ _SHARPNESS = 15.0  # log odds for each unit of cosine
 _RIDGE = 6.0
 _STEPS = 25
 _CHECKED_SHARE = 0.25
+_MOST_SLIP = 0.02  # of a partner's log rank: the noise of the codes that it is taken by
 _MOST_BYTES = 2**22  # of the values in all questions
 
 
@@ -41,7 +42,8 @@ def learn_token_weights(
     rng = np.random.default_rng([seed, 7])
     affordable = _MOST_BYTES * len(values) // (values.nbytes * (2 + _RIVALS))
     pairs = rng.permutation(np.vstack([pairs, pairs[:, ::-1]]))[: max(affordable, FEWEST_PAIRS)]
-    questions = _with_rivals(plain, values, pairs, entities)
+    near = _nearest(plain, values, pairs[:, 0])
+    questions, near = _with_rivals(near, pairs, entities)
     units = entities[questions[:, 0]]
     checked = rng.random(entities.max() + 1)[units] < _CHECKED_SHARE
     if checked.all() or checked.sum() < 2:
@@ -51,20 +53,37 @@ def learn_token_weights(
     before, after = (contest.losses(slopes)[checked] for slopes in (plain.slopes, tried))
     if advantage(-after, -before, 0.5, units[checked]) <= 0:
         return plain
+    # Where rivals are unlisted partners, the loss falls by blurring all rows. Ranks show that.
+    searched = _nearest(replace(plain, slopes=tried), values, questions[:, 0])
+    slipped = _log_ranks(searched, questions, entities) - _log_ranks(near, questions, entities)
+    if max(slipped.mean(), slipped[checked].mean()) > _MOST_SLIP:
+        return plain
     return replace(plain, slopes=contest.fit(plain.slopes, np.ones_like(checked)).round(4))
 
 
-def _with_rivals(
-    plain: Sketcher, values: pa.Table, pairs: np.ndarray, entities: np.ndarray
-) -> np.ndarray:
-    """(questions, 2 + rivals): a row, its partner, and its nearest rows of other entities."""
-    sketch = replace(plain, width=_SEARCH_BITS).sketch(values)
+def _nearest(sketcher: Sketcher, values: pa.Table, rows: np.ndarray) -> np.ndarray:
+    sketch = replace(sketcher, width=_SEARCH_BITS).sketch(values)
     codes = np.packbits(sketch > sketch.mean(axis=0), axis=1, bitorder="little")
-    _, near = CodeIndex(codes).search(codes[pairs[:, 0]], _SEARCHED)
+    return CodeIndex(codes).search(codes[rows], _SEARCHED)[1]
+
+
+def _with_rivals(
+    near: np.ndarray, pairs: np.ndarray, entities: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """(questions, 2 + rivals): a row, its partner, and its nearest rows of other entities.
+
+    Also gives `near` for those that have enough rivals.
+    """
     own = entities[near] == entities[pairs[:, :1]]
     order = np.argsort(own, axis=1, kind="stable")[:, :_RIVALS]
     enough = ~np.take_along_axis(own, order, 1).any(axis=1)
-    return np.hstack([pairs, np.take_along_axis(near, order, 1)])[enough]
+    return np.hstack([pairs, np.take_along_axis(near, order, 1)])[enough], near[enough]
+
+
+def _log_ranks(near: np.ndarray, questions: np.ndarray, entities: np.ndarray) -> np.ndarray:
+    """Of each partner, among the rows of other entities."""
+    ahead = (near == questions[:, 1:2]).cumsum(axis=1) == 0
+    return np.log1p((ahead & (entities[near] != entities[questions[:, :1]])).sum(axis=1))
 
 
 @dataclass(frozen=True)
