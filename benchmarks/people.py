@@ -1,6 +1,10 @@
-"""Synthetic person records with typos, gaps and moves, and the entity of each."""
+"""Synthetic person records with typos, gaps and moves, and the entity of each.
+
+    python -m benchmarks.people customers.csv    writes the tutorial's file
+"""
 
 import random
+import sys
 from datetime import date, timedelta
 from itertools import accumulate, product
 
@@ -96,3 +100,13 @@ def people(n_rows: int, seed: int = 0) -> pa.Table:
     rows = rng.sample(rows[:n_rows], n_rows)
     columns = {name: [row[name] for row in rows] for name in ("entity", *COLUMNS)}
     return pa.table({"id": [f"c{row}" for row in range(n_rows)], **columns})
+
+
+def customers(n_rows: int = 2000):
+    """A frame with `account` for `entity`, which is known for a fifth of the people."""
+    rows = people(n_rows).to_pandas().rename(columns={"entity": "account"})
+    return rows.assign(account=rows.account.astype("Int64").where(rows.account % 5 == 0))
+
+
+if __name__ == "__main__":
+    customers().to_csv(sys.argv[1], index=False)

@@ -8,6 +8,7 @@ import pyarrow.csv
 import pytest
 import typer
 
+from benchmarks.people import customers, people
 from bsse.cli.main import app
 from tests.support import products, run_bsse
 
@@ -16,11 +17,25 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 COMMANDS = typer.main.get_command(app).commands
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md"])
+def write_records():
+    rows = customers(700)
+    rows[rows.id != "c699"].replace({"id": {"c698": "c942"}}).to_csv("customers.csv", index=False)
+    rows[699:].to_csv("arrivals.csv", index=False)
+    rows = people(700).to_pandas()
+    turns = rows.groupby("entity").cumcount()
+    catalogue, offers = rows[turns == 0], rows[turns == 1]
+    catalogue.drop(columns="entity").to_csv("catalogue.csv", index=False)
+    offers.drop(columns="entity").to_csv("offers.csv", index=False)
+    known = offers.merge(catalogue, on="entity")[["id_x", "id_y"]][:80]
+    known.to_csv("known.csv", index=False, header=["left", "right"])
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/dedupe.md"])
 def test_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     pyarrow.csv.write_csv(products(), "products.csv")
     pyarrow.csv.write_csv(products(5, first=400), "queries.csv")
+    write_records()
     names = {}
     for language, block in re.findall(r"```(sh|python)\n(.*?)```", (ROOT / page).read_text(), re.S):
         if language == "python":

@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 import bsse
+from benchmarks.people import customers
 from bsse.cli.scheduling import init
 from tests.support import BIN, QUICK, free_port, listens, products, run_bsse, running, wait_until
 
@@ -92,3 +93,21 @@ def test_a_work_pool_runs_the_append_job_from_another_folder(project, server, cl
     worker = [BIN / "prefect", "worker", "start", "--pool", "bsse", "--run-once"]
     subprocess.run(worker, env=server, cwd=data, check=True, timeout=900)
     assert bsse.open_index(out).info()["rows"] == 430
+
+
+def test_dedupe_and_link_run_as_jobs(project, server, client):
+    rows = customers(500)
+    index = bsse.build(rows, project / "people", id="id", label="account", client=client)
+    rows[:40].to_csv(project / "new.csv", index=False)
+    jobs = {
+        "dedupe": {"out": "clusters.parquet", "previous": "clusters.parquet"},
+        "link": {"out": "links.parquet", "data": "new.csv", "one_to_one": True},
+    }
+    for command, keys in jobs.items():
+        job = {"version": 1, "command": command, "index": "people", "workers": 1} | keys
+        (project / "conf" / f"{command}.yaml").write_text(yaml.safe_dump(job))
+        run_bsse("run", command, cwd=project, env=server)
+    assert pq.read_table(project / "clusters.parquet") == index.dedupe(client=client)
+    links = index.link(project / "new.csv", one_to_one=True, client=client)
+    assert pq.read_table(project / "links.parquet") == links
+    assert len(links) > 35
