@@ -1,6 +1,6 @@
 """Synthetic person records with typos, gaps and moves, and the entity of each.
 
-    python -m benchmarks.people customers.csv    writes the tutorial's file
+python -m benchmarks.people customers.csv    writes the tutorial's file
 """
 
 import random

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from bsse.data.catalog import locate, resolve
+from bsse.data.output import check_output, write_file
 from bsse.data.schema import Decimal
 from bsse.reader import IndexReader
+from bsse.search.scan import check_count
 from bsse.settings import DedupeSettings, JoinSettings, LinkSettings, RunSettings, check
 from bsse.storage.versions import open_version
 
@@ -54,6 +56,25 @@ class Index(IndexReader):
         cluster_file = None if clusters is None else str(clusters)
         join = Join(self.version, settings, locate(data), decimal, cluster_file)
         return join.to_table(running, client) if out is None else join.write(out, running, client)
+
+    def suggest(
+        self, n: int = 50, out: Location | None = None, *, pairs: Any = None, raw: bool = False
+    ) -> pa.Table:
+        """The `n` pairs most worth answering: `left`, `right`, an empty `similar`, and the values.
+
+        They also go to any file `out`, unless that holds answers. `pairs` are answers that the
+        index was not built with.
+        """
+        from bsse.matching.suggesting import refuse_to_lose_answers, suggest
+
+        check_count("n", n)
+        if path := locate(out):
+            check_output(path)
+            refuse_to_lose_answers(path)
+        table = suggest(self.version, n, locate(pairs))
+        if path:
+            write_file([table], path, raw)
+        return table
 
     def dedupe(
         self,

@@ -12,7 +12,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import bsse
-from bsse.cli import asking, building, keeping, matching, scheduling
+from bsse.cli import asking, building, keeping, labelling, matching, scheduling
 from bsse.cli.output import inert
 from bsse.data.locations import shown
 from bsse.errors import InputError, RunError
@@ -35,6 +35,8 @@ for _command in (
     matching.dedupe,
     matching.link,
     matching.explain,
+    labelling.suggest,
+    labelling.label,
     keeping.verify,
     keeping.rollback,
     scheduling.init,

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import ArrayLike, NDArray
 
+from bsse.data import sheets
 from bsse.data.columns import boolean, keys, number, values
 from bsse.data.columns.values import BadCell
 from bsse.data.inputs import Input
@@ -19,7 +20,6 @@ from bsse.data.survey import require_scalar
 from bsse.data.table import Table
 from bsse.errors import InputError
 
-_VERDICTS = boolean.FLAGS | {"t": 1.0, "y": 1.0, "+1": 1.0, "f": 0.0, "n": 0.0, "-1": 0.0}
 _SIDES = ("left", "right")
 _MATCH_IDS = 2_000_000
 
@@ -35,6 +35,27 @@ class Pairs:
     right: NDArray[np.int64]
     similar: NDArray[np.bool_]
     warnings: list[str]
+    unsure: NDArray[np.int64] | None = None
+    """(pairs, 2) that were answered with `?`. None unless the pairs answer `bsse suggest`."""
+
+    def cleaned(self, first_left: int = 0) -> "Pairs":
+        """`first_left` is the number that the left side's table starts from."""
+        if self.unsure is not None and not self.similar.any():
+            raise InputError(
+                f"None of the {len(self.similar):,} answers is yes, and learning needs both kinds. "
+                "Fill in `similar` with y or n, or ask for likelier pairs by passing these "
+                "answers to `bsse suggest INDEX --pairs`"
+            )
+        own = clean_pairs(self.left + first_left, self.right, self.similar)
+        unsure = None if self.unsure is None else self.unsure + np.array([first_left, 0])
+        lacking = (
+            "Every answer is yes, so the matcher can only guess where matches end. It needs some "
+            "that are no; the next `bsse suggest` asks about less alike pairs"
+        )
+        all_yes = unsure is not None and bool(own.similar.all())
+        return replace(
+            own, warnings=self.warnings + own.warnings + [lacking] * all_yes, unsure=unsure
+        )
 
 
 def clean_pairs(left: ArrayLike, right: ArrayLike, similar: ArrayLike) -> Pairs:
@@ -71,9 +92,14 @@ class PairRows:
             splits.require(s, " (pairs have the columns left and right)") for s in _SIDES
         ]
 
+    def whole(self) -> Table:
+        """With every column, and maybe no row."""
+        every = frozenset(self._splits.first.stored)
+        return scan(self._splits, Order(dict.fromkeys(every, "none"), None, every), Reader()).table
+
     def read(self, reader: Reader | None = None) -> "PairTable":
         splits, similar = self._splits, self._splits.key("similar")
-        wanted = frozenset([*self._sides, similar])
+        wanted = frozenset([*self._sides, similar, sheets.CHECK])
         found = scan(splits, Order(dict.fromkeys(wanted, "none"), None, wanted), reader or Reader())
         table, warnings = found.table, self.given.warnings + found.warnings
         if not table.n_rows:
@@ -86,6 +112,9 @@ class PairRows:
                 f"{table.name} has no column 'similar', so every pair counts as similar "
                 f"and column {others[0]!r} is not read"
             )
+        lacking = [file for own, file in found.headers.items() if similar not in own]
+        if lacking and similar in found.profiles:
+            raise InputError(f"{lacking[0]} has no column 'similar', as the other files do; add it")
         return PairTable(
             table, self._sides, similar if similar in found.profiles else None, warnings
         )
@@ -101,9 +130,7 @@ class PairTable:
     warnings: list[str]
 
     def pairs(self, ids: Ids, id_type: IdType) -> Pairs:
-        listed = self.across((ids, id_type), (ids, id_type))
-        pairs = clean_pairs(listed.left, listed.right, listed.similar)
-        return replace(pairs, warnings=listed.warnings + pairs.warnings)
+        return self.across((ids, id_type), (ids, id_type)).cleaned()
 
     def links(self, left_ids: pa.ChunkedArray, right_ids: Ids, right_type: IdType) -> Pairs:
         """Pairs across two tables, whose ids may overlap. They stay as they are listed."""
@@ -116,6 +143,13 @@ class PairTable:
     def across(self, *sides: tuple[Ids, IdType]) -> Pairs:
         """As listed, with each side's ids looked up in its own table."""
         table = self.table
+        if sheets.is_sheet(table.names):
+            found, answers, notes = sheets.read_sheet(
+                table, self.sides, [ids() for ids, _ in sides]
+            )
+            (left, right), unsure = found[answers >= 0].T, found[answers < 0]
+            similar = answers[answers >= 0] == sheets.YES
+            return Pairs(left, right, similar, self.warnings + notes, unsure)
         wanted = [
             table.role(key, partial(keys.read_ids, kind=kind), 0, table.n_rows)
             for key, (_, kind) in zip(self.sides, sides, strict=True)
@@ -173,7 +207,7 @@ def _long_runs(ids: Iterator[pa.Array]) -> Iterator[pa.ChunkedArray]:
 def _verdicts(column: pa.Array) -> pa.Array:
     if values.is_text(column.type) and (numbers := number.parsed(column)) is not None:
         column = numbers
-    found, _ = boolean.read(keys.as_text(column), _VERDICTS)
+    found, _ = boolean.read(keys.as_text(column), sheets.VERDICTS)
     if np.isnan(found).any():
         row = int(np.isnan(found).argmax())
         problem = "{value} is not understood" if column[row].is_valid else "the cell is empty"

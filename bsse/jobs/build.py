@@ -1,7 +1,7 @@
 """A build: from data and examples of similarity to a published version."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -18,11 +18,11 @@ from bsse.data.training import TrainingRows
 from bsse.errors import DamagedIndexError, InputError, RunError
 from bsse.folder import Folder
 from bsse.jobs.encode import Encoder, encode_aside
-from bsse.jobs.finish import finish
+from bsse.jobs.finish import draft_of, finish
 from bsse.jobs.gather import StoredExamples, gather
 from bsse.jobs.ids import check_unique
 from bsse.jobs.ingest import Staged
-from bsse.jobs.matcher import make_matcher
+from bsse.jobs.matcher import make_matcher, review_round
 from bsse.jobs.run import Made, Outcome, Run, Runtime, digest, start_run
 from bsse.jobs.similarity import save_similarity, staged_similarity
 from bsse.jobs.tables import plan_tables, write_tables
@@ -36,11 +36,13 @@ from bsse.model.embedding import Embedding
 from bsse.model.records import Assessment, Neighbourhood
 from bsse.model.scaling import Scaler
 from bsse.settings import BuildSettings
+from bsse.storage.answers import Answers
 from bsse.storage.claim import check_destination, claim_index
 from bsse.storage.codes import CodeStore
 from bsse.storage.layout import TableLayout
 from bsse.storage.manifest import Manifest
 from bsse.storage.versions import (
+    ANSWERS,
     EMBEDDING,
     FEATURES,
     LINK,
@@ -56,6 +58,10 @@ from bsse.storage.versions import (
 logger = logging.getLogger("bsse")
 
 _ABOUT_COLUMNS = {"id", "label", "target", "group", "ignore", "category", "text", "decimal"}
+_WAY_IN = (
+    ". With no examples yet, build with --method plain, answer the pairs that "
+    "`bsse suggest INDEX -o round1.csv` lists, and build again with --pairs round1.csv"
+)
 _PARTNER_DISTANCES = "partner-distances"
 _FEATURE_BYTES_KEPT = 2**28  # Larger features would dwarf the index, so they are kept on request.
 
@@ -80,8 +86,8 @@ class BuildRequest:
         ]
         if sum(given) > 1 or not (any(given) or self.settings.method == "plain"):
             raise InputError(
-                "say what is similar with exactly one of --pairs, --label and --target; "
-                "only --method plain needs none"
+                "say what is similar with exactly one of --pairs, --label and --target"
+                + _WAY_IN * (not any(given))
             )
         if not any(given) and self.settings.min_roc_area is not None:
             raise InputError("min_roc_area needs examples to measure on: pairs, labels or targets")
@@ -127,19 +133,13 @@ def run_build(request: BuildRequest, runtime: Runtime) -> Outcome:
             build.check_floor()
             for stage in (build.encode, build.calibrate, build.tune, build.buckets):
                 run.stage(stage.__name__, stage)
+            contents = build.contents | {"fingerprint": key, "sources": data.sources}
+            draft = partial(draft_of, run, **contents)
             if build.staged.source.schema.records:
-                run.stage("match", build.match)
-            outcome = finish(
-                run,
-                settings=build.settings.model_dump(mode="json"),
-                fingerprint=key,
-                sources=data.sources,
-                rows=build.staged.source.n_rows,
-                link_rows=build.staged.n_rows - build.staged.source.n_rows,
-                bits=build.embedding().n_bits,
-                chunk_rows=build.staged.chunk_rows,
-                feature_names=build.staged.source.schema.feature_names,
-            )
+                run.stage("match", partial(build.match, draft))
+            if draft().training.picked:
+                run.stage("review", lambda: review_round(run.runner, draft(), published))
+            outcome = finish(run, **contents)
     if published:
         _warn_of_rows_left_out(published.manifest, outcome.version.manifest)
     return outcome
@@ -193,6 +193,19 @@ class _Stages:
     def settings(self) -> BuildSettings:
         return self.request.settings_for(self.staged.source.schema)
 
+    @property
+    def contents(self) -> dict[str, Any]:
+        """For the manifest."""
+        source = self.staged.source
+        return {
+            "settings": self.settings.model_dump(mode="json"),
+            "rows": source.n_rows,
+            "link_rows": self.staged.n_rows - source.n_rows,
+            "bits": self.embedding().n_bits,
+            "chunk_rows": self.staged.chunk_rows,
+            "feature_names": source.schema.feature_names,
+        }
+
     def ingest(self) -> Made:
         ingest = self.run.ingest
         staged = ingest.stage(self.rows, self._are_entities)
@@ -228,6 +241,10 @@ class _Stages:
         similarity, warnings = staged_similarity(
             runner, staged, pairs, settings.seed, schema.records
         )
+        if similarity and similarity.pairs is not None:
+            listed_pairs = similarity.rows[similarity.pairs]
+            answers = Answers.of(listed_pairs, similarity.similar, similarity.unsure)
+            files[ANSWERS] = self.run.folder.write(ANSWERS, answers.to_bytes())
         if schema.sketch:
             staged.use_tokens(tokens := weigh_tokens(runner, staged, similarity, settings))
             files[TOKENS] = self.run.folder.write(TOKENS, tokens)
@@ -275,10 +292,8 @@ class _Stages:
             files |= {f"{LINK}/{n}": c for n, c in (own | store.codes.write_header()).items()}
         return Made(files)
 
-    def match(self) -> Made:
-        weights = self.embedding().weights
-        stores = [self._store(), *filter(None, [self._link_store()])]
-        return make_matcher(self.run.runner, self.staged, stores, weights, self.settings.seed)
+    def match(self, draft: Callable[[], Version]) -> Made:
+        return make_matcher(self.run.runner, self.staged, draft(), self.settings.seed)
 
     def calibrate(self) -> Made:
         """Where partners are rare, `join`'s probabilities need a count of the wrong neighbours."""

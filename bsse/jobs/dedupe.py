@@ -21,7 +21,7 @@ from bsse.jobs.matching import Model, database, start_session
 from bsse.jobs.run import Runtime, check_inputs
 from bsse.matching.clusters import Rules, components
 from bsse.matching.merging import merge_records
-from bsse.matching.scoring import Scorer
+from bsse.matching.scoring import Scorer, warn_if_guessing
 from bsse.settings import DedupeSettings
 from bsse.storage.values import StoredValues
 from bsse.storage.versions import Version
@@ -90,6 +90,7 @@ class Dedupe:
                 if self.merged:
                     write_file(merged_rows(connection, version.schema.fields), self.merged, raw)
                 write_file(cluster_rows(connection), out, raw)
+        warn_if_guessing(version)
         if sizes.largest > max(version.manifest.rows / 2, 2):
             logger.warning("one cluster holds most rows; check the examples, or raise --threshold")
         return DedupeSummary(version.manifest.rows, *sizes, threshold, out)

@@ -12,8 +12,8 @@ from bsse.data.stash import Stash
 from bsse.folder import Folder
 from bsse.kernels.hamming import as_words
 from bsse.matching.candidates import Edges
+from bsse.matching.cards import Cards
 from bsse.matching.comparisons import AROUND
-from bsse.matching.scoring import Cards
 from bsse.runner import Runner
 from bsse.storage.codes import CodeStore, take_rows
 

@@ -23,18 +23,15 @@ _EXAMPLE_QUERIES = 4
 _EXAMPLE_NEIGHBOURS = 3
 
 
-def finish(run: Run, **contents: Any) -> Outcome:
-    """`contents` are the manifest's fields that the stages do not record."""
-    ledger = run.ledger
+def draft_of(run: Run, **contents: Any) -> Version:
+    """The version so far. `contents` are the manifest's fields that the stages do not record."""
+    created = datetime.now(UTC).isoformat(timespec="seconds")
+    manifest = Manifest(created=created, bsse_version=__version__, **dict(run.ledger), **contents)
+    return Version(run.folder, manifest)
 
-    def draft() -> Version:
-        manifest = Manifest(
-            created=datetime.now(UTC).isoformat(timespec="seconds"),
-            bsse_version=__version__,
-            **dict(ledger),
-            **contents,
-        )
-        return Version(run.folder, manifest)
+
+def finish(run: Run, **contents: Any) -> Outcome:
+    draft = partial(draft_of, run, **contents)
 
     def report() -> Made:
         from bsse.report.page import render_report

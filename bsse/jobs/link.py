@@ -20,7 +20,7 @@ from bsse.jobs.ids import check_unique
 from bsse.jobs.ingest import Ingest, Staged
 from bsse.jobs.matching import Session, database, results, start_session
 from bsse.jobs.run import Runtime, check_inputs
-from bsse.matching.scoring import Scorer
+from bsse.matching.scoring import Scorer, warn_if_guessing
 from bsse.settings import LinkSettings
 from bsse.storage.codes import CodeStore
 from bsse.storage.versions import Version
@@ -58,6 +58,7 @@ class Link:
         )
         threshold = scorer.threshold if self.settings.threshold is None else self.settings.threshold
         check_output(out, [self.data] * isinstance(self.data, str))
+        warn_if_guessing(self.version)
         rows = LaterRows(given, self.version.schema, decimal=self.decimal, answers=False)
         with start_session(
             self.version, out, (threshold, self.decimal), [given], runtime

@@ -1,48 +1,63 @@
-"""The stage of a build that trains the matcher, on the candidates that the code proposes."""
+"""The stages of a build that train the matcher, and review a round of answers."""
 
 from functools import partial
 
-import numpy as np
-
-from bsse.folder import Checksums, Folder
+from bsse.folder import Checksums
 from bsse.jobs.candidates import Search
 from bsse.jobs.desk import INDEX, Desk
 from bsse.jobs.ingest import Staged
 from bsse.jobs.run import Made
 from bsse.jobs.similarity import load_similarity
 from bsse.matching.scoring import Comparer
+from bsse.matching.stored import POOL_ROWS, StoredRows, sample_of
 from bsse.runner import Runner
-from bsse.storage.codes import CodeStore
-from bsse.storage.versions import MATCHER, TREES, write_record
+from bsse.storage.versions import MATCHER, TREES, Version, write_record
 
 
-def make_matcher(
-    runner: Runner, staged: Staged, stores: list[CodeStore], weights: np.ndarray, seed: int
-) -> Made:
-    """`stores` hold the index's rows, and any linked table's."""
-    desk = Desk.lay_out(runner, staged.folder / "matching", stores, has_values=True)
-    last, sketcher = len(stores) - 1, partial(getattr, staged, "sketcher")
-    for asked, among in {(last, INDEX), (INDEX, last)}:
-        Search(desk, asked, among, weights, sketcher).run(runner)
-    files = runner.call(
-        partial(_train, staged, desk, stores[INDEX].folder, weights, seed), "train matcher"
-    )
-    desk.folder.remove()
+def make_matcher(runner: Runner, staged: Staged, draft: Version, seed: int) -> Made:
+    """Answers bring their own pairs, so only other examples need every row's candidates."""
+    desk, has_examples = None, draft.training.kind != "none"
+    if has_examples and not draft.training.picked:
+        stores = [draft.store, *filter(None, [draft.link])]
+        desk = Desk.lay_out(runner, staged.folder / "matching", stores, has_values=True)
+        last, sketcher = len(stores) - 1, partial(getattr, staged, "sketcher")
+        for asked, among in {(last, INDEX), (INDEX, last)}:
+            Search(desk, asked, among, draft.embedding.weights, sketcher).run(runner)
+    files = runner.call(partial(_train, staged, desk, draft.unread(), seed), "train matcher")
+    if desk:
+        desk.folder.remove()
     lacking = "No similar pair is among the candidates, so there is no matcher. Check the examples."
-    return Made(files, [] if files else [lacking])
+    return Made(files, [lacking] * (has_examples and not files))
 
 
-def _train(staged: Staged, desk: Desk, folder: Folder, weights: np.ndarray, seed: int) -> Checksums:
+def review_round(runner: Runner, draft: Version, before: Version | None) -> Made:
+    review = partial(_review, draft.unread(), before and before.unread())
+    return Made(runner.call(review, "review"))
+
+
+def _train(staged: Staged, desk: Desk | None, draft: Version, seed: int) -> Checksums:
     from bsse.matching.training import train_matcher  # LightGBM is slow to load.
 
     assert staged.sketcher is not None
-    comparer = Comparer(staged.sketcher, weights, 0, desk.sizes[INDEX])
-    fetch, asked = partial(desk.cards, context=True), desk.rows(len(desk.sizes) - 1)
-    trained = train_matcher(comparer, fetch, desk.candidates, asked, load_similarity(staged), seed)
+    comparer = Comparer(staged.sketcher, draft.embedding.weights, 0, draft.manifest.rows)
+    stored = StoredRows(draft)
+    source = desk or stored
+    fetch = partial(source.cards, context=bool(desk or draft.link))
+    asked = sample_of(stored.asking, POOL_ROWS, seed) if desk else stored.sample(POOL_ROWS, seed)
+    examples = load_similarity(staged)
+    trained = train_matcher(
+        comparer, fetch, source.candidates, asked, stored.asking.start, examples, seed
+    )
     if trained is None:
         return {}
     matcher, about = trained
-    stored = {MATCHER: matcher.to_bytes(), TREES: matcher.trees.encode()}
-    return write_record(folder, about) | {
-        name: folder.write(name, own) for name, own in stored.items()
+    files = {MATCHER: matcher.to_bytes(), TREES: matcher.trees.encode()}
+    return write_record(draft.folder, about) | {
+        name: draft.folder.write(name, own) for name, own in files.items()
     }
+
+
+def _review(draft: Version, before: Version | None) -> Checksums:
+    from bsse.matching.rounds import review
+
+    return write_record(draft.folder, review(draft, before))

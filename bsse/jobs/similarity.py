@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from bsse.data.pairs import Pairs, PairTable, clean_pairs
+from bsse.data.pairs import Pairs, PairTable
 from bsse.jobs.ingest import Staged
 from bsse.learning.examples.reading import GROUP, Answers, read_similarity
 from bsse.learning.examples.records import Similarity
@@ -47,8 +47,7 @@ def _as_rows(pairs: PairTable, staged: Staged) -> Pairs:
     if staged.link is None:
         return pairs.pairs(*own)
     links = pairs.across((partial(_ids, staged.link), staged.link.source.schema.id_type), own)
-    cleaned = clean_pairs(links.left + staged.source.n_rows, links.right, links.similar)
-    return replace(cleaned, warnings=links.warnings + cleaned.warnings)
+    return links.cleaned(staged.source.n_rows)
 
 
 def _ids(staged: Staged) -> Iterator[pa.Array]:

@@ -98,7 +98,7 @@ def fit_sketcher(
     none = np.zeros(0, np.int64)
     numbers = Records(fields, values(sample_rows(n_rows, none, _GAUGE_ROWS, rng))).numbers
     plain = Sketcher.unlearned(fields, schema.sketch, counted, Gauge.fit(numbers))
-    if similarity is None or not schema.records or settings.method == "plain":
+    if similarity is None or similarity.picked or not schema.records or settings.method == "plain":
         return plain
     pairs = similar_pairs(similarity, rng)
     pairs = similarity.rows[

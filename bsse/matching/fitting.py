@@ -12,7 +12,7 @@ from bsse.learning.examples import split
 from bsse.matching.comparisons import CONTEXT
 from bsse.matching.lessons import Lessons
 from bsse.matching.linear import Problem, by_trends
-from bsse.matching.matcher import Evidence, Matcher, Standard
+from bsse.matching.matcher import Evidence, Matcher, Pool, Standard
 from bsse.matching.unlisted import hidden_partners
 
 _RIDGE = 30.0
@@ -36,14 +36,6 @@ _TREES = {
     "verbose": -1,
 }
 _BLEND_RIDGE = np.array([20.0, 20.0, 1.0])
-
-
-class Pool(NamedTuple):
-    """The candidates of random rows: what the matcher will really meet."""
-
-    pairs: np.ndarray
-    weights: np.ndarray  # the candidates that each stands for
-    evidence: Evidence
 
 
 class Fitted(NamedTuple):

@@ -8,8 +8,9 @@ import pyarrow as pa
 from scipy.special import expit, logit
 
 from bsse.kernels.hamming import as_words
+from bsse.matching.cards import Cards
 from bsse.matching.comparisons import AROUND
-from bsse.matching.scoring import Cards, Scorer
+from bsse.matching.scoring import Scorer, warn_if_guessing
 from bsse.search.cells import CellSearch
 from bsse.search.scan import CodeIndex
 from bsse.storage.versions import Version
@@ -22,6 +23,7 @@ class Judge:
 
     @cached_property
     def scorer(self) -> Scorer:
+        warn_if_guessing(self.version)
         return Scorer.of(self.version)
 
     def probabilities(self, codes: np.ndarray, values: pa.Table, prior: float | None) -> np.ndarray:

@@ -38,6 +38,8 @@ def plan_lessons(
     Also gives the share of the rows with a known partner that have one among their candidates.
     """
     rows, entities = similarity.rows, entities_of(similarity)
+    if similarity.picked:
+        return _listed(similarity, entities, rng), None
     partnered = np.bincount(entities)[entities] > 1
     usable = (rows >= first_asked) & (partnered | (similarity.labels is not None))
     if similarity.pairs is None:  # One vast entity must not be all that is learned.
@@ -84,16 +86,23 @@ def _answers(
     rng: np.random.Generator,
 ) -> Lessons | None:
     """The listed pairs themselves, if their dissimilar ones are such as the matcher will meet."""
-    if similarity.pairs is None or similarity.similar is None or similarity.similar.all():
+    if similarity.similar is None or similarity.similar.all():
         return None
-    chosen = np.sort(rng.permutation(len(similarity.pairs))[:_MOST_LISTED])
-    places, similar = np.sort(similarity.pairs[chosen])[:, ::-1], similarity.similar[chosen]
-    pairs, size = similarity.rows[places], similarity.rows[-1] + 1
+    listed = _listed(similarity, entities, rng)
+    pairs, similar, size = listed.pairs, listed.similar, similarity.rows[-1] + 1
     denied = rng.permutation(pairs[~similar])[: _MOST_ANCHORS // 2]
     edges = candidates(np.unique(denied[denied >= first_asked]))
     near = np.column_stack([edges.left, edges.right])[edges.right < size]
     hard = np.isin(np.sort(denied) @ [size, 1], np.sort(near) @ [size, 1]).sum()
     if hard * (~similar).sum() < max(_HARD_SHARE * len(pairs) * len(denied), 1):
         return None
+    return listed
+
+
+def _listed(similarity: Similarity, entities: np.ndarray, rng: np.random.Generator) -> Lessons:
+    assert similarity.pairs is not None and similarity.similar is not None
+    chosen = np.sort(rng.permutation(len(similarity.pairs))[:_MOST_LISTED])
+    places, similar = np.sort(similarity.pairs[chosen])[:, ::-1], similarity.similar[chosen]
+    pairs = similarity.rows[places]
     everyone = np.ones(len(pairs), bool)
     return Lessons(pairs, similar, everyone, 1.0 * everyone, entities[places[:, 0]], answered=True)

@@ -37,6 +37,14 @@ class Evidence(NamedTuple):
         )
 
 
+class Pool(NamedTuple):
+    """The candidates of random rows: what the matcher will really meet."""
+
+    pairs: np.ndarray
+    weights: np.ndarray  # the candidates that each stands for
+    evidence: Evidence
+
+
 class Standard(NamedTuple):
     """Puts comparisons on one scale. An empty cell counts as the average candidate."""
 

@@ -3,11 +3,12 @@
 import numpy as np
 
 from bsse.learning.significance import FOLDS_WIDENING
-from bsse.model.matching import PairQuality
+from bsse.model.matching import PairQuality, Sighting
 from bsse.model.records import Figure
 
 _THRESHOLDS = np.linspace(0.02, 0.98, 49)
 _RESAMPLES = 400
+_DISPUTED, _MOST_DISPUTED = 0.1, 10  # the chance of an answer under which it is listed
 _NAMES = "f1", "precision", "recall"
 
 
@@ -15,6 +16,16 @@ def best_threshold(found: np.ndarray, truth: np.ndarray, weights: np.ndarray) ->
     """For calibrated probabilities F1 peaks at half of itself (Lipton and others, 2014)."""
     f1 = _figures(_tally(found >= 0.5, truth, weights).sum(axis=0))[0]
     return round(float(np.clip(f1 / 2, 0.3, 0.5)), 2)
+
+
+def disputed(pairs: np.ndarray, similar: np.ndarray, found: np.ndarray) -> list[Sighting]:
+    """The answers that `found` makes least likely."""
+    chances = np.where(similar, found, 1 - found)
+    return [
+        Sighting(left=pairs[p, 0], right=pairs[p, 1], probability=found[p])
+        for p in np.argsort(chances, kind="stable")[:_MOST_DISPUTED]
+        if chances[p] < _DISPUTED
+    ]
 
 
 def pair_quality(

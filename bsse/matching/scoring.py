@@ -1,45 +1,29 @@
 """The probability that two rows are one thing, by an index's matcher or else by its code."""
 
+import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
-import pyarrow as pa
 from scipy.special import expit
 
-from bsse.errors import InputError
-from bsse.kernels.hamming import paired_distances
 from bsse.matching import thin
+from bsse.matching.cards import Cards, Fetch, code_distances
 from bsse.matching.comparisons import Compared, in_context
+from bsse.matching.distances import guessed_curve
 from bsse.matching.matcher import Evidence, Matcher
 from bsse.storage.versions import MATCHER, TREES, Version
 from bsse.text.fields import Records
 from bsse.text.sketcher import Sketcher
 
+logger = logging.getLogger("bsse")
+
 _BATCH_PAIRS = 8192
 _BATCH_BYTES = 2**21
 _BATCH_SUMS = 2**17  # pairs times fields
 _DEPTH = 8  # Without a matcher, looking further costs next to nothing.
-
-
-class Cards(NamedTuple):
-    """Rows with all that comparing them takes."""
-
-    words: np.ndarray  # uint64 (rows, words): their codes
-    values: pa.Table | None = None
-    around: np.ndarray | None = None  # (rows, AROUND) distances to their nearest candidates
-
-    def take(self, rows: np.ndarray) -> "Cards":
-        return Cards(
-            self.words[rows],
-            None if self.values is None else self.values.take(rows),
-            None if self.around is None else self.around[rows],
-        )
-
-
-Fetch = Callable[[np.ndarray], Cards]
 
 
 @dataclass(frozen=True)
@@ -77,10 +61,6 @@ class Comparer:
         )
 
 
-def code_distances(cards: Cards, pairs: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    return paired_distances(cards.words[pairs[:, 0]], cards.words[pairs[:, 1]], weights)
-
-
 def probabilities(log_odds: np.ndarray, is_thin: np.ndarray) -> np.ndarray:
     return np.minimum(expit(log_odds), np.where(is_thin, thin.MOST_PROBABLE, 1))
 
@@ -100,16 +80,21 @@ class Scorer:
         if about := version.matching:
             score = partial(_by_matcher, comparer_of(version), matcher_of(version))
             return cls(about.threshold, about.depth, about.reach, score, about.context)
-        if version.chances:
+        if version.assessment is None or version.training.picked:
+            curve = guessed_curve(version)
+        elif version.chances:
             curve = version.chances.among(version.manifest.rows).probability
-        elif version.assessment:
-            curve = version.assessment.calibration.probability
         else:
-            raise InputError(
-                "this index had no examples, so it cannot tell how near is a match; build it with "
-                "--pairs or --label"
-            )
+            curve = version.assessment.calibration.probability
         return cls(0.5, _DEPTH, np.inf, partial(_by_code, curve, version.embedding.weights))
+
+
+def warn_if_guessing(version: Version) -> None:
+    if version.training.kind == "none":
+        logger.warning(
+            "This answer is unsupervised: the index had no examples, so matches and probabilities "
+            "are guesses. `bsse suggest` lists the pairs whose answers would teach it most."
+        )
 
 
 def matcher_of(version: Version) -> Matcher:

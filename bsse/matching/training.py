@@ -1,22 +1,26 @@
 """From examples and candidates to a matcher, with all that is said about it."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import expit
 
 from bsse.learning.examples.records import Similarity
 from bsse.matching.candidates import MOST, Edges, sampled
-from bsse.matching.comparisons import PLAIN_COSINE, filled_cells
-from bsse.matching.fitting import Pool, fit_matcher
-from bsse.matching.lessons import Candidates, plan_lessons
-from bsse.matching.matcher import Evidence, Matcher
-from bsse.matching.quality import best_threshold, pair_quality
-from bsse.matching.scoring import Comparer, Fetch, probabilities
-from bsse.model.matching import Matching, Sighting
+from bsse.matching.cards import Fetch
+from bsse.matching.comparisons import CONTEXT, PLAIN_COSINE, filled_cells
+from bsse.matching.few import corrected, self_trained
+from bsse.matching.fitting import fit_matcher
+from bsse.matching.lessons import Candidates, Lessons, plan_lessons
+from bsse.matching.matcher import Evidence, Matcher, Pool
+from bsse.matching.quality import best_threshold, disputed, pair_quality
+from bsse.matching.scoring import Comparer, probabilities
+from bsse.model.matching import DISPUTED, Answered, Matching, Sighting
 from bsse.text.fields import Records
 
-_POOL_ROWS = 1500
+_FEW_ANSWERS = 1000
+_GUESSING_THRESHOLD = 0.3  # Self-training errs towards no match.
 _LEAST_DEPTH, _USUAL_DEPTH = 2, 8
 _FOUND_SHARE = 0.995
 _REACH_MARGIN = 0.02  # of the code's weight
@@ -25,57 +29,95 @@ _SHOWN = 4
 _IMPORTANCE_PAIRS = 500
 
 
+class _Taught(NamedTuple):
+    matcher: Matcher
+    used: np.ndarray  # (comparisons,) bool
+    about: dict[str, Any]  # fields of `Matching`
+    disputed: list[Sighting]
+
+
 def train_matcher(
     comparer: Comparer,
     fetch: Fetch,
     candidates: Candidates,
-    asked: range,
+    asked: np.ndarray,
+    first_asked: int,
     similarity: Similarity | None,
     seed: int,
 ) -> tuple[Matcher, Matching] | None:
-    """`asked` are the rows that look for candidates. None if they have none to learn from."""
+    """`asked` is a sample of the rows that look for candidates. None if nothing can be learned."""
     rng, fields = np.random.default_rng([seed, 10]), comparer.sketcher.fields
-    some = asked.start + np.sort(rng.choice(len(asked), min(len(asked), _POOL_ROWS), replace=False))
-    cells = filled_cells(Records(fields, fetch(some).values)).sum(axis=0)
+    cells = filled_cells(Records(fields, fetch(asked).values)).sum(axis=0)
     comparer = replace(comparer, usual_cells=float(np.quantile(cells, 0.75)))
-    edges = candidates(some)
-    if not len(edges.left) or similarity is None:
+    edges = candidates(asked)
+    if not len(edges.left):
         return None
-    pool = _pool(comparer, fetch, edges)
-    lessons, proposed = plan_lessons(similarity, candidates, asked.start, rng)
-    if not lessons.similar.any():
-        return None
-    evidence = Evidence.joined(list(comparer.evidence(fetch, lessons.pairs)))
-    matcher, used, odds, listed, shares = fit_matcher(lessons, evidence, pool, rng)
-    pool = pool._replace(evidence=pool.evidence.only(used))
-    met = probabilities(matcher.log_odds(pool.evidence), pool.evidence.thin)
-    threshold, quality = 0.5, None
-    if odds is not None:
-        found = probabilities(odds, evidence.thin)
-        # A listed pair stands for the hidden ones like it, which count as wrong where they are.
-        truth, weights = lessons.similar / listed, lessons.weights * shares
-        threshold = best_threshold(found, truth, weights)
-        cosines = evidence.values[:, PLAIN_COSINE]
-        quality = pair_quality(found, cosines, truth, weights, lessons.units, threshold)
-    hits = np.flatnonzero(sampled(edges, 0))[met >= threshold]
+    pool, proposed = pool_of(comparer, fetch, edges), None
+    if similarity is None:
+        guessing = {"threshold": _GUESSING_THRESHOLD, "supervised": False}
+        taught = _Taught(self_trained(pool), np.ones(len(pool.evidence.fields), bool), guessing, [])
+    else:
+        lessons, proposed = plan_lessons(similarity, candidates, first_asked, rng)
+        if not lessons.similar.any():
+            return None
+        evidence = Evidence.joined(list(comparer.evidence(fetch, lessons.pairs)))
+        few = similarity.picked or (lessons.answered and len(lessons.pairs) < _FEW_ANSWERS)
+        taught = (_from_few if few else _from_many)(lessons, evidence, pool, rng)
+    matcher, threshold, met = (
+        taught.matcher,
+        taught.about["threshold"],
+        pool.evidence.only(taught.used),
+    )
+    found = probabilities(matcher.log_odds(met), met.thin)
+    hits = np.flatnonzero(sampled(edges, 0))[found >= threshold]
     return matcher, Matching(
-        threshold=threshold,
+        **taught.about,
         **_bounds(edges.take(hits), edges.ranks[hits], float(comparer.weights.sum())),
-        prior=np.clip(np.average(met, weights=pool.weights), 1e-6, 1 - 1e-6),
-        context=bool(used.all()),
+        prior=np.clip(np.average(found, weights=pool.weights), 1e-6, 1 - 1e-6),
+        context=CONTEXT in met.fields,
         usual_cells=comparer.usual_cells,
-        quality=quality,
         partners_proposed=proposed,
-        importance=_importance(matcher, pool.evidence, [field.name for field in fields]),
-        cluster_sizes=_cluster_sizes(pool, met >= threshold, some),
-        sightings=_sightings(pool.pairs, met, threshold, rng),
+        importance=_importance(matcher, met, [field.name for field in fields]),
+        cluster_sizes=_cluster_sizes(pool, found >= threshold, asked),
+        sightings=_sightings(pool.pairs, found, threshold, rng) | {DISPUTED: taught.disputed},
     )
 
 
-def _pool(comparer: Comparer, fetch: Fetch, edges: Edges) -> Pool:
+def pool_of(comparer: Comparer, fetch: Fetch, edges: Edges) -> Pool:
     weights = sampled(edges, 0)
     pairs = np.column_stack([edges.left, edges.right])[weights > 0]
     return Pool(pairs, weights[weights > 0], Evidence.joined(list(comparer.evidence(fetch, pairs))))
+
+
+def _from_many(
+    lessons: Lessons, evidence: Evidence, pool: Pool, rng: np.random.Generator
+) -> _Taught:
+    matcher, used, odds, listed, shares = fit_matcher(lessons, evidence, pool, rng)
+    if odds is None:
+        return _Taught(matcher, used, {"threshold": 0.5}, [])
+    found = probabilities(odds, evidence.thin)
+    # A listed pair stands for the hidden ones like it, which count as wrong where they are.
+    truth, weights = lessons.similar / listed, lessons.weights * shares
+    threshold, cosines = best_threshold(found, truth, weights), evidence.values[:, PLAIN_COSINE]
+    quality = pair_quality(found, cosines, truth, weights, lessons.units, threshold)
+    return _Taught(matcher, used, {"threshold": threshold, "quality": quality}, [])
+
+
+def _from_few(
+    lessons: Lessons, evidence: Evidence, pool: Pool, rng: np.random.Generator
+) -> _Taught:
+    # Too few to test whether context pays. It does across two tables, where partners are few.
+    linked = pool.pairs[:, 0].min() > pool.pairs[:, 1].max()
+    used, similar = (evidence.fields != CONTEXT) | linked, lessons.similar
+    guess = self_trained(pool._replace(evidence=pool.evidence.only(used)))
+    matcher, odds = corrected(guess, evidence.only(used), similar, rng)
+    met = pool.evidence.only(used)
+    expected = probabilities(matcher.log_odds(met), met.thin)
+    answered = Answered(
+        yes=similar.sum(), no=(~similar).sum(), foreseen=((odds > 0) == similar).sum()
+    )
+    about = {"threshold": best_threshold(expected, expected, pool.weights), "answered": answered}
+    return _Taught(matcher, used, about, disputed(lessons.pairs, similar, expit(odds)))
 
 
 def _bounds(matches: Edges, ranks: np.ndarray, total_weight: float) -> dict[str, Any]:

@@ -4,6 +4,8 @@ from pydantic import BaseModel
 
 from bsse.model.records import Figure
 
+DISPUTED = "Disputed"  # among the sightings: answers that the other answers speak against
+
 
 class PairQuality(BaseModel, frozen=True):
     """On candidate pairs, each scored by a matcher that saw none of its entity's examples."""
@@ -23,6 +25,30 @@ class Sighting(BaseModel, frozen=True):
     probability: float
 
 
+class Answered(BaseModel, frozen=True):
+    """Pairs that were judged one by one, and are too few or too hard to measure quality on."""
+
+    yes: int
+    no: int
+    foreseen: int  # by a matcher that had not seen them
+
+
+class Dispute(BaseModel, frozen=True):
+    left: int | str  # ids
+    right: int | str
+    probability: float
+
+
+class Round(BaseModel, frozen=True):
+    """Where a round of answers leaves the index. Counts of pairs are estimated from a sample."""
+
+    answers: int
+    matches: int
+    doubtful: int
+    changed: int | None = None  # decisions; None unless the version before had the same rows
+    disputes: list[Dispute] = []
+
+
 class Matching(BaseModel, frozen=True):
     threshold: float  # the probability from which a pair is a match
     depth: int  # candidates of a row that are scored even if none matches
@@ -32,6 +58,7 @@ class Matching(BaseModel, frozen=True):
     usual_cells: float  # that a row fills
     supervised: bool = True
     quality: PairQuality | None = None  # None if the examples are too few to hold any out
+    answered: Answered | None = None  # in place of `quality`
     partners_proposed: float | None = None  # of the rows with a known partner
     importance: dict[str, float] = {}  # by column, summing to 1
     cluster_sizes: dict[int, float] = {}  # the share of rows, by the power of 2 that bounds it

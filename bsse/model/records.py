@@ -43,6 +43,7 @@ class Training(BaseModel, frozen=True):
     semi_supervised: bool
     similar_pairs: int
     dissimilar_pairs: int
+    picked: bool = False  # whether those answer `bsse suggest`, and so are no fair sample
     trials: list[Trial] = []
     measure: str = ""  # what the trials' scores are, in words, with which way is better
     reason: str = ""  # why this recipe, in one sentence

@@ -6,12 +6,22 @@ from typing import Any, NamedTuple, Self
 
 from bsse.data.schema import SKETCH_NAME
 from bsse.model.chances import Chances
-from bsse.model.matching import Matching
+from bsse.model.matching import Matching, Round
 from bsse.model.records import Assessment, Grade, Recipe, Training
-from bsse.report.verdict import FIGURES, Verdict, matcher_verdict, number, verdict, with_interval
+from bsse.report.verdict import (
+    FIGURES,
+    PICKED_CODE,
+    Verdict,
+    matcher_verdict,
+    number,
+    verdict,
+    with_interval,
+)
 from bsse.report.words import counted, inert, percent
 from bsse.storage.manifest import Manifest
 from bsse.storage.versions import Version
+
+_SETTLED = 0.02  # changed decisions for each match
 
 
 class Findings(NamedTuple):
@@ -23,6 +33,7 @@ class Findings(NamedTuple):
     grade: Grade | None = None
     chances: Chances | None = None
     matching: Matching | None = None
+    round: Round | None = None
 
     @classmethod
     def of(cls, version: Version) -> Self:
@@ -32,6 +43,8 @@ class Findings(NamedTuple):
     def verdict(self) -> Verdict:
         if self.matching:
             return matcher_verdict(self.matching)
+        if self.round:
+            return PICKED_CODE
         return verdict(self.grade, self.assessment)
 
     @property
@@ -55,9 +68,7 @@ def facts(found: Findings) -> list[tuple[str, str]]:
         ("Similar means", _similarity(manifest, training) + grouped),
         ("Code", f"{counted(manifest.bits, 'bit')}; {recipe_name(training.recipe)}"),
         *(_matching(found.matching) if found.matching else ()),
-        *(_figures(found.grade) if found.grade else _prediction(training, found.assessment)),
-        *(_judging(found.assessment) if found.assessment else ()),
-        *(_joining(found.chances.among(manifest.rows)) if found.chances else ()),
+        *(round_lines(found.round) if found.round else _measures(found)),
         (
             "Bucket tables",
             f"{tables.tables:,} with {tables.key_bits}-bit keys, "
@@ -95,6 +106,7 @@ def scores(found: Findings) -> dict[str, Any]:
         "recipe": found.training.recipe.model_dump(),
         "grade": found.grade.model_dump() if found.grade else None,
         "matcher": found.matching and found.matching.model_dump(exclude={"sightings"}),
+        "round": found.round and found.round.model_dump(),
         "join_radius": chances.radius if chances else assessed["radius"],
         "join_prior": chances.prior if chances else assessed["prior"],
         "warnings": found.warnings,
@@ -127,6 +139,32 @@ def as_markdown(lines: list[tuple[str, str]]) -> str:
 
 def recipe_name(recipe: Recipe) -> str:
     return f"{recipe.method}, {recipe.projection} projections, {recipe.scaling} scaling"
+
+
+def round_lines(found: Round) -> list[tuple[str, str]]:
+    state = (
+        f"after {counted(found.answers, 'answer')}, about {counted(found.matches, 'pair')} "
+        f"matching and {found.doubtful:,} doubtful"
+    )
+    lines = [("Round", state)]
+    if found.changed is not None:
+        share = found.changed / max(found.matches, 1)
+        advice = "you can stop" if share < _SETTLED and found.matches else "another round may help"
+        changed = f"about {counted(found.changed, 'decision')} since the version before"
+        lines.append(("Changed", f"{changed}; {advice}"))
+    for own in found.disputes:
+        said = "yes" if own.probability < 0.5 else "no"
+        pair = inert(f"{own.left} and {own.right}")
+        lines.append(("Disputed", f"{said} for {pair}, which match at {percent(own.probability)}"))
+    return lines
+
+
+def _measures(found: Findings) -> list[tuple[str, str]]:
+    return [
+        *(_figures(found.grade) if found.grade else _prediction(found.training, found.assessment)),
+        *(_judging(found.assessment) if found.assessment else ()),
+        *(_joining(found.chances.among(found.manifest.rows)) if found.chances else ()),
+    ]
 
 
 def _matching(about: Matching) -> list[tuple[str, str]]:

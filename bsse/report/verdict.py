@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from bsse.model.matching import Matching
+from bsse.model.matching import Answered, Matching
 from bsse.model.records import Assessment, Figure, Grade
-from bsse.report.words import percent
+from bsse.report.words import counted, percent
 
 _NEAR_CHANCE = 0.6
 _DEPENDABLE = 0.75
@@ -36,6 +36,14 @@ class Verdict:
     evidence: str
 
 
+PICKED_CODE = Verdict(
+    "fair",
+    "The answers set how near a match is",
+    "Pairs that are picked for being hard are no fair sample, so they measure neither precision "
+    "nor recall. `bsse evaluate` does, on test pairs.",
+)
+
+
 def verdict(grade: Grade | None, assessment: Assessment | None) -> Verdict:
     if grade:
         return _by_task(grade, assessment) if assessment else _unlearned(grade)
@@ -45,6 +53,14 @@ def verdict(grade: Grade | None, assessment: Assessment | None) -> Verdict:
 
 
 def matcher_verdict(about: Matching) -> Verdict:
+    if not about.supervised:
+        evidence = (
+            "It taught itself from the rows that are most alike, and nothing has checked it. "
+            "`bsse suggest` lists the pairs whose answers would teach it most."
+        )
+        return Verdict("fair", "With no examples, this matcher is an unsupervised guess", evidence)
+    if about.answered:
+        return _by_answers(about.answered)
     if about.quality is None:
         evidence = "It could not be checked on other entities. Add examples."
         return Verdict("fair", "Too few examples to tell how good this matcher is", evidence)
@@ -75,6 +91,19 @@ def number(name: str, value: float) -> str:
 def with_interval(name: str, figure: Figure) -> str:
     low, high = number(name, figure.low), number(name, figure.high)
     return f"{number(name, figure.value)} (95% interval {low} to {high})"
+
+
+def _by_answers(found: Answered) -> Verdict:
+    total = found.yes + found.no
+    evidence = (
+        f"Of {found.yes:,} yes and {found.no:,} no, it foresaw {percent(found.foreseen / total)} "
+        "without having seen them. Pairs that are picked for being hard are no fair sample, so "
+        "precision and recall over all pairs are not measured."
+    )
+    if not found.no:
+        return Verdict("fair", "This matcher needs some answers that are no", evidence)
+    headline = f"This matcher learned from {counted(total, 'answer')} and the unlabelled rows"
+    return Verdict("fair", headline, evidence)
 
 
 def _unlearned(grade: Grade) -> Verdict:

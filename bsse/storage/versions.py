@@ -13,7 +13,7 @@ from bsse.errors import InputError
 from bsse.folder import Checksums, Folder
 from bsse.model.chances import Chances
 from bsse.model.embedding import Embedding
-from bsse.model.matching import Matching
+from bsse.model.matching import Matching, Round
 from bsse.model.records import Assessment, Grade, Neighbourhood, Training
 from bsse.storage.arrays import StoredArray
 from bsse.storage.codes import CodeStore
@@ -27,6 +27,7 @@ EMBEDDING = "model/embedding.npz"
 TOKENS = "model/tokens.npz"
 MATCHER = "model/matcher.npz"
 TREES = "model/matcher.txt"
+ANSWERS = "model/answers.parquet"
 LINK = "link"  # the table of `--link`, stored as the index's own rows are
 FEATURES = "features.zarr"  # the rows' features, where `predict` needs them
 PLAIN = "plain.zarr"  # the same, where they are kept only for the plain distance
@@ -50,6 +51,10 @@ class Version:
 
     folder: Folder
     manifest: Manifest
+
+    def unread(self) -> "Version":
+        """Without what has been loaded, for sending to a worker."""
+        return Version(self.folder, self.manifest)
 
     def read(self, name: str) -> bytes:
         return read_checked(self.folder, name, self.manifest.files)
@@ -101,6 +106,11 @@ class Version:
     def matching(self) -> Matching | None:
         """None unless the index has a matcher."""
         return self.optional(Matching)
+
+    @cached_property
+    def round(self) -> Round | None:
+        """None unless the examples answer `bsse suggest`."""
+        return self.optional(Round)
 
     @cached_property
     def sketcher(self) -> Sketcher | None:

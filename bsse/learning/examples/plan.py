@@ -109,6 +109,7 @@ class _Planner:
             n_rows=self._n_rows,
             width=self._width,
             semi_supervised=dealer.semi_supervised,
+            picked=given.picked,
             n_folds=len(design.tests),
             folded=bool(fold_training),
             held_out=held_out,

@@ -48,7 +48,8 @@ def read_similarity(
     if pairs is not None:
         rows, places = np.unique(np.column_stack([pairs.left, pairs.right]), return_inverse=True)
         groups = _groups(_take(answers, rows, runner)) if answers.grouped else None
-        return Similarity(rows, places.reshape(-1, 2), pairs.similar, groups=groups), pairs.warnings
+        listed = places.reshape(-1, 2), pairs.similar
+        return Similarity(rows, *listed, groups=groups, unsure=pairs.unsure), pairs.warnings
     rows, n_labelled = _sample_labelled(answers, seed, runner)
     table = _take(answers, rows, runner)
     similarity = Similarity(

@@ -33,6 +33,12 @@ class Similarity:
     labelled_rows: int | None = None  # of all rows, where `rows` is only a sample of those
     entities: bool = False  # whether the labels are known to name entities
     spent: np.ndarray | None = None  # (n,) bool: rows that chose the features, so grade nothing
+    unsure: np.ndarray | None = None  # (pairs, 2) rows, as in `Pairs`
+
+    @property
+    def picked(self) -> bool:
+        """Whether the pairs answer `bsse suggest`, and so are no fair sample."""
+        return self.unsure is not None
 
 
 @dataclass(frozen=True)
@@ -102,6 +108,7 @@ class Outline(BaseModel, frozen=True):
     similar_pairs: int = 0
     dissimilar_pairs: int = 0
     semi_supervised: bool = False
+    picked: bool = False  # as in `Similarity`
     n_folds: int = 0
     folded: bool = False
     """Each fold has a model of its own, and the final one trains on all examples. Otherwise two

@@ -1,0 +1,128 @@
+"""The commands that ask for examples: as a file to fill in, or in the terminal."""
+
+import logging
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Option
+
+import bsse
+from bsse.cli import options as shared
+from bsse.cli.output import inert, write_table
+from bsse.errors import InputError
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.text import Text
+
+    from bsse.matching.sitting import Sitting
+
+logger = logging.getLogger("bsse")
+
+_PROMPT = "The same?  y yes   n no   ? unsure   u undo   q quit"
+_SHOWN_CHARACTERS = 600
+
+
+def suggest(
+    index: shared.IndexPath,
+    n: Annotated[int, Option("-n", metavar="N", help="Pairs to ask about.")] = 50,
+    output: shared.Output = None,
+    pairs: Annotated[
+        str | None, Option(metavar="FILE", help="Answers that the index was not built with.")
+    ] = None,
+    raw: shared.Raw = False,
+) -> None:
+    """List the pairs most worth answering. Fill in `similar`, and build with --pairs.
+
+    Example: bsse suggest out/people -n 50 -o round1.csv
+    """
+    table = bsse.open_index(index).suggest(n, output, pairs=pairs, raw=raw)
+    if output is None:
+        write_table(table, None, raw)
+    else:
+        logger.info("%d pair(s) are in %s; fill in `similar` with y, n or ?", len(table), output)
+
+
+def label(
+    index: shared.IndexPath,
+    output: Annotated[
+        str, Option("-o", "--output", metavar="FILE", help="The answers: a .csv or .parquet file.")
+    ],
+) -> None:
+    """Answer the pairs most worth answering, one key for each. Then build with --pairs.
+
+    Example: bsse label out/people -o answers.csv
+    """
+    from rich.console import Console
+
+    from bsse.data.catalog import locate
+    from bsse.matching.sitting import Sitting
+
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        raise InputError("label needs a terminal; `bsse suggest` writes the questions to a file")
+    with Sitting(bsse.open_index(index).version, locate(output)) as sitting:
+        _converse(sitting, Console(highlight=False, markup=False, emoji=False))
+        if sitting.tally:
+            logger.info("%s holds %s; build with it as --pairs", output, sitting.tally)
+
+
+def _converse(sitting: "Sitting", console: "Console") -> None:
+    from bsse.data.sheets import NO, UNSURE, YES
+
+    verdicts = {"y": YES, "n": NO, "?": UNSURE, "s": UNSURE}
+    while question := sitting.question():
+        console.print()
+        if news := sitting.news():
+            console.print(inert(news), style="dim")
+        console.rule(sitting.tally or "No answers yet", align="left")
+        _show(console, question)
+        console.print(_PROMPT)
+        while (key := _next_key()) not in (*verdicts, "u", "q"):
+            pass
+        if key == "q":
+            return
+        if key != "u":
+            sitting.answer(verdicts[key])
+        elif not sitting.undo():
+            console.print("There is nothing to undo.")
+    console.print("No pair is left to ask about.")
+
+
+def _next_key() -> str:
+    try:
+        return typer.getchar().lower()[:1] or "q"
+    except (KeyboardInterrupt, EOFError):
+        return "q"
+
+
+def _show(console: "Console", question: list[tuple[str, str, str]]) -> None:
+    from rich.table import Table
+    from rich.text import Text
+
+    view = Table(box=None, show_header=False)
+    for _ in range(4):
+        view.add_column(overflow="fold")
+    for place, (name, *cells) in enumerate(question):
+        left, right = (inert(_shortened(cell)) for cell in cells)
+        differ = bool(place and left and right and cells[0] != cells[1])
+        sides = _marked(left, right) if differ else (Text(left), Text(right))
+        view.add_row("≠" * differ, Text(inert(name), "dim"), *sides)
+    console.print(view)
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _SHOWN_CHARACTERS else text[:_SHOWN_CHARACTERS] + "…"
+
+
+def _marked(left: str, right: str) -> tuple["Text", "Text"]:
+    from difflib import SequenceMatcher
+
+    from rich.text import Text
+
+    sides = Text(left), Text(right)
+    for change, *bounds in SequenceMatcher(None, left, right, autojunk=False).get_opcodes():
+        if change != "equal":
+            sides[0].stylize("bold red underline", *bounds[:2])
+            sides[1].stylize("bold red underline", *bounds[2:])
+    return sides

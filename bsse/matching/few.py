@@ -1,0 +1,81 @@
+"""A matcher from few answers, or none: the unlabelled candidates teach it first.
+
+A model of each pair's own chance does not mind that the pairs were picked for being hard. Their
+share of matches, and any figure counted on them, say nothing of other pairs, so neither is used.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+from scipy.special import expit, logit
+
+from bsse.matching.comparisons import PLAIN_COSINE
+from bsse.matching.linear import Problem, by_trends
+from bsse.matching.matcher import Evidence, Linear, Matcher, Pool, Standard
+
+RIDGE = 6.0
+
+_SEEDS = 0.2, 0.55  # of the way from a row's farthest candidate to a copy of it
+_SELF_RIDGE, _SELF_ROUNDS, _MARGIN = 200.0, 8, 2.0
+_SELF_TRUST = 0.5  # A model of its own guesses is about twice too sure.
+_EASY, _EASY_STEP = -6.0, 8
+_SLIPS, _SLIP_ROUNDS = 0.03, 4
+_FOLDS = 8
+_SHARPNESS, _SHARPNESS_PULL, _SHARPNESS_BOUNDS = 1.25, 5.0, (0.5, 2.0)
+
+
+def self_trained(pool: Pool) -> Matcher:
+    """From pairs that stand far above their row's other candidates, then from its surest calls."""
+    evidence, lefts = pool.evidence, pool.pairs[:, 0]
+    standard, cosines = Standard.of(evidence.values), evidence.values[:, PLAIN_COSINE]
+    farthest = cosines[lefts.searchsorted(lefts, "right") - 1]
+    background = np.minimum(farthest, min(np.quantile(farthest, 0.9), 0.9))
+    lead = (cosines - background) / (1 - background)
+    guessed, sure = lead > _SEEDS[1], (lead < _SEEDS[0]) | (lead > _SEEDS[1])
+    problem = Problem(
+        standard(evidence.values), evidence.words, by_trends(evidence.trends), _SELF_RIDGE
+    ).without_words()
+    weights = pool.weights * ~evidence.thin
+    standing_in = _EASY_STEP * (np.arange(len(lefts)) % _EASY_STEP == 0)
+    for _ in range(_SELF_ROUNDS):
+        linear = problem.fit(1.0 * guessed, weights * sure)
+        odds = problem.log_odds(linear)
+        guessed, sure = odds > 0, np.where(odds < _EASY, standing_in, np.abs(odds) > _MARGIN)
+    return Matcher(standard, linear.times(_SELF_TRUST))
+
+
+def corrected(
+    guess: Matcher, evidence: Evidence, similar: np.ndarray, rng: np.random.Generator
+) -> tuple[Matcher, np.ndarray]:
+    """Also gives each answer's log odds by a matcher that did not see it."""
+    scaled = guess.standard(evidence.values)
+    problem = Problem(scaled, evidence.words, guess.linear, RIDGE).without_words()
+    weights, folds = 1.0 * ~evidence.thin, rng.permutation(len(similar)) % _FOLDS
+    held_out = np.zeros(len(similar))
+    for own in (folds == fold for fold in np.unique(folds)):
+        held_out[own] = problem.log_odds(fit_despite_slips(problem, similar, weights * ~own))[own]
+    sharpness = _sharpness(held_out, similar, weights)
+    linear = fit_despite_slips(problem, similar, weights).times(sharpness)
+    return replace(guess, linear=linear), sharpness * held_out
+
+
+def fit_despite_slips(problem: Problem, similar: np.ndarray, weights: np.ndarray) -> Linear:
+    """By EM, in which an answer counts as far as the other answers make it believable."""
+    said = np.where(similar, 1, -1) * logit(1 - _SLIPS)
+    truth = expit(said)
+    for _ in range(_SLIP_ROUNDS):
+        linear = problem.fit(truth, weights)
+        truth = expit(problem.log_odds(linear) + said)
+    return linear
+
+
+def _sharpness(odds: np.ndarray, similar: np.ndarray, weights: np.ndarray) -> float:
+    """The factor that makes held-out odds come true. It starts above 1, as the ridge shrinks."""
+    agreeing = np.where(similar, odds, -odds)
+
+    def loss(factor: float) -> float:
+        chances = _SLIPS + (1 - 2 * _SLIPS) * expit(factor * agreeing)
+        return float(_SHARPNESS_PULL * (factor - _SHARPNESS) ** 2 - weights @ np.log(chances))
+
+    return float(minimize_scalar(loss, bounds=_SHARPNESS_BOUNDS).x)

@@ -1,0 +1,109 @@
+"""Questions as a table to fill in, and the answers that come back."""
+
+import logging
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from bsse.data import sheets
+from bsse.data.inputs import Input
+from bsse.data.locations import filesystem, shown
+from bsse.data.pairs import PairRows
+from bsse.data.table import Table
+from bsse.errors import InputError
+from bsse.matching.questions import choose
+from bsse.matching.stored import StoredRows
+from bsse.matching.survey import Survey
+from bsse.report.summary import round_lines
+from bsse.storage.answers import Answers
+from bsse.storage.values import StoredValues
+from bsse.storage.versions import Version
+
+logger = logging.getLogger("bsse")
+
+MOST_QUESTIONS = 5000
+
+_ASKED_ROWS = 4000
+
+
+def suggest(version: Version, n: int, pairs: Any = None) -> pa.Table:
+    """`pairs` are answers that the index was not built with."""
+    if n > MOST_QUESTIONS:
+        raise InputError(f"n is at most {MOST_QUESTIONS:,}; short rounds teach more")
+    new = Answers() if pairs is None else read_answers(version, pairs)
+    answers = Answers.stored(version).plus(new)
+    survey = survey_for(version, answers, n)
+    if len(new.pairs):
+        survey = survey.refitted(answers)
+    places = choose(survey, answers, n, knows_nothing(version, answers), seed_of(version))
+    for name, value in round_lines(version.round) if version.round and pairs is None else ():
+        logger.info("%s: %s", name, value)
+    if len(places) < n:
+        logger.warning("only %d unanswered pair(s) were found", len(places))
+    return sheet_of(version, survey.pairs[places])
+
+
+def survey_for(version: Version, answers: Answers, n_questions: int) -> Survey:
+    """Each round samples other rows. Pairs that the index's labels settle are closed."""
+    stored = StoredRows(version)
+    asked = stored.sample(max(_ASKED_ROWS, n_questions), seed_of(version) + len(answers.pairs))
+    survey = Survey.of(stored, asked, answers)
+    if label := version.schema.label:
+        rows, places = np.unique(survey.pairs, return_inverse=True)
+        cells = version.store.take(version.store.read_rows, rows)[label].to_pylist()
+        survey.open[
+            np.array([cell not in (None, "", []) for cell in cells])[places].all(axis=1)
+        ] = 0
+    return survey
+
+
+def seed_of(version: Version) -> int:
+    return int(version.manifest.settings.get("seed", 0))
+
+
+def knows_nothing(version: Version, answers: Answers) -> bool:
+    return version.training.kind == "none" and not len(answers.decided.pairs)
+
+
+def sheet_of(version: Version, pairs: np.ndarray) -> pa.Table:
+    """Inside one table, the earlier row is on the left."""
+    stored, sides = StoredValues(version), (pairs if version.link else np.sort(pairs)).T
+    ids = [stored.ids(side) for side in sides]
+    columns = {"left": ids[0], "right": ids[1], "similar": pa.nulls(len(pairs), pa.string())}
+    for name, cells in stored.shown(sides.ravel()).items():
+        columns |= {f"left_{name}": cells[: len(pairs)], f"right_{name}": cells[len(pairs) :]}
+    checks = map(sheets.check_of, *(own.to_pylist() for own in ids))
+    return pa.table(columns | {sheets.CHECK: pa.array(checks, pa.string())})
+
+
+def read_answers(version: Version, pairs: Any) -> Answers:
+    own, link = (version.store.ids, version.schema.id_type), version.link
+    left = own
+    if link:
+        kind = StoredValues(version).ids(np.array([version.manifest.rows])).type
+        left = link.ids, "int64" if pa.types.is_integer(kind) else "string"
+    listed = PairRows(Input(pairs, "the answers")).read().across(left, own)
+    for warning in listed.warnings:
+        logger.warning("%s", warning)
+    return Answers.listed(listed, version.manifest.rows if link else 0)
+
+
+def sheet_at(path: str) -> Table | None:
+    """The suggestions that a file holds already. Anything else there is refused."""
+    fs, target = filesystem(path)
+    if not fs.exists(target) or not fs.size(target):
+        return None
+    refusal = f"{shown(path)} is no file of suggestions, and would be lost; name another file"
+    try:
+        table = PairRows(Input(path)).whole()
+    except InputError as error:
+        raise InputError(refusal) from error
+    if table.n_rows and not sheets.is_sheet(table.names):
+        raise InputError(refusal)
+    return table if table.n_rows else None
+
+
+def refuse_to_lose_answers(path: str) -> None:
+    if (table := sheet_at(path)) and sheets.has_answers(table):
+        raise InputError(f"{shown(path)} holds answers, which would be lost; name another file")

@@ -1,0 +1,53 @@
+"""The pairs that an index was built with, so that none is asked about again."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from bsse.data.pairs import Pairs
+from bsse.data.sheets import UNSURE
+from bsse.storage.codes import parquet_bytes, parquet_table
+from bsse.storage.versions import ANSWERS, Version
+
+MOST_KEPT = 1_000_000
+
+
+class Answers(NamedTuple):
+    """Rows of the `--link` table are numbered on from the index's."""
+
+    pairs: np.ndarray = np.zeros((0, 2), np.int64)
+    verdicts: np.ndarray = np.zeros(0, np.int8)  # YES, NO or UNSURE
+
+    @classmethod
+    def of(cls, pairs: np.ndarray, similar: np.ndarray, unsure: np.ndarray | None) -> "Answers":
+        own = cls(pairs, similar.astype(np.int8))
+        return (
+            own if unsure is None else own.plus(cls(unsure, np.full(len(unsure), UNSURE, np.int8)))
+        )
+
+    @classmethod
+    def listed(cls, given: Pairs, first_left: int) -> "Answers":
+        own = cls.of(np.column_stack([given.left, given.right]), given.similar, given.unsure)
+        return own._replace(pairs=own.pairs + np.array([first_left, 0]))
+
+    @classmethod
+    def stored(cls, version: Version) -> "Answers":
+        if ANSWERS not in version.manifest.files:
+            return cls()
+        *sides, verdicts = (c.to_numpy() for c in parquet_table(version.read(ANSWERS)).columns)
+        return cls(np.column_stack(sides), verdicts)
+
+    @property
+    def decided(self) -> "Answers":
+        return self.take(self.verdicts != UNSURE)
+
+    def take(self, places: np.ndarray) -> "Answers":
+        return Answers(self.pairs[places], self.verdicts[places])
+
+    def plus(self, other: "Answers") -> "Answers":
+        return Answers(*map(np.concatenate, zip(self, other, strict=True)))
+
+    def to_bytes(self) -> bytes:
+        table = pa.table([*self.pairs.T, self.verdicts], ["left", "right", "answer"])
+        return parquet_bytes(table[:MOST_KEPT])
