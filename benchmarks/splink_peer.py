@@ -15,6 +15,7 @@ from splink import DuckDBAPI, Linker, SettingsCreator, block_on
 
 THRESHOLDS = (0.01, 0.1, 0.3, 0.5, 0.8, 0.95, 0.99)
 DOCUMENTED = 0.95
+_MEMORY = "8GB"  # Twice what our two workers may have. Past it, DuckDB spills.
 _WHOLE_NAME = "first_name || ' ' || surname AS whole_name"
 
 
@@ -105,7 +106,8 @@ RULES = {"splink-fake-1000": _fake, "historical-50k": _historical, "people": _pe
 def dedupe(name: str, path: str, out: str, thresholds=(DOCUMENTED,)) -> None:
     """Writes `id` and `cluster` to `out`-THRESHOLD.parquet."""
     logging.disable(logging.WARNING)
-    rules, database = RULES[name](), duckdb.connect(config={"threads": 2})
+    limits = {"threads": 2, "memory_limit": _MEMORY, "temp_directory": f"{out}-spill"}
+    rules, database = RULES[name](), duckdb.connect(config=limits)
     database.execute("SET enable_progress_bar = false")
     rows = database.read_csv(path, all_varchar=True)
     rows = rows.project(f"* EXCLUDE (entity), id AS unique_id, {_WHOLE_NAME}").to_arrow_table()
