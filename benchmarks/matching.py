@@ -72,8 +72,9 @@ def splink(name: str, path: Path, rows: pd.DataFrame, work: Path) -> str:
     out, start = work / "splink", time.perf_counter()
     subprocess.run([sys.executable, "-m", splink_peer.__name__, name, path, out], check=True)
     seconds = time.perf_counter() - start
-    splink_peer.dedupe(name, str(path), str(out), splink_peer.THRESHOLDS)
-    found = {t: f1_of(Path(f"{out}-{t}.parquet"), rows) for t in splink_peer.THRESHOLDS}
+    thresholds = splink_peer.RULES[name]().thresholds
+    splink_peer.dedupe(name, str(path), str(out), thresholds)
+    found = {t: f1_of(Path(f"{out}-{t}.parquet"), rows) for t in thresholds}
     return f"{found[splink_peer.DOCUMENTED]:.3f} | {max(found.values()):.3f} | {seconds:.0f} s"
 
 

@@ -7,13 +7,12 @@ generated people follow the second. Run as a module, it is a whole process to ti
 
 import logging
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import duckdb
 import splink.comparison_library as compare
 from splink import DuckDBAPI, Linker, SettingsCreator, block_on
 
-THRESHOLDS = (0.01, 0.1, 0.3, 0.5, 0.8, 0.95, 0.99)
 DOCUMENTED = 0.95
 _MEMORY = "8GB"  # Twice what our two workers may have. Past it, DuckDB spills.
 _WHOLE_NAME = "first_name || ' ' || surname AS whole_name"
@@ -29,6 +28,7 @@ class Rules:
     sure_recall: float
     random_pairs: float
     trained_on: list[str]
+    thresholds: tuple[float, ...] = (0.01, 0.1, 0.3, 0.5, 0.8, 0.95, 0.99)
 
 
 def _on(keys: str):
@@ -97,7 +97,9 @@ def _people() -> Rules:
         compare.JaroWinklerAtThresholds("street"),
         compare.EmailComparison("email"),
     ]
-    return _persons("postcode", "city", others, ("email",))
+    # Among so many rows, lower thresholds only chain more, until memory runs out.
+    higher = DOCUMENTED, 0.99, 0.999, 0.9999, 0.99999
+    return replace(_persons("postcode", "city", others, ("email",)), thresholds=higher)
 
 
 RULES = {"splink-fake-1000": _fake, "historical-50k": _historical, "people": _people}
