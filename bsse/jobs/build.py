@@ -33,7 +33,7 @@ from bsse.learning.selection.chances import from_census
 from bsse.learning.texts import name_entities, plan_for, with_bits
 from bsse.model.drift import Moments
 from bsse.model.embedding import Embedding
-from bsse.model.records import Assessment, Neighbourhood
+from bsse.model.records import Assessment, Neighbourhood, Training
 from bsse.model.scaling import Scaler
 from bsse.settings import BuildSettings
 from bsse.storage.answers import Answers
@@ -58,6 +58,7 @@ from bsse.storage.versions import (
 logger = logging.getLogger("bsse")
 
 _ABOUT_COLUMNS = {"id", "label", "target", "group", "ignore", "category", "text", "decimal"}
+_TUNING = "recall", "tables", "key_bits", "shards", "seed"
 _WAY_IN = (
     ". With no examples yet, build with --method plain, answer the pairs that "
     "`bsse suggest INDEX -o round1.csv` lists, and build again with --pairs round1.csv"
@@ -127,7 +128,7 @@ def run_build(request: BuildRequest, runtime: Runtime) -> Outcome:
         parent = published.manifest.version if published else None
         attempt = digest(key, request.asked_bits)
         with start_run(claim, attempt, parent, runtime, [data, pairs, meta, link]) as run:
-            build = _Stages(request, rows, pair_rows, link, run)
+            build = _Stages(request, rows, pair_rows, link, run, published)
             for stage in (build.ingest, build.gather, build.learn):
                 run.stage(stage.__name__, stage)
             build.check_floor()
@@ -181,6 +182,7 @@ class _Stages:
     pairs: PairRows | None
     link: Input | None
     run: Run
+    before: Version | None
 
     @cached_property
     def staged(self) -> Staged:
@@ -272,6 +274,10 @@ class _Stages:
         floor = self.settings.min_roc_area
         if floor is None:
             return
+        if Training.model_validate_json(self._read(Training)).picked:
+            raise InputError(
+                "answers to `bsse suggest` are no fair sample to check min_roc_area on"
+            )
         assessment = Assessment.model_validate_json(self._read(Assessment))
         if not assessment.held_out:
             raise RunError(
@@ -316,7 +322,8 @@ class _Stages:
         settings, weights = self.settings, self.embedding().weights
         held_out = StoredExamples.open(self.staged).held_out()
         held_out = held_out[held_out < self.staged.source.n_rows]
-        tables = plan_tables(self.run.runner, self._store(), weights, settings, held_out)
+        tables = None if len(held_out) else self._earlier_tables()
+        tables = tables or plan_tables(self.run.runner, self._store(), weights, settings, held_out)
         return Made(warnings=_table_warnings(tables), tables=tables)
 
     def buckets(self) -> Made:
@@ -328,6 +335,22 @@ class _Stages:
 
     def embedding(self) -> Embedding:
         return Embedding.from_bytes(self.run.folder.read(EMBEDDING))
+
+    def _earlier_tables(self) -> TableLayout | None:
+        """A round of answers leaves the codes of records as they were, and so their tuning."""
+        if self.before is None or self.request.force:
+            return None
+        old, files, settings = (
+            self.before.manifest,
+            self.run.ledger.files,
+            self.contents["settings"],
+        )
+        coded = [name for name in files if name == EMBEDDING or name.startswith("codes.zarr")]
+        if any(old.files.get(name) != files[name] for name in coded) or any(
+            old.settings.get(name) != settings[name] for name in _TUNING
+        ):
+            return None
+        return old.tables.model_copy(update={"rows": 0, "bucket_parts": (), "cell_parts": ()})
 
     def _features_name(self) -> str | None:
         if (

@@ -123,6 +123,13 @@ class Join:
     def _odds(self) -> tuple[float, float | None, Probability, float | None]:
         """The radius, the prior, the probability of a distance, and the expected precision."""
         version, radius, prior = self.version, self.settings.radius, self.settings.prior
+        if version.training.picked:
+            from bsse.matching.distances import guessed_curve
+
+            if prior:
+                raise InputError("answers to `bsse suggest` give no curve that --prior could shift")
+            curve = guessed_curve(version)
+            return curve.radius if radius is None else radius, None, curve.probability, None
         if version.chances:
             chances = (
                 version.chances.with_prior(prior)

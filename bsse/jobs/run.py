@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from importlib import import_module
 
 from distributed import Client
 from pydantic import BaseModel
@@ -89,6 +90,10 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 
+def _load_stages(_: object) -> None:
+    import_module("bsse.jobs.build")
+
+
 @dataclass
 class Run:
     claim: Claim
@@ -108,7 +113,10 @@ class Run:
         """Connected on first use, so that bad input does not wait for local workers to start."""
         client = self.resources.enter_context(connect(self.runtime.settings, self.runtime.client))
         check_shared(client, self.claim.index.url, partial(self.work.exists, _LEDGER))
-        return DaskRunner(client, self.work / "learning")
+        runner = DaskRunner(client, self.work / "learning")
+        # All at once, or each worker in turn would hold up the first stage that it joins.
+        runner.spread(_load_stages, range(len(client.nthreads())))
+        return runner
 
     @property
     def ingest(self) -> Ingest:

@@ -144,7 +144,9 @@ def _fit_without_examples(
     entries, sample = field.first_heat(), examples.sample()
     if sketch := examples.outline.sketch:  # It speaks for the other features too.
         distance, sample = TOKENS, sample * (np.arange(sample.shape[1])[::-1] < sketch)
-    best, embedding, scores, grade = most_faithful(entries, sample, distance, settings.seed)
+    best, embedding, scores, grade = most_faithful(
+        entries, sample, distance, settings.seed, graded=not examples.outline.picked
+    )
     trials = [
         Trial(recipe=entry.recipe, note=note(entry, settings), score=score, chosen=entry == best)
         for entry, score in scores.items()

@@ -1,8 +1,6 @@
 """The radius and the probability with which a code judges pairs."""
 
 import numpy as np
-from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import roc_curve
 
 from bsse.kernels.hamming import as_words, paired_distances
 from bsse.model.calibration import Calibration
@@ -17,6 +15,9 @@ def code_distances(codes: np.ndarray, pairs: np.ndarray, weights: np.ndarray) ->
 
 def calibrate(distances: np.ndarray, similar: np.ndarray) -> Calibration:
     """The radius with the widest gap between true and false positives, and a logistic curve."""
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.metrics import roc_curve
+
     false_rate, true_rate, negated = roc_curve(similar, -distances, drop_intermediate=False)
     best = int(np.argmax((true_rate - false_rate)[1:])) + 1
     # Midway to the next distance, so that rounding cannot move a held-out pair across it.

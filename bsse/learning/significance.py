@@ -4,7 +4,7 @@
 """
 
 import numpy as np
-from scipy import linalg, stats
+from scipy import linalg, special
 
 NEGLIGIBLE = 2e-4  # a difference of mean scores
 FEWEST_UNITS = 3  # With fewer, nothing can be said of how units differ.
@@ -71,4 +71,4 @@ def size_interval(
 
 
 def _quantile(count: int) -> float:
-    return float(stats.t.ppf((1 + _LEVEL) / 2, max(count - 1, 1)))
+    return float(special.stdtrit(max(count - 1, 1), (1 + _LEVEL) / 2))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -126,13 +126,15 @@ def plan_for(
     if not schema.records:
         return plan_examples(similarity, n_rows, schema.width, settings)
     assert sketcher is not None
+    has_vector = any(column.kind == "list" for column in schema.columns)
+    measured = schema.many_numbers or (has_vector and not schema.free_text)
+    update: dict[str, Any] = {"sketch": schema.sketch, "measured": measured}
+    if similarity and similarity.picked and not measured:  # They could neither teach nor grade.
+        similarity, update = None, update | {"kind": "pairs", "picked": True}
     if similarity:
         spent = _teachers(similarity, settings.seed) if sketcher.is_learned else None
         similarity = _fewer(replace(similarity, spent=spent), np.random.default_rng(settings.seed))
     plan = plan_examples(similarity, n_rows, schema.width, settings)
-    has_vector = any(column.kind == "list" for column in schema.columns)
-    measured = schema.many_numbers or (has_vector and not schema.free_text)
-    update = {"sketch": schema.sketch, "measured": measured}
     return replace(plan, outline=plan.outline.model_copy(update=update))
 
 

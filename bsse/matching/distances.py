@@ -1,14 +1,11 @@
 """How near is a match, for a code with no matcher and no fair sample of examples."""
 
-from collections.abc import Callable
-from functools import partial
-
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import expit
 
 from bsse.matching.cards import code_distances
 from bsse.matching.stored import POOL_ROWS, StoredRows
+from bsse.model.calibration import Calibration
 from bsse.storage.answers import Answers
 from bsse.storage.versions import Version
 
@@ -18,7 +15,7 @@ _STARTS = 0.02, 0.2, 0.5  # shares of the near group
 _PULL = np.array([0.05, 0.5])  # of the guess's centre and width, against the answers
 
 
-def guessed_curve(version: Version) -> Callable[[np.ndarray], np.ndarray]:
+def guessed_curve(version: Version) -> Calibration:
     """A logistic curve, from the gap among the candidates' distances and then from any answers."""
     stored, weights = StoredRows(version), version.embedding.weights
     near = stored.candidates(stored.sample(POOL_ROWS, 0), _NEAREST).distance.astype(float)
@@ -29,11 +26,7 @@ def guessed_curve(version: Version) -> Callable[[np.ndarray], np.ndarray]:
         rows, places = np.unique(pairs, return_inverse=True)
         distances = code_distances(stored.cards(rows, context=False), places, weights)
         centre, width = _answered(distances, verdicts > 0, centre, max(distances.std(), bit) / 4)
-    return partial(_curve, centre, width)
-
-
-def _curve(centre: float, width: float, distances: np.ndarray) -> np.ndarray:
-    return expit((centre - distances) / width)
+    return Calibration(radius=max(centre, 0), intercept=centre / width, slope=-1 / width)
 
 
 def _gap(distances: np.ndarray, bit: float) -> tuple[float, float] | None:

@@ -81,7 +81,7 @@ class Scorer:
             score = partial(_by_matcher, comparer_of(version), matcher_of(version))
             return cls(about.threshold, about.depth, about.reach, score, about.context)
         if version.assessment is None or version.training.picked:
-            curve = guessed_curve(version)
+            curve = guessed_curve(version).probability
         elif version.chances:
             curve = version.chances.among(version.manifest.rows).probability
         else:

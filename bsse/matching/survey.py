@@ -23,6 +23,7 @@ _SUREST = 1e-9
 _ODDS_UNIT = 4.0  # about as wide as a standardised comparison
 _MOST_REFITTED = 2000
 _TRAIT_BITS = 64
+_FAR_STEP = 8
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,9 @@ class Survey:
     def of(cls, stored: StoredRows, asked: np.ndarray, answers: Answers) -> Self:
         version, edges = stored.version, stored.candidates(asked)
         shares = sampled(edges, 0) * len(stored.asking) / len(asked) / (1 if version.link else 2)
+        if version.matching:  # Of the pairs out of its reach, a few stand for all.
+            far, spot = edges.distance > version.matching.reach, edges.left + edges.ranks
+            shares *= np.where(far & (edges.ranks > 0), _FAR_STEP * (spot % _FAR_STEP == 0), 1)
         met = np.column_stack([edges.left, edges.right])[shares > 0]
         listed = np.vstack([met, answers.decided.pairs[-_MOST_REFITTED:]])
         pairs, places = np.unique(np.sort(listed)[:, ::-1], axis=0, return_inverse=True)

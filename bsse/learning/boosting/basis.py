@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import scipy.linalg
-from sklearn.utils.extmath import randomized_svd
 
 from bsse.learning.examples.records import TrainingExamples
 from bsse.model.scaling import Scaler
@@ -28,6 +27,8 @@ class Basis:
 
 def find_basis(examples: TrainingExamples, scaler: Scaler) -> Basis:
     """From the first few partitions alone, so that every worker finds the same."""
+    from sklearn.utils.extmath import randomized_svd
+
     scaled, differences = [], []
     for number in range(min(_PARTITIONS, examples.outline.n_partitions)):
         partition = examples.partition(number)

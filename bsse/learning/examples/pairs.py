@@ -6,7 +6,6 @@ Pairs are (pairs, 2) integer places, distinct, and never of a row with itself.
 from typing import Protocol
 
 import numpy as np
-from sklearn.neighbors import NearestNeighbors
 
 from bsse.learning.examples.labels import share_a_label
 
@@ -92,6 +91,8 @@ class TargetPairs:
     """Rows are similar when their targets lie `within` a distance, or else among the nearest."""
 
     def __init__(self, targets: np.ndarray, within: float | None, rng: np.random.Generator) -> None:
+        from sklearn.neighbors import NearestNeighbors
+
         self._targets = targets - np.median(targets, axis=0)  # A wild value would drown the rest.
         self._within = within
         n_nearest = int(np.clip(_NEAREST_SHARE * len(targets), 1, _MOST_NEAREST))

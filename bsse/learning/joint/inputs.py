@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from sklearn.utils.extmath import randomized_svd
 
 from bsse.model.embedding import Embedding
 from bsse.model.projections import Linear
@@ -49,6 +48,8 @@ class Inputs:
 
 def condense(sample: np.ndarray, scaler: Scaler) -> Inputs:
     """The main components of the (n, features) `sample`, if they hold most of its variance."""
+    from sklearn.utils.extmath import randomized_svd
+
     if sample.shape[1] <= COMPONENTS or len(sample) < _ROWS_PER_COMPONENT * COMPONENTS:
         return Inputs(scaler)
     scaled = scaler.transform(sample[:: -(-len(sample) // _MOST_ROWS)])

@@ -1,8 +1,6 @@
 """The code as a judge of held-out pairs: its ROC curve, its radius and its probability."""
 
 import numpy as np
-from scipy.stats import rankdata
-from sklearn.metrics import roc_curve
 
 from bsse.learning.examples.records import Fold, Outline
 from bsse.learning.pair_calibration import calibrate
@@ -24,6 +22,8 @@ _FEW_QUERIES = 30
 
 def roc_area(distances: np.ndarray, similar: np.ndarray) -> float:
     """The chance that a similar pair is nearer than a dissimilar one; a tie counts half."""
+    from scipy.stats import rankdata
+
     n_similar, n_dissimilar = int(similar.sum()), int((~similar).sum())
     wins = rankdata(distances)[~similar].sum() - n_dissimilar * (n_dissimilar + 1) / 2
     return float(wins / (n_similar * n_dissimilar))
@@ -143,6 +143,8 @@ def _prediction(grade: Grade | None) -> float | None:
 
 
 def _roc(distances: np.ndarray, similar: np.ndarray) -> Curve:
+    from sklearn.metrics import roc_curve
+
     false_rate, true_rate, _ = roc_curve(similar, -distances)
     along = false_rate + true_rate  # Even steps along the curve keep its steep start.
     kept = np.unique(np.searchsorted(along, np.linspace(0, along[-1], _CURVE_POINTS)))

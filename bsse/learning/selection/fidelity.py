@@ -18,10 +18,10 @@ _FEWEST_ROWS = 5 * K
 
 
 def most_faithful(
-    entries: list[Entry], sample: np.ndarray, plain_distance: str, seed: int
+    entries: list[Entry], sample: np.ndarray, plain_distance: str, seed: int, graded: bool = True
 ) -> tuple[Entry, Embedding, dict[Entry, float], Grade | None]:
     """The best entry, its code, every entry's score, and a grade from other queries."""
-    if len(sample) < _FEWEST_ROWS:
+    if len(sample) < _FEWEST_ROWS or (len(entries) == 1 and not graded):
         return entries[0], _fit(entries[0], sample, seed), {}, None
     shuffled = np.random.default_rng([seed, 6]).permutation(sample)
     queries, rows = np.split(shuffled, [min(int(_QUERY_SHARE * len(sample)), _MOST_QUERIES)])
@@ -37,17 +37,17 @@ def most_faithful(
         found[entry] = (near[:, :, None] == true[:, None]).any(axis=2).mean(axis=1)
     scores = {entry: float(shares[::2].mean()) for entry, shares in found.items()}
     best = max(entries, key=scores.__getitem__)
-    graded = found[best][1::2]
-    low, high = share_interval(graded, None)
+    shares = found[best][1::2]
+    low, high = share_interval(shares, None)
     grade = Grade(
         task="none",
         plain_distance=plain_distance,
-        queries=len(graded),
+        queries=len(shares),
         rows=len(rows),
         folds=0,
         figures={
             NEIGHBOURS_FOUND: Figure(
-                value=graded.mean(), low=low, high=high, plain=1, standing="level"
+                value=shares.mean(), low=low, high=high, plain=1, standing="level"
             )
         },
     )

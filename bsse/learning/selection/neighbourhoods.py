@@ -1,7 +1,6 @@
 """The ways in which `predict` may read a query's neighbours, and the choice among them."""
 
 import numpy as np
-from sklearn.linear_model import RidgeCV
 
 from bsse.learning.examples.records import Outline, Partition
 from bsse.learning.significance import advantage, caution_for
@@ -55,6 +54,8 @@ def linear_fit(
     gallery: Partition, known: np.ndarray, asked: np.ndarray
 ) -> tuple[float, np.ndarray]:
     """A ridge regression on places `known`: its best penalty, and its squared errors on `asked`."""
+    from sklearn.linear_model import RidgeCV
+
     features, targets = gallery.features, gallery.selection.targets
     assert targets is not None
     known = known[: int(np.clip(_LINEAR_FIT_VALUES // features.shape[1], 256, _LINEAR_FIT_ROWS))]
