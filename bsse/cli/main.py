@@ -67,7 +67,9 @@ def _options(
 def main() -> None:
     if sys.argv[1:2] in ([command.__name__] for command in _QUICK):
         sys.meta_path.insert(0, _WithoutExtras())
-        atexit.register(gc.freeze)  # Spares a last sweep of numba's objects, which is slow.
+    # Loading libraries makes many objects that live on, and sweeping them is slow.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     _log_to_stderr()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

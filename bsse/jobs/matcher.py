@@ -8,10 +8,14 @@ from bsse.jobs.desk import INDEX, Desk
 from bsse.jobs.ingest import Staged
 from bsse.jobs.run import Made
 from bsse.jobs.similarity import load_similarity
+from bsse.matching.rounds import review
 from bsse.matching.scoring import Comparer
 from bsse.matching.stored import POOL_ROWS, StoredRows, sample_of
+from bsse.matching.training import train_matcher
 from bsse.runner import Runner
 from bsse.storage.versions import MATCHER, TREES, Version, write_record
+
+_DESK_POOL_ROWS = 1500
 
 
 def make_matcher(runner: Runner, staged: Staged, draft: Version, seed: int) -> Made:
@@ -31,19 +35,19 @@ def make_matcher(runner: Runner, staged: Staged, draft: Version, seed: int) -> M
 
 
 def review_round(runner: Runner, draft: Version, before: Version | None) -> Made:
-    review = partial(_review, draft.unread(), before and before.unread())
-    return Made(runner.call(review, "review"))
+    task = partial(_review, draft.unread(), before and before.unread())
+    return Made(runner.call(task, "review"))
 
 
 def _train(staged: Staged, desk: Desk | None, draft: Version, seed: int) -> Checksums:
-    from bsse.matching.training import train_matcher  # LightGBM is slow to load.
-
     assert staged.sketcher is not None
     comparer = Comparer(staged.sketcher, draft.embedding.weights, 0, draft.manifest.rows)
     stored = StoredRows(draft)
     source = desk or stored
     fetch = partial(source.cards, context=bool(desk or draft.link))
-    asked = sample_of(stored.asking, POOL_ROWS, seed) if desk else stored.sample(POOL_ROWS, seed)
+    asked = (
+        sample_of(stored.asking, _DESK_POOL_ROWS, seed) if desk else stored.sample(POOL_ROWS, seed)
+    )
     examples = load_similarity(staged)
     trained = train_matcher(
         comparer, fetch, source.candidates, asked, stored.asking.start, examples, seed
@@ -58,6 +62,4 @@ def _train(staged: Staged, desk: Desk | None, draft: Version, seed: int) -> Chec
 
 
 def _review(draft: Version, before: Version | None) -> Checksums:
-    from bsse.matching.rounds import review
-
     return write_record(draft.folder, review(draft, before))

@@ -1,6 +1,7 @@
 """One attempt to write a version: its claim, its cluster and its record of finished stages."""
 
 import contextlib
+import gc
 import hashlib
 import json
 import logging
@@ -10,6 +11,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from importlib import import_module
 
+import numpy as np
 from distributed import Client
 from pydantic import BaseModel
 
@@ -20,6 +22,7 @@ from bsse.jobs.cluster import connect
 from bsse.jobs.ingest import Ingest
 from bsse.jobs.runner import DaskRunner
 from bsse.jobs.workers import check_shared, release
+from bsse.kernels.hamming import first_copies
 from bsse.runner import Runner
 from bsse.settings import RunSettings
 from bsse.storage.claim import PRIVATE, Claim
@@ -91,7 +94,13 @@ def digest(*parts: object) -> str:
 
 
 def _load_stages(_: object) -> None:
-    import_module("bsse.jobs.build")
+    usual = gc.get_threshold()
+    gc.set_threshold(0)  # What is loaded lives on, so sweeping it would only take time.
+    try:
+        import_module("bsse.jobs.build")
+        first_copies(np.zeros((1, 1), np.uint64))  # numba sets itself up on the first call.
+    finally:
+        gc.set_threshold(*usual)
 
 
 @dataclass

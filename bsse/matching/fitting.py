@@ -1,9 +1,8 @@
 """Fitting a matcher, and calibrating it on entities that it was not fitted to."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-import lightgbm
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
@@ -14,6 +13,9 @@ from bsse.matching.lessons import Lessons
 from bsse.matching.linear import Problem, by_trends
 from bsse.matching.matcher import Evidence, Matcher, Pool, Standard
 from bsse.matching.unlisted import hidden_partners
+
+if TYPE_CHECKING:
+    from lightgbm import Booster
 
 _RIDGE = 30.0
 _FOLDS = 4
@@ -119,7 +121,9 @@ def _context_pays(
     return bool(losses[1] < (1 - _CONTEXT_GAIN) * losses[0])
 
 
-def _fit_trees(evidence: Evidence, similar: np.ndarray, weights: np.ndarray) -> lightgbm.Booster:
+def _fit_trees(evidence: Evidence, similar: np.ndarray, weights: np.ndarray) -> "Booster":
+    import lightgbm  # Slow to load, and few answers need no trees.
+
     used = weights > 0
     table = lightgbm.Dataset(evidence.values[used], similar[used], weight=weights[used])
     return lightgbm.train(_TREES, table, _ROUNDS)

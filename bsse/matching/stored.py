@@ -14,7 +14,7 @@ from bsse.search.scan import CodeIndex
 from bsse.storage.values import StoredValues
 from bsse.storage.versions import Version
 
-POOL_ROWS = 1500
+POOL_ROWS = 1000
 
 _CACHE_BYTES = 2**28
 _SCANNED_PAIRS = 2**31

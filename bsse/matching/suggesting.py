@@ -24,7 +24,7 @@ logger = logging.getLogger("bsse")
 
 MOST_QUESTIONS = 5000
 
-_ASKED_ROWS = 3000
+_ASKED_ROWS = 2500
 
 
 def suggest(version: Version, n: int, pairs: Any = None) -> pa.Table:
