@@ -1,5 +1,6 @@
 """A published index: its own answers, and the jobs that it can start on a cluster."""
 
+import logging
 import os
 import tempfile
 from typing import TYPE_CHECKING, Any
@@ -10,6 +11,7 @@ from bsse.data.catalog import locate, resolve
 from bsse.data.output import check_output, write_file
 from bsse.data.schema import Decimal
 from bsse.reader import IndexReader
+from bsse.report.summary import as_text, round_lines
 from bsse.search.scan import check_count
 from bsse.settings import DedupeSettings, JoinSettings, LinkSettings, RunSettings, check
 from bsse.storage.versions import open_version
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
     from bsse.jobs.dedupe import DedupeSummary
     from bsse.jobs.join import JoinSummary
     from bsse.jobs.link import LinkSummary
+
+logger = logging.getLogger("bsse")
 
 Location = str | os.PathLike[str]
 
@@ -72,6 +76,8 @@ class Index(IndexReader):
             check_output(path)
             refuse_to_lose_answers(path)
         table = suggest(self.version, n, locate(pairs))
+        if self.version.round and pairs is None:
+            logger.info("%s", as_text(round_lines(self.version.round)))
         if path:
             write_file([table], path, raw)
         return table

@@ -4,6 +4,8 @@ import re
 import shlex
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pyarrow.csv
 import pytest
 import typer
@@ -30,6 +32,13 @@ def write_records():
     known.to_csv("known.csv", index=False, header=["left", "right"])
 
 
+def fill_in(path):
+    entities = people(700).to_pandas().replace({"id": {"c698": "c942"}}).set_index("id").entity
+    sheet = pd.read_csv(path, dtype=str)
+    same = entities[sheet.left].to_numpy() == entities[sheet.right].to_numpy()
+    sheet.assign(similar=np.where(same, "y", "n")).to_csv(path, sep=";", index=False)
+
+
 @pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/dedupe.md"])
 def test_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -44,7 +53,10 @@ def test_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
             for line in block.splitlines():
                 program, *arguments = shlex.split(line, comments=True)
                 assert program == "bsse"
-                run_bsse(*arguments)
+                if arguments[0] != "label":  # That has a test with a terminal.
+                    run_bsse(*arguments)
+                if arguments[0] == "suggest":
+                    fill_in(arguments[-1])
     assert list(tmp_path.glob("out/*/CURRENT"))
 
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from rich.console import Console
     from rich.text import Text
 
-    from bsse.matching.sitting import Sitting
+    from bsse.cli.sitting import Sitting
 
 logger = logging.getLogger("bsse")
 
@@ -56,8 +56,8 @@ def label(
     """
     from rich.console import Console
 
+    from bsse.cli.sitting import Sitting
     from bsse.data.catalog import locate
-    from bsse.matching.sitting import Sitting
 
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise InputError("label needs a terminal; `bsse suggest` writes the questions to a file")

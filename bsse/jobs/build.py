@@ -243,7 +243,7 @@ class _Stages:
         similarity, warnings = staged_similarity(
             runner, staged, pairs, settings.seed, schema.records
         )
-        if similarity and similarity.pairs is not None:
+        if similarity and similarity.pairs is not None and similarity.similar is not None:
             listed_pairs = similarity.rows[similarity.pairs]
             answers = Answers.of(listed_pairs, similarity.similar, similarity.unsure)
             files[ANSWERS] = self.run.folder.write(ANSWERS, answers.to_bytes())

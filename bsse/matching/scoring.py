@@ -80,6 +80,7 @@ class Scorer:
         if about := version.matching:
             score = partial(_by_matcher, comparer_of(version), matcher_of(version))
             return cls(about.threshold, about.depth, about.reach, score, about.context)
+        curve: Callable[[np.ndarray], np.ndarray]
         if version.assessment is None or version.training.picked:
             curve = guessed_curve(version).probability
         elif version.chances:

@@ -15,7 +15,6 @@ from bsse.errors import InputError
 from bsse.matching.questions import choose
 from bsse.matching.stored import StoredRows
 from bsse.matching.survey import Survey
-from bsse.report.summary import round_lines
 from bsse.storage.answers import Answers
 from bsse.storage.values import StoredValues
 from bsse.storage.versions import Version
@@ -37,8 +36,6 @@ def suggest(version: Version, n: int, pairs: Any = None) -> pa.Table:
     if len(new.pairs):
         survey = survey.refitted(answers)
     places = choose(survey, answers, n, knows_nothing(version, answers), seed_of(version))
-    for name, value in round_lines(version.round) if version.round and pairs is None else ():
-        logger.info("%s: %s", name, value)
     if len(places) < n:
         logger.warning("only %d unanswered pair(s) were found", len(places))
     return sheet_of(version, survey.pairs[places])
