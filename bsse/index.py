@@ -69,12 +69,13 @@ class Index(IndexReader):
         They also go to any file `out`, unless that holds answers. `pairs` are answers that the
         index was not built with.
         """
-        from bsse.matching.suggesting import refuse_to_lose_answers, suggest
+        from bsse.matching.suggesting import refuse_to_lose_answers, sheet_at, suggest
 
         check_count("n", n)
         if path := locate(out):
             check_output(path)
             refuse_to_lose_answers(path)
+            sheet_at(path)
         table = suggest(self.version, n, locate(pairs))
         if self.version.round and pairs is None:
             logger.info("%s", as_text(round_lines(self.version.round)))
@@ -133,9 +134,11 @@ def _run(job: Any, out: Location | None, raw: bool, client: Any, running: dict[s
     import pyarrow.parquet as pq
 
     from bsse.jobs.run import Runtime
+    from bsse.matching.suggesting import refuse_to_lose_answers
 
     runtime = Runtime(check(RunSettings, running), client)
     if out is not None:
+        refuse_to_lose_answers(locate(out))
         return job.write(locate(out), runtime, raw)
     with tempfile.TemporaryDirectory(prefix="bsse-") as scratch:
         job.write(path := f"{scratch}/result.parquet", runtime)

@@ -49,8 +49,8 @@ class Pairs:
         own = clean_pairs(self.left + first_left, self.right, self.similar)
         unsure = None if self.unsure is None else self.unsure + np.array([first_left, 0])
         lacking = (
-            "Every answer is yes, so the matcher can only guess where matches end. It needs some "
-            "that are no; the next `bsse suggest` asks about less alike pairs"
+            "Every answer is yes, so bsse can only guess where matches end. It needs some "
+            "that are no: fill in n where a blank means no, or run `bsse suggest` again"
         )
         all_yes = unsure is not None and bool(own.similar.all())
         return replace(

@@ -87,7 +87,9 @@ def read_answers(table: Table) -> tuple[np.ndarray, list[str]]:
             said = {YES: "yes", NO: "no", UNSURE: "unanswered, as it also has both yes and no"}
             warnings.append(f"{file}: its {marks.sum():,} x count as {said[meaning]}")
     if n_skipped := int((answers < NO).sum()):
-        warnings.append(f"{n_skipped:,} unanswered row(s) of {table.name} were skipped")
+        warnings.append(
+            f"{n_skipped:,} unanswered row(s), blank or ?, were skipped in {table.name}"
+        )
     return answers, warnings
 
 
@@ -145,7 +147,7 @@ def _lost(
             problem = f"{cell!r} may have been {could}" if own else f"unknown id {cell or ''!r}"
             return InputError(
                 f"{table.place(line, key)}: {problem}. If a spreadsheet changed it, type it again "
-                "as text, or clear this row's answer"
+                "as text. If its row was appended, build from that file too"
             )
     return InputError(
         f"{table.row_place(line)}: {cells[0]!r} and {cells[1]!r} are not the pair that was "

@@ -1,5 +1,6 @@
 """Naming the clusters, and writing them in the index's order. DuckDB sorts and joins on disk."""
 
+import logging
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -52,6 +53,13 @@ class Sizes(NamedTuple):
 
 def name_clusters(connection: duckdb.DuckDBPyConnection, has_previous: bool) -> Sizes:
     connection.execute(_CARRIED_NAMES + _SPARE_NAMES if has_previous else _NAMES)
+    if has_previous:
+        matched = "SELECT count(*), count_if(id NOT IN (SELECT id FROM clusters)) FROM previous"
+        listed, unknown = connection.sql(matched).fetchall()[0]
+        if unknown:
+            logging.getLogger("bsse").warning(
+                "%s of the %s ids in --previous are not in the index", f"{unknown:,}", f"{listed:,}"
+            )
     sizes = "SELECT count(*) AS n FROM clusters GROUP BY first"
     return Sizes(
         *connection.sql(f"SELECT count(*), count_if(n = 1), max(n) FROM ({sizes})").fetchall()[0]

@@ -22,6 +22,7 @@ from bsse.jobs.run import Runtime, check_inputs
 from bsse.matching.clusters import Rules, components
 from bsse.matching.merging import merge_records
 from bsse.matching.scoring import Scorer, warn_if_guessing
+from bsse.report.words import counted
 from bsse.settings import DedupeSettings
 from bsse.storage.values import StoredValues
 from bsse.storage.versions import Version
@@ -40,7 +41,7 @@ class DedupeSummary:
 
     def __str__(self) -> str:
         return (
-            f"{self.rows:,} rows in {self.clusters:,} clusters, "
+            f"{self.rows:,} rows in {counted(self.clusters, 'cluster')}, "
             f"at a threshold of {self.threshold:g}, are in {self.out}\n"
             f"{self.alone:,} rows are alone, and the largest cluster has {self.largest:,}"
         )

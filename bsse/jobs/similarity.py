@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from bsse.data.pairs import Pairs, PairTable
+from bsse.errors import InputError
 from bsse.jobs.ingest import Staged
 from bsse.learning.examples.reading import GROUP, Answers, read_similarity
 from bsse.learning.examples.records import Similarity
@@ -46,7 +47,13 @@ def _as_rows(pairs: PairTable, staged: Staged) -> Pairs:
     own = partial(_ids, replace(staged, link=None)), staged.source.schema.id_type
     if staged.link is None:
         return pairs.pairs(*own)
-    links = pairs.across((partial(_ids, staged.link), staged.link.source.schema.id_type), own)
+    linked = partial(_ids, staged.link), staged.link.source.schema.id_type
+    try:
+        links = pairs.across(linked, own)
+    except InputError as error:
+        raise InputError(
+            f"{error}. With --link, `left` holds that table's ids and `right` DATA's"
+        ) from None
     return links.cleaned(staged.source.n_rows)
 
 

@@ -22,7 +22,16 @@ def explain(judge: Judge, left_id: int | str, right_id: int | str) -> pa.Table:
     """`column`, `left`, `right` and `adds`. The metadata has its unit, and the totals."""
     version, stored = judge.version, StoredValues(judge.version)
     stored.require("explain")
-    rows = np.array([_left_row(version, left_id), _row(version.store, right_id, "the index")])
+    rows = np.array(
+        [
+            _left_row(version, left_id),
+            _row(
+                version.store,
+                right_id,
+                "the index" + "; a --link table's id comes first" * bool(version.link),
+            ),
+        ]
+    )
     codes, shown = stored.codes(rows), stored.shown(rows)
     distance = float(
         paired_distances(as_words(codes[:1]), as_words(codes[1:]), version.embedding.weights)[0]

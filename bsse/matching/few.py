@@ -15,12 +15,15 @@ from bsse.matching.linear import Problem, by_trends
 from bsse.matching.matcher import Evidence, Linear, Matcher, Pool, Standard
 
 RIDGE = 6.0
+GUESSING_THRESHOLD = 0.3  # Self-training errs towards no match.
 
 _SEEDS = 0.2, 0.55  # of the way from a row's farthest candidate to a copy of it
 _SELF_RIDGE, _SELF_ROUNDS, _MARGIN = 200.0, 8, 2.0
 _SELF_TRUST = 0.5  # A model of its own guesses is about twice too sure.
 _EASY, _EASY_STEP = -6.0, 8
 _SLIPS, _SLIP_ROUNDS = 0.03, 4
+_ANCHORS, _ANCHOR_DEPTH = 300, -4.0
+_ANCHOR_WEIGHT, _ANCHOR_FADE = 200.0, 8.0  # in answers: of all anchors, and to cut that to 1/e
 _FOLDS = 8
 _SHARPNESS, _SHARPNESS_PULL, _SHARPNESS_BOUNDS = 1.25, 5.0, (0.5, 2.0)
 
@@ -46,18 +49,38 @@ def self_trained(pool: Pool) -> Matcher:
 
 
 def corrected(
-    guess: Matcher, evidence: Evidence, similar: np.ndarray, rng: np.random.Generator
+    guess: Matcher, pool: Pool, evidence: Evidence, similar: np.ndarray, rng: np.random.Generator
 ) -> tuple[Matcher, np.ndarray]:
-    """Also gives each answer's log odds by a matcher that did not see it."""
-    scaled = guess.standard(evidence.values)
-    problem = Problem(scaled, evidence.words, guess.linear, RIDGE).without_words()
-    weights, folds = 1.0 * ~evidence.thin, rng.permutation(len(similar)) % _FOLDS
-    held_out = np.zeros(len(similar))
-    for own in (folds == fold for fold in np.unique(folds)):
-        held_out[own] = problem.log_odds(fit_despite_slips(problem, similar, weights * ~own))[own]
-    sharpness = _sharpness(held_out, similar, weights)
-    linear = fit_despite_slips(problem, similar, weights).times(sharpness)
-    return replace(guess, linear=linear), sharpness * held_out
+    """Also gives each answer's log odds by a matcher that did not see it.
+
+    A few answers show only that the boundary lies somewhere between them, so the guess's own calls
+    hold it in place until there are many of each kind.
+    """
+    start = replace(guess, linear=guess.linear.times(1, -logit(GUESSING_THRESHOLD)))
+    if similar.all():
+        return start, start.log_odds(evidence)
+    anchors, called = _anchors(start, pool, rng)
+    both, n_answers = Evidence.joined([evidence, anchors]), len(similar)
+    problem = Problem(start.standard(both.values), both.words, start.linear, RIDGE).without_words()
+    hold = _ANCHOR_WEIGHT * np.exp(-min(similar.sum(), (~similar).sum()) / _ANCHOR_FADE)
+    weights = np.append(~evidence.thin, np.full(len(called), hold / _ANCHORS))
+    said, folds = np.append(similar, called), np.full(len(weights), -1)
+    folds[:n_answers], held_out = rng.permutation(n_answers) % _FOLDS, np.zeros(len(weights))
+    for own in (folds == fold for fold in np.unique(folds[:n_answers])):
+        held_out[own] = problem.log_odds(fit_despite_slips(problem, said, weights * ~own))[own]
+    sharpness = _sharpness(held_out[:n_answers], similar, weights[:n_answers])
+    linear = fit_despite_slips(problem, said, weights).times(sharpness)
+    return replace(guess, linear=linear), sharpness * held_out[:n_answers]
+
+
+def _anchors(guess: Matcher, pool: Pool, rng: np.random.Generator) -> tuple[Evidence, np.ndarray]:
+    """Candidates that the guess calls clearly but not easily, and its calls."""
+    odds = guess.log_odds(pool.evidence)
+    shares = pool.weights * (~pool.evidence.thin & (np.abs(odds) > 1) & (odds > _ANCHOR_DEPTH))
+    places = np.zeros(0, np.int64)
+    if shares.any():
+        places = rng.choice(len(odds), _ANCHORS, p=shares / shares.sum())
+    return pool.evidence.take(places), odds[places] > 0
 
 
 def fit_despite_slips(problem: Problem, similar: np.ndarray, weights: np.ndarray) -> Linear:

@@ -91,10 +91,13 @@ class Scorer:
 
 
 def warn_if_guessing(version: Version) -> None:
-    if version.training.kind == "none":
+    answered = version.matching and version.matching.answered
+    if answered and answered.seem_mixed_up:
+        logger.warning("The index's answers seem to be mixed up; see `bsse info`")
+    if version.training.kind == "none" or (answered and not answered.no):
         logger.warning(
-            "This answer is unsupervised: the index had no examples, so matches and probabilities "
-            "are guesses. `bsse suggest` lists the pairs whose answers would teach it most."
+            "This answer is unsupervised: the index lacks examples of both kinds, so matches and "
+            "probabilities are guesses. `bsse suggest` lists the pairs that would teach it most."
         )
 
 

@@ -101,6 +101,14 @@ def sheet_at(path: str) -> Table | None:
     return table if table.n_rows else None
 
 
+def holds_answers(path: str) -> bool:
+    fs, target = filesystem(path)
+    try:
+        return fs.isfile(target) and sheets.has_answers(PairRows(Input(path)).whole())
+    except InputError:
+        return False
+
+
 def refuse_to_lose_answers(path: str) -> None:
-    if (table := sheet_at(path)) and sheets.has_answers(table):
+    if holds_answers(path):
         raise InputError(f"{shown(path)} holds answers, which would be lost; name another file")

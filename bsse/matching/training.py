@@ -10,7 +10,7 @@ from bsse.learning.examples.records import Similarity
 from bsse.matching.candidates import MOST, Edges, sampled
 from bsse.matching.cards import Fetch
 from bsse.matching.comparisons import CONTEXT, PLAIN_COSINE, filled_cells
-from bsse.matching.few import corrected, self_trained
+from bsse.matching.few import GUESSING_THRESHOLD, corrected, self_trained
 from bsse.matching.fitting import fit_matcher
 from bsse.matching.lessons import Candidates, Lessons, plan_lessons
 from bsse.matching.matcher import Evidence, Matcher, Pool
@@ -20,7 +20,7 @@ from bsse.model.matching import DISPUTED, Answered, Matching, Sighting
 from bsse.text.fields import Records
 
 _FEW_ANSWERS = 1000
-_GUESSING_THRESHOLD = 0.3  # Self-training errs towards no match.
+_PLAIN_ODDS = 4.0
 _LEAST_DEPTH, _USUAL_DEPTH = 2, 8
 _FOUND_SHARE = 0.995
 _REACH_MARGIN = 0.02  # of the code's weight
@@ -54,7 +54,7 @@ def train_matcher(
         return None
     pool, proposed = pool_of(comparer, fetch, edges), None
     if similarity is None:
-        guessing = {"threshold": _GUESSING_THRESHOLD, "supervised": False}
+        guessing = {"threshold": GUESSING_THRESHOLD, "supervised": False}
         taught = _Taught(self_trained(pool), np.ones(len(pool.evidence.fields), bool), guessing, [])
     else:
         lessons, proposed = plan_lessons(similarity, candidates, first_asked, rng)
@@ -109,12 +109,18 @@ def _from_few(
     # Too few to test whether context pays. It does across two tables, where partners are few.
     linked = pool.pairs[:, 0].min() > pool.pairs[:, 1].max()
     used, similar = (evidence.fields != CONTEXT) | linked, lessons.similar
-    guess = self_trained(pool._replace(evidence=pool.evidence.only(used)))
-    matcher, odds = corrected(guess, evidence.only(used), similar, rng)
-    met = pool.evidence.only(used)
+    met, evidence = pool.evidence.only(used), evidence.only(used)
+    guess = self_trained(pool := pool._replace(evidence=met))
+    matcher, odds = corrected(guess, pool, evidence, similar, rng)
+    guessed = guess.log_odds(evidence)
+    plain = ~evidence.thin & (np.abs(guessed) > _PLAIN_ODDS)
     expected = probabilities(matcher.log_odds(met), met.thin)
     answered = Answered(
-        yes=similar.sum(), no=(~similar).sum(), foreseen=((odds > 0) == similar).sum()
+        yes=similar.sum(),
+        no=(~similar).sum(),
+        foreseen=((odds > 0) == similar).sum(),
+        plain=plain.sum(),
+        contrary=((guessed > 0) != similar)[plain].sum(),
     )
     about = {"threshold": best_threshold(expected, expected, pool.weights), "answered": answered}
     return _Taught(matcher, used, about, disputed(lessons.pairs, similar, expit(odds)))

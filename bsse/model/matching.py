@@ -31,6 +31,12 @@ class Answered(BaseModel, frozen=True):
     yes: int
     no: int
     foreseen: int  # by a matcher that had not seen them
+    plain: int = 0  # pairs whose rows are clearly alike, or clearly not
+    contrary: int = 0  # of those, the ones that were answered otherwise
+
+    @property
+    def seem_mixed_up(self) -> bool:
+        return self.contrary >= max(self.plain / 3, 4)
 
 
 class Dispute(BaseModel, frozen=True):

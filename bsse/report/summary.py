@@ -149,7 +149,8 @@ def round_lines(found: Round) -> list[tuple[str, str]]:
     lines = [("Round", state)]
     if found.changed is not None:
         share = found.changed / max(found.matches, 1)
-        advice = "you can stop" if share < _SETTLED and found.matches else "another round may help"
+        settled = share < _SETTLED or found.doubtful < _SETTLED / 2 * found.matches
+        advice = "you can stop" if settled and found.matches else "another round may help"
         changed = f"about {counted(found.changed, 'decision')} since the version before"
         lines.append(("Changed", f"{changed}; {advice}"))
     for own in found.disputes:

@@ -14,6 +14,7 @@ _NEAR_PERFECT = 0.999
 _CLEAR_GAIN = 0.1
 _ALIKE = 0.15  # Figures further apart than this share are both named, however uncertain.
 _LITTLE_EXPLAINED = 0.1  # of the targets' variance
+_FEWEST_OF_A_KIND = 15  # answers
 _ERROR = "mean_squared_error"
 
 # For each figure: its name, and what it means when it is given a value.
@@ -70,7 +71,7 @@ def matcher_verdict(about: Matching) -> Verdict:
         f"{with_interval('f1', f1)}. With no learning, token cosine gets {percent(f1.plain)} at "
         "its best threshold."
     )
-    if f1.standing == "worse":
+    if f1.standing == "worse" and f1.high < f1.plain:  # The cosine's threshold is its luckiest.
         return Verdict(
             "poor", "This matcher is worse than token cosine. Check the examples", evidence
         )
@@ -100,9 +101,17 @@ def _by_answers(found: Answered) -> Verdict:
         "without having seen them. Pairs that are picked for being hard are no fair sample, so "
         "precision and recall over all pairs are not measured."
     )
+    if found.seem_mixed_up:
+        headline = (
+            f"{found.contrary:,} of {found.plain:,} plain cases were answered the other way. Check "
+            "that yes and no are not swapped, and that `similar` was not sorted alone"
+        )
+        return Verdict("poor", headline, evidence)
     if not found.no:
+        evidence = "Until then it is an unsupervised guess. If a blank means no, fill in n."
         return Verdict("fair", "This matcher needs some answers that are no", evidence)
     headline = f"This matcher learned from {counted(total, 'answer')} and the unlabelled rows"
+    headline += ", which is too few to rely on" * (min(found.yes, found.no) < _FEWEST_OF_A_KIND)
     return Verdict("fair", headline, evidence)
 
 

@@ -83,6 +83,21 @@ def test_answers_of_one_kind_say_what_is_needed(rows, plain, client, tmp_path):
         bsse.build(rows, tmp_path, **options)
 
 
+def test_a_handful_of_answers_does_no_harm_and_swapped_ones_show(rows, plain, client, tmp_path):
+    sheet = answered(plain[1].suggest(50), rows.set_index("id").entity)
+    options, guessed = (
+        {"id": "id", "ignore": ["entity"], "client": client},
+        f1(plain[1], rows.entity, client),
+    )
+    for few in (sheet[:8], sheet[sheet.similar == "y"]):
+        assert (
+            f1(bsse.build(rows, tmp_path, pairs=few, **options), rows.entity, client)
+            > guessed - 0.02
+        )
+    swapped = sheet.replace({"similar": {"y": "n", "n": "y"}})
+    assert bsse.build(rows, tmp_path, pairs=swapped, **options).info()["verdict"]["tone"] == "poor"
+
+
 def test_only_an_unanswered_file_is_overwritten(plain, tmp_path):
     path = tmp_path / "round.csv"
     plain[1].suggest(5, path)
@@ -95,6 +110,9 @@ def test_only_an_unanswered_file_is_overwritten(plain, tmp_path):
         with pytest.raises(bsse.InputError, match="would be lost"):
             plain[1].suggest(5, path)
         assert path.read_bytes() == before
+    sheet.assign(similar="y").to_csv(path, index=False)
+    with pytest.raises(bsse.InputError, match="holds answers"):
+        plain[1].dedupe(path)
 
 
 def test_questions_cross_two_tables_whose_ids_overlap(rows, client, tmp_path):
