@@ -1,4 +1,4 @@
-"""`build` and `append`, as Python functions."""
+"""`build`, `append` and `delete`, as Python functions."""
 
 import os
 from typing import Any
@@ -8,7 +8,9 @@ from bsse.data.schema import Decimal
 from bsse.folder import Folder
 from bsse.index import Index
 from bsse.jobs.append import AppendRequest, run_append
-from bsse.jobs.build import BuildRequest, run_build
+from bsse.jobs.build import run_build
+from bsse.jobs.delete import run_delete
+from bsse.jobs.request import BuildRequest
 from bsse.jobs.run import Runtime
 from bsse.settings import BuildSettings, RunSettings, check
 
@@ -22,6 +24,7 @@ def build(
     pairs: Any = None,
     meta: Any = None,
     link: Any = None,
+    model: Any = None,
     force: bool = False,
     client: Any = None,
     **options: Any,
@@ -30,10 +33,12 @@ def build(
 
     `data`, `pairs`, `meta` and `link` are locations, catalog names, frames or arrays. `options`
     are those of `bsse build`, such as `label="kind"` or `bits=64`. Without a `client` or a
-    `scheduler`, local workers start for the call.
+    `scheduler`, local workers start for the call. `model` is an index or a fitted
+    `SimilarityEmbedding` to encode with, in place of learning.
     """
     running = {name: options.pop(name) for name in RunSettings.model_fields if name in options}
     settings = check(BuildSettings, options)
+    model = model.version if isinstance(model, Index) else model
     request = BuildRequest(
         locate(data),
         Folder.at(locate(out)),
@@ -42,6 +47,7 @@ def build(
         locate(meta),
         force,
         locate(link),
+        locate(model),
     )
     return Index(run_build(request, Runtime(check(RunSettings, running), client)).version)
 
@@ -53,11 +59,32 @@ def append(
     meta: Any = None,
     decimal: Decimal | None = None,
     new_files: bool = False,
+    replace: bool = False,
+    sync: bool = False,
+    fail_on_drift: bool = False,
     client: Any = None,
     **options: Any,
 ) -> Index:
     """Add the rows of `data` under the published model. `options` are those of `bsse append`."""
     request = AppendRequest(
-        locate(data), Folder.at(locate(index)), locate(meta), decimal, new_files
+        locate(data),
+        Folder.at(locate(index)),
+        locate(meta),
+        decimal,
+        new_files,
+        replace,
+        sync,
+        fail_on_drift,
     )
     return Index(run_append(request, Runtime(check(RunSettings, options), client)).version)
+
+
+def delete(
+    index: Location, ids: Any, *, erase: bool = False, client: Any = None, **options: Any
+) -> Index:
+    """Remove the rows with these `ids`: a list, a table, or a table's location.
+
+    With `erase`, every earlier version goes too, so that no file holds the rows.
+    """
+    runtime = Runtime(check(RunSettings, options), client)
+    return Index(run_delete(Folder.at(locate(index)), ids, erase, runtime).version)

@@ -11,3 +11,11 @@ class RunError(RuntimeError):
 
 class DamagedIndexError(RunError):
     """A stored file is missing, or is not what the manifest recorded."""
+
+
+class RefusedError(RunError):
+    """A finished version failed a guard. `summary` is its (name, value) lines."""
+
+    def __init__(self, message: str, summary: list[tuple[str, str]] | None = None) -> None:
+        super().__init__(message)
+        self.summary = summary or []

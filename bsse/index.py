@@ -10,6 +10,7 @@ import pyarrow as pa
 from bsse.data.catalog import locate, resolve
 from bsse.data.output import check_output, write_file
 from bsse.data.schema import Decimal
+from bsse.errors import InputError
 from bsse.reader import IndexReader
 from bsse.report.summary import as_text, round_lines
 from bsse.search.scan import check_count
@@ -26,9 +27,9 @@ logger = logging.getLogger("bsse")
 Location = str | os.PathLike[str]
 
 
-def open_index(location: Location) -> "Index":
-    """The version that is current now, at a path, a URL or a catalog name."""
-    return Index(open_version(resolve(os.fspath(location))))
+def open_index(location: Location, version: str | int | None = None) -> "Index":
+    """At a path, URL or catalog name: the current version, or one by its name or number."""
+    return Index(open_version(resolve(os.fspath(location)), version))
 
 
 class Index(IndexReader):
@@ -55,6 +56,7 @@ class Index(IndexReader):
         """
         from bsse.jobs.join import Join  # Dask is slow to load, and a search needs none.
 
+        self._require_rows()
         settings = check(JoinSettings, options)
         running = check(RunSettings, {"workers": workers, "scheduler": scheduler})
         cluster_file = None if clusters is None else str(clusters)
@@ -71,6 +73,7 @@ class Index(IndexReader):
         """
         from bsse.matching.suggesting import refuse_to_lose_answers, sheet_at, suggest
 
+        self._require_rows()
         check_count("n", n)
         if path := locate(out):
             check_output(path)
@@ -103,6 +106,7 @@ class Index(IndexReader):
         """
         from bsse.jobs.dedupe import Dedupe
 
+        self._require_rows()
         settings = check(DedupeSettings, {"threshold": threshold})
         job = Dedupe(self.version, settings, locate(pairs), locate(merged), locate(previous))
         return _run(job, out, raw, client, running)
@@ -126,8 +130,13 @@ class Index(IndexReader):
         """
         from bsse.jobs.link import Link
 
+        self._require_rows()
         settings = check(LinkSettings, {"threshold": threshold, "one_to_one": one_to_one})
         return _run(Link(self.version, locate(data), settings, decimal), out, raw, client, running)
+
+    def _require_rows(self) -> None:
+        if not self.version.manifest.rows:
+            raise InputError("every row of this index has been deleted")
 
 
 def _run(job: Any, out: Location | None, raw: bool, client: Any, running: dict[str, Any]) -> Any:

@@ -1,37 +1,54 @@
 """The questions that a published index answers in the calling process."""
 
 import logging
-from collections.abc import Iterator
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from functools import cached_property, lru_cache, partial
+from threading import RLock
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from bsse.data.catalog import locate
+from bsse.data.features import Gaps
 from bsse.data.inputs import Input
+from bsse.data.one_row import OneRow
 from bsse.data.pairs import PairRows
-from bsse.data.queries import Rows, read_queries, read_tests
+from bsse.data.queries import read_queries, read_tests
 from bsse.data.schema import Decimal
 from bsse.errors import InputError
+from bsse.folder import Folder
 from bsse.kernels.hamming import as_words, paired_distances
 from bsse.kernels.keys import make_keys
 from bsse.model.calibration import no_probability
-from bsse.report.summary import Findings, scores
-from bsse.search.cells import CellSearch, ranks
+from bsse.report.summary import Findings, describe_versions, scores
+from bsse.search.cells import CellSearch
+from bsse.search.finder import Finder
 from bsse.search.predictor import Predictor
 from bsse.search.scan import check_count
 from bsse.storage.codes import code_column
+from bsse.storage.ids import find_rows, named_rows
+from bsse.storage.values import StoredValues
 from bsse.storage.versions import REPORT, Version
 
 if TYPE_CHECKING:
     from bsse.matching.judging import Judge
 
-MAX_RESULTS = 100_000_000
-"""The most rows that one search may return: queries times k, or all the matches in a radius."""
-
 logger = logging.getLogger("bsse")
+
+_KNOWN_WARNINGS = 256  # An open index says each of them once.
+_Coded = tuple[pa.Array, np.ndarray, list[pa.Table | None]]  # ids, codes and each batch's values
+Part = TypeVar("Part")
+
+
+class _loaded_once(cached_property[Part]):
+    """Threads that ask together share one."""
+
+    def __get__(self, reader: Any, owner: Any = None) -> Any:
+        with reader._loading if reader is not None else nullcontext():
+            return super().__get__(reader, owner)
 
 
 class IndexReader:
@@ -42,7 +59,11 @@ class IndexReader:
     """
 
     def __init__(self, version: Version) -> None:
-        self.version = version
+        self.version, self._loading = version, RLock()
+        self._warn = lru_cache(_KNOWN_WARNINGS)(partial(logger.warning, "%s"))
+
+    def __reduce__(self) -> tuple[type, tuple[Version]]:
+        return type(self), (self.version.unread(),)
 
     def __repr__(self) -> str:
         about = self.version.manifest
@@ -50,36 +71,52 @@ class IndexReader:
 
     def search(
         self,
-        queries: Any,
+        queries: Any = None,
         k: int = 10,
         radius: float | None = None,
         exact: bool = False,
         *,
+        id: int | str | None = None,
+        ids: Any = None,
+        where: str | pc.Expression | None = None,
+        show: str | Sequence[str] = (),
         decimal: Decimal | None = None,
     ) -> pa.Table:
         """`query_id`, `rank`, `id` and `distance` of each query's `k` nearest rows.
 
-        A `radius` takes the place of `k`, and is always answered exactly.
+        A `radius` takes the place of `k`, and is always answered exactly. `id` or `ids` ask for the
+        neighbours of stored rows. `where` filters by kept, label or target columns before the
+        nearest are taken, and `show` adds such columns.
         """
         check_count("k", k)
-        ids, codes, _ = self._read_codes(queries, decimal)
-        if radius is not None:
-            found = self.cells.within(codes, radius, MAX_RESULTS)
-        elif len(codes) * min(k, self.version.manifest.rows) <= MAX_RESULTS:
-            found = self.cells.nearest(codes, k, exact)
-        else:
-            raise InputError(
-                f"k = {k:,} for {len(codes):,} queries is more than {MAX_RESULTS:,} results; "
-                "lower k, or ask in batches"
+        if (queries is None) + (id is None) + (ids is None) != 2:
+            raise InputError("give exactly one of queries, --id and --ids")
+        finder, own_slots = self._finder, None
+        names = [name.strip() for name in show.split(",")] if isinstance(show, str) else show or ()
+        shown = list(dict.fromkeys(finder.columns.field(name).name for name in names))
+        if queries is None:
+            rows, store = self._rows_named(ids if id is None else [id]), self.version.store
+            asked, codes, own_slots = (
+                store.ids_of(rows),
+                store.codes.take(rows),
+                store.codes.slots_of(rows),
             )
-        numbers = found["query"].to_numpy()
-        columns = [ids.take(numbers), ranks(numbers), found["id"], found["distance"]]
-        return pa.table(columns, ["query_id", "rank", "id", "distance"])
+        else:
+            asked, codes, _ = self._read_codes(queries, decimal)
+        return finder.table(finder.find(codes, k, radius, exact, where, own_slots), asked, shown)
 
     def judge(
-        self, left: Any, right: Any, prior: float | None = None, *, decimal: Decimal | None = None
+        self,
+        left: Any = None,
+        right: Any = None,
+        prior: float | None = None,
+        *,
+        pairs: Any = None,
+        decimal: Decimal | None = None,
     ) -> pa.Table:
         """`left_id`, `right_id`, `distance`, `probability` and `similar`, row against row.
+
+        `pairs` names stored rows instead, by their ids in `left` and `right`.
 
         A matcher gives the probability for a candidate, and `similar` from its threshold on.
         Otherwise the probability assumes that half of such pairs are similar, and `similar` is
@@ -89,8 +126,8 @@ class IndexReader:
         assessment, matching = self.version.assessment, self.version.matching
         if prior is not None and not 0 < prior < 1:
             raise InputError(f"prior is a share, above 0 and below 1, not {prior}")
-        left_ids, left_codes, left_values = self._read_codes(left, decimal)
-        right_ids, right_codes, right_values = self._read_codes(right, decimal)
+        sides = self._sides(left, right, pairs, decimal)
+        (left_ids, left_codes, left_values), (right_ids, right_codes, right_values) = sides
         if len(left_ids) != len(right_ids):
             raise InputError(
                 f"judge needs as many rows on each side, but the left has {len(left_ids):,} "
@@ -132,25 +169,31 @@ class IndexReader:
 
         return explain(self._judge, left_id, right_id)
 
-    def predict(self, queries: Any, *, decimal: Decimal | None = None) -> pa.Table:
-        """`query_id`, and the label or each target, from the nearest labelled rows."""
+    def predict(
+        self, queries: Any, *, details: bool = False, decimal: Decimal | None = None
+    ) -> pa.Table:
+        """`query_id`, and the label or each target, from the nearest labelled rows.
+
+        `details` adds a label's `NAME_probability`, or a target's 90% `NAME_low` and `NAME_high`.
+        """
         predictor = self._predictor
-        return pa.concat_tables(
-            predictor.predict(features).add_column(0, "query_id", known["id"])
-            for features, known, _ in self._batches(queries, decimal)
-        )
+        tables = [
+            pa.table({"query_id": ids} | predictor.predict(features, details))
+            for features, ids, _ in self._batches(queries, decimal)
+        ]
+        return tables[0] if len(tables) == 1 else pa.concat_tables(tables)
 
     def encode(self, data: Any, *, decimal: Decimal | None = None) -> pa.Table:
         """`id`, `code`, and `buckets`: the key in each table."""
         layout, tables = self.version.manifest.tables, []
-        for features, known, _ in self._batches(data, decimal):
+        for features, ids, _ in self._batches(data, decimal):
             codes = self.version.embedding.encode(features)
             words = as_words(codes)
             keys = np.column_stack([make_keys(words, bits) for bits in layout.keys])
             starts = np.arange(len(codes) + 1) * layout.tables
             buckets = pa.ListArray.from_arrays(starts, keys.ravel())
             code = code_column(codes).cast(pa.binary())
-            tables.append(pa.table({"id": known["id"], "code": code, "buckets": buckets}))
+            tables.append(pa.table({"id": ids, "code": code, "buckets": buckets}))
         return pa.concat_tables(tables)
 
     def evaluate(
@@ -206,48 +249,87 @@ class IndexReader:
             "report": (folder / REPORT).url,
         }
 
-    @cached_property
+    def versions(self) -> list[dict[str, Any]]:
+        """What `bsse versions --json` prints: the index's versions now, oldest first."""
+        return describe_versions(Folder(self.version.folder.url.rsplit("/", 2)[0]))
+
+    @property
     def cells(self) -> CellSearch:
         """The search by codes, for callers who have encoded their rows already."""
-        version = self.version
-        return CellSearch(version.folder, version.manifest.tables, version.embedding.weights)
+        return self._finder.cells
 
-    @cached_property
+    @_loaded_once
+    def _finder(self) -> Finder:
+        return Finder(self.version)
+
+    @_loaded_once
     def _predictor(self) -> Predictor:
-        return Predictor(self.version)
+        return Predictor(self.version, self.cells)
 
-    @cached_property
+    @_loaded_once
     def _judge(self) -> "Judge":
         from bsse.matching.judging import Judge  # A search needs none of its libraries.
 
         return Judge(self.version, self.cells)
 
-    def _batches(self, data: Any, decimal: Decimal | None) -> Iterator[Rows]:
-        """No rows give one empty batch, so that results keep their types."""
-        schema, rows = self.version.schema, None
-        for rows in read_queries(
-            locate(data), schema, decimal=decimal, sketcher=self.version.sketcher
-        ):
-            yield rows
-        if rows is None:
-            no_ids = pa.table({"id": pa.array([], schema.id_type)})
-            yield Rows(np.empty((0, schema.width), schema.dtype), no_ids)
+    @cached_property
+    def _one_row(self) -> OneRow:
+        return OneRow(self.version.schema)
 
-    def _read_codes(
+    def _rows_named(self, ids: Any) -> np.ndarray:
+        written, rows = named_rows(self.version, ids)
+        if len(unknown := np.flatnonzero(rows < 0)):
+            others = f", nor {len(unknown) - 1:,} more of those given" * (len(unknown) > 1)
+            raise InputError(f"there is no id {written[unknown[0]].as_py()!r} in the index{others}")
+        return rows
+
+    def _sides(self, left: Any, right: Any, pairs: Any, decimal: Decimal | None) -> list[_Coded]:
+        if (left is None, right is None) != (pairs is not None,) * 2:
+            raise InputError("give LEFT and RIGHT, or else --pairs")
+        if pairs is None:
+            return [self._read_codes(side, decimal) for side in (left, right)]
+        stored = StoredValues(self.version)
+        listed = stored.pairs(PairRows(Input(locate(pairs), "the pairs")).read(verdicts=False))
+        return [
+            (
+                stored.ids(rows),
+                stored.codes(rows),
+                [stored.take(rows) if self.version.matching else None],
+            )
+            for rows in (listed.left, listed.right)
+        ]
+
+    def _batches(
         self, data: Any, decimal: Decimal | None
-    ) -> tuple[pa.ChunkedArray, np.ndarray, list[pa.Table | None]]:
-        """Ids, codes, and each batch's values."""
+    ) -> Iterator[tuple[np.ndarray, pa.Array, pa.Table | None]]:
+        """Features, ids and values. No rows give one empty batch, so results keep their types."""
+        schema, rows, sketcher = self.version.schema, None, self.version.sketcher
+        if one := self._one_row.read(data):
+            (gaps := Gaps()).count(one[0])
+            for warning in gaps.warnings(schema):
+                self._warn(warning)
+            yield *one, None
+            return
+        for rows in read_queries(
+            locate(data), schema, decimal=decimal, sketcher=sketcher, warn=self._warn
+        ):
+            yield rows.features, rows.known["id"].combine_chunks(), rows.values
+        if rows is None:
+            yield np.empty((0, schema.width), schema.dtype), pa.array([], schema.id_type), None
+
+    def _read_codes(self, data: Any, decimal: Decimal | None) -> _Coded:
         encode = self.version.embedding.encode
         parts = [
-            (known, encode(features), own) for features, known, own in self._batches(data, decimal)
+            (ids, encode(features), own) for features, ids, own in self._batches(data, decimal)
         ]
-        known, codes, values = zip(*parts, strict=True)
-        return pa.concat_tables(known)["id"], np.concatenate(codes), list(values)
+        ids, codes, values = zip(*parts, strict=True)
+        if len(parts) == 1:
+            return ids[0], codes[0], list(values)
+        return pa.concat_arrays(ids), np.concatenate(codes), list(values)
 
 
 def _warn_of_indexed(ids: pa.ChunkedArray, version: Version) -> None:
-    wanted = ids.combine_chunks()
-    if count := sum(pc.is_in(own, wanted).true_count for own in version.store.ids()):
+    if count := int((find_rows(version, ids.combine_chunks()) >= 0).sum()):
         logger.warning(
             "%s test row(s) have an id that is in the index; a row that finds itself flatters",
             f"{count:,}",

@@ -3,6 +3,7 @@
 import operator
 import os
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol, TypeVar
 
 import psutil
@@ -11,6 +12,7 @@ from tqdm import tqdm
 from bsse.errors import InputError
 
 Result = TypeVar("Result")
+_THREADS = 4
 
 
 def cache_share(memory_bytes: int) -> int:
@@ -78,3 +80,13 @@ class LocalRunner(Runner):
 
     def progress(self, description: str, total: int, unit: str) -> tqdm:
         return tqdm(total=total, disable=True)
+
+
+class ThreadRunner(LocalRunner):
+    """For a little work that is mostly Arrow's, a kernel's or the storage's."""
+
+    def map(
+        self, function: Callable[[Any], Result], items: Iterable[Any], name: str = "learning"
+    ) -> list[Result]:
+        with ThreadPoolExecutor(_THREADS) as pool:
+            return list(pool.map(function, items))

@@ -75,12 +75,14 @@ class BuildSettings(LearnSettings):
     ignore: Names = ()
     category: Names = ()
     text: Names = ()
+    keep: Names = ()
     decimal: Literal[".", ","] | None = None
     recall: float = Field(0.95, gt=0, le=1)
     tables: int | None = Field(None, ge=1, le=MAX_TABLES)
     key_bits: int | None = Field(None, ge=1, le=MAX_KEY_BITS)
     shards: int | None = Field(None, ge=1, le=MAX_SHARDS)
     min_roc_area: float | None = Field(None, ge=0, le=1)
+    max_drop: float | None = Field(None, ge=0)
     keep_features: bool | None = None
 
     @model_validator(mode="after")

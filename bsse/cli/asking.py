@@ -21,17 +21,30 @@ Exact = Annotated[bool, Option("--exact", help="Compare with every row, and miss
 
 
 def _answer(
-    index: str, inputs: list[str], ask: "Callable[[Index], pa.Table]", output: str | None, raw: bool
+    index: str,
+    at: str | None,
+    inputs: list[str | None],
+    ask: "Callable[[Index], pa.Table]",
+    output: str | None,
+    raw: bool,
 ) -> None:
     from bsse.data.catalog import resolve
 
-    check_output(output, map(resolve, inputs))
-    write_table(ask(bsse.open_index(index)), output, raw)
+    check_output(output, map(resolve, filter(None, inputs)))
+    write_table(ask(bsse.open_index(index, at)), output, raw)
 
 
 def search(
     index: shared.IndexPath,
-    queries: shared.Queries,
+    queries: Annotated[str | None, shared.data_argument("The rows to ask about")] = None,
+    id: Annotated[str | None, Option(metavar="VALUE", help="Ask about this stored row.")] = None,
+    ids: Annotated[str | None, Option(metavar="FILE", help="Ask about these stored rows.")] = None,
+    where: Annotated[
+        str | None, Option(metavar="CONDITION", help='Only rows that pass, as in "price < 20".')
+    ] = None,
+    show: Annotated[
+        str | None, Option(metavar="COLUMNS", help="Add kept, label or target columns.")
+    ] = None,
     k: Annotated[
         int | None, Option("-k", metavar="N", help="Neighbours for each query.  [default: 10]")
     ] = None,
@@ -40,6 +53,7 @@ def search(
     decimal: shared.Decimal = None,
     output: shared.Output = None,
     raw: shared.Raw = False,
+    at: shared.At = None,
 ) -> None:
     """Find the most similar rows.
 
@@ -47,14 +61,21 @@ def search(
     """
     if k is not None and radius is not None:
         raise InputError("give -k or --radius, not both")
-    options = shared.given(k=k, radius=radius, exact=exact, decimal=decimal)
-    _answer(index, [queries], lambda opened: opened.search(queries, **options), output, raw)
+    options = shared.given(
+        k=k, radius=radius, exact=exact, id=id, ids=ids, where=where, show=show, decimal=decimal
+    )
+    _answer(
+        index, at, [queries, ids], lambda opened: opened.search(queries, **options), output, raw
+    )
 
 
 def judge(
     index: shared.IndexPath,
-    left: Annotated[str, shared.data_argument("One side of each pair")],
-    right: Annotated[str, shared.data_argument("The other side")],
+    left: Annotated[str | None, shared.data_argument("One side of each pair")] = None,
+    right: Annotated[str | None, shared.data_argument("The other side")] = None,
+    pairs: Annotated[
+        str | None, Option(metavar="FILE", help="Judge stored rows, by the ids left and right.")
+    ] = None,
     prior: Annotated[
         float | None,
         Option(metavar="P", help="The share of similar pairs to assume.  [default: 0.5]"),
@@ -62,27 +83,46 @@ def judge(
     decimal: shared.Decimal = None,
     output: shared.Output = None,
     raw: shared.Raw = False,
+    at: shared.At = None,
 ) -> None:
     """Judge row i of LEFT against row i of RIGHT.
 
     Example: bsse judge out/products offers.csv listings.csv --prior 0.1
     """
-    options = shared.given(prior=prior, decimal=decimal)
-    _answer(index, [left, right], lambda opened: opened.judge(left, right, **options), output, raw)
+    options = shared.given(prior=prior, pairs=pairs, decimal=decimal)
+    _answer(
+        index,
+        at,
+        [left, right, pairs],
+        lambda opened: opened.judge(left, right, **options),
+        output,
+        raw,
+    )
 
 
 def predict(
     index: shared.IndexPath,
     queries: shared.Queries,
+    details: Annotated[
+        bool, Option("--details", help="Add a label's probability, or a target's 90% interval.")
+    ] = False,
     decimal: shared.Decimal = None,
     output: shared.Output = None,
     raw: shared.Raw = False,
+    at: shared.At = None,
 ) -> None:
     """Predict the label or target from the neighbours.
 
     Example: bsse predict out/products queries.csv -o kinds.parquet
     """
-    _answer(index, [queries], lambda opened: opened.predict(queries, decimal=decimal), output, raw)
+    _answer(
+        index,
+        at,
+        [queries],
+        lambda opened: opened.predict(queries, details=details, decimal=decimal),
+        output,
+        raw,
+    )
 
 
 def encode(
@@ -91,12 +131,13 @@ def encode(
     decimal: shared.Decimal = None,
     output: shared.Output = None,
     raw: shared.Raw = False,
+    at: shared.At = None,
 ) -> None:
     """Give the codes and bucket keys of other rows.
 
     Example: bsse encode out/products queries.csv -o keys.parquet
     """
-    _answer(index, [data], lambda opened: opened.encode(data, decimal=decimal), output, raw)
+    _answer(index, at, [data], lambda opened: opened.encode(data, decimal=decimal), output, raw)
 
 
 def evaluate(
@@ -109,6 +150,7 @@ def evaluate(
     meta: shared.Meta = None,
     decimal: shared.Decimal = None,
     as_json: shared.Json = False,
+    at: shared.At = None,
 ) -> None:
     """Measure the index on your own test rows, beside the plain distance.
 
@@ -116,7 +158,7 @@ def evaluate(
     """
     from bsse.report.summary import as_text, comparison
 
-    figures = bsse.open_index(index).evaluate(data, pairs, meta=meta, decimal=decimal)
+    figures = bsse.open_index(index, at).evaluate(data, pairs, meta=meta, decimal=decimal)
     print(json.dumps(figures) if as_json else as_text(comparison(figures)))
 
 
@@ -144,11 +186,12 @@ def join(
     decimal: shared.Decimal = None,
     workers: shared.Workers = None,
     scheduler: shared.Scheduler = None,
+    at: shared.At = None,
 ) -> None:
     """Write all similar pairs inside the index, or between DATA and it.
 
     Example: bsse join out/products -o out/pairs --clusters out/duplicates.parquet
     """
     options = shared.given(**locals())
-    del options["index"], options["output"]
-    print(bsse.open_index(index).join(out=output, **options))
+    options = {name: own for name, own in options.items() if name not in ("index", "output", "at")}
+    print(bsse.open_index(index, at).join(out=output, **options))

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 import bsse
 from bsse.cli import options as shared
@@ -36,6 +36,12 @@ def build(
     ] = None,
     text: Annotated[
         str | None, _setting("text", "COLUMNS", "Text, even if they look like something else.")
+    ] = None,
+    keep: Annotated[
+        str | None, _setting("keep", "COLUMNS", "Store them for search's --where and --show.")
+    ] = None,
+    model: Annotated[
+        str | None, Option(metavar="INDEX", help="Encode with that index's model; learn nothing.")
     ] = None,
     link: Annotated[
         str | None,
@@ -80,6 +86,9 @@ def build(
     min_roc_area: Annotated[
         float | None, _setting("min_roc_area", "A", "Publish nothing under this held-out quality.")
     ] = None,
+    max_drop: Annotated[
+        float | None, _setting("max_drop", "D", "Publish nothing that scores this much worse.")
+    ] = None,
     keep_features: Annotated[
         bool | None,
         Option(help="Store the features, for evaluate's plain distance.  [default: up to 256 MiB]"),
@@ -110,6 +119,15 @@ def append(
     new_files: Annotated[
         bool, Option("--new-files", help="Take only the files that the index has not seen.")
     ] = False,
+    replace: Annotated[
+        bool, Option("--replace", help="A row whose id is there replaces it.")
+    ] = False,
+    sync: Annotated[
+        bool, Option("--sync", help="As --replace, and delete the rows that DATA lacks.")
+    ] = False,
+    fail_on_drift: Annotated[
+        bool, Option("--fail-on-drift", help="Publish nothing if the rows are unlike the build's.")
+    ] = False,
     keep_versions: shared.KeepVersions = None,
     workers: shared.Workers = None,
     worker_memory: shared.WorkerMemory = None,
@@ -121,3 +139,22 @@ def append(
     """
     options = shared.given(**locals())
     print_summary(bsse.append(**options).version)
+
+
+def delete(
+    index: shared.IndexPath,
+    ids: Annotated[str, Argument(help="A table with the index's id column, or with one column.")],
+    erase: Annotated[
+        bool, Option("--erase", help="Also remove every earlier version. This cannot be undone.")
+    ] = False,
+    keep_versions: shared.KeepVersions = None,
+    workers: shared.Workers = None,
+    worker_memory: shared.WorkerMemory = None,
+    scheduler: shared.Scheduler = None,
+) -> None:
+    """Remove rows, as a new version.
+
+    Example: bsse delete out/products withdrawn.csv
+    """
+    options = shared.given(**locals())
+    print_summary(bsse.delete(**options).version)

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument
 
 import bsse
-from bsse.cli.options import IndexPath, Json
-from bsse.errors import DamagedIndexError
+from bsse.cli.options import At, IndexPath, Json
+from bsse.errors import DamagedIndexError, InputError
 
 if TYPE_CHECKING:
     from bsse.storage.versions import Version
@@ -30,26 +30,49 @@ def print_summary(version: "Version") -> None:
 def info(
     index: IndexPath,
     as_json: Json = False,
+    at: At = None,
 ) -> None:
     """Describe an index: its size, its quality and where its files are.
 
     Example: bsse info out/products --json
     """
-    opened = bsse.open_index(index)
+    opened = bsse.open_index(index, at)
     if as_json:
         print(json.dumps(opened.info()))
     else:
         print_summary(opened.version)
 
 
-def verify(index: IndexPath) -> None:
+def versions(index: IndexPath, as_json: Json = False) -> None:
+    """List the versions, oldest first. A star marks the current one.
+
+    Example: bsse versions out/products
+    """
+    from bsse.data.catalog import resolve
+    from bsse.folder import Folder
+    from bsse.report.summary import as_text, describe_versions
+
+    if not (found := describe_versions(Folder.at(resolve(index)))):
+        raise InputError(f"there is no published index at {resolve(index)}; `bsse build` makes one")
+    lines = [
+        (
+            f"{'*' if own['current'] else ' '} {own['version']}",
+            f"{(own['created'] or '')[:16]:16}  {own['command'] or '':7}  "
+            f"{own['rows'] or 0:>11,} rows  {own['verdict']}",
+        )
+        for own in found
+    ]
+    print(json.dumps(found) if as_json else as_text(lines))
+
+
+def verify(index: IndexPath, at: At = None) -> None:
     """Check every file against the manifest, and the buckets against the codes.
 
     Example: bsse verify out/products
     """
     from bsse.storage import verify as checks
 
-    version = bsse.open_index(index).version
+    version = bsse.open_index(index, at).version
     problems = checks.verify(version)
     for problem in problems:
         logger.error("%s", problem)

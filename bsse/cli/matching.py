@@ -39,13 +39,14 @@ def dedupe(
     workers: shared.Workers = None,
     worker_memory: shared.WorkerMemory = None,
     scheduler: shared.Scheduler = None,
+    at: shared.At = None,
 ) -> None:
     """Give each row of the index a cluster.
 
     Example: bsse dedupe out/customers -o clusters.csv --merged merged.csv
     """
     options = shared.given(**locals())
-    print(bsse.open_index(options.pop("index")).dedupe(**options))
+    print(bsse.open_index(options.pop("index"), options.pop("at", None)).dedupe(**options))
 
 
 def link(
@@ -61,13 +62,14 @@ def link(
     workers: shared.Workers = None,
     worker_memory: shared.WorkerMemory = None,
     scheduler: shared.Scheduler = None,
+    at: shared.At = None,
 ) -> None:
     """Match the rows of another table with the index's.
 
     Example: bsse link out/catalogue offers.csv -o links.csv --one-to-one
     """
     options = shared.given(**locals())
-    print(bsse.open_index(options.pop("index")).link(**options))
+    print(bsse.open_index(options.pop("index"), options.pop("at", None)).link(**options))
 
 
 def explain(
@@ -76,13 +78,14 @@ def explain(
     right_id: Annotated[str, Argument(help="An id of the index.")],
     output: shared.Output = None,
     raw: shared.Raw = False,
+    at: shared.At = None,
 ) -> None:
     """Show two rows side by side, with what each column adds.
 
     Example: bsse explain out/customers c17 c942
     """
     check_output(output)
-    table = bsse.open_index(index).explain(left_id, right_id)
+    table = bsse.open_index(index, at).explain(left_id, right_id)
     write_table(table, output, raw)
     about = {key.decode(): value.decode() for key, value in table.schema.metadata.items()}
     chance = f"probability {about['probability']}, " if "probability" in about else ""

@@ -28,6 +28,9 @@ Output = Annotated[
 Raw = Annotated[
     bool, Option("--raw", help="In CSV, put no apostrophe before text that looks like a formula.")
 ]
+At = Annotated[
+    str | None, Option(metavar="VERSION", help="A version's name or number; else the current one.")
+]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Workers = Annotated[
     int | None, Option(metavar="N", help="Local worker processes.  [default: the cores]")

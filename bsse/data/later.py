@@ -1,6 +1,7 @@
 """Queries and appended rows, which follow a stored schema."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from typing import Any
 
 from bsse.data import survey
 from bsse.data.columns.profile import Profile, Use
@@ -28,11 +29,19 @@ class LaterRows:
         first_row: int | None = None,
         answers: bool = True,
         ignored: Collection[str] = (),
+        keep: Sequence[str] | None = None,
     ) -> None:
-        """With `first_row` they are added to an index, and otherwise they are queries."""
+        """With `first_row` they are added to an index, and otherwise they are queries.
+
+        With `keep` they start an index, and so decide the types of its ids and labels.
+        """
         self.opening = opening = Opening(data, meta)
         self._schema, self._decimal, self._first_row = schema, decimal, first_row
-        self._ignored = ignored
+        self._ignored, self._is_first = (
+            [*ignored, *(own.name for own in schema.kept), *(keep or ())],
+            keep is not None,
+        )
+        self._unread = ignored
         self._roles: dict[str, Use] = dict.fromkeys(schema.targets * answers, "number")
         if schema.id_column:
             self._roles[schema.id_column] = "id"
@@ -41,6 +50,8 @@ class LaterRows:
         if schema.label and answers:
             self._roles[schema.label] = "label"
         opening.roles = {h: use for name, use in self._roles.items() for h in opening.homes(name)}
+        if first_row is not None:
+            opening.keep(keep or (), schema.kept)
         self._keys: list[str] = []
         self._by_position = False
         if isinstance(rows := data.rows, Splits):
@@ -67,13 +78,26 @@ class LaterRows:
             survey.require_scalar(opening.scans[home.in_meta], home.key)
         if self._first_row is not None:
             warnings += self._unused()
+            schema = self._retyped(homes, warnings) if self._is_first else schema
         elif not home or schema.id_type == "int64":
             # A query's id only labels its answers, so it need not be of the index's type.
             found = (home and opening.profile(home)) or Profile()
             schema = schema.model_copy(update={"id_type": found.keys.id_type})
         targets = [homes[name] for name in schema.targets if name in homes]
         decimal = self._decimal or opening.mark(columns, targets, schema.decimal)
-        return Source(schema, rows, beside, columns, homes, decimal, warnings, self._first_row or 0)
+        source = Source(
+            schema, rows, beside, columns, homes, decimal, warnings, self._first_row or 0
+        )
+        return opening.with_kept(source, readers, self._decimal)
+
+    def _retyped(self, homes: dict[str, Home], warnings: list[str]) -> Schema:
+        schema, scans, changes = self._schema, self.opening.scans, dict[str, Any](id_type="int64")
+        if home := homes.get(schema.id_column or ""):
+            changes["id_type"] = scans[home.in_meta].profiles[home.key].keys.id_type
+        if home := homes.get(schema.label or ""):
+            kind, is_list = survey.label_type(scans[home.in_meta], home.key, warnings)
+            changes |= {"label_type": kind, "label_is_list": is_list}
+        return schema.model_copy(update=changes)
 
     def _match(self, table: Splits) -> None:
         """Find the features by name, or by position if either side has no names."""
@@ -82,7 +106,9 @@ class LaterRows:
             names = [column.name for column in schema.columns]
             self._keys = [table.require(name, ", which is a feature", names) for name in names]
         else:
-            others = {table.key(name) for name in (*schema.roles, "id")} | table.incidental
+            others = {
+                table.key(name) for name in (*schema.roles, *self._unread, "id")
+            } | table.incidental
             self._keys = [key for key in table.first.names if key not in others]
             self._by_position = not schema.named or len(self._keys) != len(schema.columns)
             if not self._keys:

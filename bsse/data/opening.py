@@ -1,18 +1,21 @@
 """An input and its --meta on their way to a source: first their headers, then their rows."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from bsse.data import survey
 from bsse.data.columns.profile import Profile, Use
 from bsse.data.inputs import Input
+from bsse.data.kept import read_kept
 from bsse.data.matrix import Matrix
 from bsse.data.scan import Order, Reader, Scan
-from bsse.data.schema import Column, Decimal
-from bsse.data.source import Home
+from bsse.data.schema import Column, Decimal, KeptColumn, name_key
+from bsse.data.source import Home, Source
 from bsse.data.splits import Splits
 from bsse.errors import InputError
+
+_RESULT_COLUMNS = "query_id", "rank", "id", "distance"
 
 Readers = Callable[[Input], Reader]
 
@@ -29,6 +32,7 @@ class Opening:
     meta: Input | None
     roles: dict[Home, Use] = field(default_factory=dict)
     uses: dict[Home, Use | None] = field(default_factory=dict)
+    kept: dict[Home, KeptColumn | None] = field(default_factory=dict)
     scans: dict[bool, Scan] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -58,6 +62,37 @@ class Opening:
         having = (in_meta for in_meta, table in self.tables.items() if table.find(name) is not None)
         in_meta = next(having, next(iter(self.tables)))
         return Home(in_meta, self.tables[in_meta].require(name, f" for --{option}"))
+
+    def keep(self, names: Sequence[str], known: Sequence[KeptColumn] = ()) -> None:
+        """Ask for columns to keep: new ones by name, or as an index has them."""
+        for name in names:
+            if name_key(name) in _RESULT_COLUMNS and self.require(name, "keep") not in self.roles:
+                raise InputError(
+                    f"A kept column cannot be named {name!r}, as search writes one; rename it"
+                )
+        homes = (self.require(name, "keep") for name in names)
+        self.kept = {home: None for home in homes if self.roles.get(home, "none") == "none"}
+        self.kept |= {self.require(column.name, "keep"): column for column in known}
+
+    def with_kept(self, source: Source, readers: Readers, decimal: Decimal | None) -> Source:
+        def mark(found: Scan, keys: Sequence[str]) -> Decimal | None:
+            return decimal or survey.decimal_mark(found, list(keys), source.decimal)
+
+        parts = [
+            read_kept(
+                table,
+                in_meta,
+                own,
+                readers(self.meta if self.meta and in_meta else self.data),
+                mark,
+            )
+            for in_meta, table in self.tables.items()
+            if source.n_rows
+            and (own := {h.key: c for h, c in self.kept.items() if h.in_meta == in_meta})
+        ]
+        columns = source.schema.kept or tuple(column for own in parts for _, column in own.columns)
+        schema = source.schema.model_copy(update={"kept": columns})
+        return replace(source, schema=schema, kept=tuple(parts)) if parts else source
 
     def scan(self, readers: Readers, others: Use | None, mark: Decimal | None) -> list[str]:
         """Read the tables, and give their warnings."""

@@ -97,7 +97,8 @@ class PairRows:
         every = frozenset(self._splits.first.stored)
         return scan(self._splits, Order(dict.fromkeys(every, "none"), None, every), Reader()).table
 
-    def read(self, reader: Reader | None = None) -> "PairTable":
+    def read(self, reader: Reader | None = None, verdicts: bool = True) -> "PairTable":
+        """Without `verdicts`, only the ids are read."""
         splits, similar = self._splits, self._splits.key("similar")
         wanted = frozenset([*self._sides, similar, sheets.CHECK])
         found = scan(splits, Order(dict.fromkeys(wanted, "none"), None, wanted), reader or Reader())
@@ -106,6 +107,8 @@ class PairRows:
             raise InputError(f"There are no pairs in {table.name}")
         for key in found.profiles:
             require_scalar(found, key)
+        if not verdicts:
+            return PairTable(table, self._sides, None, warnings)
         others = [name for key, name in table.names.items() if key not in wanted | found.indexes]
         if others and similar not in found.profiles:
             warnings.append(
@@ -143,7 +146,7 @@ class PairTable:
     def across(self, *sides: tuple[Ids, IdType]) -> Pairs:
         """As listed, with each side's ids looked up in its own table."""
         table = self.table
-        if sheets.is_sheet(table.names):
+        if self.similar and sheets.is_sheet(table.names):
             found, answers, notes = sheets.read_sheet(
                 table, self.sides, [ids() for ids, _ in sides]
             )

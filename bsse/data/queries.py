@@ -2,7 +2,7 @@
 
 import logging
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -26,6 +26,13 @@ if TYPE_CHECKING:
 _BATCH_VALUES = 2_000_000
 
 
+Warn = Callable[[str], None]
+
+
+def _log(warning: str) -> None:
+    logging.getLogger("bsse").warning("%s", warning)
+
+
 class Rows(NamedTuple):
     features: np.ndarray
     known: pa.Table  # `id`, with any label or targets
@@ -37,11 +44,18 @@ class Rows(NamedTuple):
 
 
 def read_queries(
-    data: Any, schema: Schema, *, decimal: Decimal | None = None, sketcher: "Sketcher | None" = None
+    data: Any,
+    schema: Schema,
+    *,
+    decimal: Decimal | None = None,
+    sketcher: "Sketcher | None" = None,
+    warn: Warn = _log,
 ) -> Iterator[Rows]:
     """The ids are the id column if there is one, else row numbers. No rows yield nothing."""
     given = Input(data, "the queries", flat_is_row=True)
-    return _batches(LaterRows(given, schema, decimal=decimal, answers=False), ["id"], sketcher)
+    return _batches(
+        LaterRows(given, schema, decimal=decimal, answers=False), ["id"], sketcher, warn
+    )
 
 
 def read_tests(
@@ -58,7 +72,7 @@ def read_tests(
 
 
 def _batches(
-    rows: LaterRows, names: list[str] | None, sketcher: "Sketcher | None"
+    rows: LaterRows, names: list[str] | None, sketcher: "Sketcher | None", warn: Warn = _log
 ) -> Iterator[Rows]:
     with ExitStack() as folders:
 
@@ -75,4 +89,4 @@ def _batches(
             features, values = source.rows_of(start, stop, sketcher, gaps)
             yield Rows(features, source.meta(start, stop, names), values)
     for warning in source.warnings + gaps.warnings(source.schema):
-        logging.getLogger("bsse").warning("%s", warning)
+        warn(warning)

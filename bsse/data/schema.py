@@ -46,6 +46,14 @@ class Column(Strict):
         return [f"{self.name}={category}" for category in self.categories] or [self.name]
 
 
+class KeptColumn(Strict):
+    """Stored for `--where` and `--show`."""
+
+    name: str
+    type: Literal["int64", "float64", "bool", "date32", "timestamp[us]", "string"]
+    day_first: bool = False
+
+
 class Schema(Strict):
     """How the columns of a table or an array become features, ids, labels and targets."""
 
@@ -67,6 +75,7 @@ class Schema(Strict):
     records: bool = False
     """Whether rows describe entities. Then every column has tokens, and no cell is unreadable."""
     free_text: bool = False  # whether any column could only be read as text
+    kept: tuple[KeptColumn, ...] = ()
 
     @property
     def width(self) -> int:

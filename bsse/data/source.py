@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from bsse.data.columns import keys, text
 from bsse.data.features import Gaps, encode, read_features
+from bsse.data.kept import KeptCells
 from bsse.data.matrix import Matrix
 from bsse.data.schema import Column, Decimal, Dtype, Schema
 from bsse.data.stash import Stash
@@ -40,6 +41,7 @@ class Source:
     decimal: Decimal | None
     warnings: list[str]
     first_row: int = 0  # the id of row 0, where rows have no other
+    kept: tuple[KeptCells, ...] = ()
 
     @property
     def n_rows(self) -> int:
@@ -102,6 +104,10 @@ class Source:
                 columns[name] = decode(pa.nulls(stop - start))
         return pa.table(columns)
 
+    def kept_rows(self, start: int, stop: int) -> pa.Table | None:
+        cells = {name: own for part in self.kept for name, own in part.read(start, stop).items()}
+        return pa.table({own.name: cells[own.name] for own in self.schema.kept}) if cells else None
+
     def table_of(self, role: str) -> Table:
         table = self.beside if self.homes[role].in_meta else self.rows
         assert isinstance(table, Table)
@@ -109,7 +115,8 @@ class Source:
 
     def moved(self, rows: Stash, beside: Stash) -> "Source":
         meta = self.beside and replace(self.beside, stash=beside)
-        return replace(self, rows=replace(self.rows, stash=rows), beside=meta)
+        kept = tuple(own.moved(beside if own.in_meta else rows) for own in self.kept)
+        return replace(self, rows=replace(self.rows, stash=rows), beside=meta, kept=kept)
 
     def _read(
         self, columns: list[tuple[str, Column]], rows: range, dtype: Dtype, gaps: Gaps | None

@@ -35,6 +35,7 @@ class TrainingRows:
         ignore: Sequence[str] = (),
         category: Sequence[str] = (),
         text: Sequence[str] = (),
+        keep: Sequence[str] = (),
         bits: int | None = None,
         decimal: Decimal | None = None,
     ) -> None:
@@ -64,6 +65,7 @@ class TrainingRows:
         asked += [(home, "number") for home in self._targets]
         asked += [(self._id, "id"), (self._label, "label")]
         opening.roles = {home: use for home, use in asked if home}
+        opening.keep(keep)
         for name in ignore:
             opening.require(name, "ignore")
         taken = filter(None, (id, label, *target, group, *ignore))
@@ -78,6 +80,9 @@ class TrainingRows:
         self, readers: Readers = in_memory, are_entities: Callable[[Source], bool] | None = None
     ) -> Source:
         """If the rows may be records, `are_entities` sees them as such and has the last word."""
+        return self.opening.with_kept(self._read(readers, are_entities), readers, self._decimal)
+
+    def _read(self, readers: Readers, are_entities: Callable[[Source], bool] | None) -> Source:
         opening = self.opening
         warnings = opening.scan(readers, "guess", self._decimal)
         rows, _ = opening.source_rows()

@@ -40,6 +40,7 @@ class BuildJob(_Job, BuildSettings):
     data: str
     meta: str | None = None
     link: str | None = None
+    model: str | None = None
     out: str
     pairs: str | None = None
     force: bool = False
@@ -51,7 +52,17 @@ class AppendJob(_Job):
     meta: str | None = None
     index: str
     decimal: Literal[".", ","] | None = None
-    new_files: bool = True  # A job runs again and again, so it skips what it has seen.
+    new_files: bool | None = None  # A job runs again and again, so by default it skips what it saw.
+    replace: bool = False
+    sync: bool = False
+    fail_on_drift: bool = False
+
+
+class DeleteJob(_Job):
+    command: Literal["delete"]
+    index: str
+    ids: str
+    erase: bool = False
 
 
 class _MatchingJob(_Job):
@@ -73,14 +84,15 @@ class LinkJob(_MatchingJob, LinkSettings):
     decimal: Literal[".", ","] | None = None
 
 
-Job = BuildJob | AppendJob | DedupeJob | LinkJob
+Job = BuildJob | AppendJob | DeleteJob | DedupeJob | LinkJob
 _JOBS: dict[str, type[Job]] = {
     "build": BuildJob,
     "append": AppendJob,
+    "delete": DeleteJob,
     "dedupe": DedupeJob,
     "link": LinkJob,
 }
-_LOCATIONS = {"data", "pairs", "meta", "link", "out", "index", "merged", "previous"}
+_LOCATIONS = {"data", "pairs", "meta", "link", "out", "index", "merged", "previous", "model", "ids"}
 
 
 def job_files(project: Path) -> list[Path]:
@@ -110,7 +122,7 @@ def load_job(path: Path, overrides: Mapping[str, Any] | None = None) -> Job:
     command = values.get("command", "build")
     if not isinstance(command, str) or command not in _JOBS:
         raise InputError(
-            f"{path}: command must be build, append, dedupe or link, not {reprlib.repr(command)}"
+            f"{path}: command must be one of {', '.join(_JOBS)}, not {reprlib.repr(command)}"
         )
     job = check(_JOBS[command], values, str(path))
     project = path.parent.parent if path.parent.name == CONF else path.parent

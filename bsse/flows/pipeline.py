@@ -13,13 +13,15 @@ from prefect.logging.handlers import APILogHandler
 from prefect.settings import PREFECT_API_URL
 from prefect.states import State
 
-from bsse.errors import InputError, RunError
-from bsse.flows.job import AppendJob, BuildJob, DedupeJob, LinkJob, load_job
+from bsse.errors import InputError, RefusedError, RunError
+from bsse.flows.job import AppendJob, BuildJob, DedupeJob, DeleteJob, LinkJob, load_job
 from bsse.folder import Folder
 from bsse.jobs.append import AppendRequest, run_append
-from bsse.jobs.build import BuildRequest, run_build
+from bsse.jobs.build import run_build
 from bsse.jobs.dedupe import Dedupe
+from bsse.jobs.delete import run_delete
 from bsse.jobs.link import Link
+from bsse.jobs.request import BuildRequest
 from bsse.jobs.run import Outcome, Runtime
 from bsse.report.summary import Findings, as_markdown, summary
 from bsse.settings import BuildSettings
@@ -38,7 +40,13 @@ def run_job(job: str, overrides: dict[str, Any] | None = None) -> str:
         asked = load_job(Path(job), overrides)
         if isinstance(asked, DedupeJob | LinkJob):
             return _match(asked)
-        outcome = _run(asked)
+        try:
+            outcome = _run(asked)
+        except RefusedError as refusal:
+            create_markdown_artifact(
+                f"# Not published\n\n{as_markdown(refusal.summary)}", key="bsse-summary"
+            )
+            raise
     version = outcome.version
     text = as_markdown(summary(Findings.of(version)))
     heading = "Published a new version" if outcome.changed else "Nothing to do"
@@ -72,17 +80,20 @@ def _match(job: DedupeJob | LinkJob) -> str:
     return version.manifest.version
 
 
-def _run(job: BuildJob | AppendJob) -> Outcome:
+def _run(job: BuildJob | AppendJob | DeleteJob) -> Outcome:
     runtime = Runtime(job, run_stage=_run_as_task)
+    if isinstance(job, DeleteJob):
+        return run_delete(Folder.at(job.index), job.ids, job.erase, runtime)
     if isinstance(job, AppendJob):
-        index = Folder.at(job.index)
-        addition = AppendRequest(job.data, index, job.meta, job.decimal, job.new_files)
+        options = job.model_dump(include={"meta", "decimal", "replace", "sync", "fail_on_drift"})
+        new_files = not job.sync if job.new_files is None else job.new_files
+        addition = AppendRequest(job.data, Folder.at(job.index), new_files=new_files, **options)
         return run_append(addition, runtime)
     settings = BuildSettings(
         **job.model_dump(include=set(BuildSettings.model_fields), exclude_unset=True)
     )
     request = BuildRequest(
-        job.data, Folder.at(job.out), settings, job.pairs, job.meta, job.force, job.link
+        job.data, Folder.at(job.out), settings, job.pairs, job.meta, job.force, job.link, job.model
     )
     return run_build(request, runtime)
 

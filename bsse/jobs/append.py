@@ -1,13 +1,12 @@
-"""An append: new rows under the published model, as a new version."""
+"""An append: new and replaced rows under the published model, as a new version."""
 
 import logging
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from bsse.data.features import Gaps
 from bsse.data.inputs import Input
 from bsse.data.later import LaterRows
 from bsse.data.listing import Listing
@@ -15,16 +14,15 @@ from bsse.data.locations import describe, shown
 from bsse.data.schema import Decimal
 from bsse.errors import InputError
 from bsse.folder import Folder
-from bsse.jobs.encode import Encoder
-from bsse.jobs.finish import finish
-from bsse.jobs.ids import check_unique
-from bsse.jobs.ingest import Staged
+from bsse.jobs.change import LIGHT_ROWS, publish_change, write_rows
+from bsse.jobs.drift import compare
+from bsse.jobs.ids import check_unique, refuse_known
+from bsse.jobs.ingest import Staged, is_light
+from bsse.jobs.patch import Patch, Plan
 from bsse.jobs.run import Made, Outcome, Run, Runtime, digest, start_run
-from bsse.jobs.tables import extend_tables
-from bsse.model.drift import Moments, drift_warnings
+from bsse.model.drift import DRIFTED
 from bsse.storage.claim import claim_index
-from bsse.storage.codes import CodeStore
-from bsse.storage.versions import LINK, Version, open_version
+from bsse.storage.versions import Version, open_version
 
 logger = logging.getLogger("bsse")
 
@@ -38,114 +36,122 @@ class AppendRequest:
     meta: Any = None
     decimal: Decimal | None = None
     new_files: bool = False  # take only the files of `data` that the index has not seen
+    replace: bool = False  # a row whose id is there replaces it
+    sync: bool = False  # the same, and rows that `data` lacks are deleted
+    fail_on_drift: bool = False
+
+    def __post_init__(self) -> None:
+        if self.sync and self.new_files:
+            raise InputError("--sync needs all the rows, so leave out --new-files")
+
+    @property
+    def command(self) -> str:
+        return "sync" if self.sync else "replace" if self.replace else "append"
 
 
 def run_append(request: AppendRequest, runtime: Runtime) -> Outcome:
     open_version(request.index.url)  # No claim is left in a folder that is not an index.
     with claim_index(request.index) as claim:
         old = open_version(request.index.url)
-        before = old.manifest
+        before, command = old.manifest, request.command
+        if command != "append" and not old.schema.id_column:
+            raise InputError(
+                f"--{command} matches rows by id, and this index was built without --id"
+            )
         data, meta = Input(request.data), Input.given(request.meta, "meta")
         if request.new_files:
-            if not (unseen := _unseen(data, meta, before.sources)):
-                logger.info("nothing to do: there are no new files")
-                return Outcome(old, changed=False)
+            if not (unseen := _unseen(data, meta, before.sources, request.replace)):
+                return _nothing(old, "there are no new files")
             data = Input(unseen)
-        sources, ignored = data.sources, before.settings.get("ignore", ())
-        key = digest([given.fingerprint() for given in (data, meta) if given], request.decimal)
+        if (
+            request.sync
+            and not meta
+            and before.command in ("build", "sync")
+            and data.sources
+            and data.sources == before.sources
+        ):
+            return _nothing(old, "the files are unchanged")
+        key = digest([own.fingerprint() for own in (data, meta) if own], request.decimal, command)
+        first_row, ignored = old.store.codes.n_slots, before.settings.get("ignore", ())
         rows = LaterRows(
-            data, old.schema, meta, decimal=request.decimal, first_row=before.rows, ignored=ignored
+            data, old.schema, meta, decimal=request.decimal, first_row=first_row, ignored=ignored
         )
-        with start_run(claim, key, before.version, runtime, [data, meta]) as run:
-            append = _Stages(old, rows, run)
-            run.stage("ingest", append.ingest)
-            if not append.staged.source.n_rows:
-                logger.info("nothing to do: there are no new rows")
-                return Outcome(old, changed=False)
-            for stage in (append.compare, append.encode, append.buckets):
-                run.stage(stage.__name__, stage)
-            kept = {"settings", "fingerprint", "bits", "chunk_rows", "link_rows", "feature_names"}
-            outcome = finish(
-                run,
-                sources=before.sources | sources,
-                rows=append.store.n_rows,
-                **before.model_dump(include=kept),
+        light = is_light(data) and before.rows <= LIGHT_ROWS
+        with start_run(claim, key, before.version, runtime, [data, meta], light) as run:
+            run.stage("ingest", partial(_ingest, run, old, rows, request))
+            staged = Staged.open(run.work, old.store.chunk_rows)
+            if not staged.n_rows:
+                return _nothing(old, "there are no new rows")
+            patch = Patch(old, Plan.load(run.work), staged, run.folder, run.work)
+            run.stage("compare", lambda: Made(warnings=compare(run.runner, staged, old)))
+            write_rows(run, patch, "encode")
+            if request.sync and _has_same_rows(run, old):
+                run.folder.remove()
+                return _nothing(old, "the rows are unchanged")
+            sources = data.sources if request.sync else before.sources | data.sources
+            outcome = publish_change(
+                run, patch, command, sources, _drift if request.fail_on_drift else None
             )
-    if again := [name for name, mark in sources.items() if before.sources.get(name) == mark]:
+    again = [name for name, mark in data.sources.items() if before.sources.get(name) == mark]
+    if again and not old.schema.id_column:
         logger.warning(
             "The rows of %s were in the index already, and are now in it again. `bsse rollback` "
             "undoes that, and --new-files skips such files.",
             describe(again),
         )
-    logger.info("added %s row(s)", f"{outcome.version.manifest.rows - before.rows:,}")
+    others = f", renewed {staged.n_rows - patch.n_added:,}" * (command != "append")
+    others += f" and deleted {len(patch.plan.dropped):,}" * request.sync
+    logger.info("added %s row(s)%s", f"{patch.n_added:,}", others)
     return outcome
 
 
-def _unseen(data: Input, meta: Input | None, seen: dict[str, str]) -> Listing | None:
+def _nothing(old: Version, reason: str) -> Outcome:
+    logger.info("nothing to do: %s", reason)
+    return Outcome(old, changed=False)
+
+
+def _unseen(data: Input, meta: Input | None, seen: dict[str, str], changed: bool) -> Listing | None:
+    """The files that are new, or if wanted `changed`."""
     if not data.listing or meta:
         raise InputError("new_files needs a folder or glob of tables, and no meta")
-    for name, mark in data.sources.items():
-        if seen.get(name, mark) != mark:
-            logger.warning("%s has changed since it was taken in; only a rebuild rereads it", name)
-    files = [file for file in data.listing.files if shown(file.location) not in seen]
+    altered = {name for name, mark in data.sources.items() if seen.get(name, mark) != mark}
+    for name in () if changed else sorted(altered):
+        logger.warning(
+            "%s has changed since it was taken in; --replace or a rebuild rereads it", name
+        )
+    done = seen.keys() - altered if changed else seen.keys()
+    files = [file for file in data.listing.files if shown(file.location) not in done]
     name = describe([file.location for file in files])
     return replace(data.listing, name=name, files=files) if files else None
 
 
-@dataclass(frozen=True)
-class _Stages:
-    old: Version
-    rows: LaterRows
-    run: Run
-
-    @cached_property
-    def staged(self) -> Staged:
-        return Staged.open(self.run.work, self.old.store.chunk_rows)
-
-    @property
-    def store(self) -> CodeStore:
-        old = self.old.store
-        n_rows = old.n_rows + self.staged.source.n_rows
-        return CodeStore(self.run.folder, n_rows, old.n_bits, old.chunk_rows)
-
-    def ingest(self) -> Made:
-        staged = self.run.ingest.stage_later(self.rows, self.old.store.chunk_rows, self.old)
-        if staged.source.n_rows:
-            check_unique(staged, self.run.ingest.cluster, self.old.store)
-        return Made(warnings=staged.source.warnings)
-
-    def compare(self) -> Made:
-        looks = self.run.runner.map(partial(_look, self.staged), self.staged.chunks, "compare")
-        sample = np.concatenate([rows for rows, _ in looks])
-        sample = np.where(
-            np.isnan(sample), self.old.embedding.scaler.fill[: sample.shape[1]], sample
+def _ingest(run: Run, old: Version, rows: LaterRows, request: AppendRequest) -> Made:
+    staged = run.ingest.stage_later(rows, old.store.chunk_rows, old)
+    if staged.n_rows:
+        known, lacked = (
+            check_unique(staged, run.ingest.cluster, old),
+            np.full(old.store.n_rows, request.sync),
         )
-        names = self.old.manifest.feature_names
-        drift = drift_warnings(self.old.record(Moments), Moments.of(sample), names)
-        gaps = sum((own for _, own in looks), Gaps())
-        return Made(warnings=drift + gaps.warnings(self.old.schema))
-
-    def encode(self) -> Made:
-        old = self.old
-        features_name = old.features.name if old.features else None
-        encoder = Encoder(self.staged, self.store, features_name, old.store)
-        names = [name for name in old.manifest.files if name.startswith(("model/", f"{LINK}/"))]
-        for name in names:
-            old.read(name)  # Workers are about to trust the model.
-        for full_chunk in range(old.store.n_rows // old.store.chunk_rows):
-            names += encoder.chunk_files(full_chunk)
-        link = partial(self.run.folder.link, source=old.folder)
-        self.run.runner.map(link, names, "link")
-        linked = {name: old.manifest.files[name] for name in names}
-        return Made(linked | encoder.run(self.run.runner))
-
-    def buckets(self) -> Made:
-        work, weights = self.run.work / "tables", self.old.embedding.weights
-        tables, files = extend_tables(self.run.runner, self.old, self.store, work, weights)
-        return Made(files, tables=tables)
+        if request.command == "append":
+            refuse_known(staged, known)
+        lacked[known[known >= 0]] = False
+        Plan.of(old.store, known, np.flatnonzero(lacked)).save(run.work)
+    elif request.sync:
+        raise InputError(f"{staged.source.rows.name} has no rows, so --sync would delete every row")
+    return Made(warnings=staged.source.warnings)
 
 
-def _look(staged: Staged, chunk: int) -> tuple[np.ndarray, Gaps]:
-    """Evenly spaced rows of a chunk, about a quarter chunk over all, and what it lacks."""
-    features = staged.column_features(chunk, gaps := Gaps())
-    return features[:: max(1, 4 * staged.source.n_rows // staged.chunk_rows)].copy(), gaps
+def _has_same_rows(run: Run, old: Version) -> bool:
+    stored = (name for name in run.ledger.files if "/" in name and not name.startswith("model/"))
+    return all(old.manifest.files.get(name) == run.ledger.files[name] for name in stored)
+
+
+def _drift(draft: Version) -> str | None:
+    return next(
+        (
+            text.removesuffix(". Consider a rebuild.")
+            for text in draft.manifest.warnings
+            if text.startswith(DRIFTED)
+        ),
+        None,
+    )

@@ -9,9 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from bsse.jobs import shuffle
-from bsse.jobs.desk import Desk, as_lists, matrix_of
+from bsse.jobs.desk import Desk
 from bsse.matching.candidates import MOST, ORDERS, Edges, Entries, by_scan, by_windows, sort_keys
 from bsse.runner import Runner
+from bsse.storage.chunks import as_lists, matrix_of
 from bsse.text.sketcher import Sketcher
 
 SCANNED_PAIRS = 2**32

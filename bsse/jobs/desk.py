@@ -15,6 +15,7 @@ from bsse.matching.candidates import Edges
 from bsse.matching.cards import Cards
 from bsse.matching.comparisons import AROUND
 from bsse.runner import Runner
+from bsse.storage.chunks import as_lists, matrix_of
 from bsse.storage.codes import CodeStore, take_rows
 
 INDEX, OTHER = 0, 1
@@ -126,12 +127,3 @@ class Desk:
             values = store.take(store.read_values, np.arange(rows.start, rows.stop))
             table = values.add_column(0, "", table[0])
         self.put("cards", block, table)
-
-
-def as_lists(matrix: np.ndarray) -> pa.Array:
-    return pa.FixedSizeListArray.from_arrays(pa.array(matrix.ravel()), matrix.shape[1])
-
-
-def matrix_of(lists: pa.Array | pa.ChunkedArray) -> np.ndarray:
-    whole = lists.combine_chunks() if isinstance(lists, pa.ChunkedArray) else lists
-    return np.array(whole.flatten()).reshape(len(whole), whole.type.list_size)

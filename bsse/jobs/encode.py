@@ -1,100 +1,64 @@
 """Encoding staged rows into a version's `codes.zarr` and `rows/`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from bsse.data.features import Gaps
-from bsse.errors import InputError
 from bsse.folder import Checksums, Folder
 from bsse.jobs.ingest import Staged
 from bsse.model.embedding import Embedding
 from bsse.runner import Runner
 from bsse.storage.arrays import StoredArray
+from bsse.storage.chunks import Chunk
 from bsse.storage.codes import CodeStore, parquet_bytes
-from bsse.storage.versions import EMBEDDING
+from bsse.storage.exams import exam_rows
+from bsse.storage.ids import BOUNDS, Bounds, bounds_bytes, bounds_of
+from bsse.storage.versions import EMBEDDING, EXAM
 
 
-@dataclass(frozen=True)
-class Encoder:
-    """Writes the chunks of `store` that hold staged rows. Those follow the rows of `old`."""
-
-    staged: Staged
-    store: CodeStore
-    features_name: str | None  # of the array that keeps the features, if any does
-    old: CodeStore | None = None
-
-    def run(self, runner: Runner) -> Checksums:
-        first_chunk = self._first_row // self.store.chunk_rows
-        written = self.store.codes.write_header()
-        if self.features_name:
-            written |= self._features(self.store).write_header()
-        chunks = range(first_chunk, self.store.n_chunks)
-        for checksums in runner.map(self._slim()._write, chunks, "encode"):
-            written |= checksums
-        return written
-
-    def chunk_files(self, chunk: int) -> list[str]:
-        arrays = [self.store.codes, *([self._features(self.store)] if self.features_name else [])]
-        values = [self.store.values_name(chunk)] * bool(self.staged.source.schema.sketch)
-        return [
-            self.store.rows_name(chunk),
-            *values,
-            *(array.chunk_name(chunk) for array in arrays),
-        ]
-
-    @property
-    def _first_row(self) -> int:
-        return self.old.n_rows if self.old else 0
-
-    def _slim(self) -> "Encoder":
-        """Tasks read only the last old chunk."""
-        if not (old := self.old):
-            return self
-        features = [self._features(old)] if self.features_name else []
-        return replace(self, old=old.only(old.rows_of(old.n_chunks - 1), *features))
-
-    def _features(self, store: CodeStore) -> StoredArray:
-        assert self.features_name is not None
-        schema = self.staged.source.schema
-        return store.array(self.features_name, schema.width, schema.dtype)
-
-    def _write(self, chunk: int) -> Checksums:
-        rows = self.store.rows_of(chunk)
-        start, stop = max(rows.start - self._first_row, 0), rows.stop - self._first_row
-        source = self.staged.source
-        features, values = source.rows_of(start, stop, self.staged.sketcher)
-        meta = source.meta(start, stop, ["id", *source.schema.answers])
-        codes = Embedding.from_bytes(self.store.folder.read(EMBEDDING)).encode(features)
-        if self.old:
-            tail = self.old.read_rows(self.old.n_chunks - 1).drop_columns(["row", "code"])
-            meta = _cast_like(meta, tail.schema)
-            if rows.start < self.old.n_rows:  # Old rows share this chunk, and keep their codes.
-                meta = pa.concat_tables([tail, meta])
-                codes = np.concatenate([self.old.read_codes(chunk), codes])
-                if values is not None:
-                    values = pa.concat_tables(
-                        [self.old.read_values(chunk), values], promote_options="permissive"
-                    )
-                if self.features_name:
-                    kept = self._features(self.old).read_chunk(chunk)
-                    features = np.concatenate([kept, features])
-        written = self.store.write_chunk(chunk, codes, meta)
-        if values is not None:
-            written |= self.store.write_values(chunk, values)
-        if self.features_name:
-            written |= self._features(self.store).write_chunk(chunk, features)
-        return written
+def staged_chunk(staged: Staged, folder: Folder, chunk: int) -> Chunk:
+    """Under the model in `folder`."""
+    source, rows = staged.source, staged.bounds(chunk)
+    features, values = source.rows_of(*rows, staged.sketcher)
+    codes = Embedding.from_bytes(folder.read(EMBEDDING)).encode(features)
+    meta = source.meta(*rows, ["id", *source.schema.answers])
+    return Chunk(meta, codes, features, values, source.kept_rows(*rows))
 
 
-def _cast_like(meta: pa.Table, schema: pa.Schema) -> pa.Table:
-    """One glob over `rows/` must see one type in each column."""
-    try:
-        return meta.select(schema.names).cast(schema)
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
-        raise InputError(f"the new rows' labels are not of the index's type: {error}") from None
+def encode_all(
+    runner: Runner, staged: Staged, store: CodeStore, features: StoredArray | None, exam: np.ndarray
+) -> Checksums:
+    """`exam` is (rows, 1), or (rows, 2) with a partner for each."""
+    task = partial(_encode, replace(staged, link=None), store, features, exam)
+    parts, bounds, exams = zip(*runner.map(task, range(store.n_chunks), "encode"), strict=True)
+    written = {name: checksum for part in parts for name, checksum in part.items()}
+    if len(exam):
+        questions = pa.concat_tables(filter(None, exams), promote_options="permissive")
+        written[EXAM] = store.folder.write(EXAM, parquet_bytes(questions))
+    return written | write_headers(store, features, dict(enumerate(bounds)))
+
+
+def write_headers(store: CodeStore, features: StoredArray | None, bounds: Bounds) -> Checksums:
+    written = store.codes.write_header() | (features.write_header() if features else {})
+    return written | {BOUNDS: store.folder.write(BOUNDS, bounds_bytes(bounds))}
+
+
+def _encode(
+    staged: Staged, store: CodeStore, features: StoredArray | None, exam: np.ndarray, chunk: int
+) -> tuple[Checksums, tuple, pa.Table | None]:
+    own, rows = staged_chunk(staged, store.folder, chunk), store.rows_of(chunk)
+    exam, questions = exam[(exam[:, 0] >= rows.start) & (exam[:, 0] < rows.stop)], None
+    if len(places := exam[:, 0] - rows.start):
+        assert own.features is not None
+        values = None if own.values is None else own.values.take(places)
+        parts = own.meta.take(places), own.features[places], values
+        questions = exam_rows(staged.source.schema, exam[:, 0], *parts)
+        if exam.shape[1] > 1:
+            questions = questions.append_column("partner", [exam[:, 1]])
+    return own.write(store, features, chunk), bounds_of(own.meta[0]), questions
 
 
 def encode_aside(

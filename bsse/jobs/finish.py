@@ -1,6 +1,7 @@
 """The last stages of a build or an append: the report, and publication."""
 
 import logging
+from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
@@ -8,16 +9,21 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from bsse.errors import RefusedError
 from bsse.jobs.run import Made, Outcome, Run, check_inputs
-from bsse.report.summary import Findings
-from bsse.search.scan import CodeIndex
+from bsse.report.summary import Findings, summary
+from bsse.search.finder import Finder
+from bsse.search.loaded import ranks
 from bsse.storage.manifest import Manifest
-from bsse.storage.publish import publish
+from bsse.storage.publish import REFUSED, publish
 from bsse.storage.values import StoredValues
 from bsse.storage.versions import REPORT, Version
 from bsse.version import __version__
 
 logger = logging.getLogger("bsse")
+
+Guard = Callable[[Version], str | None]
+"""Why a finished version must not be published, if it must not."""
 
 _EXAMPLE_QUERIES = 4
 _EXAMPLE_NEIGHBOURS = 3
@@ -30,18 +36,31 @@ def draft_of(run: Run, **contents: Any) -> Version:
     return Version(run.folder, manifest)
 
 
-def finish(run: Run, **contents: Any) -> Outcome:
+def finish(run: Run, guard: Guard | None, **contents: Any) -> Outcome:
     draft = partial(draft_of, run, **contents)
 
-    def report() -> Made:
+    def page(version: Version) -> bytes:
         from bsse.report.page import render_report
 
-        version = draft()
-        examples = run.runner.call(partial(_example_neighbours, version), "report")
-        page = render_report(Findings.of(version), examples, _sighted_rows(version))
-        return Made({REPORT: run.folder.write(REPORT, page.encode())})
+        examples = run.runner.call(partial(_example_neighbours, version.unread()), "report")
+        return render_report(Findings.of(version), examples, _sighted_rows(version)).encode()
 
-    run.stage("report", report)
+    def check() -> None:
+        """No stage of the ledger, as a run may resume under another guard."""
+        if guard and (reason := guard(version := draft())):
+            warnings = [f"Not published: {reason}.", *version.manifest.warnings]
+            version = Version(
+                run.folder, version.manifest.model_copy(update={"warnings": warnings})
+            )
+            run.claim.index.write(REFUSED, page(version))
+            report = (run.claim.index / REFUSED).url
+            lines = [*summary(Findings.of(version)), ("Report", report)]
+            raise RefusedError(f"{reason}; nothing was published. Its report is {report}", lines)
+
+    if guard:
+        logger.info("check ...")
+        run.runtime.run_stage("check", check)
+    run.stage("report", lambda: Made({REPORT: run.folder.write(REPORT, page(draft()))}))
     check_inputs(run.inputs)
     version = draft()
     logger.info("publish ...")
@@ -65,33 +84,31 @@ def _sighted_rows(version: Version) -> dict[int, list[tuple[str, Any]]]:
 
 
 def _example_neighbours(version: Version) -> pa.Table:
-    """A few rows with their exact nearest others, found one chunk at a time."""
+    """A few of the last rows, each at rank 0 before its nearest others. Little is read."""
     store = version.store
-    n_queries = min(_EXAMPLE_QUERIES, store.n_rows)
-    queries = np.sort(np.random.default_rng(0).choice(store.n_rows, n_queries, replace=False))
-    codes = store.codes.take(queries)
-    found = []
-    for chunk in range(store.n_chunks):
-        scan = CodeIndex(store.read_codes(chunk), version.embedding.weights)
-        near, places = scan.search(codes, k=_EXAMPLE_NEIGHBOURS + 1)
-        found.append((near, places + chunk * store.chunk_rows))
-    distances, rows = (np.hstack(side) for side in zip(*found, strict=True))
-    # Each query comes first, as rank 0, so that its label stands beside its neighbours'.
-    distances = np.where(rows == queries[:, None], np.inf, distances)
-    best = np.argsort(distances, axis=1, kind="stable")[
-        :, : min(_EXAMPLE_NEIGHBOURS, store.n_rows - 1)
-    ]
-    rows = np.column_stack([queries, np.take_along_axis(rows, best, 1)])
-    distances = np.column_stack([np.zeros(n_queries), np.take_along_axis(distances, best, 1)])
-    homes = (divmod(int(row), store.chunk_rows) for row in rows.ravel())
-    found_rows = pa.concat_tables(store.read_rows(chunk).take([place]) for chunk, place in homes)
-    described = found_rows.drop_columns(["row", "code"])
-    ranks = np.tile(np.arange(rows.shape[1]), n_queries)
+    last = store.rows_of(store.n_chunks - 1)
+    chosen = np.random.default_rng(0).choice(
+        len(last), min(_EXAMPLE_QUERIES, len(last)), replace=False
+    )
+    queries = last.start + np.sort(chosen)
+    own = store.codes.slots_of(queries)
+    found = Finder(version).find(
+        store.codes.take(queries), _EXAMPLE_NEIGHBOURS, None, False, None, own
+    )
+    numbers = np.append(np.arange(len(queries)), found.queries)
+    order = np.argsort(numbers, kind="stable")
+    ids = store.ids_of(queries).combine_chunks()
     columns = {
-        "query_id": described["id"].take(np.arange(rows.size) - ranks),
-        "rank": ranks,
-        "id": described["id"],
-        "distance": distances.ravel(),
+        "query_id": ids.take(numbers[order]),
+        "rank": ranks(numbers[order]) - 1,
+        "id": pa.concat_arrays([ids, found.ids.cast(ids.type)]).take(order),
+        "distance": np.append(np.zeros(len(queries)), found.distances)[order],
     }
-    labels = {name: described[name] for name in described.column_names if name not in columns}
-    return pa.table(columns | labels)
+    if version.manifest.command in ("build", "") or store.n_chunks == 1:  # Labels lie in any chunk.
+        rows = store.take(store.read_rows, store.codes.rows_at(np.append(own, found.slots)[order]))
+        columns |= {
+            name: rows[name]
+            for name in version.schema.answers
+            if name not in (*columns, "row", "code")
+        }
+    return pa.table(columns)

@@ -147,8 +147,8 @@ class Ingest:
 
     def reader(self, given: Input, name: str) -> Reader:
         """The driver reads a frame, a small table, and files that a worker cannot see."""
-        is_light = not isinstance(given.rows, Splits) or given.rows.weight < _LIGHT_BYTES
-        workers = None if is_light else self._workers_that_see(given)
+        is_local = not isinstance(given.rows, Splits) or is_light(given)
+        workers = None if is_local else self._workers_that_see(given)
         return Reader(workers or LocalRunner(), _stash(self.folder, name))
 
     def _workers_that_see(self, given: Input) -> Runner | None:
@@ -156,6 +156,13 @@ class Ingest:
             return None
         runner = self.cluster()
         return runner if all(runner.everywhere(given.listing.probe())) else None
+
+
+def is_light(given: Input) -> bool:
+    rows = given.rows
+    return (
+        rows.weight if isinstance(rows, Splits) else 4 * rows.n_rows * rows.width
+    ) < _LIGHT_BYTES
 
 
 def _stash(folder: Folder, name: str) -> Stash:

@@ -23,11 +23,11 @@ from bsse.jobs.ingest import Ingest
 from bsse.jobs.runner import DaskRunner
 from bsse.jobs.workers import check_shared, release
 from bsse.kernels.hamming import first_copies
-from bsse.runner import Runner
+from bsse.runner import Runner, ThreadRunner
 from bsse.settings import RunSettings
-from bsse.storage.claim import PRIVATE, Claim
+from bsse.storage.claim import Claim
 from bsse.storage.layout import TableLayout
-from bsse.storage.publish import next_version_name, remove_unfinished
+from bsse.storage.publish import WORK, next_version_name, remove_unfinished
 from bsse.storage.versions import Version
 
 logger = logging.getLogger("bsse")
@@ -111,6 +111,7 @@ class Run:
     runtime: Runtime
     resources: contextlib.ExitStack
     inputs: Sequence[Input | None]
+    light: bool  # whether starting workers would take longer than the work
 
     @property
     def folder(self) -> Folder:
@@ -120,6 +121,9 @@ class Run:
     @cached_property
     def runner(self) -> Runner:
         """Connected on first use, so that bad input does not wait for local workers to start."""
+        how = self.runtime
+        if self.light and not (how.client or how.settings.scheduler or how.settings.workers):
+            return ThreadRunner()
         client = self.resources.enter_context(connect(self.runtime.settings, self.runtime.client))
         check_shared(client, self.claim.index.url, partial(self.work.exists, _LEDGER))
         runner = DaskRunner(client, self.work / "learning")
@@ -157,11 +161,16 @@ class Run:
 
 @contextlib.contextmanager
 def start_run(
-    claim: Claim, fingerprint: str, parent: str | None, how: Runtime, inputs: Sequence[Input | None]
+    claim: Claim,
+    fingerprint: str,
+    parent: str | None,
+    how: Runtime,
+    inputs: Sequence[Input | None],
+    light: bool = False,
 ) -> Iterator[Run]:
     """Resume the run with the same inputs, settings and code, and discard any other's work."""
     key = digest(fingerprint, parent, release())
-    workshop = claim.index / PRIVATE / "work"
+    workshop = claim.index / WORK
     for other in set(workshop.names()) - {key}:
         workshop.remove(other)
     work = workshop / key
@@ -173,7 +182,7 @@ def start_run(
     remove_unfinished(claim.index, keep=ledger.version)
     try:
         with contextlib.ExitStack() as resources:
-            run = Run(claim, work, ledger, how, resources, inputs)
+            run = Run(claim, work, ledger, how, resources, inputs, light)
             run.save()
             if how.client or how.settings.scheduler:
                 _ = run.runner  # A cluster that will not do is found before any work.

@@ -15,7 +15,8 @@ from bsse.learning.examples.reading import GROUP, Answers, read_similarity
 from bsse.learning.examples.records import Similarity
 from bsse.runner import Runner
 
-_SAVED = "similarity.npz"
+_SAVED, _EXAM = "similarity.npz", "exam.npy"
+_EXAM_ROWS, _EXAM_VALUES = (200, 2000), 2**20
 
 
 def staged_similarity(
@@ -41,6 +42,24 @@ def save_similarity(staged: Staged, similarity: Similarity | None) -> None:
 def load_similarity(staged: Staged) -> Similarity | None:
     arrays = np.load(io.BytesIO(staged.folder.read(_SAVED)), allow_pickle=False)
     return Similarity(**arrays) if arrays else None
+
+
+def save_exam(staged: Staged, similarity: Similarity, held_out: np.ndarray) -> None:
+    """Rows for later versions to be compared on: held-out ones if any are, with any partners."""
+    exam = similarity.rows[:, None]
+    if similarity.pairs is not None:
+        exam = similarity.rows[similarity.pairs[similarity.similar]]
+    unseen = exam[np.isin(exam[:, 0], held_out)]
+    most = int(np.clip(_EXAM_VALUES // staged.source.schema.width, *_EXAM_ROWS))
+    exam = np.random.default_rng(0).permutation(unseen if len(unseen) else exam)[:most]
+    with staged.folder.writing(_EXAM) as file:
+        np.save(file, exam[np.argsort(exam[:, 0], kind="stable")])
+
+
+def load_exam(staged: Staged) -> np.ndarray:
+    if not staged.folder.exists(_EXAM):
+        return np.zeros((0, 1), np.int64)
+    return np.load(io.BytesIO(staged.folder.read(_EXAM)))
 
 
 def _as_rows(pairs: PairTable, staged: Staged) -> Pairs:

@@ -140,7 +140,7 @@ class SimilarityEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         self.weights_ = learned.embedding.weights
         self.grade_ = learned.grade
         self.radius_ = learned.assessment.calibration.radius if learned.assessment else None
-        self._neighbourhood = learned.neighbourhood
+        self._neighbourhood, self._confidence = learned.neighbourhood, learned.confidence
         for message in learned.assessment.warnings if learned.assessment else []:
             warnings.warn(message, stacklevel=2)
         return self

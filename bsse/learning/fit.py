@@ -21,7 +21,7 @@ from bsse.learning.selection.trials import Trials
 from bsse.learning.significance import FEWEST_UNITS, advantage
 from bsse.model.chances import Chances
 from bsse.model.embedding import Embedding
-from bsse.model.records import Assessment, Grade, Neighbourhood, Recipe, Training, Trial
+from bsse.model.records import Assessment, Confidence, Grade, Neighbourhood, Recipe, Training, Trial
 from bsse.model.scaling import fit_scaler
 from bsse.model.spaces import COSINE, STANDARDISED_L1, TOKENS
 from bsse.runner import Runner
@@ -43,6 +43,7 @@ class Learned:
     neighbourhood: Neighbourhood | None = None  # None without labels or targets
     chances: Chances | None = None  # where similar pairs are common
     partner_distances: np.ndarray | None = None  # where they are rare
+    confidence: Confidence | None = None
 
 
 def fit_model(examples: Examples, settings: LearnSettings, runner: Runner) -> Learned:
@@ -76,6 +77,7 @@ def fit_model(examples: Examples, settings: LearnSettings, runner: Runner) -> Le
         grading.choose_neighbourhood(trials.bench, results),
         common_chances(embedding, outline, results),
         partner_distances(embedding, results) if outline.prior is None else None,
+        grading.measure_confidence(trials.bench, results),
     )
 
 

@@ -10,7 +10,7 @@ from bsse.kernels.keys import make_keys
 from bsse.kernels.sketches import sampled_tokens
 from bsse.kernels.windows import nearest_in_windows
 from bsse.matching.cards import Cards
-from bsse.search.cells import ranks
+from bsse.search.loaded import ranks
 from bsse.search.scan import CodeIndex
 from bsse.text.sketcher import Sketcher, batches
 

@@ -71,7 +71,7 @@ def _row(store: CodeStore, id: int | str, where: str) -> int:
 def _find(store: CodeStore, id: int | str) -> int | None:
     for chunk, ids in enumerate(store.ids()):
         if (place := keys.as_text(ids).index(str(id)).as_py()) >= 0:
-            return int(chunk * store.chunk_rows + place)
+            return int(store.rows_of(chunk).start + place)
     return None
 
 

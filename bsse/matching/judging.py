@@ -39,7 +39,7 @@ class Judge:
         if not self.scorer.context or not len(codes):
             return cards
         distinct, places = np.unique(codes, axis=0, return_inverse=True)
-        found = self.cells.nearest(distinct, AROUND + 1)["distance"].to_numpy()
+        found = self.cells.find(distinct, AROUND + 1).distances
         near = _padded(found.reshape(len(distinct), -1))[places]
         is_indexed = near[:, 0] == 0
         if self.version.link is None:

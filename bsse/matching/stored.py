@@ -44,9 +44,9 @@ class StoredRows:
 
     def candidates(self, rows: np.ndarray, most: int = MOST) -> Edges:
         """Of ascending rows, among the index's."""
-        found = self._cells.nearest(StoredValues(self.version).codes(rows), most + 1, exact=True)
-        query, right, distance = (found[name].to_numpy() for name in ("query", "row", "distance"))
-        edges = Edges(rows[query], right, distance.astype(np.float32))
+        found = self._cells.find(StoredValues(self.version).codes(rows), most + 1, exact=True)
+        right = self.version.store.codes.rows_at(found.slots)
+        edges = Edges(rows[found.queries], right, found.distances.astype(np.float32))
         edges = edges.take(edges.left != edges.right)
         return edges.take(edges.ranks < most)
 

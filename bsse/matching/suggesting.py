@@ -75,15 +75,10 @@ def sheet_of(version: Version, pairs: np.ndarray) -> pa.Table:
 
 
 def read_answers(version: Version, pairs: Any) -> Answers:
-    own, link = (version.store.ids, version.schema.id_type), version.link
-    left = own
-    if link:
-        kind = StoredValues(version).ids(np.array([version.manifest.rows])).type
-        left = link.ids, "int64" if pa.types.is_integer(kind) else "string"
-    listed = PairRows(Input(pairs, "the answers")).read().across(left, own)
+    listed = StoredValues(version).pairs(PairRows(Input(pairs, "the answers")).read())
     for warning in listed.warnings:
         logger.warning("%s", warning)
-    return Answers.listed(listed, version.manifest.rows if link else 0)
+    return Answers.of(np.column_stack([listed.left, listed.right]), listed.similar, listed.unsure)
 
 
 def sheet_at(path: str) -> Table | None:

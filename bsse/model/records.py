@@ -63,6 +63,15 @@ class Neighbourhood(BaseModel, frozen=True):
         return self.ridge is not None
 
 
+class Confidence(BaseModel, frozen=True):
+    """How sure `predict` is, from its held-out predictions."""
+
+    slopes: list[float] = []  # for a label: of the vote's signs, and last the intercept
+    floors: list[float] = []  # for each target: added to the neighbours' spread
+    lows: list[float] = []  # the interval's ends, in such spreads from the prediction
+    highs: list[float] = []
+
+
 class Curve(BaseModel, frozen=True):
     x: list[float]
     y: list[float]

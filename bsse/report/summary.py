@@ -1,10 +1,12 @@
 """The verdict and the main facts of an index, for the report, `bsse info` and Prefect."""
 
 import re
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple, Self
 
 from bsse.data.schema import SKETCH_NAME
+from bsse.errors import DamagedIndexError
+from bsse.folder import Folder
 from bsse.model.chances import Chances
 from bsse.model.matching import Matching, Round
 from bsse.model.records import Assessment, Grade, Recipe, Training
@@ -19,7 +21,7 @@ from bsse.report.verdict import (
 )
 from bsse.report.words import counted, inert, percent
 from bsse.storage.manifest import Manifest
-from bsse.storage.versions import Version
+from bsse.storage.versions import Version, current_name, version_names
 
 _SETTLED = 0.02  # changed decisions for each match
 
@@ -41,6 +43,16 @@ class Findings(NamedTuple):
 
     @property
     def verdict(self) -> Verdict:
+        found, origin = self._of_the_build, self.manifest.origin
+        if origin is None:
+            return found
+        rows = f"on {counted(origin.rows, 'row')}, " * bool(origin.rows)
+        build = f"{origin.version}, {rows}{origin.created[:10]}"
+        dated = f"This dates from the build ({build}); later rows were not measured."
+        return replace(found, evidence=f"{found.evidence} {dated}")
+
+    @property
+    def _of_the_build(self) -> Verdict:
         if self.matching:
             return matcher_verdict(self.matching)
         if self.round:
@@ -111,6 +123,24 @@ def scores(found: Findings) -> dict[str, Any]:
         "join_prior": chances.prior if chances else assessed["prior"],
         "warnings": found.warnings,
     }
+
+
+def describe_versions(index: Folder) -> list[dict[str, Any]]:
+    """A damaged version is listed too, since this is how one finds another to roll back to."""
+    found, current = [], current_name(index)
+    for name in version_names(index):
+        folder, own = (
+            index / "versions" / name,
+            dict.fromkeys(("created", "command", "rows", "parent")),
+        )
+        try:
+            version = Version(folder, Manifest.read(folder))
+            own |= version.manifest.model_dump(include=set(own))
+            own["verdict"] = Findings.of(version).verdict.headline
+        except DamagedIndexError as error:
+            own["verdict"] = str(error)
+        found.append({"version": name, "current": name == current} | own)
+    return found
 
 
 def comparison(figures: dict[str, Any]) -> list[tuple[str, str]]:

@@ -8,6 +8,9 @@ import numpy as np
 
 from bsse.model.records import Neighbourhood
 
+WITNESSES = 16
+"""The nearest rows that show how sure a prediction is."""
+
 
 def neighbour_weights(distances: np.ndarray, decay: float) -> np.ndarray:
     """(queries, k) weights that sum to 1, and fall by exp(-decay) from nearest to farthest."""
@@ -69,3 +72,21 @@ def regress(
     predictions = (means - influence.mT @ residuals)[:, 0]
     # A plane through a few rows can shoot far off; the neighbours' range bounds the damage.
     return np.clip(predictions, targets.min(axis=1), targets.max(axis=1))
+
+
+def vote_signs(distances: np.ndarray, agrees: np.ndarray) -> np.ndarray:
+    """(queries, signs) of whether a vote is right, from which of the nearest rows agree with it.
+
+    None depends on the distances' scale, so that they compare between models.
+    """
+    relative = distances / np.maximum(distances[:, -1:], 1e-9)
+    share = (neighbour_weights(distances, 2.0) * agrees).sum(axis=1)
+    ally, rival = (np.where(side, relative, 1).min(axis=1) for side in (agrees, ~agrees))
+    odds = np.log((share + 0.02) / (1.02 - share)) / 4
+    return np.column_stack([share, odds, agrees[:, 0], rival - ally, relative[:, 0]])
+
+
+def local_spread(distances: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """(queries, targets): how much the nearest rows' targets vary."""
+    weights = neighbour_weights(distances, 2.0)[:, None, :]
+    return np.sqrt(weights @ (targets - weights @ targets) ** 2)[:, 0]

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from bsse.data.pairs import Pairs
 from bsse.data.sheets import UNSURE
 from bsse.storage.codes import parquet_bytes, parquet_table
 from bsse.storage.versions import ANSWERS, Version
@@ -25,11 +24,6 @@ class Answers(NamedTuple):
         return (
             own if unsure is None else own.plus(cls(unsure, np.full(len(unsure), UNSURE, np.int8)))
         )
-
-    @classmethod
-    def listed(cls, given: Pairs, first_left: int) -> "Answers":
-        own = cls.of(np.column_stack([given.left, given.right]), given.similar, given.unsure)
-        return own._replace(pairs=own.pairs + np.array([first_left, 0]))
 
     @classmethod
     def stored(cls, version: Version) -> "Answers":

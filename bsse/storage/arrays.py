@@ -12,8 +12,14 @@ from bsse.folder import Checksums, Folder
 from bsse.storage.files import read_checked
 
 
+def none_gone() -> np.ndarray:
+    return np.zeros(0, np.int64)
+
+
 @dataclass(frozen=True)
 class StoredArray:
+    """Rows count from 0 with no gaps. A row's *slot* is where it is stored, and never changes."""
+
     folder: Folder
     name: str
     n_rows: int
@@ -21,6 +27,27 @@ class StoredArray:
     dtype: str
     chunk_rows: int
     checksums: Checksums | None = field(default=None, repr=False, compare=False)
+    gone: np.ndarray = field(default_factory=none_gone, repr=False, compare=False)
+    """The ascending slots of deleted rows, which hold zeros."""
+
+    @property
+    def n_slots(self) -> int:
+        return self.n_rows + len(self.gone)
+
+    def slots_of(self, rows: np.ndarray) -> np.ndarray:
+        return rows + (self.gone - np.arange(len(self.gone))).searchsorted(rows, "right")
+
+    def rows_at(self, slots: np.ndarray) -> np.ndarray:
+        """For a slot that is gone, the next row."""
+        return slots - self.gone.searchsorted(slots)
+
+    def rows_of(self, chunk: int) -> range:
+        ends = np.minimum(np.array([chunk, chunk + 1]) * self.chunk_rows, self.n_slots)
+        return range(*self.rows_at(ends).tolist())
+
+    def chunks_of(self, rows: range) -> range:
+        first, last = self.slots_of(np.array([rows.start, rows.stop - 1])) // self.chunk_rows
+        return range(first, last + 1)
 
     def chunk_name(self, chunk: int) -> str:
         return f"{self.name}/c/{chunk}/0"
@@ -31,7 +58,7 @@ class StoredArray:
         memory: dict = {}
         zarr.create_array(
             memory,
-            shape=(self.n_rows, self.width),
+            shape=(self.n_slots, self.width),
             chunks=(self.chunk_rows, self.width),
             dtype=self.dtype,
             compressors=None,
@@ -43,30 +70,37 @@ class StoredArray:
     def write_chunk(self, chunk: int, values: np.ndarray) -> Checksums:
         """Write all the rows of one chunk. Zarr wants the last chunk padded to full size."""
         padded = np.zeros((self.chunk_rows, self.width), self.dtype)
-        padded[: len(values)] = values
+        padded[self._filled(chunk)] = values
         name = self.chunk_name(chunk)
         return {name: self.folder.write(name, padded.data.cast("B"))}
 
     def read_chunk(self, chunk: int) -> np.ndarray:
         """(rows of the chunk, width), read-only."""
-        content = read_checked(self.folder, self.chunk_name(chunk), self.checksums)
-        values = np.frombuffer(content, self.dtype).reshape(self.chunk_rows, self.width)
-        return values[: self.n_rows - chunk * self.chunk_rows]
+        return self._read_padded(chunk)[self._filled(chunk)]
 
     def read_rows(self, start: int, stop: int) -> np.ndarray:
         """A run of rows, which must not be empty."""
-        size = self.chunk_rows
-        parts = [
-            self.read_chunk(chunk)[max(start - chunk * size, 0) : stop - chunk * size]
-            for chunk in range(start // size, -(-stop // size))
-        ]
+        parts = []
+        for chunk in self.chunks_of(range(start, stop)):
+            first = self.rows_of(chunk).start
+            parts.append(self.read_chunk(chunk)[max(start - first, 0) : stop - first])
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         """The given rows in the given order, reading only the chunks that hold them."""
         taken = np.empty((len(rows), self.width), self.dtype)
-        chunks, places = np.divmod(rows, self.chunk_rows)
+        chunks, places = np.divmod(self.slots_of(rows), self.chunk_rows)
         for chunk in np.unique(chunks):
             here = chunks == chunk
-            taken[here] = self.read_chunk(int(chunk))[places[here]]
+            taken[here] = self._read_padded(int(chunk))[places[here]]
         return taken
+
+    def _read_padded(self, chunk: int) -> np.ndarray:
+        content = read_checked(self.folder, self.chunk_name(chunk), self.checksums)
+        return np.frombuffer(content, self.dtype).reshape(self.chunk_rows, self.width)
+
+    def _filled(self, chunk: int) -> slice | np.ndarray:
+        rows = self.rows_of(chunk)
+        if not len(self.gone):
+            return slice(len(rows))
+        return self.slots_of(np.arange(rows.start, rows.stop)) % self.chunk_rows

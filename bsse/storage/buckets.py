@@ -43,6 +43,24 @@ def merge_bucket_files(contents: list[bytes]) -> ShardFile:
     return writer.finish()
 
 
+def bucket_file_without(content: bytes, ids: pa.Array) -> ShardFile | None:
+    """None if it holds none of them."""
+    stored = pq.ParquetFile(pa.BufferReader(content))
+    held = (
+        pc.is_in(stored.read(["id"], use_threads=False)["id"], ids)
+        if stored.num_row_groups
+        else None
+    )
+    if held is None or not pc.any(held).as_py():
+        return None
+    writer, start = _Writer(lambda own: own, ids.type), 0
+    for group in range(stored.num_row_groups):
+        entries = stored.read_row_group(group, use_threads=False)
+        writer.add(entries.filter(pc.invert(held.slice(start, len(entries)))))
+        start += len(entries)
+    return writer.finish()
+
+
 def _entries(table_ids: np.ndarray, buckets: np.ndarray, places: np.ndarray) -> pa.Table:
     return pa.table({"table_id": table_ids, "bucket": buckets, "place": places})
 

@@ -14,7 +14,7 @@ import pyarrow as pa
 from bsse.folder import Folder
 from bsse.kernels.hamming import group_order
 from bsse.storage.codes import code_column
-from bsse.storage.files import damaged
+from bsse.storage.files import damaged, missing
 from bsse.storage.layout import CellLayout, ShardFile, TableFile
 
 _DIRECTORY = np.dtype(("<i8", 3))
@@ -31,13 +31,15 @@ def codes_of(entries: pa.Table) -> np.ndarray:
 
 
 def cell_files(
-    rows: range, ids: pa.ChunkedArray, codes: np.ndarray, cells: np.ndarray, layout: CellLayout
+    slots: np.ndarray,
+    ids: pa.ChunkedArray,
+    codes: np.ndarray,
+    cells: np.ndarray,
+    layout: CellLayout,
 ) -> Iterator[ShardFile]:
     """One file for each shard, with these rows in the given cells."""
     order, starts = group_order(cells, layout.count)
-    entries = pa.table(
-        {"row": np.arange(rows.start, rows.stop), "id": ids, "code": code_column(codes)}
-    )
+    entries = pa.table({"row": slots, "id": ids, "code": code_column(codes)})
     entries = entries.take(order)
     for shard in range(layout.shards):
         own = range(shard, layout.count, layout.shards)
@@ -50,6 +52,15 @@ def merge_cell_files(readers: list["CellReader"]) -> ShardFile:
         for cell, entries in reader.read(reader.cells):
             pieces[cell].append(entries)
     return _cell_file([pa.concat_tables(p) if p else pa.table({}) for p in pieces.values()])
+
+
+def cell_file_without(reader: "CellReader", slots: np.ndarray, cells: np.ndarray) -> ShardFile:
+    """`cells` are those that the `slots` are in."""
+    items = dict.fromkeys(reader.cells, pa.table({})) | dict(reader.read(reader.cells))
+    for cell in items.keys() & set(cells.tolist()):
+        if len(own := items[cell]):
+            items[cell] = own.filter(~np.isin(own["row"].to_numpy(), slots[cells == cell]))
+    return _cell_file(list(items.values()))
 
 
 def _cell_file(cells: list[pa.Table]) -> ShardFile:
@@ -97,7 +108,7 @@ class CellReader:
         try:
             content = self.folder.read_range(self.part.path, start, stop)
         except FileNotFoundError:
-            raise damaged(self.folder, self.part.path, "missing") from None
+            raise missing(self.folder, self.part.path) from None
         if len(content) < stop - start:
             raise damaged(self.folder, self.part.path, "truncated")
         return memoryview(content)

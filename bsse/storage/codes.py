@@ -1,6 +1,6 @@
 """A version's rows: `codes.zarr`, and the same chunks with their ids in `rows/`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
@@ -9,8 +9,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bsse.folder import Checksums, Folder
-from bsse.storage.arrays import StoredArray
+from bsse.storage.arrays import StoredArray, none_gone
 from bsse.storage.files import read_checked
+
+FEATURES = "features.zarr"  # the rows' features, where `predict` needs them
+PLAIN = "plain.zarr"  # the same, where they are kept only for the plain distance
 
 _SPAN_ROWS = 1 << 20
 _SPAN_BYTES = 1 << 25
@@ -41,17 +44,18 @@ def code_column(codes: np.ndarray) -> pa.Array:
 
 @dataclass(frozen=True)
 class CodeStore:
-    """Chunk c holds the rows from `c * chunk_rows`. One task writes each whole chunk."""
+    """Chunk c holds the slots from `c * chunk_rows`. One task writes each whole chunk."""
 
     folder: Folder
     n_rows: int
     n_bits: int
     chunk_rows: int
     checksums: Checksums | None = field(default=None, repr=False, compare=False)
+    gone: np.ndarray = field(default_factory=none_gone, repr=False, compare=False)
 
     @property
     def n_chunks(self) -> int:
-        return -(-self.n_rows // self.chunk_rows)
+        return -(-self.codes.n_slots // self.chunk_rows)
 
     @property
     def codes(self) -> StoredArray:
@@ -59,7 +63,7 @@ class CodeStore:
         return self.array("codes.zarr", -(-self.n_bits // 8), "uint8")
 
     def rows_of(self, chunk: int) -> range:
-        return range(chunk * self.chunk_rows, min((chunk + 1) * self.chunk_rows, self.n_rows))
+        return self.codes.rows_of(chunk)
 
     def spans(self, first: int = 0) -> list[range]:
         """The rows from `first` on, in even runs whose codes and ids one task can hold."""
@@ -69,22 +73,31 @@ class CodeStore:
         return [range(start, stop) for start, stop in pairwise(edges)]
 
     def chunks_of(self, rows: range) -> range:
-        return range(rows.start // self.chunk_rows, -(-rows.stop // self.chunk_rows))
+        return self.codes.chunks_of(rows)
 
-    def only(self, rows: range, *arrays: StoredArray) -> "CodeStore":
-        """For a task to carry: with the checksums of those rows' files alone, also in `arrays`."""
-        if self.checksums is None:
+    def only(self, rows: range) -> "CodeStore":
+        """For a task to carry: with the checksums of those rows' files alone."""
+        return self.only_chunks(self.chunks_of(rows))
+
+    def only_chunks(self, chunks: Iterable[int]) -> "CodeStore":
+        if (known := self.checksums) is None:
             return self
-        chunks = self.chunks_of(rows)
-        names = [array.chunk_name(chunk) for array in (self.codes, *arrays) for chunk in chunks]
-        names += map(self.rows_name, chunks)
-        names += filter(self.checksums.__contains__, map(self.values_name, chunks))
-        return replace(self, checksums={name: self.checksums[name] for name in names})
+        return replace(self, checksums={n: known[n] for c in chunks for n in self.files_of(c)})
+
+    def files_of(self, chunk: int) -> list[str]:
+        """Of a store that has been written."""
+        arrays = (f"{name}/c/{chunk}/0" for name in (self.codes.name, FEATURES, PLAIN))
+        names = self.rows_name(chunk), self.values_name(chunk), self.kept_name(chunk), *arrays
+        return [name for name in names if name in (self.checksums or ())]
 
     def read_ids(self, rows: range) -> pa.ChunkedArray:
         """The ids of a run of rows, which must not be empty."""
-        ids = pa.concat_tables(self.read_rows(c, ["id"]) for c in self.chunks_of(rows))["id"]
-        return ids.slice(rows.start % self.chunk_rows, len(rows))
+        chunks = self.chunks_of(rows)
+        ids = pa.concat_tables(self.read_rows(c, ["id"]) for c in chunks)["id"]
+        return ids.slice(rows.start - self.rows_of(chunks[0]).start, len(rows))
+
+    def ids_of(self, rows: np.ndarray) -> pa.ChunkedArray:
+        return self.take(lambda chunk: self.read_rows(chunk, ["id"]), rows)["id"]
 
     def ids(self) -> Iterator[pa.Array]:
         """Every id, a chunk at a time."""
@@ -96,6 +109,13 @@ class CodeStore:
     def values_name(self, chunk: int) -> str:
         return f"values/part-{chunk:06d}.parquet"
 
+    def kept_name(self, chunk: int) -> str:
+        return f"kept/part-{chunk:06d}.parquet"
+
+    def read_kept(self, chunk: int, columns: list[str] | None = None) -> pa.Table:
+        content = read_checked(self.folder, self.kept_name(chunk), self.checksums)
+        return parquet_table(content, columns)
+
     def read_values(self, chunk: int) -> pa.Table:
         """Only a table with text keeps its values: see `bsse.text.fields`."""
         return parquet_table(read_checked(self.folder, self.values_name(chunk), self.checksums))
@@ -106,20 +126,22 @@ class CodeStore:
 
     def take(self, read: Callable[[int], pa.Table], rows: np.ndarray) -> pa.Table:
         """Any rows of `read_rows` or `read_values`."""
-        return take_rows(read, np.arange(self.n_chunks) * self.chunk_rows, rows)
+        return take_rows(read, self.codes.rows_at(np.arange(self.n_chunks) * self.chunk_rows), rows)
 
     def read_codes(self, chunk: int) -> np.ndarray:
         return self.codes.read_chunk(chunk)
 
     def read_rows(self, chunk: int, columns: list[str] | None = None) -> pa.Table:
-        """`row`, `id`, `code`, and the label or target columns."""
+        """`row` (the slot), `id`, `code`, and the label or target columns."""
         content = read_checked(self.folder, self.rows_name(chunk), self.checksums)
         return parquet_table(content, columns)
 
     def write_chunk(self, chunk: int, codes: np.ndarray, meta: pa.Table) -> Checksums:
         """`meta` has `id` first, then the label or target columns."""
         rows = self.rows_of(chunk)
-        table = meta.add_column(0, "row", pa.array(np.arange(rows.start, rows.stop)))
+        table = meta.add_column(
+            0, "row", pa.array(self.codes.slots_of(np.arange(rows.start, rows.stop)))
+        )
         table = table.add_column(2, "code", code_column(codes).cast(pa.binary()))
         name = self.rows_name(chunk)
         written = {name: self.folder.write(name, parquet_bytes(table))}
@@ -127,4 +149,6 @@ class CodeStore:
 
     def array(self, name: str, width: int, dtype: str) -> StoredArray:
         shape = self.n_rows, width
-        return StoredArray(self.folder, name, *shape, dtype, self.chunk_rows, self.checksums)
+        return StoredArray(
+            self.folder, name, *shape, dtype, self.chunk_rows, self.checksums, self.gone
+        )

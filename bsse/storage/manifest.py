@@ -8,11 +8,18 @@ from pydantic import BaseModel
 
 from bsse.errors import RunError
 from bsse.folder import Checksums, Folder
-from bsse.storage.files import damaged, read_checked
+from bsse.storage.files import MANIFEST, damaged, read_checked
 from bsse.storage.layout import TableLayout
 
 FORMAT = 2
-MANIFEST = "manifest.json"
+
+
+class Origin(BaseModel, frozen=True):
+    """The build that learned the model, and so gave the verdict."""
+
+    version: str
+    created: str
+    rows: int
 
 
 class Manifest(BaseModel, frozen=True):
@@ -26,6 +33,8 @@ class Manifest(BaseModel, frozen=True):
     sources: dict[str, str]  # the fingerprint of each input file that has been taken in
     rows: int
     link_rows: int = 0
+    command: str = ""  # that made this version; unknown in format 1
+    origin: Origin | None = None  # None if this version learned its own model
     bits: int
     chunk_rows: int
     feature_names: list[str]

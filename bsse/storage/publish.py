@@ -5,7 +5,7 @@ import os
 
 from bsse.errors import DamagedIndexError, InputError
 from bsse.folder import Folder
-from bsse.storage.claim import Claim, claim_index
+from bsse.storage.claim import PRIVATE, Claim, claim_index
 from bsse.storage.files import damaged
 from bsse.storage.manifest import MANIFEST, Manifest
 from bsse.storage.verify import check_files
@@ -13,14 +13,19 @@ from bsse.storage.versions import (
     CURRENT,
     VERSION_NAME,
     current_name,
+    find_version,
     open_version,
     version_names,
+    version_number,
 )
+
+WORK = f"{PRIVATE}/work"
+REFUSED = f"{PRIVATE}/refused.html"  # the report of a version that was not published
 
 
 def next_version_name(index: Folder, key: str) -> str:
     """The key keeps a dead writer's stray tasks out of a version made from other inputs."""
-    last = max((_number(name) for name in version_names(index)), default=0)
+    last = max((version_number(name) for name in version_names(index)), default=0)
     return f"{last + 1:06d}-{key[:8]}"
 
 
@@ -47,12 +52,36 @@ def publish(claim: Claim, manifest: Manifest, keep_versions: int) -> None:
     manifest.write(folder)
     claim.confirm()
     claim.index.write(CURRENT, manifest.version.encode())
+    claim.index.remove(REFUSED)
 
     protected = {manifest.version, manifest.parent}
     others = [name for name in version_names(claim.index) if name not in protected]
     for name in others[: max(len(others) - (keep_versions - 2), 0)]:
-        claim.index.remove(f"versions/{name}/{MANIFEST}")
-        claim.index.remove(f"versions/{name}")
+        _remove(claim.index, name)
+
+
+def clear_leftovers(claim: Claim) -> None:
+    """Remove all that unfinished or refused runs left."""
+    claim.confirm()
+    remove_unfinished(claim.index, keep="")
+    for name in (WORK, REFUSED):
+        claim.index.remove(name)
+
+
+def remove_earlier(claim: Claim) -> list[str]:
+    """Remove every version but the current one, oldest first. Gives their names."""
+    claim.confirm()
+    current = current_name(claim.index)
+    others = [name for name in version_names(claim.index) if name != current]
+    for name in others:
+        _remove(claim.index, name)
+    return others
+
+
+def _remove(index: Folder, name: str) -> None:
+    """The manifest goes first, so that half a version is none."""
+    index.remove(f"versions/{name}/{MANIFEST}")
+    index.remove(f"versions/{name}")
 
 
 def rollback(location: str | os.PathLike[str], version: str | None = None) -> str:
@@ -62,16 +91,16 @@ def rollback(location: str | os.PathLike[str], version: str | None = None) -> st
         raise InputError(f"there is no published index at {index.url}")
     with claim_index(index) as claim:
         names = version_names(index)
-        wanted = version or _previous(index, names)
-        found = [name for name in names if wanted in (name, name[:6], str(_number(name)))]
-        if not found:
-            problem = f"no version {version}" if version else "no earlier version"
-            raise InputError(f"{index.url} has {problem}; its versions are {', '.join(names)}")
-        for problem in check_files(open_version(index.url, found[0])):
-            raise DamagedIndexError(f"cannot roll back to {found[0]}: {problem}")
+        wanted = find_version(index, version) if version else _previous(index, names)
+        if wanted not in names:
+            raise InputError(
+                f"{index.url} has no earlier version; its versions are {', '.join(names)}"
+            )
+        for problem in check_files(open_version(index.url, wanted)):
+            raise DamagedIndexError(f"cannot roll back to {wanted}: {problem}")
         claim.confirm()
-        index.write(CURRENT, found[0].encode())
-        return found[0]
+        index.write(CURRENT, wanted.encode())
+        return wanted
 
 
 def _previous(index: Folder, names: list[str]) -> str | None:
@@ -81,7 +110,3 @@ def _previous(index: Folder, names: list[str]) -> str | None:
         return open_version(index.url).manifest.parent
     except DamagedIndexError:  # Rolling back is the way out of damage.
         return max((name for name in names if current is None or name < current), default=None)
-
-
-def _number(name: str) -> int:
-    return int(name.partition("-")[0])

@@ -1,11 +1,12 @@
 """The values of stored rows: as written, or as their features give them back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bsse.data.pairs import Pairs, PairTable
 from bsse.data.schema import Column
 from bsse.errors import InputError
 from bsse.storage.arrays import StoredArray
@@ -40,14 +41,25 @@ class StoredValues:
         for column in self.version.schema.columns:
             own, start = features[:, start : start + column.width], start + column.width
             if column.kind != "list":
-                texts[column.name] = _as_text(column, own)
+                texts[column.name] = as_text(column, own)
             measured.append(own[:, : 0 if column.kind == "category" else None])
         return with_numbers(texts, np.hstack(measured).astype(np.float64))
 
     def ids(self, rows: np.ndarray) -> pa.ChunkedArray:
         """Of rows of one table."""
         store, first = self._sides()[bool(len(rows) and rows[0] >= self.version.manifest.rows)]
-        return store.take(lambda chunk: store.read_rows(chunk, ["id"]), rows - first)["id"]
+        return store.ids_of(rows - first)
+
+    def pairs(self, table: PairTable) -> Pairs:
+        """Those that a table names by id. With a `--link` table, `left` holds its ids."""
+        version, first = self.version, self.version.manifest.rows
+        own = version.store.ids, version.schema.id_type
+        if version.link is None:
+            return table.across(own, own)
+        is_text = not pa.types.is_integer(self.ids(np.array([first])).type)
+        listed = table.across((version.link.ids, "string" if is_text else "int64"), own)
+        unsure = None if listed.unsure is None else listed.unsure + np.array([first, 0])
+        return replace(listed, left=listed.left + first, unsure=unsure)
 
     def codes(self, rows: np.ndarray) -> np.ndarray:
         return self._arrays([store.codes for store, _ in self._sides()], rows)
@@ -101,7 +113,7 @@ class StoredValues:
         return found
 
 
-def _as_text(column: Column, features: np.ndarray) -> pa.Array:
+def as_text(column: Column, features: np.ndarray) -> pa.Array:
     if column.kind == "category":
         places = pa.array(features.argmax(axis=1), mask=~(features.max(axis=1) > 0))
         return pa.array(column.categories, pa.string()).take(places)

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from bsse.errors import DamagedIndexError
 from bsse.progress import progress_bar
 from bsse.storage.consistency import check_tables
@@ -33,6 +35,7 @@ def _check_rows(version: Version) -> Iterator[str]:
     store = version.store
     for chunk in range(store.n_chunks):
         rows = store.read_rows(chunk, ["row", "code"])
-        numbered = rows["row"].to_pylist() == list(store.rows_of(chunk))
+        slots = store.codes.slots_of(np.array(store.rows_of(chunk), np.int64))
+        numbered = np.array_equal(rows["row"], slots)
         if not numbered or b"".join(rows["code"].to_pylist()) != store.read_codes(chunk).tobytes():
             yield f"{version.folder.url}/{store.rows_name(chunk)} disagrees with codes.zarr"

@@ -1,11 +1,13 @@
 """Opening a version of an index."""
 
+import io
 import os
 import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
+import numpy as np
 from pydantic import BaseModel
 
 from bsse.data.schema import Schema
@@ -14,23 +16,22 @@ from bsse.folder import Checksums, Folder
 from bsse.model.chances import Chances
 from bsse.model.embedding import Embedding
 from bsse.model.matching import Matching, Round
-from bsse.model.records import Assessment, Grade, Neighbourhood, Training
-from bsse.storage.arrays import StoredArray
-from bsse.storage.codes import CodeStore
-from bsse.storage.files import damaged, read_checked
+from bsse.model.records import Assessment, Confidence, Grade, Neighbourhood, Training
+from bsse.storage.arrays import StoredArray, none_gone
+from bsse.storage.codes import FEATURES, PLAIN, CodeStore
+from bsse.storage.files import CURRENT, damaged, read_checked
 from bsse.storage.manifest import MANIFEST, Manifest
 from bsse.text.sketcher import Sketcher
 
-CURRENT = "CURRENT"
 REPORT = "report.html"
 EMBEDDING = "model/embedding.npz"
 TOKENS = "model/tokens.npz"
 MATCHER = "model/matcher.npz"
 TREES = "model/matcher.txt"
 ANSWERS = "model/answers.parquet"
+EXAM = "model/exam.parquet"
 LINK = "link"  # the table of `--link`, stored as the index's own rows are
-FEATURES = "features.zarr"  # the rows' features, where `predict` needs them
-PLAIN = "plain.zarr"  # the same, where they are kept only for the plain distance
+GONE = "gone.npy"
 VERSION_NAME = re.compile(r"\d{6,}-[0-9a-f]{8}")
 
 Record = TypeVar("Record", bound=BaseModel)
@@ -65,7 +66,8 @@ class Version:
     @cached_property
     def store(self) -> CodeStore:
         about = self.manifest
-        return CodeStore(self.folder, about.rows, about.bits, about.chunk_rows, about.files)
+        gone = np.load(io.BytesIO(self.read(GONE))) if GONE in about.files else none_gone()
+        return CodeStore(self.folder, about.rows, about.bits, about.chunk_rows, about.files, gone)
 
     @cached_property
     def embedding(self) -> Embedding:
@@ -101,6 +103,11 @@ class Version:
     def neighbourhood(self) -> Neighbourhood | None:
         """None for an index without labels or targets."""
         return self.optional(Neighbourhood)
+
+    @cached_property
+    def confidence(self) -> Confidence | None:
+        """None in format 1, and unless labels or targets could be held out."""
+        return self.optional(Confidence)
 
     @cached_property
     def matching(self) -> Matching | None:
@@ -141,6 +148,24 @@ def version_names(index: Folder) -> list[str]:
     return [name for name in named if versions.exists(f"{name}/{MANIFEST}")]
 
 
+def find_version(index: Folder, wanted: str | int) -> str:
+    """By its name or its number."""
+    names = version_names(index)
+    if not names:
+        raise InputError(f"there is no published index at {index.url}; `bsse build` makes one")
+    for name in names:
+        if str(wanted) in (name, name.partition("-")[0], str(version_number(name))):
+            return name
+    raise InputError(
+        f"{index.url} has no version {wanted}, or it was pruned; "
+        f"its versions are {', '.join(names)}"
+    )
+
+
+def version_number(name: str) -> int:
+    return int(name.partition("-")[0])
+
+
 def current_name(index: Folder) -> str | None:
     try:
         name = index.read(CURRENT).decode(errors="replace").strip()
@@ -151,10 +176,10 @@ def current_name(index: Folder) -> str | None:
     return name
 
 
-def open_version(location: str | os.PathLike[str], name: str | None = None) -> Version:
-    """The current version of the index at `location`, or the one called `name`."""
+def open_version(location: str | os.PathLike[str], name: str | int | None = None) -> Version:
+    """The current version of the index at `location`, or the one with that name or number."""
     index = Folder.at(location)
-    name = name or current_name(index)
+    name = current_name(index) if name is None else find_version(index, name)
     if name is None:
         if version_names(index):
             raise damaged(index, CURRENT, "missing; `bsse rollback` can set it again")

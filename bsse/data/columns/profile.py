@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from bsse.data.columns import category, date, keys, number, text, values, vector
 from bsse.data.columns.category import CategoryProfile
@@ -23,6 +24,7 @@ Use = Literal[
     "category",
     "id",
     "label",
+    "kept",
     "none",
 ]
 """`guess` and `number` let plain numbers be parsed at once, and forget how they were written."""
@@ -37,6 +39,8 @@ class Profile:
     n_filled: int = 0
     n_unlisted: int = 0  # numbers that `categories` leaves out
     n_pointed: int = 0  # batches that had a decimal point, and were parsed with it
+    n_padded: int = 0  # batches with a number such as 007
+    n_timed: int = 0  # batches with a time of day
     numbers: NumberProfile = field(default_factory=NumberProfile)
     dates: DateProfile = field(default_factory=DateProfile)
     categories: CategoryProfile = field(default_factory=CategoryProfile)
@@ -61,6 +65,8 @@ def profile(column: pa.Array, use: Use, untyped: bool, start: Place) -> tuple[Pr
         return found, column
     if use in ("id", "label"):
         return _of_keys(found, column, untyped, use == "label"), column
+    if use == "kept":
+        return _of_kept(found, column, untyped, start), column
     if use == "date":
         return replace(found, dates=date.profile(column, start)), column
     if use == "category":
@@ -97,6 +103,16 @@ def _with_categories(found: Profile, column: pa.Array) -> Profile:
     if not values.is_scalar(column.type):
         return found
     return replace(found, categories=category.profile(column))
+
+
+def _of_kept(found: Profile, column: pa.Array, untyped: bool, start: Place) -> Profile:
+    if not values.is_scalar(column.type):
+        return found
+    found = replace(_guess(found, column, start, True), keys=keys.profile(column, untyped, False))
+    if not values.is_text(column.type):
+        return found
+    padded = pc.match_substring_regex(column, r"^\s*(\+|0\d)").true_count
+    return replace(found, n_padded=bool(padded), n_timed=values.may_hold(column, ":"))
 
 
 def _of_keys(found: Profile, column: pa.Array, untyped: bool, is_label: bool) -> Profile:

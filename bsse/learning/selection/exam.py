@@ -14,10 +14,11 @@ from bsse.learning.examples.records import Fold, Outline, Partition
 from bsse.model.records import Neighbourhood, Task
 from bsse.model.scaling import Scaler
 from bsse.model.spaces import Space
-from bsse.search.prediction import regress, vote
+from bsse.search.prediction import WITNESSES, local_spread, regress, vote, vote_signs
 
 K = 10
 SCORE, ACCURACY, ERROR = "score", "accuracy", "mean_squared_error"
+OUTCOMES = "outcomes"  # (neighbourhoods, parts, queries), from which `predict` learns its doubts
 PREDICTIONS = ACCURACY, ERROR  # These have a row for each neighbourhood.
 
 SCORE_NAMES: dict[Task, str] = {
@@ -116,20 +117,30 @@ class Exam:
         found = np.arange(1, len(query) + 1) - (counts.cumsum() - counts)[query]
         totals, top = np.maximum(counts, 1), hits[:, :K].sum(axis=1)
         measures = {SCORE: np.bincount(query, found / (rank + 1), len(hits)) / totals}
+        if choices:
+            measures[OUTCOMES] = np.array(
+                [self._votes(queries, distances, order, c) for c in choices]
+            )
         if self._outline.task == "entities":
             return measures | {"recall_at_10": top / totals, "precision_at_1": 1.0 * hits[:, 0]}
         if choices and self._outline.task == "classes":
-            right = []
-            for choice in choices:
-                near = order[:, : choice.k]
-                gaps = np.take_along_axis(distances, near, axis=1)
-                winners = vote(gaps, labels[self.searched[near]], choice)
-                right.append((winners[:, :1] == labels[queries]).any(axis=1))
-            measures[ACCURACY] = np.array(right, np.float64)
+            measures[ACCURACY] = measures[OUTCOMES][:, 0]
         return measures | {
             "precision_at_10": top / min(K, hits.shape[1]),
             "mean_average_precision": measures[SCORE],
         }
+
+    def _votes(
+        self, queries: np.ndarray, distances: np.ndarray, order: np.ndarray, choice: Neighbourhood
+    ) -> np.ndarray:
+        """(1 + signs, queries): whether each vote is right, and the signs of that."""
+        labels, near = self._gallery.selection.labels, order[:, : max(choice.k, WITNESSES)]
+        assert labels is not None
+        gaps, theirs = np.take_along_axis(distances, near, axis=1), labels[self.searched[near]]
+        winners = vote(gaps[:, : choice.k], theirs[:, : choice.k], choice)[:, :1]
+        agrees = (theirs[:, :WITNESSES] == winners[:, None]).any(axis=2)
+        right = (winners == labels[queries]).any(axis=1)
+        return np.vstack([right, vote_signs(gaps[:, :WITNESSES], agrees).T])
 
     def _errors(
         self,
@@ -141,14 +152,19 @@ class Exam:
     ) -> Measures:
         targets = self._gallery.selection.targets
         assert targets is not None
-        k = min(max(choice.k for choice in choices), distances.shape[1])
+        k = min(max(WITNESSES, *(choice.k for choice in choices)), distances.shape[1])
         distances, rows = nearest(distances, k)
         offsets, answers = scaled[rows] - queries[:, None], targets[self.searched[rows]]
         found = [
             regress(distances[:, : c.k], answers[:, : c.k], c, offsets[:, : c.k]) for c in choices
         ]
-        squares = (np.array(found) - targets[self.queries[block]]) ** 2
-        return {SCORE: 1 - squares[0].sum(axis=1) / self._variance, ERROR: self.in_units(squares)}
+        misses = targets[self.queries[block]] - np.array(found)
+        spreads = local_spread(distances[:, :WITNESSES], answers[:, :WITNESSES])
+        return {
+            SCORE: 1 - (misses[0] ** 2).sum(axis=1) / self._variance,
+            ERROR: self.in_units(misses**2),
+            OUTCOMES: np.concatenate(np.broadcast_arrays(misses, spreads), axis=2).mT,
+        }
 
     def in_units(self, squares: np.ndarray) -> np.ndarray:
         """Squared errors (..., targets) as their mean over the targets, in the user's units."""

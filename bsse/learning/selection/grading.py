@@ -8,6 +8,7 @@ import numpy as np
 
 from bsse.learning.recipes import CLOSED_FORMS, Entry
 from bsse.learning.selection import neighbourhoods
+from bsse.learning.selection.confidence import of_targets, of_votes
 from bsse.learning.selection.evidence import (
     CodeEvidence,
     PlainEvidence,
@@ -15,7 +16,7 @@ from bsse.learning.selection.evidence import (
     examine_plain,
     plain_scores,
 )
-from bsse.learning.selection.exam import ERROR, PREDICTIONS, SCORE, Measures
+from bsse.learning.selection.exam import ERROR, OUTCOMES, PREDICTIONS, SCORE, Measures
 from bsse.learning.selection.trials import Bench
 from bsse.learning.significance import (
     FOLDS_WIDENING,
@@ -25,7 +26,7 @@ from bsse.learning.significance import (
     size_interval,
 )
 from bsse.model.embedding import Embedding
-from bsse.model.records import Figure, Grade, Neighbourhood
+from bsse.model.records import Confidence, Figure, Grade, Neighbourhood
 from bsse.model.spaces import PLAIN_DISTANCES, TOKENS
 from bsse.runner import Runner
 from bsse.settings import MAX_BITS
@@ -74,6 +75,18 @@ def choose_neighbourhood(bench: Bench, results: Results) -> Neighbourhood | None
     if not choices:
         return None
     return choices[_choice([results.final[fold].measures for fold in outline.choosing_folds])]
+
+
+def measure_confidence(bench: Bench, results: Results) -> Confidence | None:
+    outline, measures = bench.examples.outline, [own.measures for own in results.final]
+    if not outline.held_out or OUTCOMES not in measures[0]:
+        return None
+    choice = _choice([measures[fold] for fold in outline.choosing_folds])
+    outcomes = np.hstack([own[OUTCOMES][choice] for own in measures])
+    if outline.task == "targets":
+        misses, spreads = np.split(outcomes, 2)
+        return of_targets(misses, spreads, np.array(outline.target_units))
+    return of_votes(outcomes[0], outcomes[1:].T)
 
 
 def grade(bench: Bench, results: Results) -> Grade:
@@ -134,7 +147,11 @@ def _settled(bench: Bench, measures: list[Measures], graded: list[int]) -> Measu
     for fold in graded:
         choice = _choice([measures[other] for other in choosing if other != fold])
         parts.append({k: v[choice] if k in PREDICTIONS else v for k, v in measures[fold].items()})
-    return {name: np.concatenate([p[name] for p in parts]) for name in parts[0] if name != SCORE}
+    return {
+        name: np.concatenate([p[name] for p in parts])
+        for name in parts[0]
+        if name not in (SCORE, OUTCOMES)
+    }
 
 
 def _figure(

@@ -1,0 +1,80 @@
+"""Whether appended rows are like those that the model learned from."""
+
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bsse.data.features import Gaps
+from bsse.jobs.ingest import Staged
+from bsse.model.drift import Moments, drift_warning, drift_warnings, is_strangely_empty
+from bsse.runner import Runner
+from bsse.storage.versions import Version
+
+_UNKNOWN_SHARE = 0.5, 0.9  # missing, where no index recorded it: of a feature, and of a text
+
+
+def compare(runner: Runner, staged: Staged, old: Version) -> list[str]:
+    """Warnings."""
+    warnings, labels = compare_with(runner, staged, old.record(Moments), old.embedding.scaler.fill)
+    names_entities = old.schema.records or (old.grade and old.grade.task == "entities")
+    if old.schema.label and not names_entities:  # New entities are what such an index expects.
+        seen = pa.concat_arrays(labels).unique()
+        warnings += runner.call(partial(_unseen_labels, old.unread(), seen), "compare labels")
+    return warnings
+
+
+def compare_with(
+    runner: Runner, staged: Staged, trained: Moments, fill: np.ndarray
+) -> tuple[list[str], tuple[pa.Array, ...]]:
+    """Warnings about the features, and each chunk's labels."""
+    looks, schema = (
+        runner.map(partial(_look, staged), staged.chunks, "compare"),
+        staged.source.schema,
+    )
+    samples, gaps, filled, labels = zip(*looks, strict=True)
+    new, start = Moments.of(np.concatenate(samples), fill), 0
+    warnings = drift_warnings(trained, new, schema.feature_names)
+    for column, has_any in zip(schema.columns, np.any(filled, axis=0), strict=True):
+        known = trained.missing[start : start + column.width] or [_UNKNOWN_SHARE[not column.width]]
+        if not has_any and is_strangely_empty(staged.n_rows, min(known)):
+            warnings.append(drift_warning(f"column {column.name!r} is empty in all of them"))
+        start += column.width
+    return warnings + sum(gaps, Gaps()).warnings(schema), labels
+
+
+def _look(staged: Staged, chunk: int) -> tuple[np.ndarray, Gaps, list[bool], pa.Array | None]:
+    """A sample of about a quarter chunk over all, the gaps, the filled columns and the labels."""
+    features, schema = staged.column_features(chunk, gaps := Gaps()), staged.source.schema
+    values = staged.chunk_values(chunk) if schema.sketch else None
+    parts = np.split(features, np.cumsum([column.width for column in schema.columns])[:-1], axis=1)
+    filled = [
+        values[column.name].null_count < len(values)
+        if values is not None and column.kind != "list"
+        else not np.isnan(own).all()
+        for column, own in zip(schema.columns, parts, strict=True)
+    ]
+    labels = _flat(staged.chunk_meta(chunk, [schema.label])[0]) if schema.label else None
+    return features[:: max(1, 4 * staged.n_rows // staged.chunk_rows)].copy(), gaps, filled, labels
+
+
+def _unseen_labels(old: Version, labels: pa.Array) -> list[str]:
+    """The first chunk usually holds them all."""
+    for chunk in range(old.store.n_chunks):
+        if not len(labels):
+            break
+        known = _flat(old.store.read_rows(chunk)[3])
+        labels = labels.filter(pc.invert(pc.is_in(labels, known.cast(labels.type))))
+    if not len(labels):
+        return []
+    return [
+        f"{len(labels):,} label(s) are new to the index, such as {labels[0].as_py()!r}. The code "
+        "has not learned them; a rebuild would."
+    ]
+
+
+def _flat(labels: pa.ChunkedArray) -> pa.Array:
+    return (
+        (pc.list_flatten(labels) if pa.types.is_list(labels.type) else labels).drop_null().unique()
+    )

@@ -1,0 +1,108 @@
+"""Cells in memory, and the results of searching them."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+
+from bsse.kernels.blocks import Blocks
+from bsse.kernels.hamming import Metric
+from bsse.kernels.scan import NO_ROW
+from bsse.search.scan import Matches, pack_blocks, within
+
+_PROBE_OVERHEAD_ROWS = 20_000  # Choosing cells takes as long as scanning this many rows.
+_PROBED_ROW_COST = 2.5  # Against a scan, which shares each block among several queries.
+
+
+class Found(NamedTuple):
+    """Sorted by query, distance and slot."""
+
+    queries: np.ndarray
+    distances: np.ndarray
+    slots: np.ndarray
+    ids: pa.Array
+
+    def take(self, places: np.ndarray) -> "Found":
+        numbers = self.queries[places], self.distances[places], self.slots[places]
+        return Found(*numbers, self.ids.take(places))
+
+    def first(self, k: int) -> "Found":
+        return self.take(np.flatnonzero(ranks(self.queries) <= k))
+
+    @classmethod
+    def joined(cls, parts: list["Found"]) -> "Found":
+        queries, distances, slots, ids = zip(*parts, strict=True)
+        numbers = np.concatenate(queries), np.concatenate(distances), np.concatenate(slots)
+        return cls(*numbers, pa.concat_arrays(ids))
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """In the order of the slots. `blocks.rows` are places in the other arrays."""
+
+    words: np.ndarray
+    homes: np.ndarray  # each row's cell
+    slots: np.ndarray
+    ids: pa.Array
+    blocks: Blocks
+    cell_starts: np.ndarray
+
+    @classmethod
+    def of(
+        cls, words: np.ndarray, homes: np.ndarray, slots: np.ndarray, ids: pa.Array, n_cells: int
+    ) -> Self:
+        return cls(words, homes, slots, ids, *pack_blocks(words, homes, n_cells))
+
+    def only(self, passing: np.ndarray, by_cell: bool = True) -> "Loaded":
+        """`passing` is bool for each slot. A few rows scan faster if they are not `by_cell`."""
+        own = np.flatnonzero(passing[self.slots])
+        parts = self.words[own], self.homes[own] * by_cell, self.slots[own], self.ids.take(own)
+        return Loaded.of(*parts, len(self.cell_starts) - 1)
+
+    def describe(self, matches: Matches) -> Found:
+        numbers, distances, places = matches
+        return Found(numbers, distances, self.slots[places], self.ids.take(places))
+
+
+def gather(
+    pieces: Iterable[Loaded], search: Callable[[Blocks], Matches], k: int | None = None
+) -> Found:
+    """Run `search` over one piece at a time."""
+    found = None
+    for loaded in pieces:
+        new = loaded.describe(search(loaded.blocks))
+        if found is not None:
+            new = Found.joined([found, new])
+            new = new.take(np.lexsort((new.slots, new.distances, new.queries)))
+            new = new if k is None else new.first(k)
+        found = new
+    return found or Found(np.zeros(0, np.int64), np.zeros(0), np.zeros(0, np.int64), pa.nulls(0))
+
+
+def gather_within(
+    pieces: Iterable[Loaded], metric: Metric, queries: np.ndarray, radius: float, limit: float
+) -> Found:
+    def search(blocks: Blocks) -> Matches:
+        nonlocal limit
+        matches = within(blocks, metric, queries, radius, limit)
+        limit -= len(matches[0])
+        return matches
+
+    return gather(pieces, search)
+
+
+def scan_is_faster(n_rows: int, touched: float, k: int) -> bool:
+    return _PROBE_OVERHEAD_ROWS + _PROBED_ROW_COST * (touched * n_rows + k) > n_rows
+
+
+def ranks(numbers: np.ndarray) -> np.ndarray:
+    """1, 2, ... within each run of the ascending query numbers."""
+    counts = np.bincount(numbers)
+    return np.arange(1, len(numbers) + 1) - (counts.cumsum() - counts).repeat(counts)
+
+
+def as_matches(distances: np.ndarray, rows: np.ndarray) -> Matches:
+    found = rows != NO_ROW
+    return found.nonzero()[0], distances[found], rows[found]

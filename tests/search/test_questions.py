@@ -1,0 +1,158 @@
+"""Stored rows as queries, filters, shown columns, single queries and doubts."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import duckdb
+import numpy as np
+import pyarrow.compute as pc
+import pytest
+
+import bsse
+from bsse.search.cells import CellSearch
+from bsse.search.subsets import Subset
+from tests.storage.stores import index_codes
+from tests.support import QUICK, products, run_bsse
+
+
+@pytest.fixture(scope="module")
+def frame():
+    frame, n = products().to_pandas(), np.arange(400)
+    return frame.assign(
+        price=np.where(n % 7, n / 4, np.nan),
+        zip=[f"{own % 30:03d}" for own in n],
+        day=np.datetime64("2024-01-01") + n % 50,
+        new=np.where(n % 3, "true", "false"),
+        shop=np.where(n % 5, np.where(n % 2, "O'Neil", "Ana"), None),
+    )
+
+
+@pytest.fixture(scope="module")
+def out(frame, client, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("kept")
+    frame.to_csv(folder / "rows.csv", index=False)
+    options = {"ignore": "price,zip,day,new", "keep": "price,zip,day,new,shop,x0", "client": client}
+    bsse.build(folder / "rows.csv", folder / "index", id="sku", label="kind", **options, **QUICK)
+    return folder / "index"
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "price < 20",
+        "20.5 >= price AND x0 > -0.1",
+        "NOT price = 3 OR kind <> 'a'",
+        "zip = '007'",
+        "shop NOT IN ('Ana', 'Bo')",
+        "NOT (shop IN ('Ana', NULL)) OR price IN (1, 2.5)",
+        "shop = 'O''Neil' AND NOT new",
+        "shop IS NULL OR (price IS NOT NULL AND new = TRUE)",
+        "day BETWEEN '2024-01-10' AND DATE '2024-01-12'",
+        '"PRICE" > 1000',
+    ],
+)
+def test_a_filter_keeps_what_duckdb_keeps_before_the_nearest_are_taken(out, frame, condition):
+    index = bsse.open_index(out)
+    rows = duckdb.read_csv(str(out.parent / "rows.csv"))
+    passing = {id for (id,) in rows.filter(condition).project("sku").fetchall()}
+    ranked = index.search(frame[:1], 400)["id"].to_pylist()
+    for k in (5, 400):
+        found = index.search(frame[:1], k, where=condition)["id"].to_pylist()
+        assert found == [id for id in ranked if id in passing][:k]
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "abs(price) < 3",
+        "price < (SELECT 1)",
+        "price IN (FROM 'rows.csv')",
+        "price < 1; price > 0",
+        "price + 1 < 3",
+        "x1 > 0",
+        "zip = 7",
+        "price = 'a'",
+        "shop = Ana",
+        "price <",
+        "",
+        "(" * 3000,
+    ],
+)
+def test_a_condition_can_do_nothing_else(out, condition):
+    with pytest.raises(bsse.InputError):
+        bsse.open_index(out).search(id="p00001", where=condition)
+
+
+def test_stored_rows_ask_and_are_judged(out, frame, tmp_path):
+    index = bsse.open_index(out)
+    found = index.search(
+        ids=["p00009", "p00002"], k=4, where=pc.field("x0") < 5, show=["zip", "price"]
+    )
+    assert found.column_names == ["query_id", "rank", "id", "distance", "zip", "price"]
+    others = [id for id in index.search(frame[9:10], 5)["id"].to_pylist() if id != "p00009"]
+    assert found["id"].to_pylist()[:4] == others[:4]
+    assert found["zip"].to_pylist() == frame.set_index("sku").zip[found["id"].to_pylist()].tolist()
+    assert "p00009" not in index.search(id="p00009", radius=0)["id"].to_pylist()
+    with pytest.raises(bsse.InputError, match="no id 'p9'"):
+        index.search(id="p9")
+    pairs = {"left": ["p00003", "p00001"], "right": ["p00004", "p00001"]}
+    assert index.judge(pairs=pairs).equals(index.judge(frame.iloc[[3, 1]], frame.iloc[[4, 1]]))
+    lines = run_bsse(
+        "search", out, "--id", "p00009", "--where", "price < 1", "--show", "day"
+    ).stdout
+    assert sorted(line[-10:] for line in lines.splitlines()[1:]) == [f"2024-01-0{d}" for d in "234"]
+
+
+def test_one_query_is_answered_as_in_a_table_and_warns_once(out, frame, caplog):
+    index = bsse.open_index(out)
+    for row in frame[:8].assign(x1=None).to_dict("records"):
+        assert index.search(row).equals(index.search([row]))
+        assert index.predict(row, details=True).equals(index.predict([row], details=True))
+    assert len(caplog.messages) == len(set(caplog.messages)) > 0
+    with pytest.raises(bsse.InputError, match="infinite"):
+        index.search(row | {"x0": np.inf})
+
+
+def test_threads_load_the_index_once(out, frame, monkeypatch):
+    index, loads, load = bsse.open_index(out), [], CellSearch._load
+    monkeypatch.setattr(CellSearch, "_load", lambda *given: loads.append(1) or load(*given))
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(index.search, frame[:16].to_dict("records")))
+    assert len(loads) == 1
+
+
+def test_a_filter_that_keeps_far_rows_keeps_the_recall(runner, tmp_path, monkeypatch):
+    monkeypatch.setattr("bsse.search.loaded._PROBE_OVERHEAD_ROWS", -1e9)
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(30_500, 6))
+    codes = np.packbits(points @ rng.normal(size=(6, 64)) > rng.normal(size=64), axis=1)
+    version = index_codes(runner, tmp_path, codes[500:], np.ones(64))
+    cells = CellSearch(version.folder, version.manifest.tables, np.ones(64))
+    subset = Subset(cells, points[500:, 0] > 1)
+    assert subset.is_sublinear
+    found, true = (
+        subset.find(codes[:500], 10, exact).distances.reshape(-1, 10) for exact in (False, True)
+    )
+    assert (found <= true[:, -1:]).mean() > 0.95
+
+
+@pytest.mark.parametrize("answer", ["label", "target"])
+def test_stated_doubts_come_true_on_fresh_rows(answer, client, tmp_path):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(4000, 5))
+    truth = 100 * (rows[:, 0] + rng.normal(size=4000) * np.where(rows[:, 0] > 0, 1, 0.2))
+    truth = np.digitize(truth, [0, 80]) if answer == "label" else truth
+    options = {"meta": {"y": truth[:2000]}, answer: "y", "method": "whitened", "client": client}
+    found = (
+        bsse.build(rows[:2000], tmp_path, **options).predict(rows[2000:], details=True).to_pandas()
+    )
+    if answer == "label":
+        for half in (found.y_probability > found.y_probability.median(), found.y_probability < 0.7):
+            assert (found.y == truth[2000:])[half].mean() == pytest.approx(
+                found.y_probability[half].mean(), abs=0.06
+            )
+    else:
+        assert (
+            (found.y_low <= truth[2000:]) & (truth[2000:] <= found.y_high)
+        ).mean() == pytest.approx(0.9, abs=0.03)
+        widths = found.y_high - found.y_low
+        assert widths[rows[2000:, 0] > 1].mean() > 1.3 * widths[rows[2000:, 0] < -1].mean()
