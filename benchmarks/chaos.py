@@ -1,6 +1,6 @@
-"""Seeded SIGKILLs of the driver and of workers, in every stage of builds and appends.
+"""Seeded SIGKILLs of the driver and of workers, in every stage of each command that writes.
 
-Each series rebuilds an index that is already published and then appends to it, with one kill in
+Each series rebuilds a published index, appends, replaces, deletes and erases, with one kill in
 each stage. After a driver's death the published version must verify, and the command is run
 again. The end must equal an undisturbed run, in codes and in bucket entries.
 """
@@ -27,7 +27,12 @@ from bsse.storage.verify import verify
 
 ROWS, NEW_ROWS, WIDTH = 24_000, 10_000, 256
 BUILD = "build old.parquet --id sku --label kind --bits 48 --scaling standard --projection linear"
-APPEND = "append {out} new.parquet"
+CHANGES = (
+    "append {out} new.parquet",
+    "append {out} changed.parquet --replace",
+    "delete {out} deleted.parquet",
+    "delete {out} erased.parquet --erase",
+)
 METHODS = ("boostpro", "joint")
 
 
@@ -39,6 +44,9 @@ def write_input(folder: Path) -> None:
     table = pa.table({"sku": rng.permutation(len(kinds)), "kind": kinds, "x": column})
     pq.write_table(table[:ROWS], folder / "old.parquet")
     pq.write_table(table[ROWS:], folder / "new.parquet")
+    changed = table[::40].set_column(0, "sku", table[7::40]["sku"])
+    for name, rows in (("changed", changed), ("deleted", table[1::50]), ("erased", table[1::25])):
+        pq.write_table(rows, folder / f"{name}.parquet")
 
 
 def contents(out: Path) -> tuple:
@@ -93,7 +101,8 @@ def run_with_kills(
 ) -> list[tuple[str, str]]:
     before, kills = published(out), []
     waiting = {stage: victims[place % len(victims)] for place, stage in enumerate(stages)}
-    while published(out) == before:
+    ended = False
+    while published(out) == before or ("--erase" in command and not ended):
         with start(command, out.parent) as driver:
             said = []
             for line in driver.stderr:
@@ -105,6 +114,7 @@ def run_with_kills(
                     kills += [(stage, killed)] if killed else []
                     if killed == "driver":
                         break
+        ended = driver.returncode == 0
         if driver.returncode not in (0, -9):
             raise SystemExit(f"`{command}` failed after {kills}:\n{''.join(said)}")
     return kills
@@ -121,7 +131,7 @@ def main() -> None:
         write_input(folder)
         calm = {}
         for method in METHODS:
-            commands = [f"{BUILD} --method {method} --force --out {{out}}", APPEND]
+            commands = [f"{BUILD} --method {method} --force --out {{out}}", *CHANGES]
             timings = [run_calmly(command.format(out=method), folder) for command in commands]
             calm[method] = list(zip(commands, timings, strict=True)), contents(folder / method)
         series = 0
@@ -132,6 +142,8 @@ def main() -> None:
             steps, expected = calm[method]
             for command, stages in steps:
                 kills += run_with_kills(command.format(out=out.name), out, stages, victims, rng)
+            if len(list(out.glob("versions/*"))) > 1 or (out / ".bsse/work").exists():
+                raise SystemExit(f"series {series} left erased rows behind, after {kills}")
             if contents(out) != expected:
                 raise SystemExit(f"series {series} lost a row or changed a code, after {kills}")
             print(f"series {series} ({method}) equals the undisturbed run", flush=True)
