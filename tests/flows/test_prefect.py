@@ -111,3 +111,15 @@ def test_dedupe_and_link_run_as_jobs(project, server, client):
     links = index.link(project / "new.csv", one_to_one=True, client=client)
     assert pq.read_table(project / "links.parquet") == links
     assert len(links) > 35
+
+
+def test_jobs_keep_an_index_in_step_and_show_a_refusal(project, server, client):
+    data, out = project / "data" / "products", project / "out" / "products"
+    bsse.build(data, out, id="sku", label="kind", client=client, **QUICK)
+    edit(project, "append", sync=True, fail_on_drift=True)
+    pq.write_table(products(300, first=200), data / "first.parquet")
+    run_bsse("run", "append", cwd=project, env=server)
+    pq.write_table(products(300, shift=50), data / "first.parquet")
+    assert "drifted" in run_bsse("run", "append", status=1, cwd=project, env=server).stderr
+    assert any("Not published" in each["data"] for each in listed(server, "artifacts"))
+    assert [own["rows"] for own in bsse.open_index(out).versions()] == [400, 300]
