@@ -25,7 +25,7 @@ def test_names_are_found_from_the_project_and_not_from_where_the_job_runs(projec
     [
         ({"lable": "kind"}, "lable: unknown key"),
         ({"version": 2}, "version"),
-        ({"command": "rebuild"}, "build, append, dedupe or link"),
+        ({"command": "rebuild"}, "build, append, delete, dedupe, link"),
         ({"schedule": {"corn": "* * * * *"}}, "schedule.corn: unknown key"),
         ({"schedule": {}}, "cron or interval"),
     ],

@@ -34,7 +34,7 @@ def stored(runner, tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def probing_always_pays(monkeypatch):
-    monkeypatch.setattr(cells, "_PROBE_OVERHEAD_ROWS", 0)
+    monkeypatch.setattr("bsse.search.loaded._PROBE_OVERHEAD_ROWS", 0)
 
 
 @settings(max_examples=100)

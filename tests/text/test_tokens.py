@@ -153,7 +153,7 @@ def test_a_window_gives_its_nearest_codes(n_rows, seed):
 def test_a_column_that_misleads_learns_to_weigh_less():
     rng, entities = np.random.default_rng(0), np.arange(600) // 2
     words = np.array(["".join(word) for word in rng.choice(list("abcdefghij"), (400, 6))])
-    notes = [" ".join(rng.choice(words[300:340], 8)) for _ in entities]
+    notes = [" ".join(rng.choice(words[300:], 25)) for _ in entities]
     plain, values = sketcher_of(name=words[entities].tolist(), note=notes)
     learned = learn_token_weights(plain, values, np.arange(300).reshape(-1, 2), entities, 0)
 
