@@ -11,7 +11,6 @@ _ALL_PAIRS = 40  # In a group of up to this many rows, every pair is scored.
 _PARTNERS = 16  # In a larger one, each row meets this many more, at random.
 _ROUNDS = 4
 _STRAY_POWER = 2  # A lone row's mean need only reach this power of the threshold.
-_TIE_BREAK = 0.05  # Of two clusters that a row matches about equally, the larger is the surer.
 _SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -146,8 +145,7 @@ def _rehomed(clusters: np.ndarray, scored: Scored, rules: Rules, threshold: floa
     inviting = (sizes[targets] > 1) & (best >= threshold) & (means >= needed)
     free = ~np.isin(rows, np.vstack(rules))
     good = np.flatnonzero(free & (inviting | (targets == clusters[rows])))
-    others = (sizes[targets] - (targets == clusters[rows]))[good]
-    good = good[np.argsort(-means[good] * others / (others + _TIE_BREAK), kind="stable")]
+    good = good[np.argsort(-means[good], kind="stable")]
     good = good[np.unique(rows[good], return_index=True)[1]]
     joined = clusters.copy()
     joined[rows[good]] = targets[good]

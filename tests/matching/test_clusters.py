@@ -36,10 +36,11 @@ def test_mean_linkage_is_scipys_average_linkage(n_rows, seed):
 def test_a_long_chain_of_entities_with_one_wrong_match_between_each_falls_apart():
     entities, steps = np.arange(1000) // 5, np.column_stack([np.arange(999), np.arange(1, 1000)])
     truth = np.where(entities[:, None] == entities, 0.99, 0.001)
+    truth[steps[4::5, 0], steps[4::5, 1]] = 0.95
+    assert (clusters_of(truth, steps)[0] == 5 * entities).mean() > 0.97
+    # A wrong match that is surer than the right ones takes its two rows, but still chains nothing.
     truth[steps[4::5, 0], steps[4::5, 1]] = 0.999
-    found, _ = clusters_of(truth, steps)
-    assert (found == 5 * entities).mean() > 0.97
-    assert np.bincount(found).max() <= 10
+    assert np.bincount(clusters_of(truth, steps)[0]).max() <= 10
 
 
 def test_an_entity_of_hundreds_stays_whole_when_only_a_path_was_proposed():

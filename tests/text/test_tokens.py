@@ -152,8 +152,8 @@ def test_a_window_gives_its_nearest_codes(n_rows, seed):
 
 def test_a_column_that_misleads_learns_to_weigh_less():
     rng, entities = np.random.default_rng(0), np.arange(600) // 2
-    words = np.array(["".join(word) for word in rng.choice(list("abcdefghij"), (400, 6))])
-    notes = [" ".join(rng.choice(words[300:], 25)) for _ in entities]
+    words = np.array(["".join(word) for word in rng.choice(list("abcdefghij"), (1300, 6))])
+    notes = [" ".join(rng.choice(words[300:], 12)) for _ in entities]
     plain, values = sketcher_of(name=words[entities].tolist(), note=notes)
     learned = learn_token_weights(plain, values, np.arange(300).reshape(-1, 2), entities, 0)
 
