@@ -37,7 +37,9 @@ def _answer(
 def search(
     index: shared.IndexPath,
     queries: Annotated[str | None, shared.data_argument("The rows to ask about")] = None,
-    id: Annotated[str | None, Option(metavar="VALUE", help="Ask about this stored row.")] = None,
+    id: Annotated[
+        list[str] | None, Option(metavar="VALUE", help="Ask about this stored row; repeatable.")
+    ] = None,
     ids: Annotated[str | None, Option(metavar="FILE", help="Ask about these stored rows.")] = None,
     where: Annotated[
         str | None, Option(metavar="CONDITION", help='Only rows that pass, as in "price < 20".')
@@ -61,8 +63,10 @@ def search(
     """
     if k is not None and radius is not None:
         raise InputError("give -k or --radius, not both")
+    if id and ids:
+        raise InputError("give --id or --ids, not both")
     options = shared.given(
-        k=k, radius=radius, exact=exact, id=id, ids=ids, where=where, show=show, decimal=decimal
+        k=k, radius=radius, exact=exact, ids=id or ids, where=where, show=show, decimal=decimal
     )
     _answer(
         index, at, [queries, ids], lambda opened: opened.search(queries, **options), output, raw

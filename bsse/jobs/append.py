@@ -15,7 +15,7 @@ from bsse.data.schema import Decimal
 from bsse.errors import InputError
 from bsse.folder import Folder
 from bsse.jobs.change import LIGHT_ROWS, publish_change, write_rows
-from bsse.jobs.drift import compare
+from bsse.jobs.drift import compare, losses
 from bsse.jobs.ids import check_unique, refuse_known
 from bsse.jobs.ingest import Staged, is_light
 from bsse.jobs.patch import Patch, Plan
@@ -83,7 +83,7 @@ def run_append(request: AppendRequest, runtime: Runtime) -> Outcome:
             if not staged.n_rows:
                 return _nothing(old, "there are no new rows")
             patch = Patch(old, Plan.load(run.work), staged, run.folder, run.work)
-            run.stage("compare", lambda: Made(warnings=compare(run.runner, staged, old)))
+            run.stage("compare", partial(_compare, run, staged, patch))
             write_rows(run, patch, "encode")
             if request.sync and _has_same_rows(run, old):
                 run.folder.remove()
@@ -99,7 +99,7 @@ def run_append(request: AppendRequest, runtime: Runtime) -> Outcome:
             "undoes that, and --new-files skips such files.",
             describe(again),
         )
-    others = f", renewed {staged.n_rows - patch.n_added:,}" * (command != "append")
+    others = f", rewrote {staged.n_rows - patch.n_added:,}" * (command != "append")
     others += f" and deleted {len(patch.plan.dropped):,}" * request.sync
     logger.info("added %s row(s)%s", f"{patch.n_added:,}", others)
     return outcome
@@ -139,6 +139,18 @@ def _ingest(run: Run, old: Version, rows: LaterRows, request: AppendRequest) -> 
     elif request.sync:
         raise InputError(f"{staged.source.rows.name} has no rows, so --sync would delete every row")
     return Made(warnings=staged.source.warnings)
+
+
+def _compare(run: Run, staged: Staged, patch: Patch) -> Made:
+    codes, (slots, dropped) = patch.old.store.codes, patch.plan
+    lost = partial(
+        losses,
+        staged,
+        patch.old.unread(),
+        codes.rows_at(slots[slots < codes.n_slots]),
+        len(dropped),
+    )
+    return Made(warnings=run.runner.call(lost, "compare") + compare(run.runner, staged, patch.old))
 
 
 def _has_same_rows(run: Run, old: Version) -> bool:

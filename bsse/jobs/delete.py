@@ -27,7 +27,12 @@ def run_delete(index: Folder, ids: Any, erase: bool, runtime: Runtime) -> Outcom
         written, rows = named_rows(old, ids)
         if unknown := written.filter(rows < 0).unique():
             count, first = f"{len(unknown):,}", unknown[0].as_py()
-            logger.warning("%s id(s) are not in the index, such as %r", count, first)
+            logger.warning(
+                "%s id(s) are not in the %s, such as %r",
+                count,
+                "current version" if erase else "index",
+                first,
+            )
         plan, outcome = Plan.of(old.store, rows[:0], rows[rows >= 0]), Outcome(old, changed=False)
         if len(plan.dropped):
             key, light = digest(plan.dropped.tolist()), old.manifest.rows <= LIGHT_ROWS
@@ -40,6 +45,10 @@ def run_delete(index: Folder, ids: Any, erase: bool, runtime: Runtime) -> Outcom
         elif not erase:
             logger.info("nothing to do: none of the ids is in the index")
         if erase:
+            if any(column.categories for column in old.schema.columns):
+                logger.warning(
+                    "the model keeps the name of every category, even one that only these rows had"
+                )
             logger.info("erase ...")
             runtime.run_stage("erase", lambda: _erase(claim, outcome, ids))
     return outcome

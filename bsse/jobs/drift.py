@@ -12,6 +12,8 @@ from bsse.model.drift import Moments, drift_warning, drift_warnings, is_strangel
 from bsse.runner import Runner
 from bsse.storage.versions import Version
 
+_MOST_DROPPED = 0.5
+_LOOKED_AT, _FEWEST_LOST = 1000, 5  # replaced rows
 _UNKNOWN_SHARE = 0.5, 0.9  # missing, where no index recorded it: of a feature, and of a text
 
 
@@ -41,7 +43,33 @@ def compare_with(
         if not has_any and is_strangely_empty(staged.n_rows, min(known)):
             warnings.append(drift_warning(f"column {column.name!r} is empty in all of them"))
         start += column.width
-    return warnings + sum(gaps, Gaps()).warnings(schema), labels
+    found = sum(gaps, Gaps())
+    for name in {name for name, _ in found.unseen}:
+        unseen = sum(count for (column, _), count in found.unseen.items() if column == name)
+        if unseen == staged.n_rows and is_strangely_empty(unseen, _UNKNOWN_SHARE[0]):
+            warnings.append(drift_warning(f"column {name!r} has no category that training saw"))
+    return warnings + found.warnings(schema), labels
+
+
+def losses(staged: Staged, old: Version, replaced: np.ndarray, n_dropped: int) -> list[str]:
+    """Warnings of a truncated or stripped export. `replaced` are rows of `old`."""
+    found, store, schema = [], old.store, old.schema
+    if n_dropped > _MOST_DROPPED * store.n_rows:
+        found.append(f"they lack {n_dropped:,} of the index's {store.n_rows:,} rows")
+    for name in [*schema.answers, *(own.name for own in schema.kept)] if len(replaced) else ():
+        is_answer = name in schema.answers
+        parts = (
+            staged.chunk_meta(chunk, [name])
+            if is_answer
+            else staged.source.kept_rows(*staged.bounds(chunk))
+            for chunk in staged.chunks
+        )
+        if all(own is None or own[name].null_count == len(own) for own in parts):
+            read = partial(store.read_rows if is_answer else store.read_kept, columns=[name])
+            before = store.take(read, np.sort(replaced)[:_LOOKED_AT])[0]
+            if len(before) - before.null_count >= _FEWEST_LOST:
+                found.append(f"column {name!r} is empty in all of them, and was not before")
+    return list(map(drift_warning, found))
 
 
 def _look(staged: Staged, chunk: int) -> tuple[np.ndarray, Gaps, list[bool], pa.Array | None]:
@@ -69,8 +97,8 @@ def _unseen_labels(old: Version, labels: pa.Array) -> list[str]:
     if not len(labels):
         return []
     return [
-        f"{len(labels):,} label(s) are new to the index, such as {labels[0].as_py()!r}. The code "
-        "has not learned them; a rebuild would."
+        f"{len(labels):,} label(s) are new to the index, such as {labels[0].as_py()!r}. If the "
+        "build did not see them either, a rebuild would learn them."
     ]
 
 

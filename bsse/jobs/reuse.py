@@ -42,6 +42,7 @@ class Model:
     files: dict[str, bytes]  # none of which tells of a single row
     kind: str  # of the examples that taught it
     origin: Origin
+    ignored: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, given: Any) -> Self:
@@ -60,7 +61,13 @@ class Model:
         if version.matching:
             files |= _records(version.matching.model_copy(update={"sightings": {}}))
         own = Origin(version=about.version, created=about.created, rows=about.rows)
-        return cls(version.schema, files, version.training.kind, about.origin or own)
+        return cls(
+            version.schema,
+            files,
+            version.training.kind,
+            about.origin or own,
+            tuple(about.settings.get("ignore", ())),
+        )
 
     @classmethod
     def _of_estimator(cls, fitted: Any) -> Self:
@@ -114,7 +121,11 @@ class Reuse(Stages):
             if name_key(name) in {*features, *RESERVED}:
                 raise InputError(f"Column {name!r} cannot be a label or target under this model")
         schema = Schema.model_validate(old.model_dump() | roles | {"group": None, "kept": ()})
-        options = {"decimal": settings.decimal, "ignored": settings.ignore, "keep": settings.keep}
+        options = {
+            "decimal": settings.decimal,
+            "ignored": (*settings.ignore, *self.model.ignored),
+            "keep": settings.keep,
+        }
         self._later = LaterRows(self.data, schema, self.meta, first_row=0, **options)  # type: ignore[arg-type]
 
     def write(self, run: Run, before: Version | None, **known: Any) -> dict[str, Any]:

@@ -25,6 +25,11 @@ class StoredColumns:
         fields = [pa.field(own.name, own.type) for own in schema.kept]
         fields += [pa.field(name, pa.float64()) for name in schema.targets]
         fields += [pa.field(schema.label, label_arrow_type(schema))] if schema.label else []
+        fields += (
+            [pa.field(schema.id_column, schema.id_type)]
+            if schema.id_column not in (None, "id")
+            else []
+        )
         return {name_key(own.name): own for own in fields} | {own.name: own for own in fields}
 
     def field(self, name: str) -> pa.Field:
@@ -77,5 +82,7 @@ class StoredColumns:
         return self._whole[name]
 
     def _read(self, name: str, chunk: int) -> pa.Table:
+        if name == self._version.schema.id_column:
+            return self._store.read_rows(chunk, ["id"])
         is_answer = name in self._version.schema.answers
         return (self._store.read_rows if is_answer else self._store.read_kept)(chunk, [name])

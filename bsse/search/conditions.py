@@ -29,7 +29,7 @@ _JOINS = {exp.And: operator.and_, exp.Or: operator.or_}
 _DATED = exp.DataType.Type.DATE, exp.DataType.Type.TIMESTAMP, exp.DataType.Type.TIMESTAMPNTZ
 _ALLOWED = (
     "a condition compares columns with constants by =, <>, <, <=, >, >=, IN, BETWEEN "
-    "and IS NULL, joined by AND, OR and NOT"
+    "and IS NULL, joined by AND, OR and NOT. Text and dates go in single quotes"
 )
 
 
@@ -62,7 +62,7 @@ def _test(node: Any, lookup: Lookup) -> pc.Expression:
             raise InputError(f"column {field.name!r} is not true or false; compare it with a value")
         return pc.field(field.name)
     own = pc.field((field := _column(node.this, lookup)).name)
-    if isinstance(node, exp.Between):
+    if isinstance(node, exp.Between) and not node.args.get("symmetric"):
         low, high = (_constant(node.args[end], field) for end in ("low", "high"))
         return (own >= low) & (own <= high)
     if isinstance(node, exp.Is) and isinstance(node.expression, exp.Null):
@@ -71,6 +71,9 @@ def _test(node: Any, lookup: Lookup) -> pc.Expression:
             if node.args.get("negate")
             else own.is_null(nan_is_null=True)
         )
+    if isinstance(node, exp.Is) and isinstance(node.expression, exp.Boolean):
+        found = pc.coalesce(own == _constant(node.expression, field), pa.scalar(False))
+        return ~found if node.args.get("negate") else found
     if not isinstance(node, exp.In) or not node.expressions:
         raise _refusal(node)
     listed = [_constant(item, field) for item in node.expressions]
@@ -92,7 +95,8 @@ def _constant(node: Any, field: pa.Field) -> pa.Scalar:
         raise InputError(f"column {field.name!r} holds lists, which only IS NULL can test")
     if isinstance(node, exp.Column):
         raise InputError(
-            f"{node.sql()} is no constant; put text in single quotes, as in '{node.name}'"
+            f"{node.sql()} is no constant; two columns cannot be compared, and text goes in "
+            f"single quotes, as in '{node.name}'"
         )
     if isinstance(node, exp.Neg) and node.this.is_number:
         node, sign = node.this, "-"
@@ -113,7 +117,14 @@ def _constant(node: Any, field: pa.Field) -> pa.Scalar:
             return text.cast(tried)
         except pa.ArrowInvalid:
             continue
-    raise InputError(f"column {field.name!r} holds {kind} values, and {node.sql()} is none")
+    held = (
+        "numbers"
+        if numeric
+        else "dates such as '2024-01-31'"
+        if pa.types.is_temporal(kind)
+        else "flags"
+    )
+    raise InputError(f"column {field.name!r} holds {held}, and {node.sql()} is none")
 
 
 def _refusal(node: Any) -> InputError:

@@ -169,12 +169,18 @@ def test_a_folder_is_kept_in_step_and_clashes_are_counted(client, tmp_path):
     assert bsse.append(out, folder, sync=True).info()["version"] == built
     with pytest.raises(bsse.InputError, match="400 in all"):
         bsse.append(out, folder)
+    for spoilt, cause in (
+        (products()[:30], "lack 370 of"),
+        (products().drop_columns("kind"), "'kind' is empty"),
+    ):
+        with pytest.raises(bsse.RunError, match=cause):
+            bsse.append(out, spoilt, sync=True, fail_on_drift=True)
     pq.write_table(products()[:0], folder / "a.parquet")
     with pytest.raises(bsse.InputError, match="would delete every row"):
         bsse.append(out, folder, sync=True)
     pq.write_table(products(50, first=380), folder / "b.parquet")
     assert (
-        "added 30 row(s), renewed 20 and deleted 380"
+        "added 30 row(s), rewrote 20 and deleted 380"
         in run_bsse("append", out, folder, "--sync").stderr
     )
     (tmp_path / "ids.csv").write_text("p00380\np00381\n")  # Its first line is no header.
