@@ -126,8 +126,7 @@ def against_faiss(index, queries: pd.DataFrame, conditions: dict) -> None:
         for n in (1024, 4096)
     ]
     for peer in peers:
-        peer.train(codes[::4])
-        peer.add(codes)
+        peer.train(codes[::6])
     print("Filter | Recall | A query | First call | Faiss's recall | Its query")
     for where, passing in conditions.items():
 
@@ -136,22 +135,24 @@ def against_faiss(index, queries: pd.DataFrame, conditions: dict) -> None:
 
         first, found, took = seconds(find, 1), recall(find(), find(exact=True)), seconds(find)
         exact = bsse.CodeIndex(codes[passing]).search(asked, K)[0]
-        best = min(_faiss_at_recall(peer, asked, passing.to_numpy(), exact) for peer in peers)
+        best = min(_faiss_at_recall(peer, asked, codes[passing], exact) for peer in peers)
         ours = f"{found:.3f} | {1e6 * took / len(asked):.1f} us | {first:.2f} s"
         print(f"{where} | {ours} | {best[1]:.3f} | {1e6 * best[0]:.1f} us", flush=True)
 
 
 def _faiss_at_recall(peer, asked: np.ndarray, passing: np.ndarray, exact: np.ndarray) -> tuple:
-    """Seconds a query, and the recall, at the fewest probes that reach 0.95."""
-    import faiss
+    """Seconds a query, and the recall, at the fewest probes that reach 0.95.
 
-    bitmap = np.packbits(passing, bitorder="little")
-    selector = faiss.IDSelectorBitmap(len(bitmap), faiss.swig_ptr(bitmap))
+    Faiss refuses an id selector for IndexBinaryIVF. So its lists hold only the `passing` codes,
+    which finds the same rows as a selector would, with less work.
+    """
+    peer.reset()
+    peer.add(passing)
     for probes in np.unique(np.geomspace(1, peer.nlist, 30).astype(int)).tolist():
-        settings = faiss.SearchParametersIVF(sel=selector, nprobe=probes)
-        if (found := recall(peer.search(asked[:500], K, params=settings)[0], exact[:500])) >= 0.95:
+        peer.nprobe = probes
+        if (found := recall(peer.search(asked[:500], K)[0], exact[:500])) >= 0.95:
             break
-    return seconds(lambda: peer.search(asked[:500], K, params=settings), 3) / 500, found
+    return seconds(lambda: peer.search(asked[:500], K), 3) / 500, found
 
 
 def single_queries(name: str, index, queries: pd.DataFrame) -> None:
