@@ -97,7 +97,7 @@ class IndexReader:
         if queries is None:
             rows, store = self._rows_named(ids if id is None else [id]), self.version.store
             asked, codes, own_slots = (
-                store.ids_of(rows),
+                store.ids_of(rows).combine_chunks(),
                 store.codes.take(rows),
                 store.codes.slots_of(rows),
             )

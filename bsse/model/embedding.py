@@ -1,12 +1,13 @@
 """The learned model: rows in, weighted binary codes out."""
 
 import io
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
-from bsse.model.projections import FAMILIES, Projection
+from bsse.model.projections import FAMILIES, Linear, Neural, Projection
 from bsse.model.scaling import Scaler
 
 _BATCH_VALUES = 2**20
@@ -35,9 +36,21 @@ class Embedding:
         step = max(1, _BATCH_VALUES // max(features.shape[1], self.n_bits, 512))
         for start in range(0, len(codes), step):
             rows = dense(features[start : start + step])
-            values = self.projection.project(self.scaler.transform(rows))
+            values = self._widened.project(self.scaler.transform(rows))
             codes[start : start + step] = np.packbits(values <= self.thresholds, 1, "little")
         return codes
+
+    @cached_property
+    def _widened(self) -> Projection:
+        """With coefficients in the precision of their products: for one row, casting costs most."""
+        if not isinstance(self.projection, Linear | Neural):
+            return self.projection
+        parts = vars(self.projection).items()
+        wide = {k: v.astype(np.float64) for k, v in parts if "coefficients" in k and v is not None}
+        return replace(self.projection, **wide)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: part for name, part in vars(self).items() if name != "_widened"}
 
     def to_bytes(self) -> bytes:
         """An .npz file of plain arrays."""

@@ -20,4 +20,4 @@ def round_coefficients(matrix: np.ndarray) -> np.ndarray:
 
 def exact_product(inputs: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
     """`inputs @ coefficients` in float64, for inputs on the grid and rounded coefficients."""
-    return inputs.astype(np.float64, copy=False) @ coefficients.astype(np.float64)
+    return inputs.astype(np.float64, copy=False) @ coefficients.astype(np.float64, copy=False)

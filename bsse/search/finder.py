@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from bsse.errors import InputError
 from bsse.search.cells import CellSearch
 from bsse.search.columns import StoredColumns
-from bsse.search.loaded import Found, ranks
+from bsse.search.loaded import Found, pick, ranks
 from bsse.search.subsets import TRIAL_QUERIES, Subset
 from bsse.storage.versions import Version
 
@@ -57,7 +57,7 @@ class Finder:
 
     def table(self, found: Found, query_ids: pa.Array, shown: list[str]) -> pa.Table:
         ids = found.ids if len(found.ids) else pa.array([], self._version.schema.id_type)
-        columns = [query_ids.take(found.queries), ranks(found.queries), ids, found.distances]
+        columns = [pick(query_ids, found.queries), ranks(found.queries), ids, found.distances]
         columns += [self.columns.take(name, found.slots) for name in shown]
         return pa.Table.from_arrays(columns, _NAMES + shown)
 

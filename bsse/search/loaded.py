@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from bsse.kernels.blocks import Blocks
 from bsse.kernels.hamming import Metric
@@ -14,6 +15,7 @@ from bsse.search.scan import Matches, pack_blocks, within
 
 _PROBE_OVERHEAD_ROWS = 20_000  # Choosing cells takes as long as scanning this many rows.
 _PROBED_ROW_COST = 2.5  # Against a scan, which shares each block among several queries.
+_TAKE = pc.get_function("array_take")
 
 
 class Found(NamedTuple):
@@ -63,7 +65,7 @@ class Loaded:
 
     def describe(self, matches: Matches) -> Found:
         numbers, distances, places = matches
-        return Found(numbers, distances, self.slots[places], self.ids.take(places))
+        return Found(numbers, distances, self.slots[places], pick(self.ids, places))
 
 
 def gather(
@@ -95,6 +97,11 @@ def gather_within(
 
 def scan_is_faster(n_rows: int, touched: float, k: int) -> bool:
     return _PROBE_OVERHEAD_ROWS + _PROBED_ROW_COST * (touched * n_rows + k) > n_rows
+
+
+def pick(values: pa.Array, places: np.ndarray) -> pa.Array:
+    """`values.take(places)`, without the checks that cost more than taking ten."""
+    return _TAKE.call([values, pa.array(places, pa.int64(), from_pandas=False)])
 
 
 def ranks(numbers: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ all of them, if there are fewer) as (queries, k), ascending.
 
 import numpy as np
 
+from bsse.kernels.votes import heaviest_labels
 from bsse.model.records import Neighbourhood
 
 WITNESSES = 16
@@ -29,6 +30,8 @@ def vote(distances: np.ndarray, labels: np.ndarray, neighbourhood: Neighbourhood
     """
     n_queries, _, most = labels.shape
     weights = neighbour_weights(distances, neighbourhood.decay)
+    if most == 1:
+        return heaviest_labels(labels[:, :, 0].astype(np.int64), weights)[:, None]
     query, neighbour, _ = held = np.nonzero(labels >= 0)
     n_labels = int(labels.max(initial=0)) + 1
     ballots, ballot = np.unique(query * n_labels + labels[held], return_inverse=True)

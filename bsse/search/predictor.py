@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from bsse.errors import InputError
 from bsse.search.cells import CACHE_BYTES, CellSearch
+from bsse.search.loaded import pick
 from bsse.search.prediction import WITNESSES, local_spread, regress, vote, vote_signs
 from bsse.search.scan import CodeIndex
 from bsse.search.subsets import Subset
@@ -96,7 +97,7 @@ class Predictor:
     ) -> Columns:
         k, (name,), labels = self.neighbourhood.k, self._names, self._labels[places]
         winners = vote(distances[:, :k], labels[:, :k], self.neighbourhood)
-        found: Columns = {name: self._values.take(winners[winners >= 0])}
+        found: Columns = {name: pick(self._values, winners[winners >= 0])}
         if pa.types.is_list(kind := self.answers[0].type):
             starts = np.append(0, (winners >= 0).sum(axis=1).cumsum())
             found[name] = pa.ListArray.from_arrays(starts, found[name], kind)

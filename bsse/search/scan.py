@@ -20,7 +20,7 @@ from bsse.kernels.hamming import (
     group_order,
     make_metric,
 )
-from bsse.kernels.scan import new_contest, scan_cells, scan_nearest, scan_within
+from bsse.kernels.scan import NO_ROW, new_contest, scan_cells, scan_nearest, scan_within
 from bsse.kernels.vectors import LANES
 
 _PAIRS_AT_ONCE = 1 << 20
@@ -122,7 +122,9 @@ def probe(
     k: int,
 ) -> tuple[np.ndarray, np.ndarray]:
     """As `nearest`, but among the cells within `margin` (see `scan_cells`)."""
-    homes, contest = (new_contest(centroids.metric, queries, size) for size in (1, k))
+    contest = new_contest(centroids.metric, queries, k)
+    heaps = np.full((len(queries), 1), np.inf), np.full((len(queries), 1), NO_ROW)
+    homes = contest._replace(distances=heaps[0], rows=heaps[1])  # They scan in turn.
     scan_nearest(homes, centroids.blocks)
     # Queries of one cell probe much the same cells, which then stay in the cache.
     order, _ = group_order(homes.rows.ravel(), len(centroids))

@@ -12,7 +12,7 @@ from bsse.search.scan import check_radius, nearest
 TRIAL_QUERIES = 256
 """Fewer queries are answered exactly, as that takes less than finding out how far to probe."""
 
-_MARGIN_STEP, _LEAST_MARGIN = 1.2, 0.02
+_MARGIN_STEP, _LEAST_MARGIN = 1.1, 0.02
 _CAUTION = 2.0  # standard errors
 
 
@@ -52,7 +52,7 @@ class Subset:
         """Measured, since the rows that pass may all lie far from most queries."""
         if k not in self._margins:
             assert self._whole is not None and self._loaded is not None
-            cells, margin = self._cells, max(self._cells.layout.margin, _LEAST_MARGIN)
+            cells, margin = self._cells, max(self._cells.layout.margin / 2, _LEAST_MARGIN)
             queries = np.random.default_rng(0).choice(self._whole.words, TRIAL_QUERIES)
             # A stored row may find itself, so the nearest does not count.
             farthest = nearest(self._loaded.blocks, cells.metric, queries, k + 1)[0][:, -1:]
