@@ -6,6 +6,7 @@
 """
 
 import argparse
+import logging
 import os
 import shutil
 import tempfile
@@ -54,6 +55,7 @@ def on_s3(index: Path, appends: dict) -> None:
     import s3fs
     from moto.server import ThreadedMotoServer
 
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
     (server := ThreadedMotoServer("127.0.0.1", 0, verbose=False)).start()
     os.environ.update(
         AWS_ENDPOINT_URL="http://{}:{}".format(*server.get_host_and_port()),

@@ -9,10 +9,11 @@ import pandas as pd
 import pyarrow.csv
 import pytest
 import typer
+from typer.testing import CliRunner
 
 from benchmarks.people import customers, people
 from bsse.cli.main import app
-from tests.support import products, run_bsse
+from tests.support import products
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -40,7 +41,7 @@ def fill_in(path):
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/dedupe.md"])
-def test_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
+def test_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch, client):
     monkeypatch.chdir(tmp_path)
     pyarrow.csv.write_csv(products(), "products.csv")
     pyarrow.csv.write_csv(products(5, first=400), "queries.csv")
@@ -53,8 +54,11 @@ def test_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
             for line in block.splitlines():
                 program, *arguments = shlex.split(line, comments=True)
                 assert program == "bsse"
+                # In this process and on running workers, as start-up would take most of the time.
+                if any(option.name == "scheduler" for option in COMMANDS[arguments[0]].params):
+                    arguments += ["--scheduler", client.scheduler.address]
                 if arguments[0] != "label":  # That has a test with a terminal.
-                    run_bsse(*arguments)
+                    assert CliRunner().invoke(app, arguments, catch_exceptions=False).exit_code == 0
                 if arguments[0] == "suggest":
                     fill_in(arguments[-1])
     assert list(tmp_path.glob("out/*/CURRENT"))
