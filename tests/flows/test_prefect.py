@@ -60,6 +60,7 @@ def listed(server, kind):
     return httpx.post(url, json={}, timeout=120, trust_env=False).raise_for_status().json()
 
 
+@pytest.mark.slow
 def test_a_failed_flow_on_the_embedded_server_exits_with_the_cause(project, home):
     edit(project, "rebuild", label="colour")
     assert "colour" in run_bsse("run", "rebuild", status=2, cwd=project, env=home).stderr
@@ -78,6 +79,7 @@ def test_a_served_job_fires_on_its_schedule_with_a_task_for_each_stage(project, 
     assert "nothing to do" in run_bsse("run", "rebuild", cwd=project, env=server).stderr
 
 
+@pytest.mark.slow
 def test_a_work_pool_runs_the_append_job_from_another_folder(project, server, client):
     data, out = project / "data" / "products", project / "out" / "products"
     bsse.build(data, out, id="sku", label="kind", client=client, **QUICK)
@@ -95,6 +97,7 @@ def test_a_work_pool_runs_the_append_job_from_another_folder(project, server, cl
     assert bsse.open_index(out).info()["rows"] == 430
 
 
+@pytest.mark.slow
 def test_dedupe_and_link_run_as_jobs(project, server, client):
     rows = customers(500)
     index = bsse.build(rows, project / "people", id="id", label="account", client=client)
@@ -113,6 +116,7 @@ def test_dedupe_and_link_run_as_jobs(project, server, client):
     assert len(links) > 35
 
 
+@pytest.mark.slow
 def test_jobs_keep_an_index_in_step_and_show_a_refusal(project, server, client):
     data, out = project / "data" / "products", project / "out" / "products"
     bsse.build(data, out, id="sku", label="kind", client=client, **QUICK)

@@ -196,6 +196,7 @@ def wide_codes(client, tmp_path_factory):
 
 
 @pytest.mark.parametrize("workers", [1, 3])
+@pytest.mark.slow
 def test_one_seed_gives_one_code_at_any_worker_count(tmp_path, wide_codes, workers):
     features, pairs = twins()
     bsse.build(features, tmp_path, pairs=pairs, workers=workers, **BOOSTED)
@@ -203,6 +204,7 @@ def test_one_seed_gives_one_code_at_any_worker_count(tmp_path, wide_codes, worke
 
 
 @pytest.mark.parametrize("chunks", [(700, 2048), (2400, 2048), (2400, 100), (1, 2048), "dask"])
+@pytest.mark.slow
 def test_any_chunking_of_the_input_gives_the_same_codes(tmp_path, client, wide_codes, chunks):
     features, pairs = twins()
     data = tmp_path / "features.zarr"

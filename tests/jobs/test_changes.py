@@ -66,7 +66,10 @@ def assert_agrees(out, rows):
         assert found["id"].to_pylist() == [passing[place] for place in nearest.ravel()]
 
 
-@pytest.mark.parametrize(("seed", "start"), [(0, "built"), (1, "built"), (2, "format 1")])
+@pytest.mark.parametrize(
+    ("seed", "start"),
+    [(0, "built"), pytest.param(1, "built", marks=pytest.mark.slow), (2, "format 1")],
+)
 def test_any_history_agrees_with_a_dictionary(seed, start, client, tmp_path, monkeypatch):
     monkeypatch.setattr("bsse.jobs.ingest.rows_per_chunk", lambda width: 64)
     monkeypatch.setattr("bsse.jobs.tables.MOST_SMALL_FILES", 3)

@@ -60,6 +60,7 @@ def kill_a_worker(process):
     next(member for member in members if "spawn_main" in " ".join(member.cmdline())).kill()
 
 
+@pytest.mark.slow
 def test_killed_workers_cost_only_time(data, tmp_path, undisturbed):
     with building(data, tmp_path) as process:
         wait_until(lambda: saved_rounds(tmp_path))
@@ -93,6 +94,7 @@ def test_ctrl_c_gives_one_line_and_leaves_no_process(data, tmp_path):
         wait_until(lambda: not session_members(process))
 
 
+@pytest.mark.slow
 def test_a_write_that_the_disk_refuses_gives_a_short_message(data, tmp_path):
     def limit_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
@@ -117,6 +119,7 @@ def test_of_two_writers_at_once_one_is_refused_and_no_row_is_lost(data, tmp_path
     assert bsse.append(out, paths[1], client=client).info()["rows"] == 420
 
 
+@pytest.mark.slow
 def test_a_script_needs_no_main_guard_and_import_loads_no_cluster(data, tmp_path):
     script = tmp_path / "script.py"
     script.write_text(

@@ -42,6 +42,7 @@ def test_a_corrupted_rebuild_is_refused_and_leaves_its_report(out, client):
 
 
 @pytest.mark.parametrize("examples", ["target", "pairs"])
+@pytest.mark.slow
 def test_other_examples_are_guarded_too(examples, client, tmp_path):
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(300, 6)).repeat(2, axis=0) + rng.normal(0, 0.05, (600, 6))

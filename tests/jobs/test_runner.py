@@ -73,6 +73,7 @@ class Meddling(DaskRunner):
         return super().spread(function, parts)
 
 
+@pytest.mark.slow
 def test_one_seed_gives_one_model_with_1_2_and_3_workers(growing, case, expected, tmp_path):
     assert case[0].outline.n_partitions >= 3
     for n_workers in (1, 2, 3):

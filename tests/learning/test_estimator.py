@@ -22,6 +22,7 @@ def quick(**options):
 @pytest.mark.parametrize(
     "model", [SimilarityEmbedding(), quick(output="weighted")], ids=["default", "boosted"]
 )
+@pytest.mark.slow
 def test_scikit_learns_checks_pass(model):
     results = check_estimator(model, on_fail=None)
     assert len(results) > 40

@@ -153,6 +153,7 @@ def test_a_resumed_fit_runs_no_trial_again(monkeypatch):
 
 
 @pytest.mark.parametrize("folded", [False, True])
+@pytest.mark.slow
 def test_workers_give_the_model_of_one_process(client, tmp_path, folded):
     examples = three_labels(300, folded)[0]
     alone = fit(examples, bits=8)
