@@ -20,7 +20,7 @@ class OneRow:
         plain = schema.named and all(own.kind in ("number", "category") for own in schema.columns)
         self._names = [column.name for column in schema.columns] * plain
         self._categories = {
-            place: dict(zip(own.categories, np.eye(own.width).tolist(), strict=True))
+            place: own.categories
             for place, own in enumerate(schema.columns)
             if own.kind == "category"
         }
@@ -48,7 +48,7 @@ class OneRow:
         for place, known in reversed(self._categories.items()):
             if type(cells[place]) is not str or cells[place] not in known:
                 return None
-            cells[place : place + 1] = known[cells[place]]
+            cells[place : place + 1] = [float(own == cells[place]) for own in known]
         return np.array([cells], np.float64) if _NUMBERS.issuperset(map(type, cells)) else None
 
     def _id_of(self, query: dict) -> pa.Array | None:

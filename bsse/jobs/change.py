@@ -8,7 +8,6 @@ from bsse.jobs.patch import Patch
 from bsse.jobs.recoded import Recoded
 from bsse.jobs.run import Made, Outcome, Run
 from bsse.jobs.tables import extend_tables
-from bsse.storage.manifest import Origin
 
 LIGHT_ROWS = 2**23
 """In an index of at most so many rows, a small change is over before workers could have started."""
@@ -32,12 +31,11 @@ def publish_change(
         return Made(files, tables=tables)
 
     run.stage("buckets", buckets)
-    built = Origin(version=before.version, created=before.created, rows=before.rows)
     return finish(
         run,
         guard,
         command=command,
-        origin=before.origin or built,
+        origin=before.learned_in,
         sources=sources,
         rows=patch.store.n_rows,
         **before.model_dump(include=_INHERITED),

@@ -104,7 +104,7 @@ def _example_neighbours(version: Version) -> pa.Table:
         "id": pa.concat_arrays([ids, found.ids.cast(ids.type)]).take(order),
         "distance": np.append(np.zeros(len(queries)), found.distances)[order],
     }
-    if version.manifest.command in ("build", "") or store.n_chunks == 1:  # Labels lie in any chunk.
+    if version.manifest.command == "build" or store.n_chunks == 1:  # Labels lie in any chunk.
         rows = store.take(store.read_rows, store.codes.rows_at(np.append(own, found.slots)[order]))
         columns |= {
             name: rows[name]

@@ -138,9 +138,7 @@ def _patch(
     if chunk < old.n_chunks:
         kept = features and old.array(features.name, features.width, features.dtype)
         rows = old.rows_of(chunk)
-        before = Chunk.read(old, kept, chunk).packed(
-            old.codes.slots_of(np.arange(rows.start, rows.stop))
-        )
+        before = Chunk.read(old, kept, chunk).packed(old.codes.slots_in(rows))
         parts = [*(_cast_like(part, before.schema) for part in parts), before]
     rows_now = pa.concat_tables(parts)
     slots, firsts = np.unique(

@@ -20,6 +20,7 @@ from bsse.jobs.ingest import Staged
 from bsse.jobs.run import Made, Run, digest
 from bsse.jobs.stages import Stages
 from bsse.model.drift import Moments
+from bsse.model.matching import Round
 from bsse.model.records import Confidence, Neighbourhood
 from bsse.storage.manifest import Origin
 from bsse.storage.versions import (
@@ -55,17 +56,16 @@ class Model:
 
     @classmethod
     def _of_index(cls, version: Version) -> Self:
-        about, left_out = version.manifest, (ANSWERS, EXAM, "model/round.json", record_name(Schema))
+        about, left_out = version.manifest, (ANSWERS, EXAM, record_name(Round), record_name(Schema))
         names = (name for name in about.files if name.startswith("model/") and name not in left_out)
         files = {name: version.read(name) for name in names}
         if version.matching:
             files |= _records(version.matching.model_copy(update={"sightings": {}}))
-        own = Origin(version=about.version, created=about.created, rows=about.rows)
         return cls(
             version.schema,
             files,
             version.training.kind,
-            about.origin or own,
+            about.learned_in,
             tuple(about.settings.get("ignore", ())),
         )
 

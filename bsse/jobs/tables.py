@@ -217,7 +217,7 @@ def _entry_bytes(store: CodeStore) -> int:
 
 
 def _span(store: CodeStore, rows: range) -> _Entries:
-    slots = store.codes.slots_of(np.arange(rows.start, rows.stop))
+    slots = store.codes.slots_in(rows)
     return slots, store.read_ids(rows), store.codes.read_rows(rows.start, rows.stop)
 
 

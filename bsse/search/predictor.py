@@ -25,16 +25,8 @@ class Predictor:
 
     def __init__(self, version: Version, cells: CellSearch | None = None) -> None:
         if version.neighbourhood is None:
-            how = (
-                "built without examples"
-                if version.training.kind == "none"
-                else "learned from pairs"
-            )
-            how = (
-                how
-                if version.training.kind in ("none", "pairs")
-                else "built without its label or target"
-            )
+            hows = {"none": "built without examples", "pairs": "learned from pairs"}
+            how = hows.get(version.training.kind, "built without its label or target")
             raise InputError(
                 f"this index was {how}, so it has nothing to predict; "
                 "build it with --label or --target"

@@ -37,6 +37,9 @@ class StoredArray:
     def slots_of(self, rows: np.ndarray) -> np.ndarray:
         return rows + (self.gone - np.arange(len(self.gone))).searchsorted(rows, "right")
 
+    def slots_in(self, rows: range) -> np.ndarray:
+        return self.slots_of(np.arange(rows.start, rows.stop))
+
     def rows_at(self, slots: np.ndarray) -> np.ndarray:
         """For a slot that is gone, the next row."""
         return slots - self.gone.searchsorted(slots)
@@ -103,4 +106,4 @@ class StoredArray:
         rows = self.rows_of(chunk)
         if not len(self.gone):
             return slice(len(rows))
-        return self.slots_of(np.arange(rows.start, rows.stop)) % self.chunk_rows
+        return self.slots_in(rows) % self.chunk_rows

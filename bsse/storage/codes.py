@@ -139,9 +139,7 @@ class CodeStore:
     def write_chunk(self, chunk: int, codes: np.ndarray, meta: pa.Table) -> Checksums:
         """`meta` has `id` first, then the label or target columns."""
         rows = self.rows_of(chunk)
-        table = meta.add_column(
-            0, "row", pa.array(self.codes.slots_of(np.arange(rows.start, rows.stop)))
-        )
+        table = meta.add_column(0, "row", pa.array(self.codes.slots_in(rows)))
         table = table.add_column(2, "code", code_column(codes).cast(pa.binary()))
         name = self.rows_name(chunk)
         written = {name: self.folder.write(name, parquet_bytes(table))}

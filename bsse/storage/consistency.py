@@ -31,9 +31,7 @@ def check_tables(version: Version) -> list[str]:
             words = as_words(codes)
             for table, bits in enumerate(layout.keys):
                 balances[[table]] += digest_entries(make_keys(words, bits), hashes).sum()
-            balances[-1:] += _digest_rows(
-                version.store.codes.slots_of(np.arange(rows.start, rows.stop)), hashes, codes
-            )
+            balances[-1:] += _digest_rows(version.store.codes.slots_in(rows), hashes, codes)
         for part in layout.bucket_parts:
             for table_ids, digests in _bucket_digests(version, part):
                 np.subtract.at(balances[:-1], table_ids, digests)

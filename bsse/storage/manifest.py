@@ -43,6 +43,10 @@ class Manifest(BaseModel, frozen=True):
     seconds: dict[str, float]  # by stage, in order
     files: Checksums
 
+    @property
+    def learned_in(self) -> Origin:
+        return self.origin or Origin(version=self.version, created=self.created, rows=self.rows)
+
     def write(self, folder: Folder) -> None:
         content = self.model_dump(mode="json")
         content["checksum"] = _digest(content)

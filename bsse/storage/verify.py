@@ -35,7 +35,7 @@ def _check_rows(version: Version) -> Iterator[str]:
     store = version.store
     for chunk in range(store.n_chunks):
         rows = store.read_rows(chunk, ["row", "code"])
-        slots = store.codes.slots_of(np.array(store.rows_of(chunk), np.int64))
+        slots = store.codes.slots_in(store.rows_of(chunk))
         numbered = np.array_equal(rows["row"], slots)
         if not numbered or b"".join(rows["code"].to_pylist()) != store.read_codes(chunk).tobytes():
             yield f"{version.folder.url}/{store.rows_name(chunk)} disagrees with codes.zarr"
