@@ -12,9 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bsse.data.catalog import locate
-from bsse.data.features import Gaps
 from bsse.data.inputs import Input
-from bsse.data.one_row import OneRow
+from bsse.data.one_row import OneRow, id_column
 from bsse.data.pairs import PairRows
 from bsse.data.queries import read_queries, read_tests
 from bsse.data.schema import Decimal
@@ -26,6 +25,7 @@ from bsse.model.calibration import no_probability
 from bsse.report.summary import Findings, describe_versions, scores
 from bsse.search.cells import CellSearch
 from bsse.search.finder import Finder
+from bsse.search.loaded import as_table
 from bsse.search.predictor import Predictor
 from bsse.search.scan import check_count
 from bsse.storage.codes import code_column
@@ -92,6 +92,9 @@ class IndexReader:
         if (queries is None) + (id is None) + (ids is None) != 2:
             raise InputError("give exactly one of queries, --id and --ids")
         finder, own_slots = self._finder, None
+        usual = radius is None and where is None and not (exact or show)
+        if usual and finder.cells.probes_in_memory(k) and (one := self._one_row.read(queries)):
+            return finder.nearest_to_one(self.version.embedding.encode(one[0]), k, one[1])
         names = [name.strip() for name in show.split(",")] if isinstance(show, str) else show or ()
         shown = list(dict.fromkeys(finder.columns.field(name).name for name in names))
         if queries is None:
@@ -178,7 +181,7 @@ class IndexReader:
         """
         predictor = self._predictor
         tables = [
-            pa.table({"query_id": ids} | predictor.predict(features, details))
+            as_table({"query_id": ids} | predictor.predict(features, details))
             for features, ids, _ in self._batches(queries, decimal)
         ]
         return tables[0] if len(tables) == 1 else pa.concat_tables(tables)
@@ -274,7 +277,7 @@ class IndexReader:
 
     @cached_property
     def _one_row(self) -> OneRow:
-        return OneRow(self.version.schema)
+        return OneRow(self.version.schema, self._warn)
 
     def _rows_named(self, ids: Any) -> np.ndarray:
         written, rows = named_rows(self.version, ids)
@@ -305,10 +308,7 @@ class IndexReader:
         """Features, ids and values. No rows give one empty batch, so results keep their types."""
         schema, rows, sketcher = self.version.schema, None, self.version.sketcher
         if one := self._one_row.read(data):
-            (gaps := Gaps()).count(one[0])
-            for warning in gaps.warnings(schema):
-                self._warn(warning)
-            yield *one, None
+            yield one[0], id_column(one[1], 1), None
             return
         for rows in read_queries(
             locate(data), schema, decimal=decimal, sketcher=sketcher, warn=self._warn

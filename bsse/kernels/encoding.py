@@ -68,6 +68,46 @@ def rectify(values: np.ndarray, bias: np.ndarray) -> np.ndarray:
 
 
 @kernel
+def sparse_product(inputs: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+    """`inputs @ coefficients` in float64. It reads no coefficient of an input that is 0."""
+    values = np.zeros((len(inputs), coefficients.shape[1]))
+    for row in range(len(inputs)):
+        sums = values[row]
+        for place in range(inputs.shape[1]):
+            value, own = np.float64(inputs[row, place]), coefficients[place]
+            if value != 0:
+                for output in range(len(sums)):
+                    sums[output] += value * own[output]
+    return values
+
+
+@kernel
+def pack_bits(values: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+    """uint8 (n, bytes): whether each of (n, bits) values is at most its threshold, lowest first."""
+    whole = len(thresholds) // 8
+    codes = np.zeros((len(values), (len(thresholds) + 7) // 8), np.uint8)
+    for row in range(len(values)):
+        for byte in range(whole):
+            packed = 0
+            for bit in range(8):
+                place = np.uint64(8 * byte + bit)
+                packed |= (values[row, place] <= thresholds[place]) << bit
+            codes[row, byte] = packed
+        for last in range(8 * whole, len(thresholds)):
+            codes[row, whole] |= (values[row, last] <= thresholds[last]) << (last & 7)
+    return codes
+
+
+@kernel
+def all_within(features: np.ndarray, limit: float) -> bool:
+    """Whether none of (n, width) features is missing, or further than `limit` from 0."""
+    within = True
+    for value in features.flat:
+        within &= abs(value) <= limit
+    return within
+
+
+@kernel
 def polynomial_values(
     scaled: np.ndarray, columns: np.ndarray, powers: np.ndarray, coefficients: np.ndarray
 ) -> np.ndarray:

@@ -73,22 +73,26 @@ def _step_sizes(weights: np.ndarray) -> tuple[float, np.ndarray]:
 
 def as_words(codes: np.ndarray) -> np.ndarray:
     """uint8 (rows, bytes) as a new uint64 (rows, words), padded with zeros."""
+    if not codes.shape[1] % 8:
+        return codes.copy().view(np.uint64)
     padded = np.zeros((len(codes), -(-codes.shape[1] // 8) * 8), np.uint8)
     padded[:, : codes.shape[1]] = codes
     return padded.view(np.uint64)
 
 
+@kernel
 def empty_lanes(n_blocks: int, n_words: int) -> np.ndarray:
     """Zeroed uint8 (blocks, 8 * words, 32), aligned so that no load straddles a cache line."""
     size = n_blocks * 8 * n_words * LANES
     memory = np.zeros(size + 64, np.uint8)
-    start = -memory.ctypes.data % 64
+    start = -np.int64(memory.ctypes.data) % 64
     return memory[start : start + size].reshape(n_blocks, 8 * n_words, LANES)
 
 
+@kernel
 def empty_lookups(n_queries: int, n_words: int) -> np.ndarray:
     """uint64 (queries, 32 * words). A query's lookup has the size and alignment of a block."""
-    return empty_lanes(n_queries, n_words).reshape(n_queries, -1).view(np.uint64)
+    return empty_lanes(n_queries, n_words).reshape(n_queries, 8 * n_words * LANES).view(np.uint64)
 
 
 @kernel

@@ -1,20 +1,22 @@
 """How every kernel is compiled."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+
+from bsse.kernels.cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def kernel(function: Function) -> Function:
     """Compile serially and without the GIL: numba's own threads can abort under Dask's."""
-    options: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
-    try:
-        return cast(Function, numba.njit(cache=True, **options)(function))
-    except RuntimeError:  # Neither the installation nor the home folder can hold a cache.
-        return cast(Function, numba.njit(**options)(function))
+    compiled = numba.njit(nogil=True, error_model="numpy")(function)
+    with contextlib.suppress(RuntimeError):  # Neither the installation nor home can hold a cache.
+        compiled._cache = KernelCache(function)
+    return cast(Function, compiled)
 
 
 def inlined(function: Function) -> Function:

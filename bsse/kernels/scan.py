@@ -16,7 +16,7 @@ from bsse.kernels.blocks import (
     slot_distance,
     step_limit,
 )
-from bsse.kernels.hamming import SLACK, Metric, empty_lookups
+from bsse.kernels.hamming import SLACK, Metric, empty_lookups, group_order
 from bsse.kernels.heaps import sort_heaps
 from bsse.kernels.intrinsics import lowest_one
 from bsse.kernels.jit import inlined, kernel
@@ -27,17 +27,15 @@ _CACHED_BYTES = 1 << 17
 _BATCH = 16 * TILE
 
 
-def new_contest(metric: Metric, queries: np.ndarray, k: int) -> Contest:
-    """Empty heaps, of inf and NO_ROW, for uint64 (queries, words). A scan leaves them sorted."""
-    heaps = np.full((len(queries), k), np.inf), np.full((len(queries), k), NO_ROW)
-    lookups = empty_lookups(_BATCH, queries.shape[1])
-    scratch = np.empty(LANES, np.uint32), np.empty((48, 2), np.int64)
-    return Contest(metric, queries, *heaps, lookups, *scratch)
-
-
 @kernel
-def scan_nearest(contest: Contest, blocks: Blocks) -> None:
-    """Compare every query with every code."""
+def scan_nearest(
+    blocks: Blocks, metric: Metric, queries: np.ndarray, k: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Distances and rows (queries, k), padded with inf and NO_ROW if there are too few rows.
+
+    `queries` are uint64 (queries, words), and k is at least 1.
+    """
+    contest = _new_contest(metric, queries, k)
     n_blocks = len(blocks.lanes)
     stretch = max(1, _CACHED_BYTES // (blocks.lanes.shape[1] * LANES))
     for first in range(0, len(contest.queries), _BATCH):
@@ -53,40 +51,46 @@ def scan_nearest(contest: Contest, blocks: Blocks) -> None:
             for query in range(tiled, last):
                 offer_to_one(contest, query, blocks, start, stop)
     sort_heaps(contest.distances, contest.rows)
+    return contest.distances, contest.rows
 
 
 @kernel
 def scan_cells(
-    contest: Contest,
     blocks: Blocks,
     cell_starts: np.ndarray,
-    centroids: np.ndarray,
-    homes: Contest,
-    order: np.ndarray,
+    centroids: Blocks,
+    metric: Metric,
+    queries: np.ndarray,
+    k: int,
     margin: float,
-) -> None:
-    """Compare each query, taken in `order`, with the cells that it probes, nearest cell first.
+) -> tuple[np.ndarray, np.ndarray]:
+    """As `scan_nearest`, among the cells that each query probes, nearest cell first.
 
-    Cell `c` is blocks `cell_starts[c]:cell_starts[c + 1]`, and slot `c` of the lanes `centroids`.
-    It is probed if it is at most `margin` times the k-th distance so far further from the query
-    than the nearest centroid, which `homes` has found.
+    Cell `c` is blocks `cell_starts[c]:cell_starts[c + 1]`, and slot `c` of `centroids`. It is
+    probed if it is at most `margin` times the k-th distance so far further from the query than
+    the nearest centroid.
     """
-    gaps, cells = np.empty(len(cell_starts) - 1), np.empty(len(cell_starts) - 1, np.int64)
+    contest, n_cells = _new_contest(metric, queries, k), len(cell_starts) - 1
+    home_gaps, homes = scan_nearest(centroids, metric, queries, np.int64(1))
+    gaps, cells = np.empty(n_cells), np.empty(n_cells, np.int64)
+    # Queries of one cell probe much the same cells, which then stay in the cache.
+    order, _ = group_order(homes.ravel(), n_cells)
     for query in order:
-        cell = homes.rows[query, 0]
+        cell = homes[query, 0]
         begin(contest, query, blocks.lanes, cell_starts[cell], cell_starts[cell + 1])
         waiting = -1
         while True:
             offer_to_one(contest, query, blocks, cell_starts[cell], cell_starts[cell + 1])
             kth = contest.distances[query, 0]
-            reach = (homes.distances[query, 0] + margin * kth) * SLACK if kth < np.inf else kth
+            reach = (home_gaps[query, 0] + margin * kth) * SLACK if kth < np.inf else kth
             if waiting < 0:
-                waiting = _list_cells(contest, query, centroids, cell, reach, gaps, cells)
+                waiting = _list_cells(contest, query, centroids.lanes, cell, reach, gaps, cells)
             waiting = _nearest_last(gaps, cells, waiting, reach) - 1
             if waiting < 0:
                 break
             cell = cells[waiting]
     sort_heaps(contest.distances, contest.rows)
+    return contest.distances, contest.rows
 
 
 @kernel
@@ -138,6 +142,14 @@ def scan_within(
                             count += 1
         first = last
     return first, count
+
+
+@kernel
+def _new_contest(metric: Metric, queries: np.ndarray, k: int) -> Contest:
+    distances, rows = np.full((len(queries), k), np.inf), np.full((len(queries), k), NO_ROW)
+    lookups = empty_lookups(min(max(len(queries), 1), _BATCH), queries.shape[1])
+    best, passed = np.empty(LANES, np.uint32), np.empty((48, 2), np.int64)
+    return Contest(metric, queries, distances, rows, lookups, best, passed)
 
 
 @inlined

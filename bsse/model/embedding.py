@@ -1,13 +1,13 @@
 """The learned model: rows in, weighted binary codes out."""
 
 import io
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
-from bsse.model.projections import FAMILIES, Linear, Neural, Projection
+from bsse.kernels.encoding import pack_bits
+from bsse.model.projections import FAMILIES, Projection
 from bsse.model.scaling import Scaler
 
 _BATCH_VALUES = 2**20
@@ -32,25 +32,12 @@ class Embedding:
 
     def encode(self, features: np.ndarray) -> np.ndarray:
         """Dense or CSR (n, width) rows to uint8 (n, ceil(bits / 8)) codes, lowest bit first."""
-        codes = np.empty((features.shape[0], -(-self.n_bits // 8)), np.uint8)
         step = max(1, _BATCH_VALUES // max(features.shape[1], self.n_bits, 512))
-        for start in range(0, len(codes), step):
-            rows = dense(features[start : start + step])
-            values = self._widened.project(self.scaler.transform(rows))
-            codes[start : start + step] = np.packbits(values <= self.thresholds, 1, "little")
-        return codes
-
-    @cached_property
-    def _widened(self) -> Projection:
-        """With coefficients in the precision of their products: for one row, casting costs most."""
-        if not isinstance(self.projection, Linear | Neural):
-            return self.projection
-        parts = vars(self.projection).items()
-        wide = {k: v.astype(np.float64) for k, v in parts if "coefficients" in k and v is not None}
-        return replace(self.projection, **wide)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: part for name, part in vars(self).items() if name != "_widened"}
+        if features.shape[0] <= step:
+            values = self.projection.project(self.scaler.transform(dense(features)))
+            return pack_bits(np.ascontiguousarray(values), self.thresholds)
+        starts = range(0, features.shape[0], step)
+        return np.concatenate([self.encode(features[start : start + step]) for start in starts])
 
     def to_bytes(self) -> bytes:
         """An .npz file of plain arrays."""

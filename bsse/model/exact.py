@@ -1,4 +1,4 @@
-"""Matrix products with no rounding.
+"""Matrix products and sums with no rounding.
 
 BLAS adds in an order that depends on the batch and the CPU, so a value on a threshold could
 flip its bit and a row miss its own bucket. Here inputs have 22 significant bits (the grid of
@@ -8,7 +8,10 @@ products exactly, in any order.
 
 import numpy as np
 
+from bsse.kernels.encoding import sparse_product
+
 _COEFFICIENT_BITS = 15
+_FEW_ROWS = 4  # Widening the coefficients for BLAS would take longer than their products.
 
 
 def round_coefficients(matrix: np.ndarray) -> np.ndarray:
@@ -20,4 +23,12 @@ def round_coefficients(matrix: np.ndarray) -> np.ndarray:
 
 def exact_product(inputs: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
     """`inputs @ coefficients` in float64, for inputs on the grid and rounded coefficients."""
+    if len(inputs) <= _FEW_ROWS:
+        return sparse_product(inputs, coefficients)
     return inputs.astype(np.float64, copy=False) @ coefficients.astype(np.float64, copy=False)
+
+
+def round_weights(weights: np.ndarray) -> np.ndarray:
+    """Bits' weights whose sums are never rounded, so that a scan may add them a byte at a time."""
+    step = np.spacing(4 * np.sum(weights, dtype=np.float64) + 1e-300)
+    return np.rint(weights / step) * step

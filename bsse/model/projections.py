@@ -52,9 +52,10 @@ class Neural:
     direct_coefficients: np.ndarray | None = None  # (width, outputs), past the hidden layers
 
     def project(self, scaled: np.ndarray) -> np.ndarray:
-        hidden, layers = scaled, (self.hidden_coefficients, *self.inner_coefficients)
-        for coefficients, bias in zip(layers, self.hidden_bias, strict=True):
-            hidden = rectify(exact_product(hidden, coefficients), bias)
+        hidden = scaled
+        for layer in range(len(self.hidden_bias)):
+            coefficients = self.inner_coefficients[layer - 1] if layer else self.hidden_coefficients
+            hidden = rectify(exact_product(hidden, coefficients), self.hidden_bias[layer])
         values = exact_product(hidden, self.coefficients)
         if self.direct_coefficients is not None:
             values += exact_product(scaled, self.direct_coefficients)

@@ -8,7 +8,14 @@ import pyarrow as pa
 
 from bsse.folder import Folder
 from bsse.kernels.hamming import SLACK, as_words
-from bsse.search.loaded import Found, Loaded, as_matches, gather, gather_within, scan_is_faster
+from bsse.search.loaded import (
+    Found,
+    Loaded,
+    as_matches,
+    gather,
+    gather_within,
+    scan_is_faster,
+)
 from bsse.search.scan import CodeIndex, Matches, check_radius, nearest, probe
 from bsse.storage.cell_files import CellReader, codes_of
 from bsse.storage.layout import TableLayout
@@ -63,6 +70,16 @@ class CellSearch:
             return everything.describe(self._probe(everything, queries, k))
         found = Found.joined([self._read_and_probe(code[None], k) for code in codes])
         return found._replace(queries=np.repeat(np.arange(len(codes)), k))
+
+    def probes_in_memory(self, k: int) -> bool:
+        loaded = self._everything is not None
+        return loaded and not scan_is_faster(self._n_rows, self.layout.touched, k)
+
+    def probe_one(self, code: np.ndarray, k: int) -> tuple[pa.Array, np.ndarray]:
+        """The ids and distances that `find` gives one query, if `probes_in_memory`."""
+        assert self._everything is not None
+        distances, places = self.probe(self._everything, as_words(code), k, self.layout.margin)
+        return self._everything.ids_at(places[0]), distances[0]
 
     def find_within(self, codes: np.ndarray, radius: float, limit: float = np.inf) -> Found:
         """Exactly the rows at most `radius` from each query, or an error past `limit` of them."""

@@ -7,10 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bsse.data.one_row import id_column
 from bsse.errors import InputError
 from bsse.search.cells import CellSearch
 from bsse.search.columns import StoredColumns
-from bsse.search.loaded import Found, pick, ranks
+from bsse.search.loaded import Found, as_array, pick, ranks
 from bsse.search.subsets import TRIAL_QUERIES, Subset
 from bsse.storage.versions import Version
 
@@ -55,6 +56,12 @@ class Finder:
         found = found.take(np.flatnonzero(found.slots != own_slots[found.queries]))
         return found.first(k) if radius is None else found
 
+    def nearest_to_one(self, code: np.ndarray, k: int, query_id: int | str) -> pa.Table:
+        """`find` and `table` for one query, which has no need of their bookkeeping."""
+        ids, distances = self.cells.probe_one(code, k)
+        columns = [id_column(query_id, k), _ranks_to(k), ids, as_array(distances)]
+        return pa.Table.from_arrays(columns, _NAMES)
+
     def table(self, found: Found, query_ids: pa.Array, shown: list[str]) -> pa.Table:
         ids = found.ids if len(found.ids) else pa.array([], self._version.schema.id_type)
         columns = [pick(query_ids, found.queries), ranks(found.queries), ids, found.distances]
@@ -73,3 +80,8 @@ class Finder:
 
     def _subset(self, where: str | pc.Expression) -> Subset:
         return Subset(self.cells, self.columns.passing(where))
+
+
+@lru_cache(8)
+def _ranks_to(k: int) -> pa.Array:
+    return pa.array(np.arange(1, k + 1))

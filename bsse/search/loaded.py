@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -15,6 +16,7 @@ from bsse.search.scan import Matches, pack_blocks, within
 
 _PROBE_OVERHEAD_ROWS = 20_000  # Choosing cells takes as long as scanning this many rows.
 _PROBED_ROW_COST = 2.5  # Against a scan, which shares each block among several queries.
+_TYPES = {np.dtype(np.int64): pa.int64(), np.dtype(np.float64): pa.float64()}
 _TAKE = pc.get_function("array_take")
 
 
@@ -65,7 +67,15 @@ class Loaded:
 
     def describe(self, matches: Matches) -> Found:
         numbers, distances, places = matches
-        return Found(numbers, distances, self.slots[places], pick(self.ids, places))
+        return Found(numbers, distances, self.slots[places], self.ids_at(places))
+
+    def ids_at(self, places: np.ndarray) -> pa.Array:
+        numbers = self._id_numbers
+        return pick(self.ids, places) if numbers is None else as_array(numbers[places])
+
+    @cached_property
+    def _id_numbers(self) -> np.ndarray | None:
+        return self.ids.to_numpy() if self.ids.type == pa.int64() else None
 
 
 def gather(
@@ -101,7 +111,18 @@ def scan_is_faster(n_rows: int, touched: float, k: int) -> bool:
 
 def pick(values: pa.Array, places: np.ndarray) -> pa.Array:
     """`values.take(places)`, without the checks that cost more than taking ten."""
-    return _TAKE.call([values, pa.array(places, pa.int64(), from_pandas=False)])
+    return _TAKE.call([values, as_array(places)])
+
+
+def as_array(numbers: np.ndarray) -> pa.Array:
+    """`pa.array` of int64 or float64 (n,), without its guesses at what it was given."""
+    memory = pa.py_buffer(np.ascontiguousarray(numbers))
+    return pa.Array.from_buffers(_TYPES[numbers.dtype], len(numbers), [None, memory], 0)
+
+
+def as_table(columns: dict[str, np.ndarray | pa.Array]) -> pa.Table:
+    arrays = [as_array(own) if type(own) is np.ndarray else own for own in columns.values()]
+    return pa.Table.from_arrays(arrays, list(columns))
 
 
 def ranks(numbers: np.ndarray) -> np.ndarray:

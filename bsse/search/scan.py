@@ -20,7 +20,7 @@ from bsse.kernels.hamming import (
     group_order,
     make_metric,
 )
-from bsse.kernels.scan import NO_ROW, new_contest, scan_cells, scan_nearest, scan_within
+from bsse.kernels.scan import scan_cells, scan_nearest, scan_within
 from bsse.kernels.vectors import LANES
 
 _PAIRS_AT_ONCE = 1 << 20
@@ -122,24 +122,17 @@ def probe(
     k: int,
 ) -> tuple[np.ndarray, np.ndarray]:
     """As `nearest`, but among the cells within `margin` (see `scan_cells`)."""
-    contest = new_contest(centroids.metric, queries, k)
-    heaps = np.full((len(queries), 1), np.inf), np.full((len(queries), 1), NO_ROW)
-    homes = contest._replace(distances=heaps[0], rows=heaps[1])  # They scan in turn.
-    scan_nearest(homes, centroids.blocks)
-    # Queries of one cell probe much the same cells, which then stay in the cache.
-    order, _ = group_order(homes.rows.ravel(), len(centroids))
-    scan_cells(contest, blocks, cell_starts, centroids.blocks.lanes, homes, order, float(margin))
-    return contest.distances, contest.rows
+    metric = centroids.metric
+    return scan_cells(blocks, cell_starts, centroids.blocks, metric, queries, int(k), float(margin))
 
 
 def nearest(
     blocks: Blocks, metric: Metric, queries: np.ndarray, k: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Distances and rows (queries, k), padded with inf and NO_ROW if there are too few rows."""
-    contest = new_contest(metric, queries, k)
-    if k:
-        scan_nearest(contest, blocks)
-    return contest.distances, contest.rows
+    if not k:
+        return np.empty((len(queries), 0)), np.empty((len(queries), 0), np.int64)
+    return scan_nearest(blocks, metric, queries, int(k))
 
 
 def within(
@@ -184,7 +177,7 @@ def slots_within(
 
 
 def check_count(name: str, count: int) -> None:
-    if not isinstance(count, Integral) or count < 1:
+    if not isinstance(count, (int, Integral)) or count < 1:
         raise InputError(f"{name} must be a whole number of at least 1, not {count!r}")
 
 

@@ -1,5 +1,6 @@
 """Searching only the rows that pass a filter, with the recall that the index states."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
 
 import numpy as np
@@ -12,7 +13,7 @@ from bsse.search.scan import check_radius, nearest
 TRIAL_QUERIES = 256
 """Fewer queries are answered exactly, as that takes less than finding out how far to probe."""
 
-_MARGIN_STEP, _LEAST_MARGIN = 1.1, 0.02
+_MARGINS, _LEAST_MARGIN = 128, 0.02
 _CAUTION = 2.0  # standard errors
 
 
@@ -51,17 +52,23 @@ class Subset:
     def _margin(self, k: int) -> float:
         """Measured, since the rows that pass may all lie far from most queries."""
         if k not in self._margins:
-            assert self._whole is not None and self._loaded is not None
-            cells, margin = self._cells, max(self._cells.layout.margin / 2, _LEAST_MARGIN)
-            queries = np.random.default_rng(0).choice(self._whole.words, TRIAL_QUERIES)
-            # A stored row may find itself, so the nearest does not count.
-            farthest = nearest(self._loaded.blocks, cells.metric, queries, k + 1)[0][:, -1:]
-            while margin < EXACT_MARGIN:
-                found = cells.probe(self._loaded, queries, k + 1, margin)[0][:, 1:]
-                recalls = (found <= farthest * SLACK).mean(axis=1)
-                doubt = _CAUTION * recalls.std() / np.sqrt(len(recalls))
-                if recalls.mean() - doubt >= cells.target_recall:
-                    break
-                margin *= _MARGIN_STEP
-            self._margins[k] = EXACT_MARGIN if cells.target_recall == 1 else margin
+            exact = self._cells.target_recall == 1
+            self._margins[k] = EXACT_MARGIN if exact else self._least_margin(k)
         return self._margins[k]
+
+    def _least_margin(self, k: int) -> float:
+        cells, whole, loaded = self._cells, self._whole, self._loaded
+        assert whole is not None and loaded is not None
+        queries = np.random.default_rng(0).choice(whole.words, TRIAL_QUERIES)
+        # A stored row may find itself, so the nearest does not count.
+        farthest = nearest(loaded.blocks, cells.metric, queries, k + 1)[0][:, -1:]
+
+        def is_enough(margin: float) -> bool:
+            found = cells.probe(loaded, queries, k + 1, margin)[0][:, 1:]
+            recalls = (found <= farthest * SLACK).mean(axis=1)
+            doubt = _CAUTION * recalls.std() / np.sqrt(len(recalls))
+            return bool(recalls.mean() - doubt >= cells.target_recall)
+
+        least = min(max(cells.layout.margin / 2, _LEAST_MARGIN), EXACT_MARGIN)
+        margins = np.geomspace(least, EXACT_MARGIN, _MARGINS).tolist()
+        return margins[bisect_left(margins, True, hi=_MARGINS - 1, key=is_enough)]

@@ -145,9 +145,14 @@ def needs_float64(values: Floats) -> bool:
         return any((np.abs(part.astype(np.float32) - part) > 0).any() for part in parts)
 
 
+def largest_value(dtype: str) -> float:
+    """What `dtype` holds and learning can square."""
+    return min(float(np.finfo(dtype).max), LARGEST)
+
+
 def too_large(values: np.ndarray, dtype: str) -> Mask | None:
-    """The values past what `dtype` holds or learning can square, if there are any."""
-    limit = min(float(np.finfo(dtype).max), LARGEST)
+    """The values past `largest_value`, if there are any."""
+    limit = largest_value(dtype)
     if (
         not values.size
         or not max(np.fmax.reduce(values, None), -np.fmin.reduce(values, None)) > limit

@@ -18,6 +18,7 @@ from bsse.learning.boosting.worker import Request, Worker
 from bsse.learning.examples.records import Outline, TrainingExamples
 from bsse.learning.sessions import Session, open_session
 from bsse.model.embedding import Embedding
+from bsse.model.exact import round_weights
 from bsse.model.scaling import Scaler
 from bsse.runner import Runner
 from bsse.settings import LearnSettings
@@ -74,7 +75,7 @@ def boost(
         scaler,
         join([step.projection for step in steps]),
         np.array([step.threshold for step in steps]),
-        np.array([step.weight for step in steps]),
+        round_weights(np.array([step.weight for step in steps])),
     )
 
 

@@ -21,6 +21,7 @@ from bsse.learning.examples.records import Partition, TrainingExamples
 from bsse.learning.pair_calibration import calibrate, code_distances
 from bsse.learning.sessions import open_session
 from bsse.model.embedding import Embedding
+from bsse.model.exact import round_weights
 from bsse.runner import Runner
 
 _REACH = np.linspace(-0.08, 0.08, 9)  # how far a threshold may move, in shares of the rows
@@ -61,7 +62,7 @@ def refine(embedding: Embedding, examples: TrainingExamples, runner: Runner) -> 
     noise = np.sqrt(np.outer(squares / FIXED_UNIT, 2 * np.abs(_REACH)))
     costs = histograms.cumsum(axis=1)[:, :-1] / FIXED_UNIT + _DEVIATIONS * noise
     moved = replace(embedding, thresholds=start.edges[np.arange(len(costs)), costs.argmin(axis=1)])
-    return replace(moved, weights=_fit_weights(moved, examples, start, runner))
+    return replace(moved, weights=round_weights(_fit_weights(moved, examples, start, runner)))
 
 
 def _read(examples: TrainingExamples, number: int) -> tuple[Partition, _Pairs]:

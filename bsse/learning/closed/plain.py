@@ -6,6 +6,7 @@ import numpy as np
 
 from bsse.learning.closed.rotation import Sketch, rotated_code
 from bsse.model.embedding import Embedding
+from bsse.model.exact import round_weights
 from bsse.model.projections import Axis
 from bsse.model.scaling import Scaler
 from bsse.model.spaces import spread_of
@@ -68,7 +69,7 @@ def fit_levels(
         chosen[own], thresholds[own] = column, (values[ats - 1] + values[ats]) / 2
         weights[own] = np.diff([run.mean() for run in np.split(measured[column], ats)])
     order = np.argsort(-weights, kind="stable")
-    return Embedding(scaler, Axis(chosen[order]), thresholds[order], weights[order])
+    return Embedding(scaler, Axis(chosen[order]), thresholds[order], round_weights(weights[order]))
 
 
 def _best_split(
