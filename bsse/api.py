@@ -12,7 +12,7 @@ from bsse.jobs.build import run_build
 from bsse.jobs.delete import run_delete
 from bsse.jobs.request import BuildRequest
 from bsse.jobs.run import Runtime
-from bsse.settings import BuildSettings, RunSettings, check
+from bsse.settings import BuildSettings, RunSettings, check, check_with_running
 
 Location = str | os.PathLike[str]
 
@@ -36,8 +36,7 @@ def build(
     `scheduler`, local workers start for the call. `model` is an index or a fitted
     `SimilarityEmbedding` to encode with, in place of learning.
     """
-    running = {name: options.pop(name) for name in RunSettings.model_fields if name in options}
-    settings = check(BuildSettings, options)
+    settings, running = check_with_running(BuildSettings, options)
     model = model.version if isinstance(model, Index) else model
     request = BuildRequest(
         locate(data),
@@ -49,7 +48,7 @@ def build(
         locate(link),
         locate(model),
     )
-    return Index(run_build(request, Runtime(check(RunSettings, running), client)).version)
+    return Index(run_build(request, Runtime(running, client)).version)
 
 
 def append(

@@ -9,6 +9,14 @@ class RunError(RuntimeError):
     """A run cannot finish, and trying again at once would not help. Exit status 1."""
 
 
+class BusyError(RunError):
+    """Another writer holds the folder at `location`."""
+
+    def __init__(self, message: str, location: str = "") -> None:
+        super().__init__(message)
+        self.location = location
+
+
 class DamagedIndexError(RunError):
     """A stored file is missing, or is not what the manifest recorded."""
 

@@ -18,6 +18,8 @@ from fsspec.implementations.local import LocalFileSystem
 
 from bsse.errors import InputError
 
+_S3 = "s3://", "s3a://"
+
 
 class Checksum(NamedTuple):
     size: int
@@ -29,6 +31,17 @@ class Checksum(NamedTuple):
 
 
 Checksums = dict[str, Checksum]  # by path inside a version
+
+
+def open_filesystem(location: str) -> tuple[fsspec.AbstractFileSystem, str]:
+    """With the path inside it. A cached listing would hide what others write, so none is kept."""
+    if location.startswith(_S3):
+        fsspec.get_filesystem_class("s3")  # Its error says what to install.
+        from bsse.s3 import PatientS3
+
+        return PatientS3(use_listings_cache=False), PatientS3._strip_protocol(location)
+    listed = "://" in location and not location.startswith(("http", "file:"))
+    return fsspec.url_to_fs(location, **{"use_listings_cache": False} if listed else {})
 
 
 @dataclass(frozen=True)
@@ -67,7 +80,7 @@ class Folder:
     def fs(self) -> fsspec.AbstractFileSystem:
         if self.is_local:
             return LocalFileSystem()
-        return fsspec.url_to_fs(self.url, use_listings_cache=False)[0]
+        return open_filesystem(self.url)[0]
 
     def path(self, name: str = "") -> str:
         """The path that `fs` knows a file by."""
@@ -139,9 +152,44 @@ class Folder:
         try:
             self.fs.pipe_file(self.path(name), content, mode="create")
         except OSError as error:  # Stores differ in how they word a failed condition.
-            if self.exists(name):
+            if not self.exists(name):
+                raise
+            if self.read(name) != content:  # Or else a repeated request met its own first try.
                 raise FileExistsError(self.path(name)) from error
-            raise
+
+    def stamp(self, name: str) -> str | None:
+        """What `replace_if` needs of a file as it is now. None if there is none."""
+        try:
+            if self.url.startswith(_S3):
+                return str(self.fs.info(self.path(name))["ETag"])
+            return Checksum.of(self.read(name)).sha256
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def replace_if(self, name: str, stamp: str | None, draft: str) -> bool:
+        """Put the file `draft` in place of `name`, unless that has changed or the draft is gone.
+
+        S3 tests the first in one step with the write, and a disk the second.
+        """
+        try:
+            content = self.read(draft)
+            if self.stamp(name) != stamp:
+                return self.read(name) == content  # This may be a second try.
+            if self.is_local:
+                os.replace(self.path(draft), self.path(name))
+                return True
+        except FileNotFoundError:
+            return False
+        if not self.url.startswith(_S3):
+            self.write(name, content)
+            return True
+        try:
+            self.fs.write_if(self.path(name), content, stamp)
+        except OSError:
+            if self.stamp(name) == stamp:
+                raise
+            return self.read(name) == content  # A repeated request may meet its own first try.
+        return True
 
     def link(self, name: str, source: "Folder", new_name: str = "") -> None:
         """Make `source`'s file of that name appear here too, without passing through us."""

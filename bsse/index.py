@@ -14,7 +14,14 @@ from bsse.errors import InputError
 from bsse.reader import IndexReader
 from bsse.report.summary import as_text, round_lines
 from bsse.search.scan import check_count
-from bsse.settings import DedupeSettings, JoinSettings, LinkSettings, RunSettings, check
+from bsse.settings import (
+    DedupeSettings,
+    JoinSettings,
+    LinkSettings,
+    RunSettings,
+    check,
+    check_with_running,
+)
 from bsse.storage.versions import open_version
 
 if TYPE_CHECKING:
@@ -42,25 +49,23 @@ class Index(IndexReader):
         *,
         clusters: Location | None = None,
         client: Any = None,
-        workers: int | None = None,
-        scheduler: str | None = None,
         decimal: Decimal | None = None,
+        raw: bool = False,
         **options: Any,
     ) -> "pa.Table | JoinSummary":
         """All pairs within `radius`, inside the index or between `data` and it, found on Dask.
 
         Returns `left_id`, `right_id`, `distance` and `probability`; or, given a folder `out`,
-        writes them there as Parquet and returns a summary. `clusters` is a file for each id's
-        connected component. `options` are `radius`, `prior`, `exact`, `max_candidates` and
-        `max_pairs`.
+        writes them there as Parquet (or to a .csv file) and returns a summary. `clusters` is a
+        file for each id's connected component. `options` are `radius`, `prior`, `exact`,
+        `max_candidates`, `max_pairs`, and `workers` or `scheduler`.
         """
         from bsse.jobs.join import Join  # Dask is slow to load, and a search needs none.
 
         self._require_rows()
-        settings = check(JoinSettings, options)
-        running = check(RunSettings, {"workers": workers, "scheduler": scheduler})
+        settings, running = check_with_running(JoinSettings, options)
         cluster_file = None if clusters is None else str(clusters)
-        join = Join(self.version, settings, locate(data), decimal, cluster_file)
+        join = Join(self.version, settings, locate(data), decimal, cluster_file, raw)
         return join.to_table(running, client) if out is None else join.write(out, running, client)
 
     def suggest(

@@ -12,6 +12,7 @@ MAX_BITS = 4096
 MAX_TABLES = 1024
 MAX_KEY_BITS = 63
 MAX_SHARDS = 4096
+WAIT_SECONDS = 300.0
 
 Method = Literal["auto", "plain", "whitened", "boostpro", "psh", "joint"]
 Family = Literal["auto", "axis", "linear", "polynomial", "neural"]
@@ -120,6 +121,8 @@ class RunSettings(Strict):
     scheduler: str | None = None
     worker_memory: str = Field("auto", pattern=r"(?i)^(auto|\d+(\.\d+)? ?[kmgt]i?b)$")
     keep_versions: int = Field(5, ge=2)
+    wait: float = Field(WAIT_SECONDS, ge=0)  # for a worker, when the cluster has none
+    dashboard: bool = False
 
 
 Checked = TypeVar("Checked", bound=BaseModel)
@@ -142,3 +145,12 @@ def check(model: type[Checked], values: Mapping[str, Any], where: str = "setting
             problems.setdefault(key and f"{key}: ", message)
         listed = "; ".join(key + message for key, message in problems.items())
         raise InputError(f"{where}: {listed}") from None
+
+
+def check_with_running(
+    model: type[Checked], options: Mapping[str, Any]
+) -> tuple[Checked, RunSettings]:
+    """As `check`, for options that also say how to use the machine."""
+    running = {name: own for name, own in options.items() if name in RunSettings.model_fields}
+    others = {name: own for name, own in options.items() if name not in running}
+    return check(model, others), check(RunSettings, running)

@@ -7,15 +7,17 @@ build:
 pull: []
 
 definitions:
+  # No concurrency_limit: writers of one index take turns by themselves, and a limit's lease ends
+  # the run if the server restarts.
   job: &job
     entrypoint: bsse.flows.pipeline.run_job
-    concurrency_limit: 1
     work_pool:
       name: bsse
 
 deployments:
   - <<: *job
     name: rebuild
+    tags: ["{{ jobs.rebuild.tag }}"]
     parameters:
       job: "{{ jobs.rebuild.path }}"
     schedules:  # Prefect fills in no interval from a template; write one here as a number.
@@ -23,6 +25,7 @@ deployments:
         timezone: "{{ jobs.rebuild.schedule.timezone }}"
   - <<: *job
     name: append
+    tags: ["{{ jobs.append.tag }}"]
     parameters:
       job: "{{ jobs.append.path }}"
     schedules:

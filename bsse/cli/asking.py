@@ -169,7 +169,8 @@ def evaluate(
 def join(
     index: shared.IndexPath,
     output: Annotated[
-        str, Option("-o", "--output", metavar="DIR", help="A new folder for the Parquet files.")
+        str,
+        Option("-o", "--output", metavar="DIR", help="A folder for Parquet files, or a .csv file."),
     ],
     data: Annotated[str | None, shared.data_argument("Other rows to match with the index")] = None,
     radius: Radius = None,
@@ -188,8 +189,12 @@ def join(
         float | None, Option(metavar="N", help="Refuse to write more pairs than this.")
     ] = None,
     decimal: shared.Decimal = None,
+    raw: shared.Raw = False,
     workers: shared.Workers = None,
+    worker_memory: shared.WorkerMemory = None,
     scheduler: shared.Scheduler = None,
+    wait: shared.Wait = None,
+    dashboard: shared.Dashboard = False,
     at: shared.At = None,
 ) -> None:
     """Write all similar pairs inside the index, or between DATA and it.

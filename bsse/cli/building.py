@@ -99,6 +99,8 @@ def build(
     workers: shared.Workers = None,
     worker_memory: shared.WorkerMemory = None,
     scheduler: shared.Scheduler = None,
+    wait: shared.Wait = None,
+    dashboard: shared.Dashboard = False,
 ) -> None:
     """Learn a code, encode every row and publish an index.
 
@@ -132,6 +134,8 @@ def append(
     workers: shared.Workers = None,
     worker_memory: shared.WorkerMemory = None,
     scheduler: shared.Scheduler = None,
+    wait: shared.Wait = None,
+    dashboard: shared.Dashboard = False,
 ) -> None:
     """Add rows under the published model, as a new version.
 
@@ -151,6 +155,8 @@ def delete(
     workers: shared.Workers = None,
     worker_memory: shared.WorkerMemory = None,
     scheduler: shared.Scheduler = None,
+    wait: shared.Wait = None,
+    dashboard: shared.Dashboard = False,
 ) -> None:
     """Remove rows, as a new version.
 

@@ -39,6 +39,8 @@ def dedupe(
     workers: shared.Workers = None,
     worker_memory: shared.WorkerMemory = None,
     scheduler: shared.Scheduler = None,
+    wait: shared.Wait = None,
+    dashboard: shared.Dashboard = False,
     at: shared.At = None,
 ) -> None:
     """Give each row of the index a cluster.
@@ -62,6 +64,8 @@ def link(
     workers: shared.Workers = None,
     worker_memory: shared.WorkerMemory = None,
     scheduler: shared.Scheduler = None,
+    wait: shared.Wait = None,
+    dashboard: shared.Dashboard = False,
     at: shared.At = None,
 ) -> None:
     """Match the rows of another table with the index's.

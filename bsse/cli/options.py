@@ -42,6 +42,13 @@ Scheduler = Annotated[
 WorkerMemory = Annotated[
     str | None, Option(metavar="SIZE", help="The memory limit of each local worker, such as 2GB.")
 ]
+Wait = Annotated[
+    float | None,
+    Option(metavar="SECONDS", help="How long to wait if no worker is there.  [default: 300]"),
+]
+Dashboard = Annotated[
+    bool, Option("--dashboard", help="Serve Dask's dashboard on loopback, and print its address.")
+]
 KeepVersions = Annotated[
     int | None, Option(metavar="N", help="Versions to keep, at least 2.  [default: 5]")
 ]

@@ -19,7 +19,7 @@ STARTER = Path(__file__).with_name("starter")
 
 
 def _run_flow(path: Path, overrides: dict[str, Any] | None = None) -> None:
-    from bsse.flows.job import AppendJob, BuildJob, load_job
+    from bsse.flows.job import AppendJob, BuildJob, DeleteJob, load_job
 
     job = load_job(path, overrides)  # Checked before the seconds that a server takes to start.
     # We print our own lines. Prefect still records its own, with any traceback, in the run's log.
@@ -29,8 +29,8 @@ def _run_flow(path: Path, overrides: dict[str, Any] | None = None) -> None:
     check_server()
     logger.info("running %s as a Prefect flow", path)
     run_job(str(path), overrides)
-    if isinstance(job, BuildJob | AppendJob):
-        print_summary(bsse.open_index(job.out if isinstance(job, BuildJob) else job.index).version)
+    if isinstance(job, BuildJob | AppendJob | DeleteJob):
+        print_summary(bsse.open_index(job.index).version)
 
 
 def run(job: Annotated[str, Argument(help="A job's name in conf/, or its path.")]) -> None:

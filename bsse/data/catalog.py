@@ -4,9 +4,8 @@ import os
 from pathlib import Path
 from typing import Any, Literal
 
-import yaml
-
-from bsse.data.locations import is_location, is_url, reading
+from bsse.data.documents import read_yaml
+from bsse.data.locations import is_location, is_url
 from bsse.errors import InputError
 from bsse.settings import Strict, check
 
@@ -33,15 +32,7 @@ def resolve(name_or_location: str, catalog: Path | None = None, base: Path = Pat
 
 
 def _datasets(catalog: Path) -> dict[str, Dataset]:
-    with reading(str(catalog)):
-        content = catalog.read_bytes()
-    try:
-        document = yaml.safe_load(content)
-    except yaml.YAMLError as error:
-        # The parser's own message quotes the line, which may hold a password.
-        mark = getattr(error, "problem_mark", None)
-        where = f" at line {mark.line + 1}" if mark else ""
-        raise InputError(f"{catalog} is not valid YAML{where}") from None
+    document = read_yaml(catalog)
     if not isinstance(document, dict):
         raise InputError(f"{catalog} must hold the keys version and datasets")
     entries = document["datasets"] = document.get("datasets") or {}

@@ -1,5 +1,6 @@
 """Decides each column's kind, from the profiles of all its rows."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -26,6 +27,7 @@ class Kinds:
     found: Scan
     keys: Sequence[str]
     asked: Asked
+    has_id: bool
 
     @property
     def has_free_text(self) -> bool:
@@ -53,7 +55,9 @@ class Kinds:
                 continue
             columns.append((key, column))
             if key not in self.asked and _sounds_like_an_id(column):
-                warnings.append(f"Column {name!r} is used as a feature; did you mean --id {name}?")
+                ways = [] if self.has_id else [f"{_option('id', name)} if it is unique"]
+                meant = ", or ".join([*ways, _option("ignore", name)])
+                warnings.append(f"Column {name!r} is used as a feature; did you mean {meant}?")
         return columns
 
     @property
@@ -101,20 +105,28 @@ class Kinds:
                 if records:
                     return Column(name=name, kind="number")
                 reason = f"holds numbers with units, such as {amount!r}; remove the units"
-                raise InputError(f"{survey.named(found, key)} {reason}, or pass --ignore {name}")
+                raise InputError(
+                    f"{survey.named(found, key)} {reason}, or pass {_option('ignore', name)}"
+                )
             if records:
                 return as_text
         if objection := own.categories.objection(asked_for=True):
-            raise self._refusal(key, f"{objection}, too many for --category; try --text {name}")
+            raise self._refusal(
+                key, f"{objection}, too many for --category; try {_option('text', name)}"
+            )
         warnings += own.categories.look_alikes(name)
         texts = own.categories.names()
         return Column(name=name, kind="category", categories=texts) if texts else None
 
     def _refusal(self, key: str, reason: str) -> InputError:
-        name = self.found.table.names[key]
+        ignore = _option("ignore", self.found.table.names[key])
         return InputError(
-            f"{survey.named(self.found, key)} {reason}; or leave it out with --ignore {name}"
+            f"{survey.named(self.found, key)} {reason}; or leave it out with {ignore}"
         )
+
+
+def _option(flag: str, name: str) -> str:
+    return f"--{flag} {shlex.quote(name)}"
 
 
 def _can_hold(kind: pa.DataType, asked: str | None) -> bool:

@@ -42,11 +42,12 @@ class LaterRows:
             keep is not None,
         )
         self._unread = ignored
+        self._taken = [*(own.name for own in schema.columns), *schema.roles, *self._ignored]
         self._roles: dict[str, Use] = dict.fromkeys(schema.targets * answers, "number")
         if schema.id_column:
             self._roles[schema.id_column] = "id"
             if first_row is not None:
-                opening.require(schema.id_column, "id")
+                opening.require(schema.id_column, "id", self._taken)
         if schema.label and answers:
             self._roles[schema.label] = "label"
         opening.roles = {h: use for name, use in self._roles.items() for h in opening.homes(name)}
@@ -104,7 +105,9 @@ class LaterRows:
         schema = self._schema
         if schema.named and table.named:
             names = [column.name for column in schema.columns]
-            self._keys = [table.require(name, ", which is a feature", names) for name in names]
+            self._keys = [
+                table.require(name, ", which is a feature", self._taken) for name in names
+            ]
         else:
             others = {
                 table.key(name) for name in (*schema.roles, *self._unread, "id")

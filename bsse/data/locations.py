@@ -9,6 +9,7 @@ from typing import Any
 import fsspec
 
 from bsse.errors import InputError
+from bsse.folder import open_filesystem
 
 
 def is_url(location: str) -> bool:
@@ -45,15 +46,9 @@ def filesystem(location: str) -> tuple[fsspec.AbstractFileSystem, str]:
             "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY instead"
         )
     try:
-        return fsspec.url_to_fs(location, **storage_options(location))
+        return open_filesystem(location)
     except (ImportError, ValueError) as error:
         raise InputError(shown(f"Cannot open {location}: {error}")) from None
-
-
-def storage_options(location: str) -> dict[str, Any]:
-    # A cached listing would hide files that arrive between two scheduled runs.
-    listed = is_url(location) and not location.startswith(("http", "file:"))
-    return {"use_listings_cache": False} if listed else {}
 
 
 @contextmanager

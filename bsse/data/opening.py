@@ -1,6 +1,6 @@
 """An input and its --meta on their way to a source: first their headers, then their rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -54,14 +54,14 @@ class Opening:
         """Wherever a column of that name may be."""
         return [Home(in_meta, table.key(name)) for in_meta, table in self.tables.items()]
 
-    def require(self, name: str, option: str) -> Home:
+    def require(self, name: str, option: str, taken: Collection[str] = ()) -> Home:
         if not self.tables:
             raise InputError(
                 f"An array has no column {name!r} for --{option}; pass a table with it as --meta"
             )
         having = (in_meta for in_meta, table in self.tables.items() if table.find(name) is not None)
         in_meta = next(having, next(iter(self.tables)))
-        return Home(in_meta, self.tables[in_meta].require(name, f" for --{option}"))
+        return Home(in_meta, self.tables[in_meta].require(name, f" for --{option}", taken))
 
     def keep(self, names: Sequence[str], known: Sequence[KeptColumn] = ()) -> None:
         """Ask for columns to keep: new ones by name, or as an index has them."""

@@ -45,6 +45,10 @@ def check_output(path: str | None, inputs: Iterable[str] = ()) -> None:
         raise InputError(f"{shown(path)} is also an input, and would be lost; name another file")
 
 
+def is_csv(path: str) -> bool:
+    return _suffix(path) in _SEPARATORS
+
+
 def is_same_file(one: str, other: str) -> bool:
     return _identity(one) == _identity(other)
 

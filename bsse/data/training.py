@@ -41,11 +41,12 @@ class TrainingRows:
     ) -> None:
         self.opening = opening = Opening(data, meta)
         self._decimal, self._bits = decimal, bits
+        roles = [name for name in (id, label, *target, group) if name]
         self._id, self._label, self._group = (
-            opening.require(name, option) if name else None
+            opening.require(name, option, roles) if name else None
             for name, option in ((id, "id"), (label, "label"), (group, "group"))
         )
-        self._targets = [opening.require(name, "target") for name in target]
+        self._targets = [opening.require(name, "target", roles) for name in target]
         outputs = {name: opening.require(name, "") for name in (label, *target) if name}
         for name in outputs:
             if name_key(name) in RESERVED:
@@ -67,8 +68,8 @@ class TrainingRows:
         opening.roles = {home: use for home, use in asked if home}
         opening.keep(keep)
         for name in ignore:
-            opening.require(name, "ignore")
-        taken = filter(None, (id, label, *target, group, *ignore))
+            opening.require(name, "ignore", roles)
+        self._taken = taken = [*roles, *ignore]
         opening.uses = {home: None for name in taken for home in opening.homes(name)}
         self._asked: dict[str, Literal["text", "category"]] = {}
         for name in category:
@@ -97,7 +98,7 @@ class TrainingRows:
         found = opening.scans[False]
         keys = [key for key in found.profiles if Home(False, key) not in opening.roles]
         warnings += opening.gaps([key for key in keys if key not in found.indexes])
-        kinds = Kinds(found, keys, self._asked)
+        kinds = Kinds(found, keys, self._asked, has_id=self._id is not None)
         if are_entities and kinds.may_be_records:
             source = self._table_source(kinds, True, [*warnings], fields)
             if are_entities(source):
@@ -138,7 +139,7 @@ class TrainingRows:
         table = self.opening.tables.get(False)
         if table is None:
             raise InputError(f"An array has no column {name!r} for --{kind}")
-        key = table.require(name, f" for --{kind}")
+        key = table.require(name, f" for --{kind}", self._taken)
         if self._asked.setdefault(key, kind) != kind:
             raise InputError(f"Column {name!r} is in both --text and --category; choose one")
         if self.opening.uses.get(Home(False, key), kind) is None:

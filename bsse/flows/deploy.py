@@ -18,7 +18,7 @@ from prefect.types.entrypoint import EntrypointType
 from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from bsse.errors import InputError, RunError
-from bsse.flows.job import CONF, Job, job_files, load_job
+from bsse.flows.job import CONF, Job, index_tag, job_files, load_job
 from bsse.flows.pipeline import check_server, run_job
 
 logger = logging.getLogger("bsse")
@@ -28,7 +28,10 @@ _START_SECONDS = 180
 
 def describe_jobs(project: str = ".") -> dict[str, Any]:
     """Each job's absolute path and settings. `flows/prefect.yaml` calls this as a build step."""
-    return {path.stem: {"path": str(path), **job.model_dump()} for path, job in _jobs(project)}
+    return {
+        path.stem: {"path": str(path), "tag": index_tag(job), **job.model_dump()}
+        for path, job in _jobs(project)
+    }
 
 
 def _jobs(project: str) -> list[tuple[Path, Job]]:
@@ -48,7 +51,9 @@ def _deployment(path: Path, job: Job) -> Any:
         description=job.description,
         parameters={"job": str(path)},
         schedules=schedules,
-        concurrency_limit=1,
+        tags=[index_tag(job)],
+        # The index's claim orders the writers. A limit's lease would end the run if it were lost.
+        concurrency_limit=None,
         entrypoint_type=EntrypointType.MODULE_PATH,
     )
 
@@ -59,7 +64,7 @@ def serve_jobs(project: str = ".") -> None:
     check_server()
     with _scheduling_server() as url:
         logger.info("serving %s through %s", ", ".join(each.name for each in deployments), url)
-        # One run at a time: each takes all the cores, and two jobs may write one index.
+        # One run at a time: each takes all the cores.
         prefect.serve(*deployments, limit=1, print_starting_message=False)
 
 

@@ -6,10 +6,11 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, Literal, Self
 
-import yaml
 from pydantic import AliasChoices, Field, model_validator
 
 from bsse.data.catalog import resolve
+from bsse.data.documents import read_yaml
+from bsse.data.locations import shown
 from bsse.errors import InputError
 from bsse.settings import BuildSettings, DedupeSettings, LinkSettings, RunSettings, Strict, check
 
@@ -35,6 +36,10 @@ class _Job(RunSettings):
     schedule: Schedule | None = None
 
 
+class _IndexJob(_Job):
+    index: str
+
+
 class BuildJob(_Job, BuildSettings):
     command: Literal["build"] = "build"
     data: str
@@ -45,12 +50,15 @@ class BuildJob(_Job, BuildSettings):
     pairs: str | None = None
     force: bool = False
 
+    @property
+    def index(self) -> str:
+        return self.out
 
-class AppendJob(_Job):
+
+class AppendJob(_IndexJob):
     command: Literal["append"]
     data: str
     meta: str | None = None
-    index: str
     decimal: Literal[".", ","] | None = None
     new_files: bool | None = None  # A job runs again and again, so by default it skips what it saw.
     replace: bool = False
@@ -58,15 +66,13 @@ class AppendJob(_Job):
     fail_on_drift: bool = False
 
 
-class DeleteJob(_Job):
+class DeleteJob(_IndexJob):
     command: Literal["delete"]
-    index: str
     ids: str
     erase: bool = False
 
 
-class _MatchingJob(_Job):
-    index: str
+class _MatchingJob(_IndexJob):
     out: str = Field(validation_alias=AliasChoices("out", "output"))
     raw: bool = False
 
@@ -95,6 +101,10 @@ _JOBS: dict[str, type[Job]] = {
 _LOCATIONS = {"data", "pairs", "meta", "link", "out", "index", "merged", "previous", "model", "ids"}
 
 
+def index_tag(job: Job) -> str:
+    return f"index:{shown(job.index)}"
+
+
 def job_files(project: Path) -> list[Path]:
     return sorted(path for path in (project / CONF).glob("*") if path.suffix in _SUFFIXES)
 
@@ -111,10 +121,7 @@ def find_job(name: str) -> Path:
 
 def load_job(path: Path, overrides: Mapping[str, Any] | None = None) -> Job:
     """Check a job, and make its data sets absolute: a worker runs it from any folder."""
-    try:
-        written = yaml.safe_load(path.read_bytes())
-    except (OSError, yaml.YAMLError) as error:
-        raise InputError(f"cannot read the job {path}: {error}") from None
+    written = read_yaml(path)
     if not isinstance(written, dict):
         raise InputError(f"{path} must hold keys and values, such as `data: products`")
     given = written | dict(overrides or {})

@@ -3,18 +3,22 @@
 import contextlib
 import logging
 from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import httpx
 from prefect import flow, get_client, task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.logging.handlers import APILogHandler
+from prefect.runtime import flow_run
 from prefect.settings import PREFECT_API_URL
 from prefect.states import State
 
-from bsse.errors import InputError, RefusedError, RunError
-from bsse.flows.job import AppendJob, BuildJob, DedupeJob, DeleteJob, LinkJob, load_job
+from bsse.errors import BusyError, InputError, RefusedError, RunError
+from bsse.flows.job import AppendJob, BuildJob, DedupeJob, DeleteJob, LinkJob, index_tag, load_job
 from bsse.folder import Folder
 from bsse.jobs.append import AppendRequest, run_append
 from bsse.jobs.build import run_build
@@ -25,12 +29,19 @@ from bsse.jobs.request import BuildRequest
 from bsse.jobs.run import Outcome, Runtime
 from bsse.report.summary import Findings, as_markdown, summary
 from bsse.settings import BuildSettings
+from bsse.storage.claim import wait_until_free
 from bsse.storage.versions import open_version
+
+logger = logging.getLogger("bsse")
 
 _RETRY_SECONDS: list[float] = [2, 10]
 
 
-@flow(name="bsse", persist_result=False)
+def _run_name() -> str:
+    return f"{Path(flow_run.parameters['job']).stem}-{datetime.now(UTC):%Y%m%d-%H%M%S}"
+
+
+@flow(name="bsse", flow_run_name=_run_name, persist_result=False)
 def run_job(job: str, overrides: dict[str, Any] | None = None) -> str:
     """Run the job file at the absolute path `job`, with `overrides` in place of its keys.
 
@@ -38,20 +49,39 @@ def run_job(job: str, overrides: dict[str, Any] | None = None) -> str:
     """
     with _logs_sent_to_prefect():
         asked = load_job(Path(job), overrides)
-        if isinstance(asked, DedupeJob | LinkJob):
-            return _match(asked)
-        try:
-            outcome = _run(asked)
-        except RefusedError as refusal:
-            create_markdown_artifact(
-                f"# Not published\n\n{as_markdown(refusal.summary)}", key="bsse-summary"
-            )
-            raise
-    version = outcome.version
-    text = as_markdown(summary(Findings.of(version)))
+        with _optional("tag the run"), get_client(sync_client=True) as client:
+            client.update_flow_run(flow_run.id, tags={*flow_run.tags, index_tag(asked)})
+        while True:
+            try:
+                return _match(asked) if isinstance(asked, DedupeJob | LinkJob) else _write(asked)
+            except BusyError as busy:
+                logger.info("another writer holds %s; waiting for it to end", busy.location)
+                _run_as_task("wait", partial(wait_until_free, Folder(busy.location)))
+
+
+def _write(job: BuildJob | AppendJob | DeleteJob) -> str:
+    try:
+        outcome = _run(job)
+    except RefusedError as refusal:
+        _show(f"# Not published\n\n{as_markdown(refusal.summary)}")
+        raise
     heading = "Published a new version" if outcome.changed else "Nothing to do"
-    create_markdown_artifact(f"# {heading}\n\n{text}", key="bsse-summary")
-    return version.manifest.version
+    _show(f"# {heading}\n\n{as_markdown(summary(Findings.of(outcome.version)))}")
+    return outcome.version.manifest.version
+
+
+def _show(markdown: str) -> None:
+    with _optional("store the summary"):
+        create_markdown_artifact(markdown, key="bsse-summary")
+
+
+@contextlib.contextmanager
+def _optional(task: str) -> Iterator[None]:
+    """A server that is away for a moment must not fail a run whose work is sound."""
+    try:
+        yield
+    except httpx.HTTPError as error:
+        logger.warning("could not %s in Prefect: %s", task, error)
 
 
 def check_server() -> None:
@@ -74,9 +104,8 @@ def _match(job: DedupeJob | LinkJob) -> str:
         work = Dedupe(version, job, job.pairs, job.merged, previous)
     lines = str(work.write(job.out, runtime, job.raw)).splitlines()
     for line in lines:
-        logging.getLogger("bsse").info("%s", line)
-    text = as_markdown([(job.command.capitalize(), line) for line in lines])
-    create_markdown_artifact(text, key="bsse-summary")
+        logger.info("%s", line)
+    _show(as_markdown([(job.command.capitalize(), line) for line in lines]))
     return version.manifest.version
 
 
@@ -119,8 +148,7 @@ def _may_pass_next_time(task: Any, task_run: Any, state: State) -> bool:
 
 @contextlib.contextmanager
 def _logs_sent_to_prefect() -> Iterator[None]:
-    logger, handler = logging.getLogger("bsse"), APILogHandler()
-    level = logger.level
+    level, handler = logger.level, APILogHandler()
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     try:

@@ -17,17 +17,15 @@ from distributed import Client
 
 from bsse.data.inputs import Input
 from bsse.data.later import LaterRows
-from bsse.data.output import check_output, write_file
+from bsse.data.output import check_output, is_csv, is_same_file, write_file
 from bsse.data.schema import Decimal
 from bsse.errors import InputError
 from bsse.folder import Folder
-from bsse.jobs.cluster import connect
+from bsse.jobs.cluster import start_runner
 from bsse.jobs.encode import encode_aside
 from bsse.jobs.ingest import Ingest
 from bsse.jobs.join_plan import Sides, check_candidates, plan_join
 from bsse.jobs.join_shards import Probability, ShardJoin
-from bsse.jobs.runner import DaskRunner
-from bsse.jobs.workers import check_shared
 from bsse.model.calibration import no_probability
 from bsse.runner import Runner
 from bsse.search.components import Components
@@ -77,6 +75,7 @@ class Join:
     """The left rows: a resolved location, a frame or an array. None joins the index to itself."""
     decimal: Decimal | None = None
     clusters: str | None = None
+    raw: bool = False
 
     def to_table(self, running: RunSettings, client: Client | None) -> pa.Table:
         """The pairs in memory, with the summary as the table's metadata."""
@@ -89,15 +88,13 @@ class Join:
     def write(
         self, out: str | os.PathLike[str], running: RunSettings, client: Client | None
     ) -> JoinSummary:
-        """The results of an earlier join in `out` are replaced once this one has finished."""
-        folder, (radius, prior, probability, precision) = Folder.at(out), self._odds()
-        earlier = self._check_outputs(folder)
+        """To a CSV file, or else to a folder, where they replace an earlier join's at the end."""
+        target, (radius, prior, probability, precision) = Folder.at(out), self._odds()
+        earlier = self._check_outputs(target)
         rows, weights = self._left_rows(), self.version.embedding.weights
+        folder = Folder(os.path.dirname(target.url)) if is_csv(target.url) else target
         with _work_folder(folder) as work:
-            with connect(running, client) as client:
-                for shared in (work, self.version.folder):
-                    check_shared(client, shared.url, shared.exists)
-                runner = DaskRunner(client)
+            with start_runner(running, client, [work, self.version.folder]) as runner:
                 left = self._encode_left(runner, rows, work) if rows else None
                 sides, plan = Sides(left, self.version.store, weights, radius), JoinKeys([], 1.0, 0)
                 if sides.all_pairs:
@@ -107,17 +104,21 @@ class Join:
                     runner, sides, partial(check_candidates, settings=self.settings)
                 )
                 if self.clusters:
-                    _write_clusters(runner, sides.right, work, [*files], self.clusters)
-            for name in earlier:
-                folder.remove(name)
-            for number, name in enumerate(files):
-                folder.link(name, work, _pairs_name(number))
+                    _write_clusters(runner, sides.right, work, [*files], self.clusters, self.raw)
             if not files:  # A reader needs one file to learn the columns from.
                 ids = [side.read_ids(range(1))[:0] for side in (left or sides.right, sides.right)]
-                folder.write(_pairs_name(0), join.pairs_file(ids[0], ids[1], np.zeros(0)))
+                work.write("empty", join.pairs_file(ids[0], ids[1], np.zeros(0)))
+                files = {"empty": 0}
+            if is_csv(target.url):
+                write_file((parquet_table(work.read(name)) for name in files), target.url, self.raw)
+            else:
+                for name in earlier:
+                    folder.remove(name)
+                for number, name in enumerate(files):
+                    folder.link(name, work, f"pairs-{number:06d}-0000.parquet")
         pairs, exact = sum(files.values()), not any(plan.keys)
         return JoinSummary(
-            pairs, radius, candidates, exact, plan.recall, prior, folder.url, precision
+            pairs, radius, candidates, exact, plan.recall, prior, target.url, precision
         )
 
     def _odds(self) -> tuple[float, float | None, Probability, float | None]:
@@ -159,6 +160,11 @@ class Join:
         if self.clusters and self.data is not None:
             raise InputError("clusters are for a join inside the index; leave out DATA")
         check_output(self.clusters)
+        if self.clusters and is_same_file(self.clusters, folder.url):
+            raise InputError("-o and --clusters name the same file")
+        if is_csv(folder.url):
+            check_output(folder.url, [self.data] if isinstance(self.data, str) else ())
+            return []
         names = folder.names()
         if not all(map(_OUR_NAME.fullmatch, names)):
             raise InputError(f"{folder.url} holds other files than a join's; name a new folder")
@@ -193,15 +199,13 @@ def _work_folder(out: Folder) -> Iterator[Folder]:
             out.remove()
 
 
-def _pairs_name(number: int) -> str:
-    return f"pairs-{number:06d}-0000.parquet"
-
-
 def _write_clusters(
-    runner: Runner, store: CodeStore, work: Folder, files: list[str], path: str
+    runner: Runner, store: CodeStore, work: Folder, files: list[str], path: str, raw: bool
 ) -> None:
     count, largest = runner.call(partial(_cluster, store, work, files), "cluster")
-    write_file((parquet_table(work.read(f"clusters/{rows.start}")) for rows in store.spans()), path)
+    write_file(
+        (parquet_table(work.read(f"clusters/{rows.start}")) for rows in store.spans()), path, raw
+    )
     logger.info("%s cluster(s); the largest has %s row(s)", f"{count:,}", f"{largest:,}")
     if largest > max(store.n_rows / 2, 2):
         logger.warning("one cluster holds most rows; to find duplicates, give a smaller --radius")

@@ -17,14 +17,14 @@ from bsse.data.inputs import Input
 from bsse.errors import InputError
 from bsse.folder import Folder
 from bsse.jobs.candidates import Search
-from bsse.jobs.cluster import connect
+from bsse.jobs.cluster import start_runner
 from bsse.jobs.desk import Desk
 from bsse.jobs.run import InputChanged, Runtime, digest
-from bsse.jobs.runner import DaskRunner
-from bsse.jobs.workers import check_shared, release
+from bsse.jobs.workers import release
 from bsse.matching.candidates import MOST, follow, sampled
 from bsse.matching.scoring import Scorer
 from bsse.runner import Runner
+from bsse.storage.claim import PRIVATE, claim_folder
 from bsse.storage.manifest import Manifest
 from bsse.storage.versions import Version
 from bsse.text.sketcher import Sketcher
@@ -34,6 +34,7 @@ logger = logging.getLogger("bsse")
 # Where rows are few, each has more candidates scored. A link has no cluster to fill in a miss.
 _AFFORDABLE_PAIRS = 30_000, 300_000  # inside the index, and across two tables
 _DATABASE_MEMORY = "512MB"
+_STARTED = "started"
 
 
 @dataclass(frozen=True)
@@ -115,21 +116,23 @@ def start_session(
     workshop = Folder.at(parent) / f".{name}.bsse"
     fingerprints = [given and given.fingerprint() for given in inputs]
     key = digest(version.folder.url, Model.of(version).digest, settings, fingerprints, release())
-    for other in set(workshop.names()) - {key}:
-        workshop.remove(other)
     work = workshop / key
-    if work.exists("started"):
-        logger.info("resuming an earlier run")
-    work.write("started", b"")
-    try:
-        with connect(runtime.settings, runtime.client) as client:
-            for shared in (work, version.folder):
-                check_shared(client, shared.url, shared.exists)
-            yield Session(version, DaskRunner(client), work, runtime)
-    except (InputError, InputChanged):  # No run can resume this one.
+    with claim_folder(workshop):
+        for other in set(workshop.names()) - {key, PRIVATE}:
+            workshop.remove(other)
+        if work.exists(_STARTED):
+            logger.info("resuming an earlier run")
+        work.write(_STARTED, b"")
+        try:
+            with start_runner(runtime.settings, runtime.client, [work, version.folder]) as runner:
+                yield Session(version, runner, work, runtime)
+        except BaseException as error:
+            if isinstance(error, InputError | InputChanged) or work.files() == [_STARTED]:
+                work.remove()  # No run could resume from it.
+            raise
+        work.remove()
+    if not workshop.names():  # An earlier run made it.
         workshop.remove()
-        raise
-    workshop.remove()
 
 
 @contextlib.contextmanager

@@ -18,10 +18,9 @@ from pydantic import BaseModel
 from bsse.data.inputs import Input
 from bsse.errors import InputError, RunError
 from bsse.folder import Checksums, Folder
-from bsse.jobs.cluster import connect
+from bsse.jobs.cluster import start_runner
 from bsse.jobs.ingest import Ingest
-from bsse.jobs.runner import DaskRunner
-from bsse.jobs.workers import check_shared, release
+from bsse.jobs.workers import release
 from bsse.kernels.hamming import first_copies
 from bsse.runner import Runner, ThreadRunner
 from bsse.settings import RunSettings
@@ -122,13 +121,14 @@ class Run:
     def runner(self) -> Runner:
         """Connected on first use, so that bad input does not wait for local workers to start."""
         how = self.runtime
-        if self.light and not (how.client or how.settings.scheduler or how.settings.workers):
+        asked = how.client or how.settings.scheduler or how.settings.workers
+        if self.light and not (asked or how.settings.dashboard):
             return ThreadRunner()
-        client = self.resources.enter_context(connect(self.runtime.settings, self.runtime.client))
-        check_shared(client, self.claim.index.url, partial(self.work.exists, _LEDGER))
-        runner = DaskRunner(client, self.work / "learning")
+        runner = self.resources.enter_context(
+            start_runner(how.settings, how.client, [self.work], self.work / "learning")
+        )
         # All at once, or each worker in turn would hold up the first stage that it joins.
-        runner.spread(_load_stages, range(len(client.nthreads())))
+        runner.spread(_load_stages, range(runner.n_workers))
         return runner
 
     @property
@@ -191,8 +191,13 @@ def start_run(
             except InputError:
                 check_inputs(inputs)  # A file that is being written looks damaged.
                 raise
-    except (InputError, InputChanged):  # No run can resume this one.
-        work.remove()
-        run.folder.remove()
+    except BaseException as error:
+        is_futile = isinstance(error, InputError | InputChanged)
+        with contextlib.suppress(Exception):  # A failed clean-up must not hide the cause.
+            if (
+                is_futile or (not ledger.seconds and work.files() == [_LEDGER])
+            ) and claim.is_held():
+                work.remove()  # No run could resume from it.
+                run.folder.remove()
         raise
     work.remove()

@@ -10,16 +10,21 @@ import psutil
 from distributed import Client, Future
 from tqdm import tqdm
 
+from bsse.errors import RunError
 from bsse.folder import Folder
+from bsse.jobs.workers import ask_workers, gather, release, summon_worker
 from bsse.progress import progress_bar
 from bsse.runner import Result, Runner, cache_share
+from bsse.settings import WAIT_SECONDS
 
 
 class DaskRunner(Runner):
     """Runs tasks through `client`, and saves progress in `folder` if there is one."""
 
-    def __init__(self, client: Client, folder: Folder | None = None) -> None:
-        self._client, self._folder = client, folder
+    def __init__(
+        self, client: Client, folder: Folder | None = None, wait: float = WAIT_SECONDS
+    ) -> None:
+        self._client, self._folder, self._wait = client, folder, wait
         self._seats: list[str] = []
 
     def map(
@@ -34,7 +39,7 @@ class DaskRunner(Runner):
             with progress_bar(name, len(futures), "task") as bar:
                 results = []
                 for future in futures:  # In order, so that the error raised is always the first.
-                    results.append(future.result())
+                    results += gather(self._client, [future], self._wait)
                     bar.update()
                 return results
         finally:
@@ -58,14 +63,17 @@ class DaskRunner(Runner):
             for seat, share in shares.items()
         ]
         try:
-            return list(self._client.gather(futures))
+            return gather(self._client, futures, self._wait)
         finally:
             for future in futures:
                 future.release()
 
     def everywhere(self, function: Callable[[], Result]) -> list[Result]:
-        # A dying worker needs no call.
-        return list(self._client.run(function, on_error="ignore").values())
+        return list(ask_workers(self._client, function, "answer").values())
+
+    @property
+    def n_workers(self) -> int:
+        return len(self._seat_workers())
 
     def save(self, name: str, state: bytes) -> None:
         if self._folder:
@@ -90,12 +98,12 @@ class DaskRunner(Runner):
         Dask would unpack it on the worker's event loop, where a failed import ends the worker for
         good and leaves us waiting. Unpacked inside the task, that is an ordinary error.
         """
-        return self._client.submit(_call_packed, cloudpickle.dumps(call), **placement)
+        return self._client.submit(_call_packed, cloudpickle.dumps(call), release(), **placement)
 
     def _seat_workers(self) -> list[str]:
         """The living workers. A newcomer takes a dead one's seat, so others keep their parts."""
         while not (living := set(self._client.nthreads())):
-            self._client.wait_for_workers(1)
+            summon_worker(self._client, self._wait)
         newcomers = sorted(living - set(self._seats))
         seats = [
             seat if seat in living else newcomers.pop() if newcomers else "" for seat in self._seats
@@ -104,5 +112,7 @@ class DaskRunner(Runner):
         return self._seats
 
 
-def _call_packed(packed: bytes) -> Any:
+def _call_packed(packed: bytes, wanted: str) -> Any:
+    if release() != wanted:  # A worker may join after the others were checked.
+        raise RunError(f"a worker has bsse {release()}, but the driver has bsse {wanted}")
     return cloudpickle.loads(packed)()

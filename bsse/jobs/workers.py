@@ -1,20 +1,30 @@
-"""What must hold on every worker before work starts."""
+"""Waiting for workers, and what must hold on each of them."""
 
+import asyncio
+import concurrent.futures
 import contextlib
 import functools
 import hashlib
+import logging
+import time
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np  # noqa: F401  BLAS must be loaded before its threads can be limited.
-from distributed import Client, Worker, WorkerPlugin
+from distributed import Client, Future, Worker, WorkerPlugin
+from distributed.comm import CommClosedError
 from threadpoolctl import threadpool_limits
 
 from bsse.errors import RunError
+from bsse.folder import Folder
+from bsse.runner import Result
 from bsse.version import __version__
 
-_WAIT_SECONDS = 300
+logger = logging.getLogger("bsse")
+
+_POLL_SECONDS = 1.0
 
 
 @functools.cache
@@ -29,7 +39,7 @@ def release() -> str:
     return f"{__version__}+{digest.hexdigest()[:8]}"
 
 
-def check_workers(client: Client) -> None:
+def check_release(client: Client) -> None:
     """Refuse a cluster whose workers have another bsse than ours, or none."""
 
     def installed() -> str:  # Nested, so that it reaches a worker that cannot import this module.
@@ -40,26 +50,81 @@ def check_workers(client: Client) -> None:
         except ImportError:
             return "no usable bsse"
 
-    try:
-        client.wait_for_workers(1, timeout=_WAIT_SECONDS)
-    except TimeoutError:
-        raise RunError(f"no worker joined the Dask cluster in {_WAIT_SECONDS} s") from None
-    ours = installed()
-    for address, theirs in _ask_workers(client, installed).items():
-        if theirs != ours:
+    for address, theirs in ask_workers(client, installed, "name its bsse").items():
+        if theirs != (ours := installed()):
             raise RunError(f"worker {address} has {theirs}, but this process has {ours}")
 
 
-def check_shared(client: Client, location: str, is_visible: Callable[[], bool]) -> None:
-    """Refuse a location that only the driver can see."""
-    for address, visible in _ask_workers(client, is_visible).items():
+def check_shared(client: Client, folder: Folder) -> None:
+    """Refuse a folder that only the driver can see."""
+    for address, visible in ask_workers(client, folder.exists, f"look at {folder.url}").items():
         if not visible:
-            raise RunError(f"worker {address} cannot see {location}; use storage that all share")
+            raise RunError(f"worker {address} cannot see {folder.url}; use storage that all share")
 
 
-def _ask_workers(client: Client, question: Callable[[], object]) -> dict[str, object]:
-    # A worker that dies meanwhile needs no checking.
-    return dict(client.run(question, on_error="ignore"))
+def ask_workers(client: Client, question: Callable[[], Result], task: str) -> dict[str, Result]:
+    """Each worker's answer. One that dies meanwhile gives none, and any other failure is raised."""
+
+    def answer() -> tuple[Any, str | None]:  # So that its errors differ from a lost connection's.
+        try:
+            return question(), None
+        except Exception as error:
+            return None, f"{type(error).__name__}: {error}"
+
+    answers = {}
+    for address, reply in client.run(answer, on_error="return").items():
+        if isinstance(reply, Exception):
+            if isinstance(reply, CommClosedError) or address not in client.nthreads():
+                continue
+            reply = None, f"{type(reply).__name__}: {reply}"
+        answers[address], failure = reply
+        if failure:
+            raise RunError(f"worker {address} could not {task}: {failure}")
+    return answers
+
+
+def gather(client: Client, futures: list[Future], wait: float) -> list[Any]:
+    """Their results, unless the cluster goes without any worker for `wait` seconds.
+
+    Dask's own timeouts would also cut off a slow task, or a large result on its way.
+    """
+
+    async def results() -> list[Any]:
+        return list(await client.gather(futures, asynchronous=True))
+
+    loop: Any = client.loop
+    pending = asyncio.run_coroutine_threadsafe(results(), loop.asyncio_loop)
+    empty_since = None
+    try:
+        while not concurrent.futures.wait([pending], _POLL_SECONDS).done:
+            if _has_workers(client):
+                empty_since = None
+            elif empty_since is None:
+                empty_since = time.monotonic()
+                logger.warning(
+                    "the Dask cluster has no worker; waiting %g s for one (--wait)", wait
+                )
+            elif time.monotonic() - empty_since >= wait:
+                raise RunError(
+                    f"the Dask cluster had no worker for {wait:g} s; run again to resume"
+                )
+        return pending.result()
+    finally:
+        pending.cancel()
+
+
+def summon_worker(client: Client, wait: float) -> Future:
+    """An adaptive cluster grows only for a task, and keeps a worker while its result is held."""
+    future = client.submit(int, pure=False)
+    gather(client, [future], wait)
+    return future
+
+
+def _has_workers(client: Client) -> bool:
+    with contextlib.suppress(OSError):
+        if client.status == "running":
+            return bool(client.nthreads())
+    raise CommClosedError
 
 
 class _OneBlasThread(WorkerPlugin):

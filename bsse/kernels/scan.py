@@ -71,7 +71,8 @@ def scan_cells(
     the nearest centroid.
     """
     contest, n_cells = _new_contest(metric, queries, k), len(cell_starts) - 1
-    home_gaps, homes = scan_nearest(centroids, metric, queries, np.int64(1))
+    # A plain 1 would be a type of its own, and compile the whole scan once more.
+    home_gaps, homes = scan_nearest(centroids, metric, queries, min(k, 1))
     gaps, cells = np.empty(n_cells), np.empty(n_cells, np.int64)
     # Queries of one cell probe much the same cells, which then stay in the cache.
     order, _ = group_order(homes.ravel(), n_cells)

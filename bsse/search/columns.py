@@ -1,5 +1,6 @@
 """The stored columns that a search can filter by, or show."""
 
+import shlex
 from functools import cached_property
 
 import numpy as np
@@ -38,7 +39,7 @@ class StoredColumns:
         names = ", ".join(dict.fromkeys(repr(own.name) for own in self._fields.values()))
         raise InputError(
             f"the index keeps no column {name!r}; it has {names or 'none'}. "
-            f"Build it with --keep {name}"
+            f"Build it with --keep {shlex.quote(name)}"
         )
 
     def passing(self, condition: str | pc.Expression) -> np.ndarray:

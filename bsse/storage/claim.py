@@ -7,54 +7,50 @@ or at once if its process was on this host and is gone.
 
 import contextlib
 import os
-import socket
 import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import psutil
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
-from bsse.errors import InputError, RunError
+from bsse.errors import BusyError, InputError, RunError
 from bsse.folder import Folder
+from bsse.storage.holder import Holder
 from bsse.storage.versions import CURRENT, version_names
 
 PRIVATE = ".bsse"
 LAPSE_SECONDS = 120.0
-_RENEW_SECONDS = 10.0
-
-
-class Holder(BaseModel):
-    host: str
-    pid: int
-    started: float  # tells the process from a later one with the same pid
-    released: bool = False
-
-    def is_gone(self) -> bool:
-        if self.released or self.host != socket.gethostname():
-            return self.released
-        try:
-            process = psutil.Process(self.pid)
-            reused = abs(process.create_time() - self.started) > 2
-            return reused or process.status() == psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return True
+_CLAIMS = f"{PRIVATE}/claims"
+_RENEW_SECONDS = 5.0
+_WATCHED_RENEWALS = 2.5
+_LATER = "; try again when it ends"
 
 
 @dataclass(frozen=True)
 class Claim:
     index: Folder
     name: str
+    found: str | None = None  # the stamp of CURRENT when the claim was taken
 
-    @property
-    def folder(self) -> Folder:
-        return self.index / PRIVATE / "claims"
+    def is_held(self) -> bool:
+        return _newest(self.index / _CLAIMS) == self.name
 
     def confirm(self) -> None:
         """Raise if a pause let the claim lapse, and another writer has taken the index."""
-        if _newest(self.folder) != self.name:
-            raise RunError(f"another writer took over {self.index.url}; nothing was published")
+        if not self.is_held():
+            raise self._lost()
+
+    def make_current(self, version: str) -> None:
+        """Safe against a pause at any point: the next writer removes the draft before it reads."""
+        draft = f"{_CLAIMS}/{self.name}.current"
+        self.index.write(draft, version.encode())
+        self.confirm()
+        if not self.index.replace_if(CURRENT, self.found, draft):
+            raise self._lost()
+
+    def _lost(self) -> RunError:
+        return RunError(f"another writer took over {self.index.url}; nothing was published")
 
 
 def check_destination(index: Folder) -> None:
@@ -68,62 +64,74 @@ def check_destination(index: Folder) -> None:
 
 @contextlib.contextmanager
 def claim_index(index: Folder) -> Iterator[Claim]:
-    """Hold `index` for writing, or raise a RunError that says who does."""
+    """Hold `index` for writing, or raise a BusyError that says who does."""
     check_destination(index)
-    holder = Holder(
-        host=socket.gethostname(), pid=os.getpid(), started=psutil.Process().create_time()
-    )
-    existed, was_empty = index.exists(), not index.names()
-    claim = _take(index, holder)
-    finished, refused = threading.Event(), False
+    with claim_folder(index) as claim:
+        yield claim
+
+
+@contextlib.contextmanager
+def claim_folder(folder: Folder) -> Iterator[Claim]:
+    """A folder that ends up with nothing but the claim is left as it was."""
+    holder, existed = Holder.of(os.getpid()), folder.exists()
+    claim, finished = _take(folder, holder), threading.Event()
 
     def rewrite() -> None:
-        # A failure here only lets the claim lapse, which `confirm` finds before publishing.
-        with contextlib.suppress(OSError):
-            claim.folder.write(claim.name, holder.model_dump_json().encode())
+        folder.write(f"{_CLAIMS}/{claim.name}", holder.model_dump_json().encode())
 
     def renew() -> None:
         while not finished.wait(_RENEW_SECONDS):
-            rewrite()
+            # Stores fail in their own ways. At worst the claim lapses, which `confirm` finds.
+            with contextlib.suppress(Exception):
+                rewrite()
 
     renewer = threading.Thread(target=renew, daemon=True)
     renewer.start()
     try:
         yield claim
-    except InputError:
-        refused = True
-        raise
     finally:
         finished.set()
-        renewer.join()
-        # The file stays, so that its number is never given out again.
+        renewer.join(_RENEW_SECONDS)
         holder.released = True
-        if refused and was_empty and _newest(claim.folder) == claim.name:
-            for name in ("versions", PRIVATE):  # Bad input leaves the place as it was.
-                index.remove(name)
-            if not existed and not index.names():
-                index.remove()
-        else:
-            rewrite()
+        with contextlib.suppress(Exception):  # It would hide the run's own outcome.
+            if not _is_bare(folder) or not claim.is_held():
+                rewrite()  # The file stays, so that its number is never given out again.
+            else:
+                for name in ("versions", PRIVATE):
+                    folder.remove(name)
+                if not existed and not folder.names():
+                    folder.remove()
+
+
+def wait_until_free(folder: Folder) -> None:
+    with contextlib.suppress(FileNotFoundError):  # The next writer has replaced that claim.
+        while (newest := _newest(folder / _CLAIMS)) and _live_writer(folder / _CLAIMS, newest):
+            time.sleep(_RENEW_SECONDS / 2)
+
+
+def _is_bare(folder: Folder) -> bool:
+    if set(folder.names()) - {PRIVATE, "versions"}:
+        return False
+    return all(name.startswith(f"{_CLAIMS}/") for name in folder.files())
 
 
 def _take(index: Folder, holder: Holder) -> Claim:
-    claims = Claim(index, "").folder
+    claims = index / _CLAIMS
     newest = _newest(claims)
-    claim = Claim(index, f"{int(newest or 0) + 1:012d}")
+    name = f"{int(newest or 0) + 1:012d}"
     try:
         if newest and (writer := _live_writer(claims, newest)):
-            raise RunError(f"another writer ({writer}) holds {index.url}; try again when it ends")
-        claims.create(claim.name, holder.model_dump_json().encode())
+            raise BusyError(f"another writer ({writer}) holds {index.url}{_LATER}", index.url)
+        claims.create(name, holder.model_dump_json().encode())
     except (FileExistsError, FileNotFoundError):
         if _newest(claims) == newest:
             raise
-        raise RunError(f"another writer has just taken {index.url}; try again later") from None
-    claim.confirm()
-    for name in claims.names():
-        if name.isdigit() and name < claim.name:
-            claims.remove(name)
-    return claim
+        raise BusyError(f"another writer has just taken {index.url}{_LATER}", index.url) from None
+    Claim(index, name).confirm()
+    for earlier in claims.names():
+        if earlier < name:
+            claims.remove(earlier)
+    return Claim(index, name, index.stamp(CURRENT))
 
 
 def _newest(claims: Folder) -> str | None:
@@ -131,10 +139,15 @@ def _newest(claims: Folder) -> str | None:
 
 
 def _live_writer(claims: Folder, name: str) -> str | None:
-    if time.time() - claims.fs.modified(claims.path(name)).timestamp() > LAPSE_SECONDS:
-        return None
     try:
         holder = Holder.model_validate_json(claims.read(name))
+        if holder.is_gone():
+            return None
+        writer = f"process {holder.pid} on {holder.host}"
     except ValidationError:  # Created, but not yet written.
-        return "just starting"
-    return None if holder.is_gone() else f"process {holder.pid} on {holder.host}"
+        writer = "just starting"
+    renewed = claims.fs.modified(claims.path(name))
+    if time.time() - renewed.timestamp() <= LAPSE_SECONDS:
+        return writer
+    time.sleep(_WATCHED_RENEWALS * _RENEW_SECONDS)  # A clock that is wrong or was set also ages it.
+    return None if claims.fs.modified(claims.path(name)) == renewed else writer

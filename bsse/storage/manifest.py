@@ -57,7 +57,7 @@ class Manifest(BaseModel, frozen=True):
         try:
             content = json.loads(read_checked(folder, MANIFEST, None))
             newer = content["format"] > FORMAT
-        except (ValueError, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError, RecursionError):
             raise damaged(folder, MANIFEST, "truncated or altered") from None
         if newer:
             raise RunError(

@@ -10,7 +10,6 @@ from bsse.storage.files import damaged
 from bsse.storage.manifest import MANIFEST, Manifest
 from bsse.storage.verify import check_files
 from bsse.storage.versions import (
-    CURRENT,
     VERSION_NAME,
     current_name,
     find_version,
@@ -50,14 +49,14 @@ def publish(claim: Claim, manifest: Manifest, keep_versions: int) -> None:
     for name in present - manifest.files.keys() - {MANIFEST}:
         folder.remove(name)
     manifest.write(folder)
-    claim.confirm()
-    claim.index.write(CURRENT, manifest.version.encode())
+    claim.make_current(manifest.version)
     claim.index.remove(REFUSED)
 
     protected = {manifest.version, manifest.parent}
     others = [name for name in version_names(claim.index) if name not in protected]
     for name in others[: max(len(others) - (keep_versions - 2), 0)]:
-        _remove(claim.index, name)
+        if claim.is_held():  # After a pause, it may be a later writer's.
+            _remove(claim.index, name)
 
 
 def clear_leftovers(claim: Claim) -> None:
@@ -74,6 +73,7 @@ def remove_earlier(claim: Claim) -> list[str]:
     current = current_name(claim.index)
     others = [name for name in version_names(claim.index) if name != current]
     for name in others:
+        claim.confirm()
         _remove(claim.index, name)
     return others
 
@@ -98,8 +98,7 @@ def rollback(location: str | os.PathLike[str], version: str | None = None) -> st
             )
         for problem in check_files(open_version(index.url, wanted)):
             raise DamagedIndexError(f"cannot roll back to {wanted}: {problem}")
-        claim.confirm()
-        index.write(CURRENT, wanted.encode())
+        claim.make_current(wanted)
         return wanted
 
 

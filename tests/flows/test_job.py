@@ -44,3 +44,30 @@ def test_init_keeps_the_users_files(project):
 def test_the_jobs_of_this_repository_load():
     paths = job_files(Path(__file__).parents[2])
     assert {load_job(path).command for path in paths} == {"build", "append"}
+
+
+LAUGHS = "".join(f"  - &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]\n" for n in range(10))
+
+
+@pytest.mark.parametrize("name", ["conf/append.yaml", "data_catalog.yaml"])
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (f"command:\n  - &a0 [ha]\n{LAUGHS}", "aliases"),
+        ("command: &a [*a]", "aliases"),
+        ("command: " + "[" * 3000, "levels deep"),
+        ("description: 2026-13-45", "quote it"),
+        ("data: 's3://me:hunter2@b", "at line 1$"),
+    ],
+    ids=["laughs", "cycle", "depth", "date", "secret"],
+)
+def test_yaml_that_cannot_be_built_is_bad_input(project, name, text, cause):
+    (project / name).write_text(text)
+    with pytest.raises(InputError, match=cause):
+        load_job(project / "conf" / "append.yaml")
+
+
+def test_aliases_and_merges_of_a_usual_size_work(project):
+    text = "version: 1\ndatasets:\n  a: &a {path: here}\n  products: {<<: *a, description: b}"
+    (project / "data_catalog.yaml").write_text(text)
+    assert load_job(project / "conf" / "append.yaml").data == str(project / "here")

@@ -1,5 +1,6 @@
 """The flow against Prefect's own servers."""
 
+import contextlib
 import os
 import subprocess
 
@@ -11,6 +12,8 @@ import yaml
 import bsse
 from benchmarks.people import customers
 from bsse.cli.scheduling import init
+from bsse.folder import Folder
+from bsse.storage.claim import claim_index
 from tests.support import BIN, QUICK, free_port, listens, products, run_bsse, running, wait_until
 
 
@@ -28,17 +31,30 @@ def home(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def server(home):
-    port = free_port()
+def served(home):
+    """An environment for a server of our own, and a function that kills it and starts another."""
+    port, stack = free_port(), contextlib.ExitStack()
     environment = home | {
         "PREFECT_API_URL": f"http://127.0.0.1:{port}/api",
         "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "2",
         "PREFECT_RUNNER_POLL_FREQUENCY": "1",
     }
-    options = ["--host", "127.0.0.1", "--port", port, "--no-ui"]
-    with running("prefect", "server", "start", *options, env=environment):
+
+    def restart():
+        stack.close()
+        wait_until(lambda: not listens(port))
+        options = ["--host", "127.0.0.1", "--port", port, "--no-ui"]
+        stack.enter_context(running("prefect", "server", "start", *options, env=environment))
         wait_until(lambda: listens(port))
-        yield environment
+
+    with stack:
+        restart()
+        yield environment, restart
+
+
+@pytest.fixture(scope="module")
+def server(served):
+    return served[0]
 
 
 @pytest.fixture
@@ -66,17 +82,35 @@ def test_a_failed_flow_on_the_embedded_server_exits_with_the_cause(project, home
     assert "colour" in run_bsse("run", "rebuild", status=2, cwd=project, env=home).stderr
 
 
-def test_a_served_job_fires_on_its_schedule_with_a_task_for_each_stage(project, server):
+def has_logged(server, words):
+    return any(words in log["message"] for log in listed(server, "logs"))
+
+
+def started_runs(server, job):
+    runs = (run for run in listed(server, "flow_runs") if run["name"].startswith(f"{job}-20"))
+    return sorted(runs, key=lambda run: run["name"])
+
+
+def test_a_served_job_waits_its_turn_and_outlives_a_restart_of_the_server(project, served):
+    (server, restart), out = served, project / "out" / "products"
     edit(project, "rebuild", schedule={"interval": 5})
     edit(project, "append", schedule=None)
-    with running("bsse", "serve", cwd=project, env=server):
-        wait_until(lambda: any("Published" in each["data"] for each in listed(server, "artifacts")))
+    with running("bsse", "serve", cwd=project, env=server) as serving:
+        with claim_index(Folder.at(out)):
+            wait_until(lambda: has_logged(server, "waiting for it to end"))
+            (run,) = started_runs(server, "rebuild")
+            assert run["tags"].count(f"index:{out}") == 1
+            assert not run["state"]["state_details"]["deployment_concurrency_lease_id"]
+            restart()
+        wait_until(lambda: started_runs(server, "rebuild")[0]["state_type"] != "RUNNING")
+        assert started_runs(server, "rebuild")[0]["state_type"] == "COMPLETED"
         wait_until(lambda: any("publish-" in run["name"] for run in listed(server, "task_runs")))
-        wait_until(lambda: any(log["message"] == "learn ..." for log in listed(server, "logs")))
+        wait_until(lambda: has_logged(server, "nothing to do") or serving.poll() is not None)
+        assert serving.poll() is None
+    assert any("Published" in each["data"] for each in listed(server, "artifacts"))
     stages = {run["name"].partition("-")[0] for run in listed(server, "task_runs")}
-    assert stages >= {"ingest", "gather", "learn", "encode", "tune", "buckets", "report"}
-    assert bsse.open_index(project / "out" / "products").info()["rows"] == 400
-    assert "nothing to do" in run_bsse("run", "rebuild", cwd=project, env=server).stderr
+    assert stages >= {"wait", "ingest", "gather", "learn", "encode", "tune", "buckets", "report"}
+    assert has_logged(server, "learn ...") and bsse.open_index(out).info()["rows"] == 400
 
 
 @pytest.mark.slow
@@ -90,6 +124,7 @@ def test_a_work_pool_runs_the_append_job_from_another_folder(project, server, cl
 
     (deployment,) = [each for each in listed(server, "deployments") if each["name"] == "append"]
     assert [each["schedule"]["cron"] for each in deployment["schedules"]] == ["0 0 29 2 *"]
+    assert deployment["tags"] == [f"index:{out}"]
     url = f"{server['PREFECT_API_URL']}/deployments/{deployment['id']}/create_flow_run"
     httpx.post(url, json={}, timeout=120, trust_env=False).raise_for_status()
     worker = [BIN / "prefect", "worker", "start", "--pool", "bsse", "--run-once"]
@@ -126,4 +161,8 @@ def test_jobs_keep_an_index_in_step_and_show_a_refusal(project, server, client):
     pq.write_table(products(300, shift=50), data / "first.parquet")
     assert "drifted" in run_bsse("run", "append", status=1, cwd=project, env=server).stderr
     assert any("Not published" in each["data"] for each in listed(server, "artifacts"))
+    failed = wait_until(
+        lambda: [run for run in listed(server, "task_runs") if run["state_type"] == "FAILED"]
+    )
+    assert [run["name"].partition("-")[0] for run in failed] == ["check"]
     assert [own["rows"] for own in bsse.open_index(out).versions()] == [400, 300]

@@ -31,7 +31,7 @@ def in_buckets(monkeypatch):
     monkeypatch.setattr("bsse.storage.codes._SPAN_ROWS", 400)
     monkeypatch.setattr("bsse.jobs.join_shards._TASK_CANDIDATES", 3000)
     monkeypatch.setattr("bsse.jobs.join_shards._TABLES_AT_ONCE", 3)
-    monkeypatch.setattr("bsse.jobs.join.DaskRunner", lambda client: LocalRunner())
+    monkeypatch.setattr("bsse.jobs.cluster.DaskRunner", lambda *_: LocalRunner())
 
 
 def write(client, version, out, data=None, clusters=None, **options):
@@ -118,6 +118,16 @@ def test_a_join_replaces_only_an_earlier_joins_files(client, version, tmp_path):
     for out in (tmp_path, tmp_path / "notes.txt"):
         with pytest.raises(InputError, match="other files"):
             write(client, version, out)
+
+
+@pytest.mark.parametrize("radius", [0, 4])
+def test_a_csv_name_gives_one_csv_file(client, version, tmp_path, radius):
+    _, table, _ = write(client, version, tmp_path / "folder", radius=radius)
+    for _ in range(2):
+        join = Join(version, JoinSettings(radius=radius))
+        assert join.write(tmp_path / "pairs.csv", RunSettings(), client).pairs == len(table)
+    assert pyarrow.csv.read_csv(tmp_path / "pairs.csv").to_pylist() == table.to_pylist()
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["folder", "pairs.csv"]
 
 
 def test_a_hot_bucket_comes_out_whole_in_bounded_files(client, runner, tmp_path):

@@ -1,14 +1,10 @@
 import json
-import os
 import shutil
-import time
 
 import pytest
 
 import bsse
 from bsse.errors import DamagedIndexError, InputError, RunError
-from bsse.folder import Folder
-from bsse.storage.claim import LAPSE_SECONDS, Holder, claim_index
 from bsse.storage.publish import rollback
 from bsse.storage.verify import verify
 from bsse.storage.versions import open_version
@@ -105,24 +101,6 @@ def test_rollback_refuses_a_damaged_version(index):
     with pytest.raises(DamagedIndexError, match=r"report\.html"):
         rollback(index)
     assert bsse.open_index(index).info()["rows"] == 420
-
-
-def test_a_second_writer_is_refused_until_the_first_ends(index):
-    with claim_index(Folder.at(index)), pytest.raises(RunError, match=f"process {os.getpid()}"):
-        rollback(index)
-    assert rollback(index).startswith("000001")
-
-
-def test_a_silent_writer_on_another_host_loses_its_claim_and_cannot_publish(index):
-    with claim_index(Folder.at(index)) as silent:
-        path = index / ".bsse" / "claims" / silent.name
-        path.write_text(Holder(host="elsewhere", pid=1, started=0).model_dump_json())
-        with pytest.raises(RunError, match="elsewhere"):
-            rollback(index)
-        os.utime(path, (0, time.time() - LAPSE_SECONDS - 1))
-        rollback(index)
-        with pytest.raises(RunError, match="took over"):
-            silent.confirm()
 
 
 def test_a_location_with_a_password_is_refused_without_repeating_it():

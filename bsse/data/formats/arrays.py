@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bsse.data.locations import filesystem, is_url, reading, shown, storage_options
+from bsse.data.locations import filesystem, is_url, reading, shown
 from bsse.errors import InputError
 
 if TYPE_CHECKING:
@@ -23,8 +23,7 @@ def open_zarr(location: str) -> "zarr.Array":
     # A group's consolidated metadata may be stale, but a web server has no other listing.
     consolidated = None if location.startswith("http") else False
     with reading(location, ValueError):
-        options = storage_options(location) or None
-        node = zarr.open(location, mode="r", storage_options=options, use_consolidated=consolidated)
+        node = zarr.open(_store(location), mode="r", use_consolidated=consolidated)
         if isinstance(node, zarr.Array):
             return node
         members = dict(
@@ -39,6 +38,15 @@ def open_zarr(location: str) -> "zarr.Array":
         f"The Zarr group {shown(location)} holds several 2-D arrays ({', '.join(sorted(arrays))}); "
         f"name one, as in {shown(location).rstrip('/')}/{min(arrays)}"
     )
+
+
+def _store(location: str) -> "str | zarr.storage.FsspecStore":
+    import zarr.storage
+
+    if not is_url(location):
+        return location
+    fs, path = filesystem(location)
+    return zarr.storage.FsspecStore.from_mapper(fs.get_mapper(path), read_only=True)
 
 
 def read_zarr(location: str, start: int, stop: int) -> np.ndarray:

@@ -1,0 +1,66 @@
+"""The kernels' cache, in a copy of the package that real processes load."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import bsse
+
+HELPER = "from bsse.kernels.jit import inlined\n@inlined\ndef step(x):\n    return x + {}\n"
+USER = """from bsse.kernels.helper import step
+from bsse.kernels.jit import kernel
+@kernel
+def stepped(x):
+    return step(x)
+"""
+CALL = "from bsse.kernels.user import stepped as f; print({}, sum(f.stats.cache_hits.values()))"
+# Neither process stores anything until both have compiled.
+TOGETHER = """import glob, os, time
+from bsse.kernels.user import stepped
+usual = os.replace
+def replace(*paths):
+    open(f"ready-{os.getpid()}", "w").close()
+    while len(glob.glob("ready-*")) < 2:
+        time.sleep(0.01)
+    usual(*paths)
+os.replace = replace
+"""
+
+
+@pytest.fixture
+def kernels(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
+    copy = shutil.copytree(
+        Path(bsse.__file__).parent, tmp_path / "bsse", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    (copy / "kernels/helper.py").write_text(HELPER.format(1))
+    (copy / "kernels/user.py").write_text(USER)
+    return copy / "kernels"
+
+
+def call(expression):
+    """What it gives, then how many kernels came from the cache."""
+    command = [sys.executable, "-B", "-c", CALL.format(expression)]
+    return subprocess.check_output(command, text=True, timeout=300).strip()
+
+
+def test_a_changed_helper_is_compiled_again_and_the_old_kernel_removed(kernels):
+    assert call("f(1)") == "2 0"
+    (kernels / "helper.py").write_text(HELPER.format(5))
+    assert call("f(1)") == "6 0"
+    assert len(list(kernels.glob("__pycache__/*"))) == 1
+
+
+def test_compiling_together_loses_nothing_and_damage_heals(kernels):
+    scripts = (f"{TOGETHER}stepped({value})" for value in (1, 0.5))
+    both = [subprocess.Popen([sys.executable, "-B", "-c", script]) for script in scripts]
+    assert [process.wait(300) for process in both] == [0, 0]
+    assert call("f(1), f(0.5)") == "2 1.5 2"
+    for path in kernels.glob("__pycache__/*"):
+        path.write_bytes(path.read_bytes()[:-40])
+    assert call("f(1)") == "2 0"
+    assert call("f(1)") == "2 1"
