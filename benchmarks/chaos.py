@@ -2,13 +2,13 @@
 
 Each series rebuilds a published index, appends, replaces, deletes and erases, with one kill in
 each stage. After a driver's death the published version must verify, and the command is run
-again. The end must equal an undisturbed run, in codes and in bucket entries.
+again. The end must equal an undisturbed run, in codes and in bucket entries. With `--s3`, the
+index is on an S3 server that keeps dropping out.
 """
 
 import argparse
 import contextlib
 import random
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -23,6 +23,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import bsse
+from benchmarks.s3_server import s3_server
+from bsse.folder import Folder
 from bsse.storage.verify import verify
 
 ROWS, NEW_ROWS, WIDTH = 24_000, 10_000, 256
@@ -62,8 +64,14 @@ def contents(out: Path) -> tuple:
     return rows, entries
 
 
-def published(out: Path) -> str:
-    version = bsse.open_index(out).version
+def copy(source: Folder, target: Folder) -> Folder:
+    for name in source.files():
+        target.write(name, source.read(name))
+    return target
+
+
+def published(out: Folder) -> str:
+    version = bsse.open_index(out.url).version
     if problems := verify(version):
         raise SystemExit(f"the published index is damaged: {problems}")
     return version.manifest.version
@@ -97,13 +105,18 @@ def kill(driver: psutil.Popen, victim: str, rng: random.Random) -> str | None:
 
 
 def run_with_kills(
-    command: str, out: Path, stages: dict[str, float], victims: list[str], rng: random.Random
+    command: str,
+    folder: Path,
+    out: Folder,
+    stages: dict[str, float],
+    victims: list[str],
+    rng: random.Random,
 ) -> list[tuple[str, str]]:
     before, kills = published(out), []
     waiting = {stage: victims[place % len(victims)] for place, stage in enumerate(stages)}
     ended = False
     while published(out) == before or ("--erase" in command and not ended):
-        with start(command, out.parent) as driver:
+        with start(command.format(out=out.url), folder) as driver:
             said = []
             for line in driver.stderr:
                 said.append(line)
@@ -124,9 +137,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--kills", type=int, default=30, help="at least this many")
+    parser.add_argument("--s3", action="store_true")
     arguments = parser.parse_args()
     rng, kills = random.Random(arguments.seed), []
-    with tempfile.TemporaryDirectory() as scratch:
+    store = s3_server(arguments.seed) if arguments.s3 else contextlib.nullcontext()
+    with tempfile.TemporaryDirectory() as scratch, store as server:
         folder = Path(scratch)
         write_input(folder)
         calm = {}
@@ -138,17 +153,19 @@ def main() -> None:
         while len(kills) < arguments.kills:
             method, other = METHODS[series // 2 % 2], METHODS[1 - series // 2 % 2]
             victims = ["driver", "worker"] if series % 2 else ["worker", "driver"]
-            out = Path(shutil.copytree(folder / other, folder / f"series-{series}"))
+            place = Folder.at("s3://bucket" if server else folder) / f"series-{series}"
+            out = copy(Folder.at(folder / other), place)
             steps, expected = calm[method]
             for command, stages in steps:
-                kills += run_with_kills(command.format(out=out.name), out, stages, victims, rng)
-            if len(list(out.glob("versions/*"))) > 1 or (out / ".bsse/work").exists():
+                kills += run_with_kills(command, folder, out, stages, victims, rng)
+            if len((out / "versions").names()) > 1 or (out / ".bsse/work").files():
                 raise SystemExit(f"series {series} left erased rows behind, after {kills}")
-            if contents(out) != expected:
+            if contents(Path(copy(out, Folder.at(folder / f"end-{series}")).url)) != expected:
                 raise SystemExit(f"series {series} lost a row or changed a code, after {kills}")
-            print(f"series {series} ({method}) equals the undisturbed run", flush=True)
+            print(f"series {series} ({method}) equals the calm run; {len(kills)} kills", flush=True)
             series += 1
-    print(f"{len(kills)} kills; no lost row, changed code or damaged index")
+    outages = server.outages if server else 0
+    print(f"{len(kills)} kills and {outages} outages; no lost row, changed code or damaged index")
     for (stage, victim), count in sorted(Counter(kills).items()):
         print(f"  {stage:8} {victim:7} {count}")
 

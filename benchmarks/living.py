@@ -6,8 +6,6 @@
 """
 
 import argparse
-import logging
-import os
 import shutil
 import tempfile
 import time
@@ -17,11 +15,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
+import s3fs
 from sklearn.model_selection import KFold
 
 import bsse
 from benchmarks.quality_data import read_table
 from benchmarks.regression import TABLES
+from benchmarks.s3_server import s3_server
 from benchmarks.scale import measure
 from benchmarks.scale_data import classes, write_input
 from benchmarks.search_data import recall
@@ -48,22 +48,12 @@ def changes(work: Path, _: Path, n_rows: int = 2_000_000) -> None:
         seconds = measure(command, []).seconds
         print(f"{command[0]} {command[2].stem}: {seconds:.1f} s, {seconds / rebuild:.2f} of that")
     later = rows.set_column(0, "sku", [n_rows + np.arange(CHANGED)])
-    on_s3(out, {"counting up": later, "scattered": pq.read_table(work / "deleted.parquet")})
+    with s3_server():
+        on_s3(out, {"counting up": later, "scattered": pq.read_table(work / "deleted.parquet")})
 
 
 def on_s3(index: Path, appends: dict) -> None:
-    import s3fs
-    from moto.server import ThreadedMotoServer
-
-    logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    (server := ThreadedMotoServer("127.0.0.1", 0, verbose=False)).start()
-    os.environ.update(
-        AWS_ENDPOINT_URL="http://{}:{}".format(*server.get_host_and_port()),
-        AWS_ACCESS_KEY_ID="key",
-        AWS_SECRET_ACCESS_KEY="secret",
-        AWS_EC2_METADATA_DISABLED="true",
-    )
-    (files := s3fs.S3FileSystem()).mkdir("bucket")
+    files = s3fs.S3FileSystem()
     version = f"versions/{(index / 'CURRENT').read_text()}"
     for name in (version, "CURRENT"):
         files.put(str(index / name), f"bucket/index/{name}", recursive=name == version)
@@ -84,7 +74,6 @@ def on_s3(index: Path, appends: dict) -> None:
         print({kind: f"{size / 1e6:.1f} MB" for kind, size in sizes.items()}, end=" of ")
         print(f"{sum(own.size for own in stored.values()) / 1e6:.0f} MB in {len(stored)} files")
     s3fs.S3FileSystem._call_s3 = call
-    server.stop()
 
 
 def seconds(call, repeats: int = 5) -> float:

@@ -166,6 +166,7 @@ def evaluate(
     print(json.dumps(figures) if as_json else as_text(comparison(figures)))
 
 
+@shared.on_a_cluster
 def join(
     index: shared.IndexPath,
     output: Annotated[
@@ -190,12 +191,8 @@ def join(
     ] = None,
     decimal: shared.Decimal = None,
     raw: shared.Raw = False,
-    workers: shared.Workers = None,
-    worker_memory: shared.WorkerMemory = None,
-    scheduler: shared.Scheduler = None,
-    wait: shared.Wait = None,
-    dashboard: shared.Dashboard = False,
     at: shared.At = None,
+    **cluster: Any,
 ) -> None:
     """Write all similar pairs inside the index, or between DATA and it.
 

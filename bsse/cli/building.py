@@ -16,6 +16,7 @@ def _setting(name: str, metavar: str, text: str) -> Any:
     return Option(metavar=metavar, help=text + shown)
 
 
+@shared.on_a_cluster
 def build(
     data: shared.Data,
     out: Annotated[str, Option(metavar="INDEX", help="A new folder or URL, or an index to renew.")],
@@ -96,11 +97,7 @@ def build(
     seed: Annotated[int | None, _setting("seed", "N", "One seed gives one code.")] = None,
     force: Annotated[bool, Option("--force", help="Build even if nothing has changed.")] = False,
     keep_versions: shared.KeepVersions = None,
-    workers: shared.Workers = None,
-    worker_memory: shared.WorkerMemory = None,
-    scheduler: shared.Scheduler = None,
-    wait: shared.Wait = None,
-    dashboard: shared.Dashboard = False,
+    **cluster: Any,
 ) -> None:
     """Learn a code, encode every row and publish an index.
 
@@ -113,6 +110,7 @@ def build(
     print_summary(bsse.build(**options).version)
 
 
+@shared.on_a_cluster
 def append(
     index: shared.IndexPath,
     data: shared.Data,
@@ -131,11 +129,7 @@ def append(
         bool, Option("--fail-on-drift", help="Publish nothing if the rows are unlike the build's.")
     ] = False,
     keep_versions: shared.KeepVersions = None,
-    workers: shared.Workers = None,
-    worker_memory: shared.WorkerMemory = None,
-    scheduler: shared.Scheduler = None,
-    wait: shared.Wait = None,
-    dashboard: shared.Dashboard = False,
+    **cluster: Any,
 ) -> None:
     """Add rows under the published model, as a new version.
 
@@ -145,6 +139,7 @@ def append(
     print_summary(bsse.append(**options).version)
 
 
+@shared.on_a_cluster
 def delete(
     index: shared.IndexPath,
     ids: Annotated[str, Argument(help="A table with the index's id column, or with one column.")],
@@ -152,11 +147,7 @@ def delete(
         bool, Option("--erase", help="Also remove every earlier version. This cannot be undone.")
     ] = False,
     keep_versions: shared.KeepVersions = None,
-    workers: shared.Workers = None,
-    worker_memory: shared.WorkerMemory = None,
-    scheduler: shared.Scheduler = None,
-    wait: shared.Wait = None,
-    dashboard: shared.Dashboard = False,
+    **cluster: Any,
 ) -> None:
     """Remove rows, as a new version.
 

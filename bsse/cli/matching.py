@@ -1,7 +1,7 @@
 """The commands that decide which rows are one thing."""
 
 import logging
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -18,6 +18,7 @@ Threshold = Annotated[
 ]
 
 
+@shared.on_a_cluster
 def dedupe(
     index: shared.IndexPath,
     out: File,
@@ -36,12 +37,8 @@ def dedupe(
         str | None, Option(metavar="FILE", help="An earlier result, whose clusters keep their ids.")
     ] = None,
     raw: shared.Raw = False,
-    workers: shared.Workers = None,
-    worker_memory: shared.WorkerMemory = None,
-    scheduler: shared.Scheduler = None,
-    wait: shared.Wait = None,
-    dashboard: shared.Dashboard = False,
     at: shared.At = None,
+    **cluster: Any,
 ) -> None:
     """Give each row of the index a cluster.
 
@@ -51,6 +48,7 @@ def dedupe(
     print(bsse.open_index(options.pop("index"), options.pop("at", None)).dedupe(**options))
 
 
+@shared.on_a_cluster
 def link(
     index: shared.IndexPath,
     data: Annotated[str, shared.data_argument("The rows to match with the index")],
@@ -61,12 +59,8 @@ def link(
     ] = False,
     decimal: shared.Decimal = None,
     raw: shared.Raw = False,
-    workers: shared.Workers = None,
-    worker_memory: shared.WorkerMemory = None,
-    scheduler: shared.Scheduler = None,
-    wait: shared.Wait = None,
-    dashboard: shared.Dashboard = False,
     at: shared.At = None,
+    **cluster: Any,
 ) -> None:
     """Match the rows of another table with the index's.
 

@@ -1,5 +1,6 @@
 """Arguments and options that several commands share."""
 
+from inspect import Signature, signature
 from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
@@ -32,28 +33,42 @@ At = Annotated[
     str | None, Option(metavar="VERSION", help="A version's name or number; else the current one.")
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
-Workers = Annotated[
-    int | None, Option(metavar="N", help="Local worker processes.  [default: the cores]")
-]
-Scheduler = Annotated[
-    str | None,
-    Option(metavar="ADDRESS", help="An existing Dask cluster, in place of local workers."),
-]
-WorkerMemory = Annotated[
-    str | None, Option(metavar="SIZE", help="The memory limit of each local worker, such as 2GB.")
-]
-Wait = Annotated[
-    float | None,
-    Option(metavar="SECONDS", help="How long to wait if no worker is there.  [default: 300]"),
-]
-Dashboard = Annotated[
-    bool, Option("--dashboard", help="Serve Dask's dashboard on loopback, and print its address.")
-]
 KeepVersions = Annotated[
     int | None, Option(metavar="N", help="Versions to keep, at least 2.  [default: 5]")
 ]
 
 
+def _cluster_options(
+    workers: Annotated[
+        int | None, Option(metavar="N", help="Local worker processes.  [default: the cores]")
+    ] = None,
+    worker_memory: Annotated[
+        str | None,
+        Option(metavar="SIZE", help="The memory limit of each local worker, such as 2GB."),
+    ] = None,
+    scheduler: Annotated[
+        str | None,
+        Option(metavar="ADDRESS", help="An existing Dask cluster, in place of local workers."),
+    ] = None,
+    wait: Annotated[
+        float | None,
+        Option(metavar="SECONDS", help="How long to wait if no worker is there.  [default: 300]"),
+    ] = None,
+    dashboard: Annotated[
+        bool,
+        Option("--dashboard", help="Serve Dask's dashboard on loopback, and print its address."),
+    ] = False,
+) -> None: ...
+
+
+def on_a_cluster(command: Any) -> Any:
+    """Show Typer those options in place of the command's `**cluster`."""
+    *own, _ = signature(command).parameters.values()
+    command.__signature__ = Signature([*own, *signature(_cluster_options).parameters.values()])
+    return command
+
+
 def given(**options: Any) -> dict[str, Any]:
     """The options that were typed, so that every default is set in one place: the settings."""
+    options |= options.pop("cluster", {})
     return {name: value for name, value in options.items() if value is not None}

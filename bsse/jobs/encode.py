@@ -22,10 +22,16 @@ from bsse.storage.versions import EMBEDDING, EXAM
 def staged_chunk(staged: Staged, folder: Folder, chunk: int) -> Chunk:
     """Under the model in `folder`."""
     source, rows = staged.source, staged.bounds(chunk)
-    features, values = source.rows_of(*rows, staged.sketcher)
-    codes = Embedding.from_bytes(folder.read(EMBEDDING)).encode(features)
     meta = source.meta(*rows, ["id", *source.schema.answers])
-    return Chunk(meta, codes, features, values, source.kept_rows(*rows))
+    return Chunk(meta, *_encoded(staged, folder, chunk), source.kept_rows(*rows))
+
+
+def _encoded(
+    staged: Staged, folder: Folder, chunk: int, gaps: Gaps | None = None
+) -> tuple[np.ndarray, np.ndarray, pa.Table | None]:
+    """Codes, features and values."""
+    features, values = staged.source.rows_of(*staged.bounds(chunk), staged.sketcher, gaps)
+    return Embedding.from_bytes(folder.read(EMBEDDING)).encode(features), features, values
 
 
 def encode_all(
@@ -76,7 +82,6 @@ def encode_aside(
 
 
 def _encode_aside(staged: Staged, store: CodeStore, chunk: int) -> tuple[Checksums, Gaps]:
-    features, values = staged.source.rows_of(*staged.bounds(chunk), staged.sketcher, gaps := Gaps())
-    codes = Embedding.from_bytes(staged.folder.read(EMBEDDING)).encode(features)
+    codes, _, values = _encoded(staged, staged.folder, chunk, gaps := Gaps())
     written = store.write_chunk(chunk, codes, staged.chunk_meta(chunk, ["id"]))
     return written | ({} if values is None else store.write_values(chunk, values)), gaps

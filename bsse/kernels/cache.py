@@ -2,7 +2,8 @@
 
 numba's own cache watches only the file that defines a kernel, not the helpers that it inlines. It
 also numbers its files in an index, so processes that compile together can swap two of them.
-Here a file is named for all that decides its content, and starts with its checksum.
+Here a file is named for all that decides its content, and starts with its checksum. The content is
+numba's: machine code, which is trusted as the `.pyc` files beside it are, and is never in an index.
 """
 
 import contextlib
@@ -13,13 +14,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import locket
 import numba
 from numba.core.caching import FunctionCache
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.serialize import dumps
 
 from bsse.folder import Folder
 
 _CHECKSUM_BYTES = 32
+_TURN_SECONDS = 120  # The process that has the turn may be stopped.
 
 
 class KernelCache(FunctionCache):
@@ -30,6 +34,16 @@ class KernelCache(FunctionCache):
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with contextlib.suppress(OSError):  # A full disk costs only the next compilation.
             super().save_overload(signature, compiled)
+
+    def compile_in_turn(self, compile_: Callable[[Any], Any], signature: Any) -> Any:
+        """Of the processes that need one kernel, the first compiles it and the others load it."""
+        name = f"{self._impl.filename_base}.{_digest(repr(signature).encode())}.lock"
+        turn = locket.lock_file(Path(self.cache_path, name), timeout=_TURN_SECONDS)
+        # numba's lock first, or a thread could hold the turn that the compiling thread needs next.
+        with global_compiler_lock, contextlib.ExitStack() as held:
+            with contextlib.suppress(locket.LockError, OSError):  # Then both compile.
+                held.enter_context(turn)
+            return compile_(signature)
 
 
 class _Entries:

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import numba
@@ -15,7 +16,8 @@ def kernel(function: Function) -> Function:
     """Compile serially and without the GIL: numba's own threads can abort under Dask's."""
     compiled = numba.njit(nogil=True, error_model="numpy")(function)
     with contextlib.suppress(RuntimeError):  # Neither the installation nor home can hold a cache.
-        compiled._cache = KernelCache(function)
+        compiled._cache = cache = KernelCache(function)
+        compiled.compile = partial(cache.compile_in_turn, compiled.compile)
     return cast(Function, compiled)
 
 

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
@@ -7,6 +9,7 @@ from scipy.sparse.csgraph import connected_components
 
 from bsse.errors import InputError
 from bsse.jobs.join import Join
+from bsse.jobs.join_plan import Sides, plan_join
 from bsse.runner import LocalRunner
 from bsse.settings import JoinSettings, RunSettings
 from tests.search import brute
@@ -28,6 +31,9 @@ def version(runner, tmp_path_factory):
 def in_buckets(monkeypatch):
     """So few rows go through several shards, with hot ones among them, in this process."""
     monkeypatch.setattr("bsse.search.tuning.radius.ENTRY_COST", 1)
+    monkeypatch.setattr("bsse.search.tuning.radius._MOST_QUERIES", 500)
+    monkeypatch.setattr("bsse.search.tuning.radius._ENOUGH_FOUND", 100)
+    monkeypatch.setattr("bsse.jobs.join_plan.SAMPLED_CODES", 1000)
     monkeypatch.setattr("bsse.storage.codes._SPAN_ROWS", 400)
     monkeypatch.setattr("bsse.jobs.join_shards._TASK_CANDIDATES", 3000)
     monkeypatch.setattr("bsse.jobs.join_shards._TABLES_AT_ONCE", 3)
@@ -65,6 +71,16 @@ def test_a_join_through_shards_finds_the_share_that_it_states(
     assert summary.expected_recall > 0.95 and f"{summary.expected_recall:.1%}" in str(summary)
     clusters = np.array(pq.read_table(tmp_path / "c.parquet")["cluster"])
     assert all(clusters[left] == clusters[right] for left, right in pairs)
+
+
+def test_counts_from_samples_are_near_the_true_ones(client, version, tmp_path, in_buckets):
+    summary, _, _ = write(client, version, tmp_path / "all")
+    sides = Sides(None, version.store, WEIGHTS, 4)
+    plan = partial(plan_join, LocalRunner(), sides, version.manifest.tables)
+    assert plan(JoinSettings()).candidates == pytest.approx(summary.candidates, rel=0.1)
+    plan(JoinSettings(max_pairs=int(1.1 * summary.pairs)))
+    with pytest.raises(InputError, match="--max-pairs"):
+        plan(JoinSettings(max_pairs=int(0.9 * summary.pairs)))
 
 
 def test_an_exact_join_of_many_spans_misses_nothing(

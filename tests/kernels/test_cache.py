@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,13 @@ import pytest
 import bsse
 
 HELPER = "from bsse.kernels.jit import inlined\n@inlined\ndef step(x):\n    return x + {}\n"
+SLOW_HELPER = """import time, numba.extending
+def step(x): ...
+@numba.extending.overload(step)
+def while_compiling(x):
+    time.sleep(1.5)
+    return lambda x: x + 1
+"""
 USER = """from bsse.kernels.helper import step
 from bsse.kernels.jit import kernel
 @kernel
@@ -52,7 +60,13 @@ def test_a_changed_helper_is_compiled_again_and_the_old_kernel_removed(kernels):
     assert call("f(1)") == "2 0"
     (kernels / "helper.py").write_text(HELPER.format(5))
     assert call("f(1)") == "6 0"
-    assert len(list(kernels.glob("__pycache__/*"))) == 1
+    assert len(list(kernels.glob("__pycache__/*.kernel"))) == 1
+
+
+def test_processes_that_need_one_kernel_compile_it_once(kernels):
+    (kernels / "helper.py").write_text(SLOW_HELPER)
+    with ThreadPoolExecutor() as pool:
+        assert sorted(pool.map(call, ["f(1)"] * 2)) == ["2 0", "2 1"]
 
 
 def test_compiling_together_loses_nothing_and_damage_heals(kernels):

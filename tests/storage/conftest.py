@@ -10,8 +10,8 @@ from tests.support import free_port
 class Store:
     """An S3 server that can go away, and come back with its objects."""
 
-    def __init__(self):
-        self.port, self.server = free_port(), None
+    def __init__(self, port):
+        self.port, self.server = port, None
 
     def start(self):
         self.server = ThreadedMotoServer("127.0.0.1", self.port, verbose=False)
@@ -26,14 +26,21 @@ class Store:
         threading.Timer(seconds, self.start).start()
 
 
+@pytest.fixture(scope="session")
+def s3_port():
+    """One for all tests, as a process keeps the connections of the inputs that it has staged."""
+    return free_port()
+
+
 @pytest.fixture
-def store(monkeypatch):
+def store(s3_port, monkeypatch):
     """With the bucket `bucket`, and the only S3 that this process knows meanwhile."""
-    (store := Store()).start()
+    (store := Store(s3_port)).start()
     monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{store.port}")
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "key")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "secret")
     monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")  # So that a short outage is as bad as a long one.
+    monkeypatch.setattr("bsse.s3.OUTAGE_SECONDS", 30)
     store.files = PatientS3(skip_instance_cache=True, use_listings_cache=False)
     store.files.mkdir("bucket")
     yield store
