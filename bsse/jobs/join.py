@@ -124,7 +124,7 @@ class Join:
     def _odds(self) -> tuple[float, float | None, Probability, float | None]:
         """The radius, the prior, the probability of a distance, and the expected precision."""
         version, radius, prior = self.version, self.settings.radius, self.settings.prior
-        if version.training.picked:
+        if version.round:
             from bsse.matching.distances import guessed_curve
 
             if prior:

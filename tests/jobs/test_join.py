@@ -1,3 +1,4 @@
+import shutil
 from functools import partial
 
 import numpy as np
@@ -8,9 +9,11 @@ import pytest
 from scipy.sparse.csgraph import connected_components
 
 from bsse.errors import InputError
+from bsse.jobs import shuffle
 from bsse.jobs.join import Join
 from bsse.jobs.join_plan import Sides, plan_join
 from bsse.runner import LocalRunner
+from bsse.search.tuning.radius import JoinKeys
 from bsse.settings import JoinSettings, RunSettings
 from tests.search import brute
 from tests.storage.stores import index_codes
@@ -153,3 +156,27 @@ def test_a_hot_bucket_comes_out_whole_in_bounded_files(client, runner, tmp_path)
     numbers = np.array(table["left_id"]) * 1600 + np.array(table["right_id"])
     np.testing.assert_equal(np.sort(numbers), np.flatnonzero(np.triu(np.ones((1600, 1600)), 1)))
     assert summary.pairs == len(table) and len(list((tmp_path / "out").iterdir())) == 2
+
+
+def test_the_limit_holds_when_the_sample_understated_the_candidates(
+    client, version, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("bsse.jobs.join.plan_join", lambda *_: JoinKeys([[]], 1.0, 5))
+    with pytest.raises(InputError, match="1,124,250 candidate pairs"):
+        write(client, version, tmp_path, max_candidates=10)
+
+
+def test_a_join_that_writes_fewer_files_leaves_none_of_the_earlier_ones(client, version, tmp_path):
+    write(client, version, tmp_path)
+    shutil.copy(next(tmp_path.iterdir()), tmp_path / "pairs-000007-0000.parquet")
+    assert set(write(client, version, tmp_path)[2]) == TRUE
+
+
+def test_a_task_holds_two_blocks_of_a_hot_shard_at_most(
+    client, version, tmp_path, in_buckets, monkeypatch
+):
+    held, receive = [], shuffle.receive
+    monkeypatch.setattr(shuffle, "receive", lambda *own: held.append(receive(*own)) or held[-1])
+    monkeypatch.setattr("bsse.jobs.join_shards._TASK_CANDIDATES", 10**6)
+    write(client, version, tmp_path, exact=True)
+    assert 400 < max(map(len, held)) <= 800

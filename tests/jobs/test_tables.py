@@ -9,7 +9,8 @@ import pytest
 from bsse.folder import Folder
 from bsse.jobs import tables
 from bsse.search.cells import CellSearch
-from bsse.storage.codes import parquet_bytes
+from bsse.storage.buckets import bucket_file_without
+from bsse.storage.codes import parquet_bytes, parquet_table
 from bsse.storage.consistency import check_tables
 from tests.search import brute
 from tests.storage.stores import as_version, index_codes, store_codes
@@ -109,3 +110,26 @@ def test_cells_that_hold_other_codes_are_found(runner, tmp_path):
     _, files = store_codes(version.folder.url, CODES[1:301], 70)
     version.manifest.files.update(files)
     assert "cells/ does not match the codes" in check_tables(version)
+
+
+def test_entries_in_another_shards_file_are_found(runner, tmp_path):
+    version = index_codes(runner, tmp_path, CODES[:300], WEIGHTS, tables=2, key_bits=8, shards=2)
+    names = [part.path for part in version.manifest.tables.bucket_parts]
+    for name, content in zip(names[::-1], list(map(version.read, names)), strict=True):
+        version.manifest.files[name] = version.folder.write(name, content)
+    assert "belong elsewhere" in check_tables(version)[0]
+
+
+def test_a_file_of_several_row_groups_loses_only_the_named_ids_and_must_be_sorted_throughout(
+    runner, tmp_path
+):
+    options = {"tables": 16, "key_bits": 8, "shards": 1}
+    version = index_codes(runner, tmp_path, CODES, WEIGHTS, **options)
+    (name,) = (part.path for part in version.manifest.tables.bucket_parts)
+    entries, gone = parquet_table(version.read(name)), pa.array(range(0, 5000, 7))
+    assert pq.ParquetFile(version.folder.path(name)).num_row_groups > 1
+    kept = parquet_table(bucket_file_without(version.read(name), gone).content)
+    assert kept == entries.filter(np.array(entries["id"]) % 7 != 0)
+    turned = pa.concat_tables([entries[-(2**16) :], entries[: -(2**16)]])  # at a batch's end
+    version.manifest.files[name] = version.folder.write(name, parquet_bytes(turned))
+    assert "not sorted" in check_tables(version)[0]

@@ -107,8 +107,9 @@ def test_damage_anywhere_in_a_file_is_an_error(stored):
     whole = path.read_bytes()
     places = [0, 9, 17, *np.random.default_rng(0).integers(len(whole), size=10), len(whole) - 1]
     damaged = [whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :] for at in places]
+    first_cell_emptied = 2 * whole[:8] + whole[16:]
     try:
-        for content in [*damaged, whole[:-1], b"", None]:
+        for content in [*damaged, first_cell_emptied, whole[:-1], b"", None]:
             path.unlink() if content is None else path.write_bytes(content)
             with pytest.raises(DamagedIndexError, match=path.name):
                 CellSearch(*stored).nearest(QUERIES, 10, exact=True)

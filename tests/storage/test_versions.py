@@ -1,11 +1,16 @@
 import json
 import shutil
+from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 
 import bsse
 from bsse.errors import DamagedIndexError, InputError, RunError
-from bsse.storage.publish import rollback
+from bsse.folder import Folder
+from bsse.storage.claim import claim_index
+from bsse.storage.codes import parquet_bytes
+from bsse.storage.publish import publish, remove_earlier, rollback
 from bsse.storage.verify import verify
 from bsse.storage.versions import open_version
 from tests.support import QUICK, products, run_bsse
@@ -107,3 +112,53 @@ def test_a_location_with_a_password_is_refused_without_repeating_it():
     with pytest.raises(InputError) as refusal:
         bsse.open_index("s3://someone:hunter2@bucket/index")
     assert "hunter2" not in str(refusal.value)
+
+
+def test_after_a_rollback_the_version_before_is_the_parent_and_is_not_pruned(index):
+    rollback(index)
+    bsse.append(index, products(5, first=500), keep_versions=2)
+    assert [own["rows"] for own in bsse.open_index(index).versions()] == [400, 405]
+    rollback(index)
+    bsse.append(index, products(7, first=600))
+    assert rollback(index).startswith("000001")
+
+
+def test_a_dead_writers_version_is_removed_by_the_next(index):
+    (dead := index / "versions/000009-0123abcd/rows").mkdir(parents=True)
+    (dead / "part-000000.parquet").write_text("")
+    bsse.append(index, products(5, first=500))
+    assert not dead.parent.exists()
+
+
+def test_publishing_removes_strays_and_refuses_a_version_that_lacks_a_file(index):
+    version, stray = open_version(index), current(index) / "buckets/shard=0/.draft.part"
+    stray.write_text("")
+    with claim_index(Folder.at(index)) as claim:
+        publish(claim, version.manifest, 5)
+    assert not stray.exists()
+    before = rollback(index)
+    version.folder.remove("report.html")
+    with claim_index(Folder.at(index)) as claim, pytest.raises(DamagedIndexError, match="report"):
+        publish(claim, version.manifest, 5)
+    assert current(index).name == before
+
+
+def test_half_a_pruned_version_is_none(index, monkeypatch):
+    def cut_short(path):
+        next(Path(path).rglob("*.parquet")).unlink()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(shutil, "rmtree", cut_short)
+    with claim_index(Folder.at(index)) as claim, pytest.raises(KeyboardInterrupt):
+        remove_earlier(claim)
+    assert [own["rows"] for own in bsse.open_index(index).versions()] == [420]
+
+
+def test_verify_finds_stray_rows_and_rows_that_disagree_with_the_codes(index):
+    version, name = open_version(index), "rows/part-000000.parquet"
+    rows = pq.read_table(current(index) / name)
+    changed = parquet_bytes(rows.set_column(2, "code", rows["code"][::-1]))
+    version.manifest.files[name] = version.folder.write(name, changed)
+    assert verify(version) == [f"{current(index) / name} disagrees with codes.zarr"]
+    version.folder.write("rows/extra.parquet", changed)
+    assert "extra.parquet is not in" in verify(version)[0]
