@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: install demo test test-all lint
+.PHONY: install demo test test-all test-oldest lint
 
 install: $(READY)
 
@@ -19,13 +19,22 @@ demo: $(READY)
 	$(BIN)/bsse demo
 
 # In the files' own order, or the few long tests would all come last, on one core.
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 test: $(READY)
 	$(PYTEST) -m "not slow"
 
 test-all: $(READY)
 	$(PYTEST)
+
+# Against the oldest versions that pyproject.toml allows.
+test-oldest: BIN := .venv-oldest/bin
+test-oldest:
+	$(PYTHON) -m venv --clear .venv-oldest
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python .venv-oldest --compile-bytecode \
+		--resolution lowest-direct --editable '.[test]'
+	$(PYTEST) -m "not slow"
 
 lint: $(READY)
 	$(BIN)/ruff check .

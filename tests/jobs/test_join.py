@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -84,6 +85,9 @@ def test_counts_from_samples_are_near_the_true_ones(client, version, tmp_path, i
     plan(JoinSettings(max_pairs=int(1.1 * summary.pairs)))
     with pytest.raises(InputError, match="--max-pairs"):
         plan(JoinSettings(max_pairs=int(0.9 * summary.pairs)))
+    copies = np.triu(DISTANCES == 0, 1).sum()  # A sampled row is no pair with itself.
+    limit = JoinSettings(max_pairs=copies + 100)
+    assert plan_join(LocalRunner(), replace(sides, radius=0), version.manifest.tables, limit).keys
 
 
 def test_an_exact_join_of_many_spans_misses_nothing(
