@@ -14,7 +14,7 @@ from bsse.data.columns.values import plain
 from bsse.data.listing import Listing
 from bsse.data.locations import is_location
 from bsse.data.matrix import Matrix
-from bsse.data.splits import Splits
+from bsse.data.splits import TABLE_FORMATS, Splits
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +38,7 @@ class Input:
     @cached_property
     def rows(self) -> Splits | Matrix:
         if listing := self.listing:
-            if listing.files[0].format in ("csv", "parquet"):
+            if listing.files[0].format in TABLE_FORMATS:
                 return Splits.of_files(listing)
             return Matrix.of_files(listing, self.flat_is_row)
         data = self.data

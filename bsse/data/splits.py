@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +16,11 @@ from bsse.data.formats.frames import Frame
 from bsse.data.listing import Listing
 from bsse.data.schema import name_key
 from bsse.errors import InputError
+
+TABLE_FORMATS: dict[str, Callable[[str, int], Sequence[Fragment]]] = {
+    "csv": delimited.fragments,
+    "parquet": parquet.fragments,
+}
 
 _OPENING_BYTES = SPLIT_BYTES // 64  # Opening a file takes as long as reading this much.
 _UNNAMED = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
@@ -58,7 +63,7 @@ class Splits:
 
     @classmethod
     def of_files(cls, listing: Listing) -> "Splits":
-        cut = delimited.fragments if listing.files[0].format == "csv" else parquet.fragments
+        cut = TABLE_FORMATS[listing.files[0].format]
         return cls(listing.name, [part for f in listing.files for part in cut(f.location, f.size)])
 
     @classmethod
