@@ -17,6 +17,7 @@ from distributed.client import ClosedClientError
 from distributed.comm import CommClosedError
 from distributed.comm.core import FatalCommClosedError
 from distributed.scheduler import NoWorkerError
+from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
 from bsse.errors import InputError, RunError
 from bsse.folder import Folder
@@ -123,17 +124,25 @@ def _local_client(settings: RunSettings) -> Iterator[Client]:
         contextlib.ExitStack() as stack,
     ):
         with _ctrl_c_hidden_from_workers():
-            cluster = LocalCluster(
-                n_workers=settings.workers or CPU_COUNT,
-                threads_per_worker=1,
-                memory_limit=settings.worker_memory,
-                host="127.0.0.1",
-                dashboard_address=f"127.0.0.1:{_DASHBOARD_PORT * settings.dashboard}",
-                scheduler_kwargs={"dashboard": settings.dashboard},
-                silence_logs=logging.CRITICAL,
-            )
-            stack.enter_context(cluster)
+            cluster = stack.enter_context(_start_cluster(settings))
         yield stack.enter_context(Client(cluster, set_as_default=False))
+
+
+@retry(retry=retry_if_exception_type(RunError), stop=stop_after_attempt(3), reraise=True)
+def _start_cluster(settings: RunSettings) -> LocalCluster:
+    """Dask replaces a worker that dies at work, but gives up if one dies while it starts."""
+    try:
+        return LocalCluster(
+            n_workers=settings.workers or CPU_COUNT,
+            threads_per_worker=1,
+            memory_limit=settings.worker_memory,
+            host="127.0.0.1",
+            dashboard_address=f"127.0.0.1:{_DASHBOARD_PORT * settings.dashboard}",
+            scheduler_kwargs={"dashboard": settings.dashboard},
+            silence_logs=logging.CRITICAL,
+        )
+    except RuntimeError as error:
+        raise RunError(f"local workers do not start: {error.__cause__ or error}") from error
 
 
 @contextlib.contextmanager

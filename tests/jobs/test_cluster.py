@@ -73,6 +73,19 @@ def test_an_adaptive_cluster_is_asked_for_a_worker_and_one_that_loses_all_resume
     assert "gather: done by an earlier run" in caplog.text
 
 
+def test_a_worker_that_dies_as_it_starts_is_started_again_but_not_for_ever(tmp_path):
+    def dying(preload):
+        return dask.config.set({"distributed.worker.preload": [f"import os\n{preload}"]})
+
+    mark = repr(str(tmp_path / "died"))
+    once = f"if not os.path.exists({mark}):\n os.mkdir({mark}); os._exit(1)"
+    with dying(once), connect(RunSettings(workers=1)) as client:
+        assert DaskRunner(client).map(abs, [-1]) == [1] and (tmp_path / "died").exists()
+    refusal = pytest.raises(RunError, match="local workers do not start")
+    with dying("os._exit(1)"), refusal, connect(RunSettings(workers=1)):
+        pass
+
+
 def test_tls_without_certificates_is_one_line(tmp_path):
     np.save(tmp_path / "x.npy", np.eye(9))
     options = f"--out index --method plain --scheduler tls://127.0.0.1:{free_port()}".split()
