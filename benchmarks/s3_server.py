@@ -41,7 +41,7 @@ class Server:
 @contextlib.contextmanager
 def s3_server(outage_seed: int | None = None) -> Iterator[Server]:
     """With a seed, it drops out at random."""
-    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    logging.getLogger("werkzeug").setLevel(logging.CRITICAL)  # It reports each cut connection.
     server, ended = Server(), threading.Event()
     listener = make_server("127.0.0.1", 0, server, threaded=True)
     threading.Thread(target=listener.serve_forever, daemon=True).start()

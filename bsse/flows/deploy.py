@@ -84,6 +84,7 @@ def _scheduling_server() -> Iterator[str]:
     ) as server:
         try:
             _wait_until_healthy(url, server)
+            logger.info("Prefect's UI: %s", url.removesuffix("/api"))
             with temporary_settings({PREFECT_API_URL: url}):
                 yield url
         finally:

@@ -115,7 +115,7 @@ def gather(client: Client, futures: list[Future], wait: float) -> list[Any]:
 
 def summon_worker(client: Client, wait: float) -> Future:
     """An adaptive cluster grows only for a task, and keeps a worker while its result is held."""
-    future = client.submit(int, pure=False)
+    future = client.submit(int, key=f"hold-{uuid.uuid4().hex}")
     gather(client, [future], wait)
     return future
 
