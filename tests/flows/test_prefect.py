@@ -3,6 +3,7 @@
 import contextlib
 import os
 import subprocess
+import time
 
 import httpx
 import pyarrow.parquet as pq
@@ -72,6 +73,7 @@ def edit(project, job, **changes):
 
 
 def listed(server, kind):
+    time.sleep(0.3)  # Asking at full speed would take a core from the run that we wait for.
     url = f"{server['PREFECT_API_URL']}/{kind}/filter"
     return httpx.post(url, json={}, timeout=120, trust_env=False).raise_for_status().json()
 
