@@ -1,5 +1,6 @@
 import numpy as np
 import pyarrow.parquet as pq
+import pytest
 import zarr
 
 from bsse import SimilarityEmbedding
@@ -14,6 +15,7 @@ def test_a_descriptor_survives_a_quarter_turn():
     assert (gaps.argmin(axis=1) == np.arange(100)).mean() > 0.9
 
 
+@pytest.mark.slow
 def test_a_code_beats_l1_on_photographs_that_training_never_saw(tmp_path):
     files = make_patches(tmp_path, n_rows=7200)
     descriptors = zarr.open_array(files.descriptors, mode="r")[:]

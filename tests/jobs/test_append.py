@@ -47,6 +47,7 @@ def test_old_rows_keep_their_codes_and_keys_and_new_rows_are_found(index, client
     assert not any("drifted" in warning for warning in grown.version.manifest.warnings)
 
 
+@pytest.mark.slow
 def test_row_numbers_carry_on_across_chunks_and_appends(tmp_path, client):
     features, _ = twins(4600)
     meta = pa.table({"size": features[:, 0].astype(float)})

@@ -85,6 +85,7 @@ def test_build_append_search_and_verify_on_s3(s3, cluster, tmp_path):
     assert SECRET not in built.stdout + built.stderr
 
 
+@pytest.mark.slow
 def test_a_folder_on_s3_may_have_marker_objects(s3, tmp_path):
     environment, files = s3
     for key in ("marked", "marked/", "marked/part/"):

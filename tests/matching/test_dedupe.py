@@ -68,6 +68,7 @@ def test_appended_rows_join_their_clusters_however_many_and_thin_ones_stay_alone
     assert thin.tolist() == [f"n{n}" for n in range(320, 620)]
 
 
+@pytest.mark.slow
 def test_a_rebuild_from_similar_pairs_alone_carries_the_ids_over(
     customers, found, client, tmp_path
 ):

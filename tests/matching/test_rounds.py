@@ -83,6 +83,7 @@ def test_answers_of_one_kind_say_what_is_needed(rows, plain, client, tmp_path):
         bsse.build(rows, tmp_path, **options)
 
 
+@pytest.mark.slow
 def test_a_handful_of_answers_does_no_harm_and_swapped_ones_show(rows, plain, client, tmp_path):
     sheet = answered(plain[1].suggest(50), rows.set_index("id").entity)
     options, guessed = (

@@ -88,6 +88,7 @@ def test_bad_input_is_named(call, cause):
 
 
 @pytest.mark.parametrize("features", ["", "+avx2"])
+@pytest.mark.slow
 def test_the_scan_is_right_on_an_older_cpu(features):
     if features and not get_host_cpu_features().get("avx2"):
         pytest.skip("this CPU has no AVX2")
