@@ -45,8 +45,8 @@ class CellSearch:
             layout.rows,
         )
         self._readers = [CellReader(folder, part, layout.cells) for part in layout.cell_parts]
-        self._centroids = CodeIndex(layout.cells.centroid_codes(), weights)
-        self.metric = self._centroids.metric
+        self.centroids = CodeIndex(layout.cells.centroid_codes(), weights)
+        self.weights, self.metric = weights, self.centroids.metric
         self._room = cache_bytes // (len(weights) // 2 + 128)  # In rows, at the peak of loading.
         self._rows_read = 0
         self._everything: Loaded | None = None
@@ -78,7 +78,9 @@ class CellSearch:
     def probe_one(self, code: np.ndarray, k: int) -> tuple[pa.Array, np.ndarray]:
         """The ids and distances that `find` gives one query, if `probes_in_memory`."""
         assert self._everything is not None
-        distances, places = self.probe(self._everything, as_words(code), k, self.layout.margin)
+        distances, places = self._nearest_in(
+            self._everything, as_words(code), k, self.layout.margin
+        )
         return self._everything.ids_at(places[0]), distances[0]
 
     def find_within(self, codes: np.ndarray, radius: float, limit: float = np.inf) -> Found:
@@ -86,17 +88,17 @@ class CellSearch:
         check_radius(radius)
         cells = None
         if self._everything is None and 0 < len(codes) < self.layout.count:
-            gaps, order = self._centroids.search(codes, self.layout.count)
+            gaps, order = self.centroids.search(codes, self.layout.count)
             cells = np.unique(order[gaps <= (gaps[:, :1] + EXACT_MARGIN * radius) * SLACK])
         return gather_within(self.pieces(cells), self.metric, as_words(codes), radius, limit)
 
     def scan(self, pieces: Iterable[Loaded], queries: np.ndarray, k: int) -> Found:
         return gather(pieces, lambda own: as_matches(*nearest(own, self.metric, queries, k)), k)
 
-    def probe(
+    def _nearest_in(
         self, loaded: Loaded, queries: np.ndarray, k: int, margin: float
     ) -> tuple[np.ndarray, np.ndarray]:
-        return probe(loaded.blocks, loaded.cell_starts, self._centroids, margin, queries, k)
+        return probe(loaded.blocks, loaded.cell_starts, self.centroids, margin, queries, k)
 
     def pieces(self, cells: np.ndarray | None = None) -> Iterator[Loaded]:
         """A file at a time, unless all is in memory. By default, every cell."""
@@ -116,7 +118,7 @@ class CellSearch:
 
     def _read_and_probe(self, code: np.ndarray, k: int) -> Found:
         """Read outwards from one query, until it has every cell that it would probe."""
-        (gaps,), (cells,) = self._centroids.search(code, self.layout.count)
+        (gaps,), (cells,) = self.centroids.search(code, self.layout.count)
         reach = gaps[:_FIRST_CELLS][-1]
         while self._rows_in(count := int(np.searchsorted(gaps, reach, "right"))) <= self._room:
             with self._loading:
@@ -131,7 +133,7 @@ class CellSearch:
         return self.scan(self.pieces(), as_words(code), k)
 
     def _probe(self, loaded: Loaded, queries: np.ndarray, k: int) -> Matches:
-        return as_matches(*self.probe(loaded, queries, k, self.layout.margin))
+        return as_matches(*self._nearest_in(loaded, queries, k, self.layout.margin))
 
     def _rows_in(self, n_cells: int) -> float:
         return self._n_rows * n_cells / self.layout.count

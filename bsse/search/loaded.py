@@ -59,8 +59,8 @@ class Loaded:
     ) -> Self:
         return cls(words, homes, slots, ids, *pack_blocks(words, homes, n_cells))
 
-    def only(self, passing: np.ndarray, by_cell: bool = True) -> "Loaded":
-        """`passing` is bool for each slot. A few rows scan faster if they are not `by_cell`."""
+    def only(self, passing: np.ndarray, by_cell: bool = False) -> "Loaded":
+        """`passing` is bool for each slot. Rows scan faster if they are not `by_cell`."""
         own = np.flatnonzero(passing[self.slots])
         parts = self.words[own], self.homes[own] * by_cell, self.slots[own], self.ids.take(own)
         return Loaded.of(*parts, len(self.cell_starts) - 1)

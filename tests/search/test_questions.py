@@ -134,19 +134,18 @@ def test_threads_load_the_index_once(out, frame, monkeypatch):
     assert len(loads) == 1
 
 
-def test_a_filter_that_keeps_far_rows_keeps_the_recall(runner, tmp_path, monkeypatch):
-    monkeypatch.setattr("bsse.search.loaded._PROBE_OVERHEAD_ROWS", -1e9)
+def test_a_filter_that_keeps_far_rows_or_most_rows_keeps_the_recall(runner, tmp_path):
     rng = np.random.default_rng(0)
-    points = rng.normal(size=(30_500, 6))
-    codes = np.packbits(points @ rng.normal(size=(6, 64)) > rng.normal(size=64), axis=1)
-    version = index_codes(runner, tmp_path, codes[500:], np.ones(64))
-    cells = CellSearch(version.folder, version.manifest.tables, np.ones(64))
-    subset = Subset(cells, points[500:, 0] > 1)
-    assert subset.is_sublinear
-    found, true = (
-        subset.find(codes[:500], 10, exact).distances.reshape(-1, 10) for exact in (False, True)
-    )
-    assert (found <= true[:, -1:]).mean() > 0.95
+    points, weights = rng.normal(size=(31_000, 6)), rng.uniform(1, 2, 72)
+    codes = np.packbits(points @ rng.normal(size=(6, 72)) > rng.normal(size=72), axis=1)
+    asked, stored = codes[:1000], codes[1000:]
+    version = index_codes(runner, tmp_path, stored, weights)
+    cells = CellSearch(version.folder, version.manifest.tables, weights)
+    for passing in (points[1000:, 0] > 1, points[1000:, 0] > -1):
+        found = Subset(cells, passing).find(asked, 10)
+        true = bsse.CodeIndex(stored[passing], weights).search(asked, 10)[0]
+        assert passing[found.slots].all()
+        assert 0.95 < (found.distances.reshape(-1, 10) <= true[:, -1:]).mean() < 1
 
 
 @pytest.mark.parametrize("answer", ["label", "target"])

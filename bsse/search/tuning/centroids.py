@@ -8,9 +8,9 @@ from bsse.search.scan import CodeIndex
 from bsse.search.tuning.trial import RecallTrial
 from bsse.storage.layout import CellLayout
 
-_FEWEST_ROWS = 4096
+FEWEST_ROWS = 4096
 _MOST_CELLS = 1 << 14
-_ROWS_PER_CENTROID = 64
+ROWS_PER_CENTROID = 64
 _ROUNDS = 6
 _SHARD_ROWS = 1 << 20
 _MOST_SHARDS = 256
@@ -19,9 +19,9 @@ _COSTED_QUERIES = 128
 
 def tune_cells(trial: RecallTrial, weights: np.ndarray, recall: float) -> CellLayout:
     """About 1.5 sqrt(rows) cells, and the smallest margin that reaches `recall`."""
-    wanted = 1 if trial.n_rows < _FEWEST_ROWS else min(int(1.5 * trial.n_rows**0.5), _MOST_CELLS)
-    sample = trial.sample[: wanted * _ROWS_PER_CENTROID]
-    codes = _fit_centroids(sample, wanted, weights)
+    wanted = 1 if trial.n_rows < FEWEST_ROWS else min(int(1.5 * trial.n_rows**0.5), _MOST_CELLS)
+    sample = trial.sample[: wanted * ROWS_PER_CENTROID]
+    codes = fit_centroids(sample, wanted, weights)
     centroids = CodeIndex(codes, weights)
 
     home_gaps, _ = centroids.search(trial.queries, 1)
@@ -50,7 +50,7 @@ def tune_cells(trial: RecallTrial, weights: np.ndarray, recall: float) -> CellLa
     )
 
 
-def _fit_centroids(sample: np.ndarray, count: int, weights: np.ndarray) -> np.ndarray:
+def fit_centroids(sample: np.ndarray, count: int, weights: np.ndarray) -> np.ndarray:
     """At most `count` different codes, by k-means in which a centroid is its rows' majority."""
     centroids = np.unique(sample[:count], axis=0)
     for _ in range(_ROUNDS):
