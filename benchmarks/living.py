@@ -10,6 +10,7 @@ import shutil
 import tempfile
 import time
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +29,7 @@ from benchmarks.search_data import recall
 from bsse.jobs.cluster import connect
 from bsse.settings import RunSettings
 
-CHANGED, K, QUERIES = 1000, 10, 2000
+CHANGED, K, QUERIES, TURNS = 1000, 10, 2000, 21
 SHARES = 0.5, 0.01, 0.0001
 
 
@@ -124,15 +125,18 @@ def against_faiss(index, queries: pd.DataFrame, conditions: dict) -> None:
         def find(exact=False, where=where):
             return finder.find(asked, K, None, exact, where).distances.reshape(-1, K)
 
-        first, found, took = seconds(find, 1), recall(find(), find(exact=True)), seconds(find)
+        first, found = seconds(find, 1), recall(find(), find(exact=True))
         exact = bsse.CodeIndex(codes[passing]).search(asked, K)[0]
-        best = min(_faiss_at_recall(peer, asked, codes[passing], exact) for peer in peers)
-        ours = f"{found:.3f} | {1e6 * took / len(asked):.1f} us | {first:.2f} s"
-        print(f"{where} | {ours} | {best[1]:.3f} | {1e6 * best[0]:.1f} us", flush=True)
+        recalls = [_tune_faiss(peer, asked, codes[passing], exact) for peer in peers]
+        calls = [find, *(partial(peer.search, asked, K) for peer in peers)]
+        turns = [[seconds(call, 1) for call in calls] for _ in range(TURNS)]
+        took, *theirs = 1e6 * np.median(turns, axis=0) / len(asked)
+        ours, best = f"{found:.3f} | {took:.1f} us | {first:.2f} s", np.argmin(theirs)
+        print(f"{where} | {ours} | {recalls[best]:.3f} | {theirs[best]:.1f} us", flush=True)
 
 
-def _faiss_at_recall(peer, asked: np.ndarray, passing: np.ndarray, exact: np.ndarray) -> tuple:
-    """Seconds a query, and the recall, at the fewest probes that reach 0.95.
+def _tune_faiss(peer, asked: np.ndarray, passing: np.ndarray, exact: np.ndarray) -> float:
+    """Set the fewest probes that reach a recall of 0.95, and return that recall.
 
     Faiss refuses an id selector for IndexBinaryIVF. So its lists hold only the `passing` codes,
     which finds the same rows as a selector would, with less work.
@@ -141,9 +145,9 @@ def _faiss_at_recall(peer, asked: np.ndarray, passing: np.ndarray, exact: np.nda
     peer.add(passing)
     for probes in np.unique(np.geomspace(1, peer.nlist, 30).astype(int)).tolist():
         peer.nprobe = probes
-        if (found := recall(peer.search(asked[:500], K)[0], exact[:500])) >= 0.95:
+        if (found := recall(peer.search(asked, K)[0], exact)) >= 0.95:
             break
-    return seconds(lambda: peer.search(asked[:500], K), 3) / 500, found
+    return found
 
 
 def single_queries(name: str, index, queries: pd.DataFrame) -> None:
@@ -180,10 +184,12 @@ def doubts(work: Path, data: Path) -> None:
 def main() -> None:
     parts = {part.__name__: part for part in (changes, filters, doubts)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--data", type=Path, help="the folder of tables that `doubts` needs")
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--work", type=Path, help="keeps the inputs and indexes for another run")
     options = parser.parse_args()
+    if "doubts" in options.only and not options.data:
+        parser.error("doubts needs --data")
     with tempfile.TemporaryDirectory() as scratch:
         for name in options.only:
             parts[name](options.work or Path(scratch), options.data)
