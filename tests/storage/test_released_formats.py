@@ -1,7 +1,8 @@
 """An index that a release stored must open, whole, for ever. Never regenerate these archives.
 
-Each holds indexes built from `tests.support.products()`, one for each projection family, with
-the answers that they gave to `products(20, first=900)`.
+Each holds indexes with some queries, and the answers that they gave. Format 1 has one of
+`tests.support.products()` for each projection family. Format 2 has one of those with a kept column
+and replaced and deleted rows, and one of `benchmarks.people.customers`, with its matcher.
 """
 
 import tarfile
@@ -15,27 +16,54 @@ import bsse
 from bsse.storage.verify import verify
 from tests.support import products
 
+QUESTIONS = {
+    "changed": {
+        "encode": lambda index, rows: index.encode(rows),
+        "search": lambda index, rows: index.search(rows, where="kind <> 'a'", show="x0"),
+        "predict": lambda index, rows: index.predict(rows, details=True),
+    },
+    "records": {
+        "encode": lambda index, rows: index.encode(rows),
+        "search": lambda index, rows: index.search(rows),
+        "judge": lambda index, rows: index.judge(rows[1:], rows[:-1]),
+    },
+}
 
-@pytest.fixture(scope="module", params=["format-1.tar.xz"])
-def released(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("released")
-    with tarfile.open(Path(__file__).with_name(request.param)) as archive:
+
+def unpack(name, folder):
+    with tarfile.open(Path(__file__).with_name(name)) as archive:
         archive.extractall(folder, filter="data")
-    return folder
+
+
+def assert_same(now, path):
+    then = pq.read_table(path)
+    for name in then.column_names:
+        if then[name].type == "double":
+            np.testing.assert_allclose(now[name], then[name], rtol=1e-4, atol=1e-5)
+        else:
+            assert now[name].to_pylist() == then[name].to_pylist()
 
 
 @pytest.mark.parametrize("family", ["axis", "linear", "polynomial", "neural"])
-def test_it_gives_the_answers_that_it_gave_and_takes_new_rows(released, family, client):
-    index, queries = bsse.open_index(released / family), pq.read_table(released / "queries.parquet")
+def test_format_1_gives_the_answers_that_it_gave_and_takes_new_rows(family, client, tmp_path):
+    unpack("format-1.tar.xz", tmp_path)
+    index, queries = bsse.open_index(tmp_path / family), pq.read_table(tmp_path / "queries.parquet")
     assert verify(index.version) == []
     for verb in ("encode", "search", "predict"):
-        now = getattr(index, verb)(queries)
-        then = pq.read_table(released / f"{family}-{verb}.parquet")
-        for name in then.column_names:
-            if then[name].type == "double":
-                np.testing.assert_allclose(now[name], then[name], rtol=1e-4, atol=1e-5)
-            else:
-                assert now[name].to_pylist() == then[name].to_pylist()
-    grown = bsse.append(released / family, products(10, first=400), client=client)
+        assert_same(getattr(index, verb)(queries), tmp_path / f"{family}-{verb}.parquet")
+    grown = bsse.append(tmp_path / family, products(10, first=400), client=client)
     assert grown.info()["rows"] == 410
+    assert verify(grown.version) == []
+
+
+@pytest.mark.parametrize("name", QUESTIONS)
+def test_format_2_gives_the_answers_that_it_gave_and_takes_new_rows(name, client, tmp_path):
+    unpack("format-2.tar.xz", tmp_path)
+    index = bsse.open_index(tmp_path / name)
+    queries = pq.read_table(tmp_path / f"{name}-queries.parquet")
+    assert verify(index.version) == []
+    for verb, ask in QUESTIONS[name].items():
+        assert_same(ask(index, queries), tmp_path / f"{name}-{verb}.parquet")
+    grown = bsse.append(tmp_path / name, queries, client=client)
+    assert grown.info()["rows"] == index.info()["rows"] + len(queries)
     assert verify(grown.version) == []
