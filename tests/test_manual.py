@@ -22,7 +22,7 @@ COMMANDS = typer.main.get_command(app).commands
 
 def write_records():
     rows = customers(700)
-    rows[rows.id != "c699"].replace({"id": {"c698": "c942"}}).to_csv("customers.csv", index=False)
+    rows[:699].to_csv("customers.csv", index=False)
     rows[699:].to_csv("arrivals.csv", index=False)
     rows = people(700).to_pandas()
     turns = rows.groupby("entity").cumcount()
@@ -34,7 +34,7 @@ def write_records():
 
 
 def fill_in(path):
-    entities = people(700).to_pandas().replace({"id": {"c698": "c942"}}).set_index("id").entity
+    entities = people(700).to_pandas().set_index("id").entity
     sheet = pd.read_csv(path, dtype=str)
     same = entities[sheet.left].to_numpy() == entities[sheet.right].to_numpy()
     sheet.assign(similar=np.where(same, "y", "n")).to_csv(path, sep=";", index=False)

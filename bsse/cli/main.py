@@ -5,7 +5,10 @@ import gc
 import logging
 import os
 import signal
+import socket
 import sys
+import threading
+import time
 import warnings
 from typing import Annotated, NoReturn
 
@@ -48,6 +51,7 @@ for _command in (
     app.command()(_command)
 
 _INTERRUPTED = 130  # how Typer reports Ctrl-C
+_STOP_SECONDS = 20
 _SERVICE_CLIENTS = ("aiobotocore", "aiohttp", "botocore", "httpx")
 
 
@@ -74,6 +78,8 @@ def main() -> None:
     atexit.register(gc.freeze)
     _log_to_stderr()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if sys.argv[1:2] in (["run"], ["demo"]):
+        _exit_soon_after_a_signal()
     try:
         app(prog_name="bsse")
     except InputError as error:
@@ -90,6 +96,27 @@ def main() -> None:
         if not type(error).__module__.startswith(_SERVICE_CLIENTS):
             raise
         _fail(f"{type(error).__name__}: {error}", 1)
+
+
+def _exit_soon_after_a_signal() -> None:
+    """The same signal may end Prefect's embedded server, for which its client then waits.
+
+    Prefect puts in its own handlers, but Python reports every signal to this socket too.
+    """
+    heard, told = socket.socketpair()
+    told.setblocking(False)
+    signal.set_wakeup_fd(told.detach(), warn_on_full_buffer=False)
+
+    def watch() -> None:
+        while heard.recv(1)[0] not in (signal.SIGINT, signal.SIGTERM):
+            pass
+        time.sleep(_STOP_SECONDS)
+        logging.getLogger("bsse").error(
+            "interrupted, and Prefect did not stop; run again to resume"
+        )
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _fail(message: str, status: int) -> NoReturn:

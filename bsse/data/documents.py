@@ -1,5 +1,6 @@
 """Job files and the catalog: small YAML documents that people write."""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ def read_yaml(path: Path) -> Any:
         content = path.read_bytes()
     try:
         _check_size(content, path)
+        _check_keys(yaml.compose(content, yaml.SafeLoader), path)
         return yaml.safe_load(content)
     except InputError:
         raise
@@ -26,6 +28,16 @@ def read_yaml(path: Path) -> Any:
         raise InputError(f"{path} is not valid YAML{where}") from None
     except Exception:  # PyYAML lets a value's own parser fail, as for the date 2026-13-45.
         raise InputError(f"{path} is not valid YAML: a value cannot be read; quote it") from None
+
+
+def _check_keys(node: yaml.Node | None, path: Path) -> None:
+    """PyYAML keeps the last of two equal keys, without a word."""
+    seen = set()
+    for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
+        if key.value in seen - {"<<"}:
+            warnings.warn(f"{path}: {key.value} is given twice, and the last counts", stacklevel=1)
+        seen.add(key.value)
+        _check_keys(value, path)
 
 
 def _check_size(content: bytes, path: Path) -> None:

@@ -110,7 +110,9 @@ def gather(client: Client, futures: list[Future], wait: float) -> list[Any]:
                 )
         return pending.result()
     finally:
-        pending.cancel()
+        if not pending.done():
+            for future in futures:  # This ends `pending`. Cancelling that would orphan its waits.
+                future.release()
 
 
 def summon_worker(client: Client, wait: float) -> Future:

@@ -56,9 +56,8 @@ def share_interval(
     tosses = share * (1 - share) / error**2 if error > 1e-9 else count
     pull = (widening * _quantile(count)) ** 2 / tosses
     reach = float(np.sqrt(max(pull * share * (1 - share), 0) + pull**2 / 4))
-    return max((share + pull / 2 - reach) / (1 + pull), 0), min(
-        (share + pull / 2 + reach) / (1 + pull), 1
-    )
+    low, high = ((share + pull / 2 + side * reach) / (1 + pull) for side in (-1, 1))
+    return min(max(low, 0), share), max(min(high, 1), share)  # Rounding must not leave it out.
 
 
 def size_interval(

@@ -1,6 +1,7 @@
 """The stored columns that a search can filter by, or show."""
 
 import shlex
+from difflib import get_close_matches
 from functools import cached_property
 
 import numpy as np
@@ -36,10 +37,12 @@ class StoredColumns:
     def field(self, name: str) -> pa.Field:
         if found := self._fields.get(name) or self._fields.get(name_key(name)):
             return found
-        names = ", ".join(dict.fromkeys(repr(own.name) for own in self._fields.values()))
+        names = dict.fromkeys(own.name for own in self._fields.values())
+        near = get_close_matches(name, names, 1)
+        meant = f"Did you mean {near[0]!r}? " if near else ""
         raise InputError(
-            f"the index keeps no column {name!r}; it has {names or 'none'}. "
-            f"Build it with --keep {shlex.quote(name)}"
+            f"the index keeps no column {name!r}; it has {', '.join(map(repr, names)) or 'none'}. "
+            f"{meant}If the data has it, build with --keep {shlex.quote(name)}"
         )
 
     def passing(self, condition: str | pc.Expression) -> np.ndarray:

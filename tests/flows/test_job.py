@@ -71,3 +71,10 @@ def test_aliases_and_merges_of_a_usual_size_work(project):
     text = "version: 1\ndatasets:\n  a: &a {path: here}\n  products: {<<: *a, description: b}"
     (project / "data_catalog.yaml").write_text(text)
     assert load_job(project / "conf" / "append.yaml").data == str(project / "here")
+
+
+def test_a_key_that_is_given_twice_is_named(project):
+    path = project / "conf" / "append.yaml"
+    path.write_text(f"{path.read_text()}description: again\n")
+    with pytest.warns(UserWarning, match="description is given twice"):
+        assert load_job(path).description == "again"

@@ -15,7 +15,17 @@ from benchmarks.people import customers
 from bsse.cli.scheduling import init
 from bsse.folder import Folder
 from bsse.storage.claim import claim_index
-from tests.support import BIN, QUICK, free_port, listens, products, run_bsse, running, wait_until
+from tests.support import (
+    BIN,
+    QUICK,
+    free_port,
+    listens,
+    products,
+    run_bsse,
+    running,
+    session_members,
+    wait_until,
+)
 
 
 @pytest.fixture(scope="module")
@@ -82,6 +92,16 @@ def listed(server, kind):
 def test_a_failed_flow_on_the_embedded_server_exits_with_the_cause(project, home):
     edit(project, "rebuild", label="colour")
     assert "colour" in run_bsse("run", "rebuild", status=2, cwd=project, env=home).stderr
+
+
+@pytest.mark.slow
+def test_an_interrupted_run_does_not_wait_for_an_embedded_server_that_is_gone(project, home):
+    with running("bsse", "run", "rebuild", cwd=project, env=home, stderr=subprocess.PIPE) as run:
+        assert any(line.startswith("gather ...") for line in run.stderr)
+        (server,) = [own for own in session_members(run) if "uvicorn" in own.cmdline()]
+        server.suspend()
+        run.terminate()
+        assert run.wait(50) == 1
 
 
 def has_logged(server, words):

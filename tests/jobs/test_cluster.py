@@ -86,6 +86,14 @@ def test_a_worker_that_dies_as_it_starts_is_started_again_but_not_for_ever(tmp_p
         pass
 
 
+def test_waiting_in_vain_for_a_worker_ends_in_one_line(tmp_path):
+    np.save(tmp_path / "x.npy", np.eye(9))
+    with LocalCluster(n_workers=0, **HERE) as cluster:
+        options = f"--out index --method plain --wait 1 --scheduler {cluster.scheduler_address}"
+        said = run_bsse("build", "x.npy", *options.split(), status=1, cwd=tmp_path).stderr
+    assert said.endswith("had no worker for 1 s; run again to resume\n")
+
+
 def test_tls_without_certificates_is_one_line(tmp_path):
     np.save(tmp_path / "x.npy", np.eye(9))
     options = f"--out index --method plain --scheduler tls://127.0.0.1:{free_port()}".split()

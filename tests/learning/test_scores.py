@@ -61,3 +61,9 @@ def test_an_interval_covers_a_share_when_a_units_rows_rise_and_fall_together(sha
 def test_an_interval_covers_a_mean_squared_error():
     low, high = np.transpose([size_interval(e**2, None) for e in RNG.normal(size=(400, 100))])
     assert 0.92 <= np.mean((low <= 1) & (high >= 1)) <= 0.98
+
+
+def test_an_interval_holds_a_share_of_all_or_none():
+    for count in range(2, 200):
+        assert share_interval(np.ones(count), None)[1] == 1
+        assert share_interval(np.zeros(count), None)[0] == 0

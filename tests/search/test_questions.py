@@ -169,3 +169,8 @@ def test_stated_doubts_come_true_on_fresh_rows(answer, client, tmp_path):
         ).mean() == pytest.approx(0.9, abs=0.03)
         widths = found.y_high - found.y_low
         assert widths[rows[2000:, 0] > 1].mean() > 1.3 * widths[rows[2000:, 0] < -1].mean()
+
+
+def test_a_misspelt_column_of_a_filter_gets_the_near_name(out, frame):
+    with pytest.raises(bsse.InputError, match="Did you mean 'kind'"):
+        bsse.open_index(out).search(frame[:1], where="knid = 'a'")
