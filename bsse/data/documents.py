@@ -32,7 +32,7 @@ def read_yaml(path: Path) -> Any:
 
 def _check_keys(node: yaml.Node | None, path: Path) -> None:
     """PyYAML keeps the last of two equal keys, without a word."""
-    seen = set()
+    seen: set[str] = set()
     for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
         if key.value in seen - {"<<"}:
             warnings.warn(f"{path}: {key.value} is given twice, and the last counts", stacklevel=1)
