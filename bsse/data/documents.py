@@ -34,7 +34,7 @@ def _check_keys(node: yaml.Node | None, path: Path) -> None:
     """PyYAML keeps the last of two equal keys, without a word."""
     seen: set[str] = set()
     for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
-        if key.value in seen - {"<<"}:
+        if key.value in seen and key.value != "<<":
             warnings.warn(f"{path}: {key.value} is given twice, and the last counts", stacklevel=1)
         seen.add(key.value)
         _check_keys(value, path)

@@ -78,9 +78,7 @@ class CellSearch:
     def probe_one(self, code: np.ndarray, k: int) -> tuple[pa.Array, np.ndarray]:
         """The ids and distances that `find` gives one query, if `probes_in_memory`."""
         assert self._everything is not None
-        distances, places = self._nearest_in(
-            self._everything, as_words(code), k, self.layout.margin
-        )
+        distances, places = self._nearest_in(self._everything, as_words(code), k)
         return self._everything.ids_at(places[0]), distances[0]
 
     def find_within(self, codes: np.ndarray, radius: float, limit: float = np.inf) -> Found:
@@ -96,8 +94,9 @@ class CellSearch:
         return gather(pieces, lambda own: as_matches(*nearest(own, self.metric, queries, k)), k)
 
     def _nearest_in(
-        self, loaded: Loaded, queries: np.ndarray, k: int, margin: float
+        self, loaded: Loaded, queries: np.ndarray, k: int
     ) -> tuple[np.ndarray, np.ndarray]:
+        margin = self.layout.margin
         return probe(loaded.blocks, loaded.cell_starts, self.centroids, margin, queries, k)
 
     def pieces(self, cells: np.ndarray | None = None) -> Iterator[Loaded]:
@@ -133,7 +132,7 @@ class CellSearch:
         return self.scan(self.pieces(), as_words(code), k)
 
     def _probe(self, loaded: Loaded, queries: np.ndarray, k: int) -> Matches:
-        return as_matches(*self._nearest_in(loaded, queries, k, self.layout.margin))
+        return as_matches(*self._nearest_in(loaded, queries, k))
 
     def _rows_in(self, n_cells: int) -> float:
         return self._n_rows * n_cells / self.layout.count
