@@ -6,6 +6,7 @@ import os
 import socket
 import subprocess
 import sys
+import tarfile
 import time
 from pathlib import Path
 
@@ -17,6 +18,12 @@ from bsse.storage.versions import open_version
 
 QUICK = {"method": "joint", "projection": "linear", "scaling": "standard", "bits": 20}
 BIN = Path(sys.executable).parent
+
+
+def unpack_released(number, folder):
+    """The indexes that a release stored in that format."""
+    with tarfile.open(Path(__file__).parent / f"storage/format-{number}.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
 
 
 def flags(**options):

@@ -1,6 +1,5 @@
 """Replacing, deleting and erasing rows, against a plain dictionary."""
 
-import tarfile
 from pathlib import Path
 
 import duckdb
@@ -13,7 +12,7 @@ import bsse
 from benchmarks.people import people
 from bsse.storage.publish import rollback
 from bsse.storage.verify import verify
-from tests.support import QUICK, products, run_bsse
+from tests.support import QUICK, products, run_bsse, unpack_released
 
 QUERIES = products(6, first=9000)
 
@@ -103,8 +102,7 @@ def test_any_history_agrees_with_a_dictionary(seed, start, client, tmp_path, mon
     if start == "built":
         build()
     else:
-        with tarfile.open(Path(__file__).parents[1] / "storage/format-1.tar.xz") as archive:
-            archive.extractall(tmp_path, filter="data")
+        unpack_released(1, tmp_path)
     history = {bsse.open_index(out).info()["version"]: dict(rows)}
     steps = ["append", "replace", "delete", "erase", "rollback", "sync"] * 3
     for step in [*rng.permutation(steps), "build", *rng.permutation(steps[:6]), "empty", "append"]:

@@ -142,8 +142,11 @@ def test_a_filter_that_keeps_far_rows_or_most_rows_keeps_the_recall(runner, tmp_
     version = index_codes(runner, tmp_path, stored, weights)
     cells = CellSearch(version.folder, version.manifest.tables, weights)
     for passing in (points[1000:, 0] > 1, points[1000:, 0] > -1):
-        found = Subset(cells, passing).find(asked, 10)
+        subset = Subset(cells, passing)
+        assert subset.is_sublinear
+        found = subset.find(asked, 10)
         true = bsse.CodeIndex(stored[passing], weights).search(asked, 10)[0]
+        assert np.array_equal(subset.find(asked, 10, exact=True).distances, true.ravel())
         assert passing[found.slots].all()
         assert 0.95 < (found.distances.reshape(-1, 10) <= true[:, -1:]).mean() < 1
 

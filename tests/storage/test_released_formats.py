@@ -5,16 +5,13 @@ Each holds indexes with some queries, and the answers that they gave. Format 1 h
 and replaced and deleted rows, and one of `benchmarks.people.customers`, with its matcher.
 """
 
-import tarfile
-from pathlib import Path
-
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
 import bsse
 from bsse.storage.verify import verify
-from tests.support import products
+from tests.support import products, unpack_released
 
 QUESTIONS = {
     "changed": {
@@ -30,11 +27,6 @@ QUESTIONS = {
 }
 
 
-def unpack(name, folder):
-    with tarfile.open(Path(__file__).with_name(name)) as archive:
-        archive.extractall(folder, filter="data")
-
-
 def assert_same(now, path):
     then = pq.read_table(path)
     for name in then.column_names:
@@ -46,7 +38,7 @@ def assert_same(now, path):
 
 @pytest.mark.parametrize("family", ["axis", "linear", "polynomial", "neural"])
 def test_format_1_gives_the_answers_that_it_gave_and_takes_new_rows(family, client, tmp_path):
-    unpack("format-1.tar.xz", tmp_path)
+    unpack_released(1, tmp_path)
     index, queries = bsse.open_index(tmp_path / family), pq.read_table(tmp_path / "queries.parquet")
     assert verify(index.version) == []
     for verb in ("encode", "search", "predict"):
@@ -58,7 +50,7 @@ def test_format_1_gives_the_answers_that_it_gave_and_takes_new_rows(family, clie
 
 @pytest.mark.parametrize("name", QUESTIONS)
 def test_format_2_gives_the_answers_that_it_gave_and_takes_new_rows(name, client, tmp_path):
-    unpack("format-2.tar.xz", tmp_path)
+    unpack_released(2, tmp_path)
     index = bsse.open_index(tmp_path / name)
     queries = pq.read_table(tmp_path / f"{name}-queries.parquet")
     assert verify(index.version) == []
