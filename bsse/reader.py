@@ -30,8 +30,9 @@ from bsse.search.predictor import Predictor
 from bsse.search.scan import check_count
 from bsse.storage.codes import code_column
 from bsse.storage.ids import find_rows, named_rows
+from bsse.storage.names import REPORT
 from bsse.storage.values import StoredValues
-from bsse.storage.versions import REPORT, Version
+from bsse.storage.versions import Version
 
 if TYPE_CHECKING:
     from bsse.matching.judging import Judge

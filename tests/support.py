@@ -20,9 +20,9 @@ QUICK = {"method": "joint", "projection": "linear", "scaling": "standard", "bits
 BIN = Path(sys.executable).parent
 
 
-def unpack_released(number, folder):
-    """The indexes that a release stored in that format."""
-    with tarfile.open(Path(__file__).parent / f"storage/format-{number}.tar.xz") as archive:
+def unpack_released(name, folder):
+    """An archive of what a release stored."""
+    with tarfile.open(Path(__file__).parent / f"storage/{name}.tar.xz") as archive:
         archive.extractall(folder, filter="data")
 
 

@@ -18,7 +18,7 @@ logger = logging.getLogger("bsse")
 
 def print_summary(version: "Version") -> None:
     from bsse.report.summary import Findings, as_text, summary
-    from bsse.storage.versions import REPORT
+    from bsse.storage.names import REPORT
 
     places = [
         ("Buckets", (version.folder / "buckets").url),

@@ -15,8 +15,8 @@ from bsse.storage.arrays import StoredArray
 from bsse.storage.chunks import Chunk
 from bsse.storage.codes import CodeStore, parquet_bytes
 from bsse.storage.exams import exam_rows
-from bsse.storage.ids import BOUNDS, Bounds, bounds_bytes, bounds_of
-from bsse.storage.versions import EMBEDDING, EXAM
+from bsse.storage.ids import Bounds, bounds_bytes, bounds_of
+from bsse.storage.names import EMBEDDING, HOLDOUT, ID_BOUNDS
 
 
 def staged_chunk(staged: Staged, folder: Folder, chunk: int) -> Chunk:
@@ -43,13 +43,13 @@ def encode_all(
     written = {name: checksum for part in parts for name, checksum in part.items()}
     if len(exam):
         questions = pa.concat_tables(filter(None, exams), promote_options="permissive")
-        written[EXAM] = store.folder.write(EXAM, parquet_bytes(questions))
+        written[HOLDOUT] = store.folder.write(HOLDOUT, parquet_bytes(questions))
     return written | write_headers(store, features, dict(enumerate(bounds)))
 
 
 def write_headers(store: CodeStore, features: StoredArray | None, bounds: Bounds) -> Checksums:
     written = store.codes.write_header() | (features.write_header() if features else {})
-    return written | {BOUNDS: store.folder.write(BOUNDS, bounds_bytes(bounds))}
+    return written | {ID_BOUNDS: store.folder.write(ID_BOUNDS, bounds_bytes(bounds))}
 
 
 def _encode(

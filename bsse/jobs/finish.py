@@ -15,9 +15,10 @@ from bsse.report.summary import Findings, summary
 from bsse.search.finder import Finder
 from bsse.search.loaded import ranks
 from bsse.storage.manifest import Manifest
-from bsse.storage.publish import REFUSED, publish
+from bsse.storage.names import REFUSED_REPORT, REPORT
+from bsse.storage.publish import publish
 from bsse.storage.values import StoredValues
-from bsse.storage.versions import REPORT, Version
+from bsse.storage.versions import Version
 from bsse.version import __version__
 
 logger = logging.getLogger("bsse")
@@ -52,8 +53,8 @@ def finish(run: Run, guard: Guard | None, **contents: Any) -> Outcome:
             version = Version(
                 run.folder, version.manifest.model_copy(update={"warnings": warnings})
             )
-            run.claim.index.write(REFUSED, page(version))
-            report = (run.claim.index / REFUSED).url
+            run.claim.index.write(REFUSED_REPORT, page(version))
+            report = (run.claim.index / REFUSED_REPORT).url
             lines = [*summary(Findings.of(version)), ("Report", report)]
             raise RefusedError(f"{reason}; nothing was published. Its report is {report}", lines)
 

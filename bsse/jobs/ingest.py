@@ -24,7 +24,8 @@ from bsse.folder import Checksum, Folder
 from bsse.learning.examples.records import rows_per_chunk
 from bsse.runner import LocalRunner, Runner
 from bsse.storage.codes import take_rows
-from bsse.storage.versions import TOKENS, Version
+from bsse.storage.names import TOKENS
+from bsse.storage.versions import Version
 from bsse.text.sketcher import Sketcher
 
 _SOURCE = "source.json"

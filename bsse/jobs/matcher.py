@@ -13,7 +13,8 @@ from bsse.matching.scoring import Comparer
 from bsse.matching.stored import POOL_ROWS, StoredRows, sample_of
 from bsse.matching.training import train_matcher
 from bsse.runner import Runner
-from bsse.storage.versions import MATCHER, TREES, Version, write_record
+from bsse.storage.names import MATCHER, TREES
+from bsse.storage.versions import Version, write_record
 
 _DESK_POOL_ROWS = 1500
 

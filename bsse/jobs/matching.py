@@ -24,8 +24,9 @@ from bsse.jobs.workers import release
 from bsse.matching.candidates import MOST, follow, sampled
 from bsse.matching.scoring import Scorer
 from bsse.runner import Runner
-from bsse.storage.claim import PRIVATE, claim_folder
+from bsse.storage.claim import claim_folder
 from bsse.storage.manifest import Manifest
+from bsse.storage.names import PRIVATE
 from bsse.storage.versions import Version
 from bsse.text.sketcher import Sketcher
 

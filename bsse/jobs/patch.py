@@ -24,7 +24,8 @@ from bsse.storage.carrying import carry_rows
 from bsse.storage.chunks import Chunk, matrix_of
 from bsse.storage.codes import CodeStore
 from bsse.storage.ids import bounds_of, read_bounds
-from bsse.storage.versions import GONE, LINK, Version
+from bsse.storage.names import DELETED_SLOTS, LINKED_TABLE
+from bsse.storage.versions import Version
 
 _PLAN = "plan.npz"
 
@@ -91,10 +92,10 @@ class Patch:
             bounds[task.chunk] = ends
         same = set(range(old.store.n_chunks)) - senders.keys()
         names = [name for chunk in same for name in old.store.files_of(chunk)]
-        names += [name for name in old.manifest.files if name.startswith(f"{LINK}/")]
+        names += [name for name in old.manifest.files if name.startswith(f"{LINKED_TABLE}/")]
         if len(store.gone):
             np.save(content := io.BytesIO(), store.gone)
-            written[GONE] = self.folder.write(GONE, content.getvalue())
+            written[DELETED_SLOTS] = self.folder.write(DELETED_SLOTS, content.getvalue())
         runner.call(partial(Recoded.merge, self.work, sorted(senders)), "list recoded rows")
         return (
             written

@@ -23,16 +23,8 @@ from bsse.model.drift import Moments
 from bsse.model.matching import Round
 from bsse.model.records import Confidence, Neighbourhood
 from bsse.storage.manifest import Origin
-from bsse.storage.versions import (
-    ANSWERS,
-    EMBEDDING,
-    EXAM,
-    TOKENS,
-    Version,
-    open_version,
-    record_name,
-    write_record,
-)
+from bsse.storage.names import ANSWERS, EMBEDDING, HOLDOUT, TOKENS
+from bsse.storage.versions import Version, open_version, record_name, write_record
 
 _USUAL_READING = Neighbourhood(k=8)
 
@@ -56,7 +48,10 @@ class Model:
 
     @classmethod
     def _of_index(cls, version: Version) -> Self:
-        about, left_out = version.manifest, (ANSWERS, EXAM, record_name(Round), record_name(Schema))
+        about, left_out = (
+            version.manifest,
+            (ANSWERS, HOLDOUT, record_name(Round), record_name(Schema)),
+        )
         names = (name for name in about.files if name.startswith("model/") and name not in left_out)
         files = {name: version.read(name) for name in names}
         if version.matching:

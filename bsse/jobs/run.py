@@ -26,7 +26,8 @@ from bsse.runner import Runner, ThreadRunner
 from bsse.settings import RunSettings
 from bsse.storage.claim import Claim
 from bsse.storage.layout import TableLayout
-from bsse.storage.publish import WORK, next_version_name, remove_unfinished
+from bsse.storage.names import VERSION_WORK
+from bsse.storage.publish import next_version_name, remove_unfinished
 from bsse.storage.versions import Version
 
 logger = logging.getLogger("bsse")
@@ -170,7 +171,7 @@ def start_run(
 ) -> Iterator[Run]:
     """Resume the run with the same inputs, settings and code, and discard any other's work."""
     key = digest(fingerprint, parent, release())
-    workshop = claim.index / WORK
+    workshop = claim.index / VERSION_WORK
     for other in set(workshop.names()) - {key}:
         workshop.remove(other)
     work = workshop / key

@@ -34,17 +34,10 @@ from bsse.model.records import Neighbourhood
 from bsse.model.scaling import Scaler
 from bsse.settings import BuildSettings
 from bsse.storage.answers import Answers
-from bsse.storage.codes import FEATURES, PLAIN, CodeStore
+from bsse.storage.codes import CodeStore
 from bsse.storage.layout import TableLayout
-from bsse.storage.versions import (
-    ANSWERS,
-    EMBEDDING,
-    LINK,
-    TOKENS,
-    Version,
-    record_name,
-    write_record,
-)
+from bsse.storage.names import ANSWERS, EMBEDDING, FEATURES, LINKED_TABLE, PLAIN_FEATURES, TOKENS
+from bsse.storage.versions import Version, record_name, write_record
 
 logger = logging.getLogger("bsse")
 
@@ -96,7 +89,7 @@ class Stages:
     def staged(self) -> Staged:
         own = Staged.open(self.run.work)
         return replace(
-            own, link=Staged.open(own.folder / LINK, own.chunk_rows) if self.link else None
+            own, link=Staged.open(own.folder / LINKED_TABLE, own.chunk_rows) if self.link else None
         )
 
     @property
@@ -126,7 +119,7 @@ class Stages:
             rows = LaterRows(
                 self.link, schema, decimal=self.request.settings.decimal, answers=False
             )
-            linked = replace(ingest, folder=ingest.folder / LINK).stage_later(
+            linked = replace(ingest, folder=ingest.folder / LINKED_TABLE).stage_later(
                 rows, staged.chunk_rows
             )
             if not linked.n_rows:
@@ -187,8 +180,12 @@ class Stages:
         features = store.array(name, schema.width, schema.dtype) if name else None
         files = encode_all(run.runner, self.staged, store, features, load_exam(self.staged))
         if link:
-            store, own, _ = encode_aside(run.runner, link, run.folder / LINK, self.embedding())
-            files |= {f"{LINK}/{n}": c for n, c in (own | store.codes.write_header()).items()}
+            store, own, _ = encode_aside(
+                run.runner, link, run.folder / LINKED_TABLE, self.embedding()
+            )
+            files |= {
+                f"{LINKED_TABLE}/{n}": c for n, c in (own | store.codes.write_header()).items()
+            }
         return Made(files)
 
     def calibrate(self) -> Made:
@@ -256,7 +253,7 @@ class Stages:
             return None
         row_bytes = source.schema.width * np.dtype(source.schema.dtype).itemsize
         small = source.n_rows * row_bytes <= _FEATURE_BYTES_KEPT
-        return PLAIN if (small if asked is None else asked) else None
+        return PLAIN_FEATURES if (small if asked is None else asked) else None
 
     def _read(self, record: type) -> bytes:
         return self.run.folder.read(record_name(record))
@@ -268,7 +265,7 @@ class Stages:
     def _link_store(self) -> CodeStore | None:
         if not (link := self.staged.link):
             return None
-        return replace(self._store(), folder=self.run.folder / LINK, n_rows=link.n_rows)
+        return replace(self._store(), folder=self.run.folder / LINKED_TABLE, n_rows=link.n_rows)
 
 
 def _plan(staged: Staged, similarity: Similarity | None, settings: BuildSettings) -> Plan:

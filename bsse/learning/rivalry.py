@@ -13,7 +13,8 @@ from bsse.search.cells import CellSearch
 from bsse.search.predictor import Predictor
 from bsse.storage.codes import parquet_table
 from bsse.storage.exams import questions_of
-from bsse.storage.versions import EXAM, Version
+from bsse.storage.names import HOLDOUT
+from bsse.storage.versions import Version
 
 
 class Scores(NamedTuple):
@@ -31,8 +32,8 @@ def compare_versions(old: Version, new: Version) -> Scores:
     if old.schema.answers != new.schema.answers:
         raise InputError("the two versions have other labels or targets")
     problem = "neither version keeps rows to ask, as with --link or --no-keep-features"
-    for owner in (own for own in (old, new) if EXAM in own.manifest.files):
-        if not len(exam := parquet_table(owner.read(EXAM))):
+    for owner in (own for own in (old, new) if HOLDOUT in own.manifest.files):
+        if not len(exam := parquet_table(owner.read(HOLDOUT))):
             continue
         try:
             scores = [_score(version, owner, exam) for version in (old, new)]

@@ -14,7 +14,8 @@ from bsse.matching.cards import Cards, Fetch, code_distances
 from bsse.matching.comparisons import Compared, in_context
 from bsse.matching.distances import guessed_curve
 from bsse.matching.matcher import Evidence, Matcher
-from bsse.storage.versions import MATCHER, TREES, Version
+from bsse.storage.names import MATCHER, TREES
+from bsse.storage.versions import Version
 from bsse.text.fields import Records
 from bsse.text.sketcher import Sketcher
 

@@ -7,7 +7,8 @@ import pyarrow as pa
 
 from bsse.data.sheets import UNSURE
 from bsse.storage.codes import parquet_bytes, parquet_table
-from bsse.storage.versions import ANSWERS, Version
+from bsse.storage.names import ANSWERS
+from bsse.storage.versions import Version
 
 MOST_KEPT = 1_000_000
 

@@ -8,7 +8,8 @@ import pyarrow as pa
 from bsse.folder import Checksums, Folder
 from bsse.storage.answers import Answers
 from bsse.storage.codes import parquet_bytes, parquet_table
-from bsse.storage.versions import ANSWERS, EXAM, Version, write_record
+from bsse.storage.names import ANSWERS, HOLDOUT
+from bsse.storage.versions import Version, write_record
 
 
 def carry_rows(old: Version, folder: Folder, dropped: np.ndarray, n_rows: int) -> Checksums:
@@ -26,8 +27,8 @@ def carry_rows(old: Version, folder: Folder, dropped: np.ndarray, n_rows: int) -
         pairs = renumbered(answers.pairs)
         kept = answers._replace(pairs=pairs).take(pairs.min(axis=1) >= 0)
         written[ANSWERS] = folder.write(ANSWERS, kept.to_bytes())
-    if EXAM in old.manifest.files and len(dropped):
-        written[EXAM] = folder.write(EXAM, parquet_bytes(_exam(old, renumbered)))
+    if HOLDOUT in old.manifest.files and len(dropped):
+        written[HOLDOUT] = folder.write(HOLDOUT, parquet_bytes(_exam(old, renumbered)))
     if about := old.matching:
         sightings = {
             title: [
@@ -46,7 +47,7 @@ def carry_rows(old: Version, folder: Folder, dropped: np.ndarray, n_rows: int) -
 
 
 def _exam(old: Version, renumbered: Callable[[np.ndarray], np.ndarray]) -> pa.Table:
-    exam = parquet_table(old.read(EXAM))
+    exam = parquet_table(old.read(HOLDOUT))
     for name in {"row", "partner"} & set(exam.column_names):
         rows = renumbered(exam[name].to_numpy())
         exam = exam.set_column(exam.column_names.index(name), name, [rows]).filter(rows >= 0)

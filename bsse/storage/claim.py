@@ -17,9 +17,9 @@ from pydantic import ValidationError
 from bsse.errors import BusyError, InputError, RunError
 from bsse.folder import Folder
 from bsse.storage.holder import Holder
-from bsse.storage.versions import CURRENT, version_names
+from bsse.storage.names import CURRENT, PRIVATE
+from bsse.storage.versions import version_names
 
-PRIVATE = ".bsse"
 LAPSE_SECONDS = 120.0
 _CLAIMS = f"{PRIVATE}/claims"
 _RENEW_SECONDS = 5.0

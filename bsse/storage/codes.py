@@ -11,9 +11,7 @@ import pyarrow.parquet as pq
 from bsse.folder import Checksums, Folder
 from bsse.storage.arrays import StoredArray, none_gone
 from bsse.storage.files import read_checked
-
-FEATURES = "features.zarr"  # the rows' features, where `predict` needs them
-PLAIN = "plain.zarr"  # the same, where they are kept only for the plain distance
+from bsse.storage.names import CODES, FEATURES, KEPT, PLAIN_FEATURES, ROWS, VALUES, chunk_file
 
 _SPAN_ROWS = 1 << 20
 _SPAN_BYTES = 1 << 25
@@ -60,7 +58,7 @@ class CodeStore:
     @property
     def codes(self) -> StoredArray:
         """uint8 (rows, ceil(bits / 8))."""
-        return self.array("codes.zarr", -(-self.n_bits // 8), "uint8")
+        return self.array(CODES, -(-self.n_bits // 8), "uint8")
 
     def rows_of(self, chunk: int) -> range:
         return self.codes.rows_of(chunk)
@@ -86,7 +84,7 @@ class CodeStore:
 
     def files_of(self, chunk: int) -> list[str]:
         """Of a store that has been written."""
-        arrays = (f"{name}/c/{chunk}/0" for name in (self.codes.name, FEATURES, PLAIN))
+        arrays = (f"{name}/c/{chunk}/0" for name in (self.codes.name, FEATURES, PLAIN_FEATURES))
         names = self.rows_name(chunk), self.values_name(chunk), self.kept_name(chunk), *arrays
         return [name for name in names if name in (self.checksums or ())]
 
@@ -104,13 +102,13 @@ class CodeStore:
         return (self.read_rows(c, ["id"])["id"].combine_chunks() for c in range(self.n_chunks))
 
     def rows_name(self, chunk: int) -> str:
-        return f"rows/part-{chunk:06d}.parquet"
+        return chunk_file(ROWS, chunk)
 
     def values_name(self, chunk: int) -> str:
-        return f"values/part-{chunk:06d}.parquet"
+        return chunk_file(VALUES, chunk)
 
     def kept_name(self, chunk: int) -> str:
-        return f"kept/part-{chunk:06d}.parquet"
+        return chunk_file(KEPT, chunk)
 
     def read_kept(self, chunk: int, columns: list[str] | None = None) -> pa.Table:
         content = read_checked(self.folder, self.kept_name(chunk), self.checksums)

@@ -4,9 +4,8 @@ import re
 
 from bsse.errors import DamagedIndexError, RunError
 from bsse.folder import Checksum, Checksums, Folder
+from bsse.storage.names import CURRENT, MANIFEST
 
-CURRENT = "CURRENT"
-MANIFEST = "manifest.json"
 _IN_A_VERSION = re.compile(r"(.*)/versions/(\d{6,}-[0-9a-f]{8})(/link)?")
 
 

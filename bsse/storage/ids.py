@@ -8,9 +8,8 @@ import pyarrow.compute as pc
 
 from bsse.data.id_lists import headline_of, read_id_list
 from bsse.storage.codes import parquet_bytes, parquet_table
+from bsse.storage.names import ID_BOUNDS
 from bsse.storage.versions import Version
-
-BOUNDS = "ids.parquet"
 
 Bounds = dict[int, tuple]
 """By chunk. Format 1 has none, and an empty chunk has two of None."""
@@ -21,9 +20,9 @@ def bounds_of(ids: pa.Array | pa.ChunkedArray) -> tuple:
 
 
 def read_bounds(version: Version) -> Bounds:
-    if BOUNDS not in version.manifest.files:
+    if ID_BOUNDS not in version.manifest.files:
         return {}
-    chunks, *ends = parquet_table(version.read(BOUNDS)).to_pydict().values()
+    chunks, *ends = parquet_table(version.read(ID_BOUNDS)).to_pydict().values()
     return dict(zip(chunks, zip(*ends, strict=True), strict=True))
 
 

@@ -8,8 +8,9 @@ from pydantic import BaseModel
 
 from bsse.errors import RunError
 from bsse.folder import Checksums, Folder
-from bsse.storage.files import MANIFEST, damaged, read_checked
+from bsse.storage.files import damaged, read_checked
 from bsse.storage.layout import TableLayout
+from bsse.storage.names import MANIFEST
 
 FORMAT = 2
 

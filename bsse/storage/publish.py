@@ -5,21 +5,18 @@ import os
 
 from bsse.errors import DamagedIndexError, InputError
 from bsse.folder import Folder
-from bsse.storage.claim import PRIVATE, Claim, claim_index
+from bsse.storage.claim import Claim, claim_index
 from bsse.storage.files import damaged
-from bsse.storage.manifest import MANIFEST, Manifest
+from bsse.storage.manifest import Manifest
+from bsse.storage.names import MANIFEST, REFUSED_REPORT, VERSION_NAME, VERSION_WORK
 from bsse.storage.verify import check_files
 from bsse.storage.versions import (
-    VERSION_NAME,
     current_name,
     find_version,
     open_version,
     version_names,
     version_number,
 )
-
-WORK = f"{PRIVATE}/work"
-REFUSED = f"{PRIVATE}/refused.html"  # the report of a version that was not published
 
 
 def next_version_name(index: Folder, key: str) -> str:
@@ -50,7 +47,7 @@ def publish(claim: Claim, manifest: Manifest, keep_versions: int) -> None:
         folder.remove(name)
     manifest.write(folder)
     claim.make_current(manifest.version)
-    claim.index.remove(REFUSED)
+    claim.index.remove(REFUSED_REPORT)
 
     protected = {manifest.version, manifest.parent}
     others = [name for name in version_names(claim.index) if name not in protected]
@@ -63,7 +60,7 @@ def clear_leftovers(claim: Claim) -> None:
     """Remove all that unfinished or refused runs left."""
     claim.confirm()
     remove_unfinished(claim.index, keep="")
-    for name in (WORK, REFUSED):
+    for name in (VERSION_WORK, REFUSED_REPORT):
         claim.index.remove(name)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from bsse.errors import DamagedIndexError
 from bsse.progress import progress_bar
 from bsse.storage.consistency import check_tables
-from bsse.storage.manifest import MANIFEST
+from bsse.storage.names import MANIFEST
 from bsse.storage.versions import Version
 
 

@@ -2,7 +2,6 @@
 
 import io
 import os
-import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
@@ -18,27 +17,29 @@ from bsse.model.embedding import Embedding
 from bsse.model.matching import Matching, Round
 from bsse.model.records import Assessment, Confidence, Grade, Neighbourhood, Training
 from bsse.storage.arrays import StoredArray, none_gone
-from bsse.storage.codes import FEATURES, PLAIN, CodeStore
-from bsse.storage.files import CURRENT, damaged, read_checked
-from bsse.storage.manifest import MANIFEST, Manifest
+from bsse.storage.codes import CodeStore
+from bsse.storage.files import damaged, read_checked
+from bsse.storage.manifest import Manifest
+from bsse.storage.names import (
+    CURRENT,
+    DELETED_SLOTS,
+    EMBEDDING,
+    FEATURES,
+    LINKED_TABLE,
+    MANIFEST,
+    PLAIN_FEATURES,
+    RECORD_FILES,
+    TOKENS,
+    VERSION_NAME,
+    VERSIONS,
+)
 from bsse.text.sketcher import Sketcher
-
-REPORT = "report.html"
-EMBEDDING = "model/embedding.npz"
-TOKENS = "model/tokens.npz"
-MATCHER = "model/matcher.npz"
-TREES = "model/matcher.txt"
-ANSWERS = "model/answers.parquet"
-EXAM = "model/exam.parquet"
-LINK = "link"  # the table of `--link`, stored as the index's own rows are
-GONE = "gone.npy"
-VERSION_NAME = re.compile(r"\d{6,}-[0-9a-f]{8}")
 
 Record = TypeVar("Record", bound=BaseModel)
 
 
 def record_name(kind: type[BaseModel]) -> str:
-    return f"model/{kind.__name__.lower()}.json"
+    return RECORD_FILES[kind]
 
 
 def write_record(folder: Folder, record: BaseModel) -> Checksums:
@@ -66,7 +67,11 @@ class Version:
     @cached_property
     def store(self) -> CodeStore:
         about = self.manifest
-        gone = np.load(io.BytesIO(self.read(GONE))) if GONE in about.files else none_gone()
+        gone = (
+            np.load(io.BytesIO(self.read(DELETED_SLOTS)))
+            if DELETED_SLOTS in about.files
+            else none_gone()
+        )
         return CodeStore(self.folder, about.rows, about.bits, about.chunk_rows, about.files, gone)
 
     @cached_property
@@ -127,23 +132,29 @@ class Version:
 
     @cached_property
     def link(self) -> CodeStore | None:
-        about, prefix = self.manifest, f"{LINK}/"
+        about, prefix = self.manifest, f"{LINKED_TABLE}/"
         own = {n.removeprefix(prefix): c for n, c in about.files.items() if n.startswith(prefix)}
         if not own:
             return None
-        return CodeStore(self.folder / LINK, about.link_rows, about.bits, about.chunk_rows, own)
+        return CodeStore(
+            self.folder / LINKED_TABLE, about.link_rows, about.bits, about.chunk_rows, own
+        )
 
     @cached_property
     def features(self) -> StoredArray | None:
         """The rows' features, if the index keeps them."""
-        kept = (name for name in (FEATURES, PLAIN) if f"{name}/zarr.json" in self.manifest.files)
+        kept = (
+            name
+            for name in (FEATURES, PLAIN_FEATURES)
+            if f"{name}/zarr.json" in self.manifest.files
+        )
         name = next(kept, None)
         return self.store.array(name, self.schema.width, self.schema.dtype) if name else None
 
 
 def version_names(index: Folder) -> list[str]:
     """The finished versions, oldest first. The manifest is the last file of a version."""
-    versions = index / "versions"
+    versions = index / VERSIONS
     named = filter(VERSION_NAME.fullmatch, versions.names())
     return [name for name in named if versions.exists(f"{name}/{MANIFEST}")]
 
@@ -184,5 +195,5 @@ def open_version(location: str | os.PathLike[str], name: str | int | None = None
         if version_names(index):
             raise damaged(index, CURRENT, "missing; `bsse rollback` can set it again")
         raise InputError(f"there is no published index at {index.url}; `bsse build` makes one")
-    folder = index / "versions" / name
+    folder = index / VERSIONS / name
     return Version(folder, Manifest.read(folder))

@@ -102,7 +102,7 @@ def test_any_history_agrees_with_a_dictionary(seed, start, client, tmp_path, mon
     if start == "built":
         build()
     else:
-        unpack_released(1, tmp_path)
+        unpack_released("format-1", tmp_path)
     history = {bsse.open_index(out).info()["version"]: dict(rows)}
     steps = ["append", "replace", "delete", "erase", "rollback", "sync"] * 3
     for step in [*rng.permutation(steps), "build", *rng.permutation(steps[:6]), "empty", "append"]:

@@ -1,8 +1,12 @@
 """An index that a release stored must open, whole, for ever. Never regenerate these archives.
 
-Each holds indexes with some queries, and the answers that they gave. Format 1 has one of
-`tests.support.products()` for each projection family. Format 2 has one of those with a kept column
-and replaced and deleted rows, and one of `benchmarks.people.customers`, with its matcher.
+- `format-1` has an index of `tests.support.products()` for each projection family.
+- `format-2` has one of those with a kept column and with replaced and deleted rows (`changed`),
+  and one of `benchmarks.people.customers` (`records`).
+- `format-2-matching` has matchers from labels (`labelled`), from answered suggestions (`answered`),
+  from judged pairs with a `--link` table (`linked`), and from answers across two tables
+  (`crossed`). The first three have deleted rows. `vectors` has answers but no matcher.
+- `answers-64ab690` holds what that commit answered to `verbs.ask_every_verb` on those indexes.
 """
 
 import numpy as np
@@ -11,8 +15,11 @@ import pytest
 
 import bsse
 from bsse.storage.verify import verify
+from tests.storage.verbs import ask_every_verb
 from tests.support import products, unpack_released
 
+FAMILIES = ["axis", "linear", "polynomial", "neural"]
+MATCHERS = ["labelled", "answered", "linked", "crossed"]
 QUESTIONS = {
     "changed": {
         "encode": lambda index, rows: index.encode(rows),
@@ -27,35 +34,62 @@ QUESTIONS = {
 }
 
 
+@pytest.fixture
+def archives(tmp_path):
+    for name in ("format-1", "format-2", "format-2-matching"):
+        unpack_released(name, tmp_path)
+    unpack_released("answers-64ab690", tmp_path / "answers")
+    return tmp_path
+
+
+def queries_of(archives, name):
+    return pq.read_table(
+        archives / ("queries.parquet" if name in FAMILIES else f"{name}-queries.parquet")
+    )
+
+
 def assert_same(now, path):
     then = pq.read_table(path)
     for name in then.column_names:
         if then[name].type == "double":
-            np.testing.assert_allclose(now[name], then[name], rtol=1e-4, atol=1e-5)
+            np.testing.assert_allclose(now[name], then[name], 1e-4, 1e-5, err_msg=path.name)
         else:
-            assert now[name].to_pylist() == then[name].to_pylist()
+            assert now[name].to_pylist() == then[name].to_pylist(), path.name
 
 
-@pytest.mark.parametrize("family", ["axis", "linear", "polynomial", "neural"])
-def test_format_1_gives_the_answers_that_it_gave_and_takes_new_rows(family, client, tmp_path):
-    unpack_released(1, tmp_path)
-    index, queries = bsse.open_index(tmp_path / family), pq.read_table(tmp_path / "queries.parquet")
+@pytest.mark.parametrize("family", FAMILIES)
+def test_format_1_gives_the_answers_that_it_gave_and_takes_new_rows(family, archives, client):
+    index, queries = bsse.open_index(archives / family), queries_of(archives, family)
     assert verify(index.version) == []
     for verb in ("encode", "search", "predict"):
-        assert_same(getattr(index, verb)(queries), tmp_path / f"{family}-{verb}.parquet")
-    grown = bsse.append(tmp_path / family, products(10, first=400), client=client)
+        assert_same(getattr(index, verb)(queries), archives / f"{family}-{verb}.parquet")
+    grown = bsse.append(archives / family, products(10, first=400), client=client)
     assert grown.info()["rows"] == 410
     assert verify(grown.version) == []
 
 
 @pytest.mark.parametrize("name", QUESTIONS)
-def test_format_2_gives_the_answers_that_it_gave_and_takes_new_rows(name, client, tmp_path):
-    unpack_released(2, tmp_path)
-    index = bsse.open_index(tmp_path / name)
-    queries = pq.read_table(tmp_path / f"{name}-queries.parquet")
+def test_format_2_gives_the_answers_that_it_gave_and_takes_new_rows(name, archives, client):
+    index, queries = bsse.open_index(archives / name), queries_of(archives, name)
     assert verify(index.version) == []
     for verb, ask in QUESTIONS[name].items():
-        assert_same(ask(index, queries), tmp_path / f"{name}-{verb}.parquet")
-    grown = bsse.append(tmp_path / name, queries, client=client)
+        assert_same(ask(index, queries), archives / f"{name}-{verb}.parquet")
+    grown = bsse.append(archives / name, queries, client=client)
     assert grown.info()["rows"] == index.info()["rows"] + len(queries)
     assert verify(grown.version) == []
+
+
+@pytest.mark.parametrize("name", MATCHERS)
+def test_a_stored_matcher_judges_sure_and_doubtful_pairs_as_it_did(name, archives):
+    sides = [pq.read_table(archives / f"{name}-{side}.parquet") for side in ("left", "right")]
+    judged = bsse.open_index(archives / name).judge(*sides)
+    assert_same(judged, archives / f"{name}-judged.parquet")
+    counts, _ = np.histogram(judged["probability"], [0, 0.1, 0.9, 1])
+    assert counts.min() > 15
+
+
+@pytest.mark.parametrize("name", ["axis", "neural", *QUESTIONS, *MATCHERS, "vectors"])
+def test_every_verb_answers_as_the_release_did(name, archives, client):
+    index = bsse.open_index(archives / name)
+    for verb, answer in ask_every_verb(index, queries_of(archives, name), client).items():
+        assert_same(answer, archives / "answers" / name / f"{verb}.parquet")

@@ -1,0 +1,65 @@
+"""The name of every file and folder in a stored index.
+
+Released indexes hold these names, so none may change. `docs/format.md` describes their contents.
+"""
+
+import re
+
+from pydantic import BaseModel
+
+from bsse.data.schema import Schema
+from bsse.model.chances import Chances
+from bsse.model.drift import Moments
+from bsse.model.matching import Matching, Round
+from bsse.model.records import Assessment, Confidence, Grade, Neighbourhood, Training
+
+# In the index's own folder.
+CURRENT = "CURRENT"
+VERSIONS = "versions"
+VERSION_NAME = re.compile(r"\d{6,}-[0-9a-f]{8}")
+PRIVATE = ".bsse"
+VERSION_WORK = f"{PRIVATE}/work"
+MATCHING_WORK = f"{PRIVATE}/matching"
+REFUSED_REPORT = f"{PRIVATE}/refused.html"
+
+# In a version's folder.
+MANIFEST = "manifest.json"
+REPORT = "report.html"
+CODES = "codes.zarr"
+FEATURES = "features.zarr"  # The rows' features, where `predict` needs them.
+PLAIN_FEATURES = "plain.zarr"  # The same, where only the plain distance needs them.
+ROWS = "rows"
+VALUES = "values"
+KEPT = "kept"
+ID_BOUNDS = "ids.parquet"
+DELETED_SLOTS = "gone.npy"
+LINKED_TABLE = "link"
+BUCKETS = "buckets"
+CELLS = "cells"
+
+MODEL = "model"
+EMBEDDING = "model/embedding.npz"
+TOKENS = "model/tokens.npz"
+MATCHER = "model/matcher.npz"
+TREES = "model/matcher.txt"
+ANSWERS = "model/answers.parquet"
+HOLDOUT = "model/exam.parquet"
+
+RECORD_FILES: dict[type[BaseModel], str] = {
+    Assessment: "model/assessment.json",
+    Chances: "model/chances.json",
+    Confidence: "model/confidence.json",
+    Grade: "model/grade.json",
+    Matching: "model/matching.json",
+    Moments: "model/moments.json",
+    Neighbourhood: "model/neighbourhood.json",
+    Round: "model/round.json",
+    Schema: "model/schema.json",
+    Training: "model/training.json",
+}
+"""The JSON file of each kind of record."""
+
+
+def chunk_file(folder: str, chunk: int) -> str:
+    """The Parquet file of one chunk in `ROWS`, `VALUES` or `KEPT`."""
+    return f"{folder}/part-{chunk:06d}.parquet"
