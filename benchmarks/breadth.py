@@ -23,7 +23,7 @@ from benchmarks.baselines import fit_itq, fit_nca, fit_rotation, fit_sdh
 from benchmarks.breadth_data import load
 from benchmarks.breadth_tasks import HALVES, draw
 from benchmarks.quality import arguments, code_space, l1_space, show, standardiser
-from bsse.jobs.cluster import connect
+from bsse.execution.dask_cluster import connect
 from bsse.settings import RunSettings
 
 BITS, SURE = 128, 0.9

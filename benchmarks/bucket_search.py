@@ -19,10 +19,10 @@ from matplotlib.figure import Figure
 
 from benchmarks.search_data import K, best_seconds, patch_codes, recall, store_codes
 from bsse import CodeIndex
+from bsse.execution.dask_cluster import connect
+from bsse.execution.dask_runner import DaskRunner
 from bsse.folder import Folder
-from bsse.jobs.cluster import connect
-from bsse.jobs.runner import DaskRunner
-from bsse.jobs.tables import plan_tables, write_tables
+from bsse.indexing.tables import plan_tables, write_tables
 from bsse.search.cells import CellSearch
 from bsse.settings import BuildSettings, RunSettings
 from bsse.storage.layout import TableLayout

@@ -13,10 +13,10 @@ import duckdb
 import numpy as np
 
 from benchmarks.search_data import best_seconds, patch_codes, store_codes
+from bsse.execution.dask_cluster import connect
+from bsse.execution.dask_runner import DaskRunner
 from bsse.folder import Folder
-from bsse.jobs.cluster import connect
-from bsse.jobs.runner import DaskRunner
-from bsse.jobs.tables import TableWriter, plan_tables
+from bsse.indexing.tables import TableWriter, plan_tables
 from bsse.kernels.hamming import as_words
 from bsse.kernels.keys import make_keys
 from bsse.settings import BuildSettings, RunSettings

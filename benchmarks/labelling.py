@@ -22,9 +22,9 @@ from benchmarks.matching import f1_of, splink
 from benchmarks.matching_data import ENTITIES, pairwise, read
 from benchmarks.scale import measure
 from benchmarks.splink_peer import RULES
-from bsse.jobs.cluster import connect
-from bsse.matching.stored import StoredRows
-from bsse.matching.suggesting import sheet_of
+from bsse.execution.dask_cluster import connect
+from bsse.linkage.active_learning.suggest import sheet_of
+from bsse.linkage.stored_records import StoredRows
 from bsse.settings import RunSettings
 
 PARTS = ("answers", "peers", "round")

@@ -26,7 +26,7 @@ from benchmarks.s3_server import s3_server
 from benchmarks.scale import measure
 from benchmarks.scale_data import classes, write_input
 from benchmarks.search_data import recall
-from bsse.jobs.cluster import connect
+from bsse.execution.dask_cluster import connect
 from bsse.settings import RunSettings
 
 CHANGED, K, QUERIES, TURNS = 1000, 10, 2000, 21

@@ -19,7 +19,7 @@ from sklearn.neighbors import KNeighborsRegressor, NearestNeighbors
 import bsse
 from benchmarks.quality import arguments, fit, show, spread, standardiser
 from benchmarks.quality_data import read_table
-from bsse.jobs.cluster import connect
+from bsse.execution.dask_cluster import connect
 from bsse.search.prediction import regress
 from bsse.settings import RunSettings
 

@@ -15,9 +15,9 @@ from pathlib import Path
 
 import numpy as np
 
+from bsse.execution.dask_cluster import connect
+from bsse.execution.dask_runner import DaskRunner
 from bsse.folder import Folder
-from bsse.jobs.cluster import connect
-from bsse.jobs.runner import DaskRunner
 from bsse.learning.boosting.boostpro import boost
 from bsse.learning.examples.memory import MemoryExamples
 from bsse.learning.examples.plan import plan_examples

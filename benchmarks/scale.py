@@ -22,13 +22,13 @@ import pyarrow.parquet as pq
 import bsse
 from benchmarks.scale_data import WIDTH, twos, write_input
 from benchmarks.search_data import best_seconds
-from bsse.data.inputs import Input
-from bsse.data.training import TrainingRows
+from bsse.execution.dask_cluster import connect
+from bsse.execution.dask_runner import DaskRunner
 from bsse.folder import Folder
-from bsse.jobs.cluster import connect
-from bsse.jobs.ingest import Ingest
-from bsse.jobs.runner import DaskRunner
+from bsse.ingest.infer_schema import TrainingRows
+from bsse.io.inputs import Input
 from bsse.settings import RunSettings
+from bsse.staging.staged_input import Ingest
 
 PARTS = ("builds", "reading", "joins", "cluster")
 FORMS = ("csv", "parquet", "zarr")

@@ -3,15 +3,15 @@
 import os
 from typing import Any
 
-from bsse.data.catalog import locate
-from bsse.data.schema import Decimal
 from bsse.folder import Folder
 from bsse.index import Index
-from bsse.jobs.append import AppendRequest, run_append
-from bsse.jobs.build import run_build
-from bsse.jobs.delete import run_delete
-from bsse.jobs.request import BuildRequest
-from bsse.jobs.run import Runtime
+from bsse.indexing.append import AppendRequest, run_append
+from bsse.indexing.build import run_build
+from bsse.indexing.delete import run_delete
+from bsse.indexing.draft import Runtime
+from bsse.indexing.request import BuildRequest
+from bsse.io.catalog import locate
+from bsse.schema.definition import Decimal
 from bsse.settings import BuildSettings, RunSettings, check, check_with_running
 
 Location = str | os.PathLike[str]

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from bsse.data.catalog import locate, resolve
-from bsse.data.output import check_output, write_file
-from bsse.data.schema import Decimal
 from bsse.errors import InputError
+from bsse.io.catalog import locate, resolve
+from bsse.io.output import check_output, write_file
 from bsse.reader import IndexReader
 from bsse.report.summary import as_text, round_lines
+from bsse.schema.definition import Decimal
 from bsse.search.scan import check_count
 from bsse.settings import (
     DedupeSettings,
@@ -25,9 +25,9 @@ from bsse.settings import (
 from bsse.storage.versions import open_version
 
 if TYPE_CHECKING:
-    from bsse.jobs.dedupe import DedupeSummary
-    from bsse.jobs.join import JoinSummary
-    from bsse.jobs.link import LinkSummary
+    from bsse.linkage.dedupe import DedupeSummary
+    from bsse.linkage.join import JoinSummary
+    from bsse.linkage.link import LinkSummary
 
 logger = logging.getLogger("bsse")
 
@@ -60,7 +60,7 @@ class Index(IndexReader):
         file for each id's connected component. `options` are `radius`, `prior`, `exact`,
         `max_candidates`, `max_pairs`, and `workers` or `scheduler`.
         """
-        from bsse.jobs.join import Join  # Dask is slow to load, and a search needs none.
+        from bsse.linkage.join import Join  # Dask is slow to load, and a search needs none.
 
         self._require_rows()
         settings, running = check_with_running(JoinSettings, options)
@@ -76,7 +76,7 @@ class Index(IndexReader):
         They also go to any file `out`, unless that holds answers. `pairs` are answers that the
         index was not built with.
         """
-        from bsse.matching.suggesting import refuse_to_lose_answers, sheet_at, suggest
+        from bsse.linkage.active_learning.suggest import refuse_to_lose_answers, sheet_at, suggest
 
         self._require_rows()
         check_count("n", n)
@@ -109,7 +109,7 @@ class Index(IndexReader):
         be together; `merged` is a file for one record of each cluster; `previous` is an earlier
         result whose clusters keep their ids. `running` is `workers` or `scheduler`.
         """
-        from bsse.jobs.dedupe import Dedupe
+        from bsse.linkage.dedupe import Dedupe
 
         self._require_rows()
         settings = check(DedupeSettings, {"threshold": threshold})
@@ -133,7 +133,7 @@ class Index(IndexReader):
         Given a file `out`, writes them there and returns a summary. With `one_to_one`, no row of
         either table is in two links. `running` is `workers` or `scheduler`.
         """
-        from bsse.jobs.link import Link
+        from bsse.linkage.link import Link
 
         self._require_rows()
         settings = check(LinkSettings, {"threshold": threshold, "one_to_one": one_to_one})
@@ -147,8 +147,8 @@ class Index(IndexReader):
 def _run(job: Any, out: Location | None, raw: bool, client: Any, running: dict[str, Any]) -> Any:
     import pyarrow.parquet as pq
 
-    from bsse.jobs.run import Runtime
-    from bsse.matching.suggesting import refuse_to_lose_answers
+    from bsse.indexing.draft import Runtime
+    from bsse.linkage.active_learning.suggest import refuse_to_lose_answers
 
     runtime = Runtime(check(RunSettings, running), client)
     if out is not None:

@@ -11,23 +11,23 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bsse.data.catalog import locate
-from bsse.data.inputs import Input
-from bsse.data.one_row import OneRow, id_column
-from bsse.data.pairs import PairRows
-from bsse.data.queries import read_queries, read_tests
-from bsse.data.schema import Decimal
 from bsse.errors import InputError
 from bsse.folder import Folder
+from bsse.ingest.one_row import OneRow, id_column
+from bsse.ingest.pairs import PairRows
+from bsse.ingest.queries import read_queries, read_tests
+from bsse.io.catalog import locate
+from bsse.io.inputs import Input
 from bsse.kernels.hamming import as_words, paired_distances
 from bsse.kernels.keys import make_keys
 from bsse.model.calibration import no_probability
 from bsse.report.summary import Findings, describe_versions, scores
+from bsse.schema.definition import Decimal
 from bsse.search.cells import CellSearch
-from bsse.search.finder import Finder
 from bsse.search.loaded import as_table
 from bsse.search.predictor import Predictor
 from bsse.search.scan import check_count
+from bsse.search.searcher import Searcher
 from bsse.storage.codes import code_column
 from bsse.storage.ids import find_rows, named_rows
 from bsse.storage.names import REPORT
@@ -35,7 +35,7 @@ from bsse.storage.values import StoredValues
 from bsse.storage.versions import Version
 
 if TYPE_CHECKING:
-    from bsse.matching.judging import Judge
+    from bsse.linkage.judge import Judge
 
 logger = logging.getLogger("bsse")
 
@@ -169,7 +169,7 @@ class IndexReader:
         The table's metadata has the `unit` of that (a matcher's log odds, or else the code's
         distance), the `distance` and any `probability`.
         """
-        from bsse.matching.explaining import explain
+        from bsse.linkage.explain import explain
 
         return explain(self._judge, left_id, right_id)
 
@@ -208,7 +208,7 @@ class IndexReader:
         The truth is their label or target columns, in `data` or `meta`; or `pairs`, in which
         `left` holds their ids and `right` the index's.
         """
-        from bsse.learning.evaluation import evaluate_answers, evaluate_pairs
+        from bsse.evaluation.test_rows import evaluate_labels_or_targets, evaluate_pairs
 
         version, schema = self.version, self.version.schema
         if pairs is None and version.neighbourhood is None:
@@ -225,7 +225,7 @@ class IndexReader:
                 "the index keeps no features for the plain distance; see --keep-features"
             )
         if pairs is None:
-            return evaluate_answers(version, self._predictor, tests)
+            return evaluate_labels_or_targets(version, self._predictor, tests)
         table = PairRows(Input(locate(pairs), "the pairs")).read()
         listed = table.links(known["id"], version.store.ids, schema.id_type)
         for warning in listed.warnings:
@@ -263,8 +263,8 @@ class IndexReader:
         return self._finder.cells
 
     @_loaded_once
-    def _finder(self) -> Finder:
-        return Finder(self.version)
+    def _finder(self) -> Searcher:
+        return Searcher(self.version)
 
     @_loaded_once
     def _predictor(self) -> Predictor:
@@ -272,7 +272,7 @@ class IndexReader:
 
     @_loaded_once
     def _judge(self) -> "Judge":
-        from bsse.matching.judging import Judge  # A search needs none of its libraries.
+        from bsse.linkage.judge import Judge  # A search needs none of its libraries.
 
         return Judge(self.version, self.cells)
 

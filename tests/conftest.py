@@ -11,7 +11,7 @@ settings.load_profile("quick")
 @pytest.fixture(scope="session")
 def client():
     """Two real worker processes, shared by the tests that do not kill them."""
-    from bsse.jobs.cluster import connect
+    from bsse.execution.dask_cluster import connect
     from bsse.settings import RunSettings
 
     with connect(RunSettings(workers=2)) as client:
@@ -20,6 +20,6 @@ def client():
 
 @pytest.fixture(scope="session")
 def runner(client):
-    from bsse.jobs.runner import DaskRunner
+    from bsse.execution.dask_runner import DaskRunner
 
     return DaskRunner(client)

@@ -143,7 +143,7 @@ def test_join_returns_the_pairs_that_a_radius_search_finds(index, client):
     ],
 )
 def test_bad_questions_are_named(index, monkeypatch, ask, cause):
-    monkeypatch.setattr("bsse.search.finder.MAX_RESULTS", 1000)
+    monkeypatch.setattr("bsse.search.searcher.MAX_RESULTS", 1000)
     with pytest.raises(InputError, match=cause):
         ask(index)
 

@@ -28,7 +28,7 @@ def _answer(
     output: str | None,
     raw: bool,
 ) -> None:
-    from bsse.data.catalog import resolve
+    from bsse.io.catalog import resolve
 
     check_output(output, map(resolve, filter(None, inputs)))
     write_table(ask(bsse.open_index(index, at)), output, raw)

@@ -48,8 +48,8 @@ def versions(index: IndexPath, as_json: Json = False) -> None:
 
     Example: bsse versions out/products
     """
-    from bsse.data.catalog import resolve
     from bsse.folder import Folder
+    from bsse.io.catalog import resolve
     from bsse.report.summary import as_text, describe_versions
 
     if not (found := describe_versions(Folder.at(resolve(index)))):
@@ -94,7 +94,7 @@ def rollback(
 
     Example: bsse rollback out/products 3
     """
-    from bsse.data.catalog import resolve
+    from bsse.io.catalog import resolve
     from bsse.storage import publish
 
     print(f"the current version is {publish.rollback(resolve(index), version)}")

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from rich.console import Console
     from rich.text import Text
 
-    from bsse.cli.sitting import Sitting
+    from bsse.linkage.active_learning.label_session import LabelSession
 
 logger = logging.getLogger("bsse")
 
@@ -58,19 +58,19 @@ def label(
     """
     from rich.console import Console
 
-    from bsse.cli.sitting import Sitting
-    from bsse.data.catalog import locate
+    from bsse.io.catalog import locate
+    from bsse.linkage.active_learning.label_session import LabelSession
 
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise InputError("label needs a terminal; `bsse suggest` writes the questions to a file")
-    with Sitting(bsse.open_index(index, at).version, locate(output)) as sitting:
+    with LabelSession(bsse.open_index(index, at).version, locate(output)) as sitting:
         _converse(sitting, Console(highlight=False, markup=False, emoji=False))
         if sitting.tally:
             logger.info("%s holds %s; build with it as --pairs", output, sitting.tally)
 
 
-def _converse(sitting: "Sitting", console: "Console") -> None:
-    from bsse.data.sheets import NO, UNSURE, YES
+def _converse(sitting: "LabelSession", console: "Console") -> None:
+    from bsse.ingest.answer_sheets import NO, UNSURE, YES
 
     verdicts = {"y": YES, "n": NO, "?": UNSURE, "s": UNSURE}
     while question := sitting.question():

@@ -17,8 +17,8 @@ import typer
 import bsse
 from bsse.cli import asking, building, keeping, labelling, matching, scheduling
 from bsse.cli.output import inert
-from bsse.data.locations import shown
 from bsse.errors import InputError, RunError
+from bsse.io.locations import shown
 
 app = typer.Typer(
     add_completion=False,
@@ -129,7 +129,7 @@ class _WithoutExtras:
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
         # A matcher does need SciPy, and is loaded only by those who ask it.
-        if name in ("pandas", "scipy") and "bsse.matching" not in sys.modules:
+        if name in ("pandas", "scipy") and "bsse.linkage" not in sys.modules:
             raise ModuleNotFoundError(name=name)
 
 

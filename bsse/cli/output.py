@@ -4,8 +4,8 @@ import sys
 
 import pyarrow as pa
 
-from bsse.data.output import cell_text, check_output, write_csv, write_file
-from bsse.report.words import inert
+from bsse.io.output import cell_text, check_output, write_csv, write_file
+from bsse.words import inert
 
 __all__ = ["check_output", "inert", "write_table"]
 

@@ -80,10 +80,10 @@ def demo(
 
     Example: bsse demo --out out/demo
     """
-    from bsse.data.catalog import resolve
-    from bsse.data.formats.arrays import read_zarr
     from bsse.demo import patches
     from bsse.folder import Folder
+    from bsse.io.catalog import resolve
+    from bsse.io.formats.arrays import read_zarr
     from bsse.storage.claim import check_destination
 
     destination = Folder.at(resolve(out))

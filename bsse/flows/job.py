@@ -8,10 +8,10 @@ from typing import Any, Literal, Self
 
 from pydantic import AliasChoices, Field, model_validator
 
-from bsse.data.catalog import resolve
-from bsse.data.documents import read_yaml
-from bsse.data.locations import shown
 from bsse.errors import InputError
+from bsse.io.catalog import resolve
+from bsse.io.documents import read_yaml
+from bsse.io.locations import shown
 from bsse.settings import BuildSettings, DedupeSettings, LinkSettings, RunSettings, Strict, check
 
 CONF = "conf"

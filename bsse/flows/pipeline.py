@@ -20,13 +20,13 @@ from prefect.states import State
 from bsse.errors import BusyError, InputError, RefusedError, RunError
 from bsse.flows.job import AppendJob, BuildJob, DedupeJob, DeleteJob, LinkJob, index_tag, load_job
 from bsse.folder import Folder
-from bsse.jobs.append import AppendRequest, run_append
-from bsse.jobs.build import run_build
-from bsse.jobs.dedupe import Dedupe
-from bsse.jobs.delete import run_delete
-from bsse.jobs.link import Link
-from bsse.jobs.request import BuildRequest
-from bsse.jobs.run import Outcome, Runtime
+from bsse.indexing.append import AppendRequest, run_append
+from bsse.indexing.build import run_build
+from bsse.indexing.delete import run_delete
+from bsse.indexing.draft import Outcome, Runtime
+from bsse.indexing.request import BuildRequest
+from bsse.linkage.dedupe import Dedupe
+from bsse.linkage.link import Link
 from bsse.report.summary import Findings, as_markdown, summary
 from bsse.settings import BuildSettings
 from bsse.storage.claim import wait_until_free

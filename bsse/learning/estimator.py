@@ -14,13 +14,13 @@ from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 from threadpoolctl import threadpool_limits
 
-from bsse.data.features import Gaps
-from bsse.data.inputs import Input, is_frame
-from bsse.data.queries import read_queries
-from bsse.data.schema import Schema
-from bsse.data.source import Source
-from bsse.data.training import TrainingRows
 from bsse.errors import InputError
+from bsse.execution.runner import LocalRunner
+from bsse.ingest.features import CellProblems
+from bsse.ingest.infer_schema import TrainingRows
+from bsse.ingest.queries import read_queries
+from bsse.ingest.source import Source
+from bsse.io.inputs import Input, is_frame
 from bsse.learning.examples.arrays import checked_answers, checked_pairs
 from bsse.learning.examples.memory import MemoryExamples
 from bsse.learning.examples.plan import plan_examples
@@ -28,10 +28,16 @@ from bsse.learning.examples.reading import read_similarity
 from bsse.learning.examples.records import Similarity
 from bsse.learning.fit import fit_model
 from bsse.learning.selection.among import score_among
-from bsse.learning.texts import COUNTED_ROWS, fit_sketcher, name_entities, plan_for, with_bits
-from bsse.runner import LocalRunner
+from bsse.learning.texts import (
+    COUNTED_ROWS,
+    fit_sketcher,
+    labels_name_entities,
+    plan_for,
+    with_bits,
+)
+from bsse.schema.definition import Schema
 from bsse.settings import Family, LearnSettings, Method, Scaling, check
-from bsse.text.sketcher import Counts, Sketcher
+from bsse.text.sketcher import Sketcher, TokenCounts
 
 _FEATURES: dict[str, Any] = {
     "dtype": [np.float64, np.float32],
@@ -200,19 +206,19 @@ class SimilarityEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
     ) -> MemoryExamples:
         def are_entities(source: Source) -> bool:
             whole = source.values(0, source.n_rows)
-            return name_entities(examples(source.n_rows), source.schema, whole.take)
+            return labels_name_entities(examples(source.n_rows), source.schema, whole.take)
 
         category, text = ([n] if isinstance(n, str) else n for n in (self.category, self.text))
         bits = None if settings.bits == "auto" else settings.bits
         rows = TrainingRows(Input(X, "X"), category=category, text=text, bits=bits)
-        source, gaps = rows.read(are_entities=are_entities), Gaps()
+        source, gaps = rows.read(are_entities=are_entities), CellProblems()
         schema, n_rows, similarity = source.schema, source.n_rows, examples(source.n_rows)
         self._schema = schema
         if schema.sketch:
             values = source.values(0, n_rows)
             similarity = similarity and replace(similarity, entities=schema.records)
             some = values.take(np.arange(0, n_rows, -(-n_rows // COUNTED_ROWS)))
-            counted = Counts.of(schema.sketched_fields, some)
+            counted = TokenCounts.of(schema.sketched_fields, some)
             self._sketcher = fit_sketcher(
                 schema, counted, values.take, n_rows, similarity, settings
             )

@@ -5,26 +5,34 @@ from functools import partial
 
 import numpy as np
 
+from bsse.evaluation.intervals import FEWEST_UNITS, advantage
+from bsse.execution.runner import Runner
 from bsse.learning.boosting.refine import refine
 from bsse.learning.closed.plain import is_vector
-from bsse.learning.examples.records import Examples, Outline
-from bsse.learning.recipes import Entry, Learner
+from bsse.learning.examples.records import Examples, ExampleSummary
+from bsse.learning.recipes import Configuration, Learner
 from bsse.learning.selection import grading
 from bsse.learning.selection.assessment import assess, common_chances, partner_distances
-from bsse.learning.selection.exam import SCORE_NAMES
 from bsse.learning.selection.fidelity import most_faithful
-from bsse.learning.selection.field import Field, note
+from bsse.learning.selection.fold_scorer import SCORE_NAMES
 from bsse.learning.selection.importance import feature_importance
 from bsse.learning.selection.length import choose_length
 from bsse.learning.selection.race import Decision, explain, race, winner
+from bsse.learning.selection.search_space import SearchSpace, note
 from bsse.learning.selection.trials import Trials
-from bsse.learning.significance import FEWEST_UNITS, advantage
-from bsse.model.chances import Chances
+from bsse.model.distance_calibration import DistanceCalibration
 from bsse.model.embedding import Embedding
-from bsse.model.records import Assessment, Confidence, Grade, Neighbourhood, Recipe, Training, Trial
+from bsse.model.records import (
+    Confidence,
+    Neighbourhood,
+    PairMetrics,
+    Recipe,
+    TaskMetrics,
+    TrainingInfo,
+    Trial,
+)
 from bsse.model.scaling import fit_scaler
 from bsse.model.spaces import COSINE, STANDARDISED_L1, TOKENS
-from bsse.runner import Runner
 from bsse.settings import LearnSettings
 
 TOKEN_RECIPE = Recipe(method="weighted tokens", projection="hashed", scaling="standard")
@@ -37,11 +45,11 @@ _SHAPE_VALUES = 2**20  # of the sample, which are enough to tell a vector from a
 @dataclass(frozen=True)
 class Learned:
     embedding: Embedding
-    training: Training
-    grade: Grade | None  # None if there were too few rows to hold any out
-    assessment: Assessment | None = None  # None without examples
+    training: TrainingInfo
+    grade: TaskMetrics | None  # None if there were too few rows to hold any out
+    assessment: PairMetrics | None = None  # None without examples
     neighbourhood: Neighbourhood | None = None  # None without labels or targets
-    chances: Chances | None = None  # where similar pairs are common
+    chances: DistanceCalibration | None = None  # where similar pairs are common
     partner_distances: np.ndarray | None = None  # where they are rare
     confidence: Confidence | None = None
 
@@ -49,7 +57,7 @@ class Learned:
 def fit_model(examples: Examples, settings: LearnSettings, runner: Runner) -> Learned:
     outline = examples.outline
     (vector,) = runner.map(_holds_vectors, [examples])
-    field = Field(
+    field = SearchSpace(
         outline, settings, vector, _USUAL_BITS if settings.bits == "auto" else settings.bits
     )
     if outline.task == "none":
@@ -81,7 +89,7 @@ def fit_model(examples: Examples, settings: LearnSettings, runner: Runner) -> Le
     )
 
 
-def _decide(field: Field, trials: Trials, folds: list[int]) -> Decision:
+def _decide(field: SearchSpace, trials: Trials, folds: list[int]) -> Decision:
     if not folds:
         reason = "Too few examples could be held out for a race, so this is the first choice."
         return Decision(field.first_heat()[0], reason)
@@ -124,11 +132,11 @@ def _train(decision: Decision, trials: Trials, runner: Runner) -> tuple[Decision
 
 
 def _examine(
-    field: Field, trials: Trials, decision: Decision, embedding: Embedding, runner: Runner
+    field: SearchSpace, trials: Trials, decision: Decision, embedding: Embedding, runner: Runner
 ) -> grading.Results:
     outline = trials.bench.examples.outline
     folds = list(range(outline.n_folds))
-    without: dict[int, Entry | Embedding]
+    without: dict[int, Configuration | Embedding]
     if outline.folded:
         # Each fold grades what the whole race would have chosen from the other folds' scores.
         without = {f: _decide(field, trials, [o for o in folds if o != f]).entry for f in folds}
@@ -140,7 +148,7 @@ def _examine(
 
 
 def _fit_without_examples(
-    examples: Examples, settings: LearnSettings, vector: bool, field: Field
+    examples: Examples, settings: LearnSettings, vector: bool, field: SearchSpace
 ) -> Learned:
     distance = COSINE if vector else STANDARDISED_L1
     entries, sample = field.first_heat(), examples.sample()
@@ -160,9 +168,9 @@ def _fit_without_examples(
     return Learned(embedding, _training(examples.outline, Decision(best, reason, trials)), grade)
 
 
-def _training(outline: Outline, decision: Decision) -> Training:
-    return Training(
-        **outline.model_dump(include=set(Training.model_fields)),
+def _training(outline: ExampleSummary, decision: Decision) -> TrainingInfo:
+    return TrainingInfo(
+        **outline.model_dump(include=set(TrainingInfo.model_fields)),
         recipe=TOKEN_RECIPE if decision.entry.sketch else decision.entry.recipe,
         trials=decision.trials,
         measure=SCORE_NAMES[outline.task],

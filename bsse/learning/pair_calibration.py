@@ -3,7 +3,7 @@
 import numpy as np
 
 from bsse.kernels.hamming import as_words, paired_distances
-from bsse.model.calibration import Calibration
+from bsse.model.calibration import LogisticCalibration
 
 
 def code_distances(codes: np.ndarray, pairs: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -13,7 +13,7 @@ def code_distances(codes: np.ndarray, pairs: np.ndarray, weights: np.ndarray) ->
     return paired_distances(words[pairs[:, 0]], words[pairs[:, 1]], padded)
 
 
-def calibrate(distances: np.ndarray, similar: np.ndarray) -> Calibration:
+def calibrate(distances: np.ndarray, similar: np.ndarray) -> LogisticCalibration:
     """The radius with the widest gap between true and false positives, and a logistic curve."""
     from sklearn.linear_model import LogisticRegression
     from sklearn.metrics import roc_curve
@@ -24,8 +24,10 @@ def calibrate(distances: np.ndarray, similar: np.ndarray) -> Calibration:
     radius = abs(float(negated[best : best + 2].mean()))
     spread = distances.std()
     if spread == 0 or distances[similar].mean() >= distances[~similar].mean():
-        return Calibration(radius=radius, intercept=0, slope=0)
+        return LogisticCalibration(radius=radius, intercept=0, slope=0)
     curve = LogisticRegression(C=10, class_weight="balanced", solver="newton-cholesky")
     curve.fit((distances[:, None] - radius) / spread, similar)
     slope = min(float(curve.coef_[0, 0] / spread), 0)
-    return Calibration(radius=radius, intercept=curve.intercept_[0] - slope * radius, slope=slope)
+    return LogisticCalibration(
+        radius=radius, intercept=curve.intercept_[0] - slope * radius, slope=slope
+    )

@@ -7,6 +7,7 @@ from functools import cache, partial
 import numpy as np
 from pydantic import BaseModel
 
+from bsse.execution.runner import Result, Runner
 from bsse.learning.boosting.boostpro import boost
 from bsse.learning.closed.plain import fit_angles, fit_levels
 from bsse.learning.closed.psh import fit_psh
@@ -19,13 +20,12 @@ from bsse.model.embedding import Embedding
 from bsse.model.projections import Axis
 from bsse.model.records import Recipe
 from bsse.model.scaling import Scaler, fit_scaler
-from bsse.runner import Result, Runner
 from bsse.settings import LearnSettings
 
 CLOSED_FORMS = ("plain", "whitened")
 
 
-class Entry(BaseModel, frozen=True):
+class Configuration(BaseModel, frozen=True):
     """A recipe, with the few further choices that the race may make."""
 
     recipe: Recipe
@@ -41,7 +41,7 @@ class Entry(BaseModel, frozen=True):
     all_features: bool = False  # whether to forbid reading wide rows by their main components
     sketch: int = 0  # if not 0, the code is the signs of the first of this many last features
 
-    def but(self, **changes: object) -> "Entry":
+    def but(self, **changes: object) -> "Configuration":
         own = {key: changes.pop(key) for key in Recipe.model_fields if key in changes}
         return self.model_copy(update=changes | {"recipe": self.recipe.model_copy(update=own)})
 
@@ -54,7 +54,7 @@ class Learner:
         self._scaler, self._whitened = cache(self._fit_scaler), cache(self._fit_whitened)
 
     def learn(
-        self, entry: Entry, most_work: float = MOST_WORK, referee: Referee | None = None
+        self, entry: Configuration, most_work: float = MOST_WORK, referee: Referee | None = None
     ) -> Embedding:
         """`most_work` bounds the joint learner's multiply-adds, and `referee` may stop it early."""
         examples, settings, runner = self._examples, self._settings, self._runner
@@ -91,7 +91,7 @@ class Learner:
         return self._runner.map(partial(_call_on_sample, self._examples), [function])[0]
 
 
-def fit_plain(entry: Entry, sample: np.ndarray, scaler: Scaler, seed: int) -> Embedding:
+def fit_plain(entry: Configuration, sample: np.ndarray, scaler: Scaler, seed: int) -> Embedding:
     if entry.sketch:
         columns = sample.shape[1] - entry.sketch + np.arange(entry.n_bits)
         return Embedding(scaler, Axis(columns), np.zeros(entry.n_bits), np.ones(entry.n_bits))

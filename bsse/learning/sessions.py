@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from bsse.runner import Runner
+from bsse.execution.runner import Runner
 
 State = TypeVar("State")
 Result = TypeVar("Result")
@@ -45,7 +45,7 @@ class _Missed:
     parts: list[int]
 
 
-class Session(Generic[State]):
+class WorkerSession(Generic[State]):
     """The driver's end. `opening()` makes a worker's state, and `log` only ever grows."""
 
     def __init__(self, runner: Runner, opening: Callable[[], State], log: Sequence[Any]) -> None:
@@ -74,8 +74,8 @@ class Session(Generic[State]):
 @contextlib.contextmanager
 def open_session(
     runner: Runner, opening: Callable[[], State], log: Sequence[Any] = ()
-) -> Iterator[Session[State]]:
-    session = Session(runner, opening, log)
+) -> Iterator[WorkerSession[State]]:
+    session = WorkerSession(runner, opening, log)
     try:
         yield session
     except BaseException:

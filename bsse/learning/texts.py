@@ -9,18 +9,18 @@ import pyarrow as pa
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from bsse.data.schema import Schema
-from bsse.data.training import TEXT_BITS
+from bsse.ingest.infer_schema import TEXT_BITS
 from bsse.kernels.overlap import dot_products
 from bsse.learning.examples import split
-from bsse.learning.examples.dealer import sample_rows
 from bsse.learning.examples.plan import plan_examples
-from bsse.learning.examples.records import Plan, Similarity
+from bsse.learning.examples.records import ExamplePlan, Similarity
+from bsse.learning.examples.sampler import sample_rows
 from bsse.learning.token_weights import FEWEST_PAIRS, learn_token_weights
+from bsse.schema.definition import Schema
 from bsse.settings import LearnSettings
 from bsse.text.fields import Records
-from bsse.text.sketcher import Counts, Sketcher
-from bsse.text.tokens import Gauge
+from bsse.text.sketcher import Sketcher, TokenCounts
+from bsse.text.tokens import NumberScale
 
 Values = Callable[[np.ndarray], pa.Table]
 """The values of any rows."""
@@ -55,7 +55,7 @@ def similar_pairs(similarity: Similarity, rng: np.random.Generator) -> np.ndarra
     return rng.permutation(chain[labels[order[:-1]] == labels[order[1:]]])
 
 
-def name_entities(similarity: Similarity | None, schema: Schema, values: Values) -> bool:
+def labels_name_entities(similarity: Similarity | None, schema: Schema, values: Values) -> bool:
     """Whether the examples say which rows are one thing, rather than one kind of thing."""
     if similarity is None or split.task_of(similarity) in ("pairs", "entities"):
         return True
@@ -68,7 +68,9 @@ def name_entities(similarity: Similarity | None, schema: Schema, values: Values)
     rows, places = np.unique(pairs, return_inverse=True)
     table, fields = values(similarity.rows[rows]), schema.sketched_fields
     records = Records(fields, table)
-    plain = Sketcher.unlearned(fields, 1, Counts.of(fields, table), Gauge.fit(records.numbers))
+    plain = Sketcher.unlearned(
+        fields, 1, TokenCounts.of(fields, table), NumberScale.fit(records.numbers)
+    )
     tokens, *_, weights = plain.weigh(records)
     own = np.arange(len(rows)).repeat(2).reshape(-1, 2)
     lengths = np.sqrt(dot_products(tokens, weights, own)) + 1e-9
@@ -88,7 +90,7 @@ def with_bits(settings: Settings, schema: Schema, asked: bool) -> Settings:
 
 def fit_sketcher(
     schema: Schema,
-    counted: Counts,
+    counted: TokenCounts,
     values: Values,
     n_rows: int,
     similarity: Similarity | None,
@@ -97,7 +99,7 @@ def fit_sketcher(
     rng, fields = np.random.default_rng([settings.seed, 8]), schema.sketched_fields
     none = np.zeros(0, np.int64)
     numbers = Records(fields, values(sample_rows(n_rows, none, _GAUGE_ROWS, rng))).numbers
-    plain = Sketcher.unlearned(fields, schema.sketch, counted, Gauge.fit(numbers))
+    plain = Sketcher.unlearned(fields, schema.sketch, counted, NumberScale.fit(numbers))
     if similarity is None or similarity.picked or not schema.records or settings.method == "plain":
         return plain
     pairs = similar_pairs(similarity, rng)
@@ -121,7 +123,7 @@ def plan_for(
     similarity: Similarity | None,
     n_rows: int,
     settings: LearnSettings,
-) -> Plan:
+) -> ExamplePlan:
     """As `plan_examples`, with no grade resting on the entities that taught the token weights."""
     if not schema.records:
         return plan_examples(similarity, n_rows, schema.width, settings)

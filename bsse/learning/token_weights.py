@@ -11,12 +11,12 @@ import pyarrow as pa
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
+from bsse.evaluation.intervals import advantage
 from bsse.kernels.overlap import match_gradient, shared_tokens, weigh_matches
 from bsse.kernels.sketches import slope_gradient, token_weights
-from bsse.learning.significance import advantage
 from bsse.search.scan import CodeIndex
 from bsse.text.fields import Records
-from bsse.text.sketcher import Sketcher, Weighted
+from bsse.text.sketcher import Sketcher, WeightedTokens
 
 FEWEST_PAIRS = 40
 _RIVALS = 8
@@ -88,7 +88,7 @@ def _log_ranks(near: np.ndarray, questions: np.ndarray, entities: np.ndarray) ->
 
 @dataclass(frozen=True)
 class _Contest:
-    weighted: Weighted
+    weighted: WeightedTokens
     questions: np.ndarray  # rows of `weighted`
     matches: np.ndarray  # of each question's pairs, and then of each row with itself
 

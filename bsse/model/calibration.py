@@ -5,7 +5,7 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 
-class Calibration(BaseModel, frozen=True):
+class LogisticCalibration(BaseModel, frozen=True):
     """A logistic curve, fitted on held-out pairs with both kinds weighted equally."""
 
     radius: float  # pairs at most this far apart are called similar

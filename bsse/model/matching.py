@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel
 
-from bsse.model.records import Figure
+from bsse.model.records import Estimate
 
 DISPUTED = "Disputed"  # among the sightings: answers that the other answers speak against
 
@@ -11,13 +11,13 @@ class PairQuality(BaseModel, frozen=True):
     """On candidate pairs, each scored by a matcher that saw none of its entity's examples."""
 
     pairs: int
-    figures: dict[str, Figure]  # f1, precision and recall, beside the token cosine at its best
+    figures: dict[str, Estimate]  # f1, precision and recall, beside the token cosine at its best
     thresholds: list[float]
     precisions: list[float]
     recalls: list[float]
 
 
-class Sighting(BaseModel, frozen=True):
+class ExamplePair(BaseModel, frozen=True):
     """A pair to show. Rows of the `--link` table are numbered on from the index's."""
 
     left: int
@@ -25,7 +25,7 @@ class Sighting(BaseModel, frozen=True):
     probability: float
 
 
-class Answered(BaseModel, frozen=True):
+class AnswerCounts(BaseModel, frozen=True):
     """Pairs that were judged one by one, and are too few or too hard to measure quality on."""
 
     yes: int
@@ -45,7 +45,7 @@ class Dispute(BaseModel, frozen=True):
     probability: float
 
 
-class Round(BaseModel, frozen=True):
+class RoundSummary(BaseModel, frozen=True):
     """Where a round of answers leaves the index. Counts of pairs are estimated from a sample."""
 
     answers: int
@@ -55,7 +55,7 @@ class Round(BaseModel, frozen=True):
     disputes: list[Dispute] = []
 
 
-class Matching(BaseModel, frozen=True):
+class MatcherInfo(BaseModel, frozen=True):
     threshold: float  # the probability from which a pair is a match
     depth: int  # candidates of a row that are scored even if none matches
     reach: float  # the code's distance past which no candidate is scored
@@ -64,8 +64,8 @@ class Matching(BaseModel, frozen=True):
     usual_cells: float  # that a row fills
     supervised: bool = True
     quality: PairQuality | None = None  # None if the examples are too few to hold any out
-    answered: Answered | None = None  # in place of `quality`
+    answered: AnswerCounts | None = None  # in place of `quality`
     partners_proposed: float | None = None  # of the rows with a known partner
     importance: dict[str, float] = {}  # by column, summing to 1
     cluster_sizes: dict[int, float] = {}  # the share of rows, by the power of 2 that bounds it
-    sightings: dict[str, list[Sighting]] = {}  # sure, doubtful and rejected
+    sightings: dict[str, list[ExamplePair]] = {}  # sure, doubtful and rejected

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from bsse.model.calibration import Calibration
+from bsse.model.calibration import LogisticCalibration
 from bsse.model.spaces import TOKENS
 
 Kind = Literal["pairs", "label", "target", "none"]
@@ -35,7 +35,7 @@ class Trial(BaseModel, frozen=True):
     chosen: bool
 
 
-class Training(BaseModel, frozen=True):
+class TrainingInfo(BaseModel, frozen=True):
     """How the model was made."""
 
     kind: Kind
@@ -77,10 +77,10 @@ class Curve(BaseModel, frozen=True):
     y: list[float]
 
 
-class Assessment(BaseModel, frozen=True):
+class PairMetrics(BaseModel, frozen=True):
     """The code against plain distance, on held-out pairs."""
 
-    calibration: Calibration
+    calibration: LogisticCalibration
     held_out: bool  # False when the examples were too few to hold any out
     similar_pairs: int
     dissimilar_pairs: int
@@ -98,7 +98,7 @@ class Assessment(BaseModel, frozen=True):
     warnings: list[str] = []
 
 
-class Figure(BaseModel, frozen=True):
+class Estimate(BaseModel, frozen=True):
     """A measure of the code with its 95% interval, beside the plain distance's on the same rows."""
 
     value: float
@@ -108,7 +108,7 @@ class Figure(BaseModel, frozen=True):
     standing: Literal["better", "level", "worse"]  # level: within the error of their difference
 
 
-class Grade(BaseModel, frozen=True):
+class TaskMetrics(BaseModel, frozen=True):
     """The user's task, on rows that took no part in choosing the model that they were asked of."""
 
     task: Task
@@ -116,7 +116,7 @@ class Grade(BaseModel, frozen=True):
     queries: int
     rows: int  # that each query searched
     folds: int  # 0 if the queries were held out of the final model itself
-    figures: dict[str, Figure]  # the headline first
+    figures: dict[str, Estimate]  # the headline first
     linear_error: float | None = None  # the mean squared error of a ridge regression
     variance: float | None = None  # of the targets
     bits_to_match: int | None = None  # where the code is worse: a length at which it is not

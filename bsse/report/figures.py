@@ -6,12 +6,12 @@ from itertools import dropwhile
 
 import numpy as np
 
-from bsse.model.chances import Chances
+from bsse.model.distance_calibration import DistanceCalibration
 from bsse.model.matching import PairQuality
-from bsse.model.records import Assessment, Curve
+from bsse.model.records import Curve, PairMetrics
 from bsse.report.charts import Bar, Chart, Series, linear_axis, log_axis, share
-from bsse.report.words import counted, percent
 from bsse.storage.layout import TableLayout
+from bsse.words import counted, percent
 
 _TOP_FEATURES = 12
 _MOST_RECALL_SHOWN = 0.99
@@ -19,7 +19,7 @@ _OTHER_KEY_LENGTHS = 2
 _MOST_SIZE_CLASSES = 10
 
 
-def roc(assessment: Assessment) -> Chart:
+def roc(assessment: PairMetrics) -> Chart:
     code, l1 = assessment.roc, assessment.l1_roc
     rival, area = _baseline(assessment)
     return Chart(
@@ -33,7 +33,7 @@ def roc(assessment: Assessment) -> Chart:
     )
 
 
-def distances(assessment: Assessment) -> Chart:
+def distances(assessment: PairMetrics) -> Chart:
     similar, dissimilar = assessment.similar_distances, assessment.dissimilar_distances
     radius = assessment.calibration.radius
     y = linear_axis("Share of pairs", 0, max(similar.y + dissimilar.y), share)
@@ -48,7 +48,7 @@ def distances(assessment: Assessment) -> Chart:
     )
 
 
-def join_quality(chances: Chances) -> Chart:
+def join_quality(chances: DistanceCalibration) -> Chart:
     precision, recall = chances.precision_and_recall()
     shown = slice(0, max(int(recall.searchsorted(_MOST_RECALL_SHOWN)) + 2, 2))
     radii, radius = chances.distances[shown], chances.radius
@@ -63,7 +63,7 @@ def join_quality(chances: Chances) -> Chart:
     )
 
 
-def quality_by_bits(assessment: Assessment) -> Chart:
+def quality_by_bits(assessment: PairMetrics) -> Chart:
     curve, (rival, l1) = assessment.roc_area_by_bits, _baseline(assessment)
     x = log_axis("Bits", 1, max(curve.x), 2)
     areas = [*curve.y, l1]
@@ -150,7 +150,7 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
-def _baseline(assessment: Assessment) -> tuple[str, float]:
+def _baseline(assessment: PairMetrics) -> tuple[str, float]:
     """The better plain distance, which is the one that the verdict quotes."""
     if assessment.l1_roc_area >= assessment.standardised_l1_roc_area:
         return "L1", assessment.l1_roc_area

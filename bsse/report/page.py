@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from bsse.report import figures
 from bsse.report.summary import Findings, facts, recipe_name
-from bsse.report.words import counted, inert, percent
+from bsse.words import counted, inert, percent
 
 _LONGEST_CELL = 80
 

@@ -4,12 +4,11 @@ import re
 from dataclasses import asdict, replace
 from typing import Any, NamedTuple, Self
 
-from bsse.data.schema import SKETCH_NAME
 from bsse.errors import DamagedIndexError
 from bsse.folder import Folder
-from bsse.model.chances import Chances
-from bsse.model.matching import Matching, Round
-from bsse.model.records import Assessment, Grade, Recipe, Training
+from bsse.model.distance_calibration import DistanceCalibration
+from bsse.model.matching import MatcherInfo, RoundSummary
+from bsse.model.records import PairMetrics, Recipe, TaskMetrics, TrainingInfo
 from bsse.report.verdict import (
     FIGURES,
     PICKED_CODE,
@@ -19,9 +18,10 @@ from bsse.report.verdict import (
     verdict,
     with_interval,
 )
-from bsse.report.words import counted, inert, percent
+from bsse.schema.definition import SKETCH_NAME
 from bsse.storage.manifest import Manifest
 from bsse.storage.versions import Version, current_name, version_names
+from bsse.words import counted, inert, percent
 
 _SETTLED = 0.02  # changed decisions for each match
 
@@ -30,12 +30,12 @@ class Findings(NamedTuple):
     """All that a version records about itself."""
 
     manifest: Manifest
-    training: Training
-    assessment: Assessment | None
-    grade: Grade | None = None
-    chances: Chances | None = None
-    matching: Matching | None = None
-    round: Round | None = None
+    training: TrainingInfo
+    assessment: PairMetrics | None
+    grade: TaskMetrics | None = None
+    chances: DistanceCalibration | None = None
+    matching: MatcherInfo | None = None
+    round: RoundSummary | None = None
 
     @classmethod
     def of(cls, version: Version) -> Self:
@@ -171,12 +171,12 @@ def recipe_name(recipe: Recipe) -> str:
     return f"{recipe.method}, {recipe.projection} projections, {recipe.scaling} scaling"
 
 
-def round_lines(found: Round) -> list[tuple[str, str]]:
+def round_lines(found: RoundSummary) -> list[tuple[str, str]]:
     state = (
         f"after {counted(found.answers, 'answer')}, about {counted(found.matches, 'pair')} "
         f"matching and {found.doubtful:,} doubtful"
     )
-    lines = [("Round", state)]
+    lines = [("RoundSummary", state)]
     if found.changed is not None:
         share = found.changed / max(found.matches, 1)
         settled = share < _SETTLED or found.doubtful < _SETTLED / 2 * found.matches
@@ -198,7 +198,7 @@ def _measures(found: Findings) -> list[tuple[str, str]]:
     ]
 
 
-def _matching(about: Matching) -> list[tuple[str, str]]:
+def _matching(about: MatcherInfo) -> list[tuple[str, str]]:
     lines = [("Matcher", f"a pair matches from a probability of {about.threshold:g}")]
     if about.partners_proposed is not None:
         share = percent(about.partners_proposed)
@@ -211,7 +211,7 @@ def _matching(about: Matching) -> list[tuple[str, str]]:
     return lines
 
 
-def _figures(grade: Grade) -> list[tuple[str, str]]:
+def _figures(grade: TaskMetrics) -> list[tuple[str, str]]:
     return [
         (
             FIGURES[name][0],
@@ -221,7 +221,7 @@ def _figures(grade: Grade) -> list[tuple[str, str]]:
     ]
 
 
-def _judging(assessment: Assessment) -> list[tuple[str, str]]:
+def _judging(assessment: PairMetrics) -> list[tuple[str, str]]:
     interval = assessment.roc_area_interval
     spread = f"95% interval {interval[0]:.4f} to {interval[1]:.4f}; " if interval else ""
     l1, standardised = assessment.l1_roc_area, assessment.standardised_l1_roc_area
@@ -232,14 +232,14 @@ def _judging(assessment: Assessment) -> list[tuple[str, str]]:
     ]
 
 
-def _joining(chances: Chances) -> list[tuple[str, str]]:
+def _joining(chances: DistanceCalibration) -> list[tuple[str, str]]:
     precision, recall = chances.expected(chances.radius)
     expected = f"{percent(precision)} precision and {percent(recall)} recall"
     guessed = ", as far as the examples show a row's partners" * chances.partners_guessed
     return [("Join radius", f"{chances.radius:.4g}, for about {expected}{guessed}")]
 
 
-def _prediction(training: Training, assessment: Assessment | None) -> list[tuple[str, str]]:
+def _prediction(training: TrainingInfo, assessment: PairMetrics | None) -> list[tuple[str, str]]:
     if assessment is None or assessment.prediction is None:
         return []
     share = percent(max(assessment.prediction, 0))
@@ -248,7 +248,7 @@ def _prediction(training: Training, assessment: Assessment | None) -> list[tuple
     return [("Predict", f"explains {share} of the held-out variance")]
 
 
-def _similarity(manifest: Manifest, training: Training) -> str:
+def _similarity(manifest: Manifest, training: TrainingInfo) -> str:
     if training.kind == "label":
         return f"the same {manifest.settings.get('label')}"
     if training.kind == "target":

@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from bsse.model.matching import Answered, Matching
-from bsse.model.records import Assessment, Figure, Grade
-from bsse.report.words import counted, percent
+from bsse.model.matching import AnswerCounts, MatcherInfo
+from bsse.model.records import Estimate, PairMetrics, TaskMetrics
+from bsse.words import counted, percent
 
 _NEAR_CHANCE = 0.6
 _DEPENDABLE = 0.75
@@ -45,7 +45,7 @@ PICKED_CODE = Verdict(
 )
 
 
-def verdict(grade: Grade | None, assessment: Assessment | None) -> Verdict:
+def verdict(grade: TaskMetrics | None, assessment: PairMetrics | None) -> Verdict:
     if grade:
         return _by_task(grade, assessment) if assessment else _unlearned(grade)
     if assessment:
@@ -53,7 +53,7 @@ def verdict(grade: Grade | None, assessment: Assessment | None) -> Verdict:
     return Verdict("fair", "Nothing was learned", "This is a code of the plain distance.")
 
 
-def matcher_verdict(about: Matching) -> Verdict:
+def matcher_verdict(about: MatcherInfo) -> Verdict:
     if not about.supervised:
         evidence = (
             "It taught itself from the rows that are most alike, and nothing has checked it. "
@@ -89,12 +89,12 @@ def number(name: str, value: float) -> str:
     return f"{value:,.4g}" if name == _ERROR else percent(value)
 
 
-def with_interval(name: str, figure: Figure) -> str:
+def with_interval(name: str, figure: Estimate) -> str:
     low, high = number(name, figure.low), number(name, figure.high)
     return f"{number(name, figure.value)} (95% interval {low} to {high})"
 
 
-def _by_answers(found: Answered) -> Verdict:
+def _by_answers(found: AnswerCounts) -> Verdict:
     total = found.yes + found.no
     evidence = (
         f"Of {found.yes:,} yes and {found.no:,} no, it foresaw {percent(found.foreseen / total)} "
@@ -115,7 +115,7 @@ def _by_answers(found: Answered) -> Verdict:
     return Verdict("fair", headline, evidence)
 
 
-def _unlearned(grade: Grade) -> Verdict:
+def _unlearned(grade: TaskMetrics) -> Verdict:
     ((name, figure),) = grade.figures.items()
     return Verdict(
         "fair",
@@ -125,7 +125,7 @@ def _unlearned(grade: Grade) -> Verdict:
     )
 
 
-def _by_task(grade: Grade, assessment: Assessment) -> Verdict:
+def _by_task(grade: TaskMetrics, assessment: PairMetrics) -> Verdict:
     """A loss by any figure comes first. Otherwise the headline is the task's own figure."""
     first = next(iter(grade.figures))
     name, plain = grade.lost or first, f"{grade.plain_distance} distance"
@@ -167,7 +167,7 @@ def _by_task(grade: Grade, assessment: Assessment) -> Verdict:
     return Verdict("fair", headline, evidence)
 
 
-def _by_pairs(assessment: Assessment) -> Verdict:
+def _by_pairs(assessment: PairMetrics) -> Verdict:
     """For a format 1 index, and for examples too few to hold out. It takes the better L1."""
     area, n_pairs = assessment.roc_area, assessment.similar_pairs + assessment.dissimilar_pairs
     plain = max(assessment.l1_roc_area, assessment.standardised_l1_roc_area)

@@ -9,8 +9,8 @@ import pyarrow as pa
 from bsse.folder import Folder
 from bsse.kernels.hamming import SLACK, as_words
 from bsse.search.loaded import (
-    Found,
-    Loaded,
+    LoadedCells,
+    Neighbours,
     as_matches,
     gather,
     gather_within,
@@ -49,7 +49,7 @@ class CellSearch:
         self.weights, self.metric = weights, self.centroids.metric
         self._room = cache_bytes // (len(weights) // 2 + 128)  # In rows, at the peak of loading.
         self._rows_read = 0
-        self._everything: Loaded | None = None
+        self._everything: LoadedCells | None = None
         self._loading = Lock()
 
     def nearest(self, codes: np.ndarray, k: int, exact: bool = False) -> pa.Table:
@@ -59,7 +59,7 @@ class CellSearch:
     def within(self, codes: np.ndarray, radius: float, limit: float = np.inf) -> pa.Table:
         return _as_table(self.find_within(codes, radius, limit))
 
-    def find(self, codes: np.ndarray, k: int, exact: bool = False) -> Found:
+    def find(self, codes: np.ndarray, k: int, exact: bool = False) -> Neighbours:
         """Each query's `k` nearest rows, or all rows if there are fewer."""
         k, queries = min(k, self._n_rows), as_words(codes)
         if exact or scan_is_faster(self._n_rows, self.layout.touched, k) or not len(codes):
@@ -68,7 +68,7 @@ class CellSearch:
         probed_rows = self.layout.touched * self._n_rows + k
         if everything := self.load_if_it_pays(4 * probed_rows * len(codes)):
             return everything.describe(self._probe(everything, queries, k))
-        found = Found.joined([self._read_and_probe(code[None], k) for code in codes])
+        found = Neighbours.joined([self._read_and_probe(code[None], k) for code in codes])
         return found._replace(queries=np.repeat(np.arange(len(codes)), k))
 
     def probes_in_memory(self, k: int) -> bool:
@@ -81,7 +81,7 @@ class CellSearch:
         distances, places = self._nearest_in(self._everything, as_words(code), k)
         return self._everything.ids_at(places[0]), distances[0]
 
-    def find_within(self, codes: np.ndarray, radius: float, limit: float = np.inf) -> Found:
+    def find_within(self, codes: np.ndarray, radius: float, limit: float = np.inf) -> Neighbours:
         """Exactly the rows at most `radius` from each query, or an error past `limit` of them."""
         check_radius(radius)
         cells = None
@@ -90,16 +90,16 @@ class CellSearch:
             cells = np.unique(order[gaps <= (gaps[:, :1] + EXACT_MARGIN * radius) * SLACK])
         return gather_within(self.pieces(cells), self.metric, as_words(codes), radius, limit)
 
-    def scan(self, pieces: Iterable[Loaded], queries: np.ndarray, k: int) -> Found:
+    def scan(self, pieces: Iterable[LoadedCells], queries: np.ndarray, k: int) -> Neighbours:
         return gather(pieces, lambda own: as_matches(*nearest(own, self.metric, queries, k)), k)
 
     def _nearest_in(
-        self, loaded: Loaded, queries: np.ndarray, k: int
+        self, loaded: LoadedCells, queries: np.ndarray, k: int
     ) -> tuple[np.ndarray, np.ndarray]:
         margin = self.layout.margin
         return probe(loaded.blocks, loaded.cell_starts, self.centroids, margin, queries, k)
 
-    def pieces(self, cells: np.ndarray | None = None) -> Iterator[Loaded]:
+    def pieces(self, cells: np.ndarray | None = None) -> Iterator[LoadedCells]:
         """A file at a time, unless all is in memory. By default, every cell."""
         wanted = range(self.layout.count) if cells is None else cells
         if everything := self.load_if_it_pays(self._rows_in(len(wanted))):
@@ -107,7 +107,7 @@ class CellSearch:
         else:
             yield from filter(None, (self._load([reader], wanted) for reader in self._readers))
 
-    def load_if_it_pays(self, rows_to_read: float = np.inf) -> Loaded | None:
+    def load_if_it_pays(self, rows_to_read: float = np.inf) -> LoadedCells | None:
         pays = self._rows_read + rows_to_read >= self._n_rows
         if self._everything is None and pays and self._n_rows <= self._room:
             with self._loading:  # Other threads wait for this copy.
@@ -115,7 +115,7 @@ class CellSearch:
                     self._everything = self._load(self._readers, range(self.layout.count))
         return self._everything
 
-    def _read_and_probe(self, code: np.ndarray, k: int) -> Found:
+    def _read_and_probe(self, code: np.ndarray, k: int) -> Neighbours:
         """Read outwards from one query, until it has every cell that it would probe."""
         (gaps,), (cells,) = self.centroids.search(code, self.layout.count)
         reach = gaps[:_FIRST_CELLS][-1]
@@ -131,13 +131,13 @@ class CellSearch:
                 return loaded.describe(matches)
         return self.scan(self.pieces(), as_words(code), k)
 
-    def _probe(self, loaded: Loaded, queries: np.ndarray, k: int) -> Matches:
+    def _probe(self, loaded: LoadedCells, queries: np.ndarray, k: int) -> Matches:
         return as_matches(*self._nearest_in(loaded, queries, k))
 
     def _rows_in(self, n_cells: int) -> float:
         return self._n_rows * n_cells / self.layout.count
 
-    def _load(self, readers: list[CellReader], cells: Iterable[int]) -> Loaded | None:
+    def _load(self, readers: list[CellReader], cells: Iterable[int]) -> LoadedCells | None:
         """None if those cells are empty."""
         wanted = list(map(int, cells))
         pieces = [piece for reader in readers for piece in reader.read(wanted)]
@@ -150,8 +150,8 @@ class CellSearch:
         entries = entries.take(order)
         homes = np.repeat(numbers, list(map(len, tables)))[order]
         described = entries["row"].to_numpy(), entries["id"].combine_chunks()
-        return Loaded.of(as_words(codes_of(entries)), homes, *described, self.layout.count)
+        return LoadedCells.of(as_words(codes_of(entries)), homes, *described, self.layout.count)
 
 
-def _as_table(found: Found) -> pa.Table:
+def _as_table(found: Neighbours) -> pa.Table:
     return pa.table(list(found), ["query", "distance", "row", "id"])

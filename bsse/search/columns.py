@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bsse.data.columns.keys import label_arrow_type
-from bsse.data.schema import name_key
 from bsse.errors import InputError
+from bsse.schema.columns.keys import label_arrow_type
+from bsse.schema.definition import name_key
 from bsse.storage.versions import Version
 
 _CACHED_ROWS = 2**22

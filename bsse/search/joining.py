@@ -21,7 +21,7 @@ def key_masks(keys: Keys, n_bits: int) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Candidates:
+class BucketPairs:
     """The left codes that share a key with any right code, and their run of those."""
 
     left: np.ndarray  # uint64 (rows, words)
@@ -31,7 +31,7 @@ class Candidates:
     spans: np.ndarray  # (left places, 2) in `right_places`
 
     @classmethod
-    def of(cls, left: np.ndarray | None, right: np.ndarray, bits: Sequence[int]) -> "Candidates":
+    def of(cls, left: np.ndarray | None, right: np.ndarray, bits: Sequence[int]) -> "BucketPairs":
         """Without `left`, each right code is paired with those after it."""
         right_keys, right_places, _ = sort_entries(make_keys(right, bits), 1)
         if left is None:
@@ -48,10 +48,10 @@ class Candidates:
     def count(self) -> int:
         return int((self.spans[:, 1] - self.spans[:, 0]).sum())
 
-    def stripe(self, number: int, stripes: int) -> "Candidates":
+    def stripe(self, number: int, stripes: int) -> "BucketPairs":
         own = slice(number, None, stripes)
         places, spans = self.left_places[own], self.spans[own].copy()
-        return Candidates(self.left, self.right, places, self.right_places, spans)
+        return BucketPairs(self.left, self.right, places, self.right_places, spans)
 
     def within(self, weights: np.ndarray, radius: float, earlier: Keys) -> Iterator[Matches]:
         """Bounded batches of left places, distances and right places.

@@ -20,7 +20,7 @@ _TYPES = {np.dtype(np.int64): pa.int64(), np.dtype(np.float64): pa.float64()}
 _TAKE = pc.get_function("array_take")
 
 
-class Found(NamedTuple):
+class Neighbours(NamedTuple):
     """Sorted by query, distance and slot."""
 
     queries: np.ndarray
@@ -28,22 +28,22 @@ class Found(NamedTuple):
     slots: np.ndarray
     ids: pa.Array
 
-    def take(self, places: np.ndarray) -> "Found":
+    def take(self, places: np.ndarray) -> "Neighbours":
         numbers = self.queries[places], self.distances[places], self.slots[places]
-        return Found(*numbers, self.ids.take(places))
+        return Neighbours(*numbers, self.ids.take(places))
 
-    def first(self, k: int) -> "Found":
+    def first(self, k: int) -> "Neighbours":
         return self.take(np.flatnonzero(ranks(self.queries) <= k))
 
     @classmethod
-    def joined(cls, parts: list["Found"]) -> "Found":
+    def joined(cls, parts: list["Neighbours"]) -> "Neighbours":
         queries, distances, slots, ids = zip(*parts, strict=True)
         numbers = np.concatenate(queries), np.concatenate(distances), np.concatenate(slots)
         return cls(*numbers, pa.concat_arrays(ids))
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedCells:
     """In the order of the slots. `blocks.rows` are places in the other arrays."""
 
     words: np.ndarray
@@ -59,15 +59,15 @@ class Loaded:
     ) -> Self:
         return cls(words, homes, slots, ids, *pack_blocks(words, homes, n_cells))
 
-    def only(self, passing: np.ndarray, by_cell: bool = False) -> "Loaded":
+    def only(self, passing: np.ndarray, by_cell: bool = False) -> "LoadedCells":
         """`passing` is bool for each slot. Rows scan faster if they are not `by_cell`."""
         own = np.flatnonzero(passing[self.slots])
         parts = self.words[own], self.homes[own] * by_cell, self.slots[own], self.ids.take(own)
-        return Loaded.of(*parts, len(self.cell_starts) - 1)
+        return LoadedCells.of(*parts, len(self.cell_starts) - 1)
 
-    def describe(self, matches: Matches) -> Found:
+    def describe(self, matches: Matches) -> Neighbours:
         numbers, distances, places = matches
-        return Found(numbers, distances, self.slots[places], self.ids_at(places))
+        return Neighbours(numbers, distances, self.slots[places], self.ids_at(places))
 
     def ids_at(self, places: np.ndarray) -> pa.Array:
         numbers = self._id_numbers
@@ -79,23 +79,25 @@ class Loaded:
 
 
 def gather(
-    pieces: Iterable[Loaded], search: Callable[[Blocks], Matches], k: int | None = None
-) -> Found:
+    pieces: Iterable[LoadedCells], search: Callable[[Blocks], Matches], k: int | None = None
+) -> Neighbours:
     """Run `search` over one piece at a time."""
     found = None
     for loaded in pieces:
         new = loaded.describe(search(loaded.blocks))
         if found is not None:
-            new = Found.joined([found, new])
+            new = Neighbours.joined([found, new])
             new = new.take(np.lexsort((new.slots, new.distances, new.queries)))
             new = new if k is None else new.first(k)
         found = new
-    return found or Found(np.zeros(0, np.int64), np.zeros(0), np.zeros(0, np.int64), pa.nulls(0))
+    return found or Neighbours(
+        np.zeros(0, np.int64), np.zeros(0), np.zeros(0, np.int64), pa.nulls(0)
+    )
 
 
 def gather_within(
-    pieces: Iterable[Loaded], metric: Metric, queries: np.ndarray, radius: float, limit: float
-) -> Found:
+    pieces: Iterable[LoadedCells], metric: Metric, queries: np.ndarray, radius: float, limit: float
+) -> Neighbours:
     def search(blocks: Blocks) -> Matches:
         nonlocal limit
         matches = within(blocks, metric, queries, radius, limit)

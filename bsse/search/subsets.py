@@ -8,7 +8,7 @@ import numpy as np
 
 from bsse.kernels.hamming import SLACK, as_words
 from bsse.search.cells import EXACT_MARGIN, CellSearch
-from bsse.search.loaded import Found, Loaded, as_matches, gather_within
+from bsse.search.loaded import LoadedCells, Neighbours, as_matches, gather_within
 from bsse.search.scan import CodeIndex, check_radius, nearest, probe
 from bsse.search.tuning.centroids import FEWEST_ROWS, ROWS_PER_CENTROID, fit_centroids
 
@@ -32,18 +32,18 @@ class Subset:
     def is_sublinear(self) -> bool:
         return self._whole is not None and self._n_rows >= FEWEST_ROWS
 
-    def find(self, codes: np.ndarray, k: int, exact: bool = False) -> Found:
+    def find(self, codes: np.ndarray, k: int, exact: bool = False) -> Neighbours:
         queries, k = as_words(codes), min(k, self._n_rows)
         margin = EXACT_MARGIN if exact or not self.is_sublinear else self._margin(k)
         if margin >= EXACT_MARGIN:
             return self._cells.scan(self._pieces(), queries, k)
         return self._in_cells[0].describe(as_matches(*self._probe(queries, k, margin)))
 
-    def find_within(self, codes: np.ndarray, radius: float, limit: float) -> Found:
+    def find_within(self, codes: np.ndarray, radius: float, limit: float) -> Neighbours:
         check_radius(radius)
         return gather_within(self._pieces(), self._cells.metric, as_words(codes), radius, limit)
 
-    def _pieces(self) -> Iterator[Loaded]:
+    def _pieces(self) -> Iterator[LoadedCells]:
         if self._n_rows and self._whole:
             yield self._packed
         elif self._n_rows:
@@ -51,12 +51,12 @@ class Subset:
             yield from (own for own in pieces if len(own.slots))
 
     @cached_property
-    def _packed(self) -> Loaded:
+    def _packed(self) -> LoadedCells:
         assert self._whole is not None
         return self._whole.only(self._passing)
 
     @cached_property
-    def _in_cells(self) -> tuple[Loaded, CodeIndex]:
+    def _in_cells(self) -> tuple[LoadedCells, CodeIndex]:
         """Rows that would leave the index's cells nearly empty get fewer cells of their own."""
         assert self._whole is not None
         if self._n_rows >= _FILLS_THE_CELLS * len(self._whole.slots):
@@ -67,7 +67,7 @@ class Subset:
         sample = np.random.default_rng(0).choice(codes, count * ROWS_PER_CENTROID, replace=False)
         centroids = CodeIndex(fit_centroids(sample, count, weights), weights)
         homes = nearest(centroids.blocks, centroids.metric, rows.words, 1)[1][:, 0]
-        return Loaded.of(rows.words, homes, rows.slots, rows.ids, len(centroids)), centroids
+        return LoadedCells.of(rows.words, homes, rows.slots, rows.ids, len(centroids)), centroids
 
     def _probe(self, queries: np.ndarray, k: int, margin: float) -> tuple[np.ndarray, np.ndarray]:
         loaded, centroids = self._in_cells

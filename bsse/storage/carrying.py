@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from bsse.folder import Checksums, Folder
-from bsse.storage.answers import Answers
+from bsse.storage.answers import AnsweredPairs
 from bsse.storage.codes import parquet_bytes, parquet_table
 from bsse.storage.names import ANSWERS, HOLDOUT
 from bsse.storage.versions import Version, write_record
@@ -23,7 +23,7 @@ def carry_rows(old: Version, folder: Folder, dropped: np.ndarray, n_rows: int) -
 
     written: Checksums = {}
     if ANSWERS in old.manifest.files:
-        answers = Answers.stored(old)
+        answers = AnsweredPairs.stored(old)
         pairs = renumbered(answers.pairs)
         kept = answers._replace(pairs=pairs).take(pairs.min(axis=1) >= 0)
         written[ANSWERS] = folder.write(ANSWERS, kept.to_bytes())

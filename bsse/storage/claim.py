@@ -15,8 +15,8 @@ from dataclasses import dataclass
 from pydantic import ValidationError
 
 from bsse.errors import BusyError, InputError, RunError
+from bsse.execution.lock import Holder
 from bsse.folder import Folder
-from bsse.storage.holder import Holder
 from bsse.storage.names import CURRENT, PRIVATE
 from bsse.storage.versions import version_names
 

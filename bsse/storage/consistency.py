@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from bsse.data.hashing import hash_keys
 from bsse.errors import DamagedIndexError
+from bsse.io.hashing import hash_keys
 from bsse.kernels.hamming import as_words
 from bsse.kernels.keys import digest_entries, hash_values, make_keys
 from bsse.storage.cell_files import CellReader, codes_of

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bsse.data.id_lists import headline_of, read_id_list
+from bsse.ingest.id_lists import headline_of, read_id_list
 from bsse.storage.codes import parquet_bytes, parquet_table
 from bsse.storage.names import ID_BOUNDS
 from bsse.storage.versions import Version

@@ -7,11 +7,11 @@ import re
 
 from pydantic import BaseModel
 
-from bsse.data.schema import Schema
-from bsse.model.chances import Chances
+from bsse.model.distance_calibration import DistanceCalibration
 from bsse.model.drift import Moments
-from bsse.model.matching import Matching, Round
-from bsse.model.records import Assessment, Confidence, Grade, Neighbourhood, Training
+from bsse.model.matching import MatcherInfo, RoundSummary
+from bsse.model.records import Confidence, Neighbourhood, PairMetrics, TaskMetrics, TrainingInfo
+from bsse.schema.definition import Schema
 
 # In the index's own folder.
 CURRENT = "CURRENT"
@@ -46,16 +46,16 @@ ANSWERS = "model/answers.parquet"
 HOLDOUT = "model/exam.parquet"
 
 RECORD_FILES: dict[type[BaseModel], str] = {
-    Assessment: "model/assessment.json",
-    Chances: "model/chances.json",
+    PairMetrics: "model/assessment.json",
+    DistanceCalibration: "model/chances.json",
     Confidence: "model/confidence.json",
-    Grade: "model/grade.json",
-    Matching: "model/matching.json",
+    TaskMetrics: "model/grade.json",
+    MatcherInfo: "model/matching.json",
     Moments: "model/moments.json",
     Neighbourhood: "model/neighbourhood.json",
-    Round: "model/round.json",
+    RoundSummary: "model/round.json",
     Schema: "model/schema.json",
-    Training: "model/training.json",
+    TrainingInfo: "model/training.json",
 }
 """The JSON file of each kind of record."""
 

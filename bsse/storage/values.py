@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bsse.data.pairs import Pairs, PairTable
-from bsse.data.schema import Column
 from bsse.errors import InputError
+from bsse.ingest.pairs import Pairs, PairTable
+from bsse.schema.definition import Column
 from bsse.storage.arrays import StoredArray
 from bsse.storage.codes import CodeStore
 from bsse.storage.versions import Version

@@ -9,13 +9,13 @@ from typing import TypeVar
 import numpy as np
 from pydantic import BaseModel
 
-from bsse.data.schema import Schema
 from bsse.errors import InputError
 from bsse.folder import Checksums, Folder
-from bsse.model.chances import Chances
+from bsse.model.distance_calibration import DistanceCalibration
 from bsse.model.embedding import Embedding
-from bsse.model.matching import Matching, Round
-from bsse.model.records import Assessment, Confidence, Grade, Neighbourhood, Training
+from bsse.model.matching import MatcherInfo, RoundSummary
+from bsse.model.records import Confidence, Neighbourhood, PairMetrics, TaskMetrics, TrainingInfo
+from bsse.schema.definition import Schema
 from bsse.storage.arrays import StoredArray, none_gone
 from bsse.storage.codes import CodeStore
 from bsse.storage.files import damaged, read_checked
@@ -83,26 +83,26 @@ class Version:
         return self.record(Schema)
 
     @cached_property
-    def training(self) -> Training:
-        return self.record(Training)
+    def training(self) -> TrainingInfo:
+        return self.record(TrainingInfo)
 
     def optional(self, kind: type[Record]) -> Record | None:
         return self.record(kind) if record_name(kind) in self.manifest.files else None
 
     @cached_property
-    def assessment(self) -> Assessment | None:
+    def assessment(self) -> PairMetrics | None:
         """None for a plain code that had no examples."""
-        return self.optional(Assessment)
+        return self.optional(PairMetrics)
 
     @cached_property
-    def grade(self) -> Grade | None:
+    def grade(self) -> TaskMetrics | None:
         """None in format 1, and where too few rows could be held out."""
-        return self.optional(Grade)
+        return self.optional(TaskMetrics)
 
     @cached_property
-    def chances(self) -> Chances | None:
+    def chances(self) -> DistanceCalibration | None:
         """None in format 1, and without examples."""
-        return self.optional(Chances)
+        return self.optional(DistanceCalibration)
 
     @cached_property
     def neighbourhood(self) -> Neighbourhood | None:
@@ -115,14 +115,14 @@ class Version:
         return self.optional(Confidence)
 
     @cached_property
-    def matching(self) -> Matching | None:
+    def matching(self) -> MatcherInfo | None:
         """None unless the index has a matcher."""
-        return self.optional(Matching)
+        return self.optional(MatcherInfo)
 
     @cached_property
-    def round(self) -> Round | None:
+    def round(self) -> RoundSummary | None:
         """None unless the examples answer `bsse suggest`."""
-        return self.optional(Round)
+        return self.optional(RoundSummary)
 
     @cached_property
     def sketcher(self) -> Sketcher | None:

@@ -21,7 +21,7 @@ from bsse.kernels.tokens import (
     row_hashes,
 )
 from bsse.text.fields import Field, Records
-from bsse.text.tokens import Gauge, tokenise
+from bsse.text.tokens import NumberScale, tokenise
 
 _FEWEST_COUNTED = 2
 """Rarer tokens count as this common. Two counted rows that share a word are then as alike as
@@ -31,7 +31,7 @@ _PLAIN_WIDTH = 1024
 _BATCH_BYTES = 2**19
 
 
-class Counts(NamedTuple):
+class TokenCounts(NamedTuple):
     """In how many of `rows` rows each token occurs. A whole row counts as a token too."""
 
     hashes: np.ndarray  # uint64, ascending
@@ -39,7 +39,7 @@ class Counts(NamedTuple):
     rows: int
 
     @classmethod
-    def of(cls, fields: tuple[Field, ...], values: pa.Table) -> "Counts":
+    def of(cls, fields: tuple[Field, ...], values: pa.Table) -> "TokenCounts":
         parts = []
         for records in batches(fields, values):
             tokens = tokenise(records, None)
@@ -50,13 +50,13 @@ class Counts(NamedTuple):
         return cls.merged(parts)
 
     @classmethod
-    def merged(cls, parts: list["Counts"]) -> "Counts":
+    def merged(cls, parts: list["TokenCounts"]) -> "TokenCounts":
         hashes, places = np.unique(np.concatenate([p.hashes for p in parts]), return_inverse=True)
         counts = np.bincount(places, np.concatenate([p.counts for p in parts]), len(hashes))
         return cls(hashes, counts.astype(np.int32), sum(part.rows for part in parts))
 
 
-class Weighted(NamedTuple):
+class WeightedTokens(NamedTuple):
     tokens: Tokens
     rarity: np.ndarray  # float32: the inverse document frequency
     log_rarity: np.ndarray
@@ -69,17 +69,17 @@ class Sketcher:
 
     fields: tuple[Field, ...]
     width: int
-    counted: Counts
-    gauge: Gauge
+    counted: TokenCounts
+    gauge: NumberScale
     slopes: np.ndarray  # (fields, KINDS, TRAITS)
 
     @classmethod
     def unlearned(
-        cls, fields: tuple[Field, ...], width: int, counted: Counts, gauge: Gauge
+        cls, fields: tuple[Field, ...], width: int, counted: TokenCounts, gauge: NumberScale
     ) -> Self:
         kept = np.flatnonzero(counted.counts > _FEWEST_COUNTED)
         kept = np.sort(kept[np.argsort(-counted.counts[kept], kind="stable")[:_MOST_TOKENS]])
-        common = Counts(counted.hashes[kept], counted.counts[kept], counted.rows)
+        common = TokenCounts(counted.hashes[kept], counted.counts[kept], counted.rows)
         return cls(fields, width, common, gauge, _plain_slopes(len(fields)))
 
     @cached_property
@@ -95,11 +95,13 @@ class Sketcher:
         """Of the counted rows, how many have each token; 0 if very few do."""
         return look_up_counts(self._table, hashes)
 
-    def weigh(self, records: Records) -> Weighted:
+    def weigh(self, records: Records) -> WeightedTokens:
         tokens = tokenise(records, self.gauge)
         counts, (rarity, log_rarity) = self.counts(tokens.hashes), self._rarities
         logs = log_rarity[counts]
-        return Weighted(tokens, rarity[counts], logs, token_weights(tokens, logs, self.slopes))
+        return WeightedTokens(
+            tokens, rarity[counts], logs, token_weights(tokens, logs, self.slopes)
+        )
 
     def sketch(self, values: pa.Table) -> np.ndarray:
         """float32 (rows, width), whose cosine is about that of the weighted tokens."""
@@ -118,8 +120,8 @@ class Sketcher:
     @classmethod
     def from_bytes(cls, stored: bytes, fields: tuple[Field, ...], width: int) -> Self:
         own = np.load(io.BytesIO(stored), allow_pickle=False)
-        counted = Counts(own["hashes"], own["counts"], int(own["rows"]))
-        return cls(fields, width, counted, Gauge(own["knots"], own["centre"]), own["slopes"])
+        counted = TokenCounts(own["hashes"], own["counts"], int(own["rows"]))
+        return cls(fields, width, counted, NumberScale(own["knots"], own["centre"]), own["slopes"])
 
     @cached_property
     def _table(self) -> np.ndarray:

@@ -16,7 +16,7 @@ _IDEOGRAPHS = slice(0x3400, 0xA000)
 
 
 @dataclass(frozen=True)
-class Gauge:
+class NumberScale:
     """Turns numbers and vectors into amounts whose dot product says how near they are."""
 
     knots: np.ndarray  # (measures, knots) quantiles
@@ -41,7 +41,7 @@ class Gauge:
         return np.column_stack([np.cos(angles), np.sin(angles)])
 
 
-def tokenise(records: Records, gauge: Gauge | None) -> Tokens:
+def tokenise(records: Records, gauge: NumberScale | None) -> Tokens:
     """Without a `gauge`, only what is written."""
     fields, cells = records.fields, pa.concat_arrays([own.fill_null("") for own in records.texts])
     _, offsets, content = cells.buffers()

@@ -6,8 +6,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from bsse.cli.output import check_output, write_table
-from bsse.data import output
 from bsse.errors import InputError
+from bsse.io import output
 
 IDS = ["=1+1", "@x", "-2+3", "\t=1", "-5", "007", 'a"b\'c,\r"', "[red]\x1b[2J"]
 TABLE = pa.table(

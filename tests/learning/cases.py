@@ -4,6 +4,7 @@ from unittest.mock import patch
 
 import numpy as np
 
+from bsse.execution.runner import LocalRunner
 from bsse.learning.examples import plan
 from bsse.learning.examples.arrays import checked_answers, checked_pairs
 from bsse.learning.examples.memory import MemoryExamples
@@ -12,7 +13,6 @@ from bsse.learning.selection import assessment, grading
 from bsse.learning.selection.importance import feature_importance
 from bsse.learning.selection.trials import Trials
 from bsse.model.scaling import fit_scaler
-from bsse.runner import LocalRunner
 from bsse.settings import LearnSettings
 
 

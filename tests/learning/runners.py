@@ -1,4 +1,4 @@
-from bsse.runner import LocalRunner
+from bsse.execution.runner import LocalRunner
 
 
 class Remembering(LocalRunner):

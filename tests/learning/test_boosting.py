@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from bsse.errors import InputError
+from bsse.execution.runner import LocalRunner
 from bsse.learning import sessions as cache
 from bsse.learning.boosting import boostpro as boosting
 from bsse.learning.boosting.boostpro import boost
@@ -12,7 +13,6 @@ from bsse.learning.closed.psh import fit_psh
 from bsse.learning.examples.memory import MemoryExamples
 from bsse.model.embedding import Embedding
 from bsse.model.projections import Axis
-from bsse.runner import LocalRunner
 from bsse.settings import LearnSettings
 from tests.learning.cases import alike_in_two, assess, prepared, same_model, three_labels
 

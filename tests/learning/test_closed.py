@@ -3,9 +3,9 @@ import pytest
 from scipy.spatial.distance import cdist, pdist
 
 from bsse import InputError, SimilarityEmbedding
+from bsse.execution.runner import LocalRunner
 from bsse.kernels.distances import l1_matrix
 from bsse.learning.closed.whitened import fit_whitened
-from bsse.runner import LocalRunner
 from tests.learning.cases import code_distances, embeddings, prepared
 
 RNG = np.random.default_rng(0)

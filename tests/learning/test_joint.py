@@ -5,6 +5,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from bsse import SimilarityEmbedding
+from bsse.execution.runner import LocalRunner
 from bsse.kernels.descent import adam_step
 from bsse.learning.boosting.parts import partition_weights
 from bsse.learning.closed.whitened import fit_whitened
@@ -18,7 +19,6 @@ from bsse.learning.joint.regime import choose_regime
 from bsse.learning.joint.training import fit_joint
 from bsse.model.embedding import Embedding
 from bsse.model.scaling import fit_scaler
-from bsse.runner import LocalRunner
 from tests.learning.cases import alike_in_two, assess, prepared, same_model, three_labels
 from tests.learning.runners import Remembering
 

@@ -3,13 +3,13 @@ import pyarrow as pa
 import pytest
 
 from bsse.errors import InputError
+from bsse.execution.runner import LocalRunner
 from bsse.learning.examples import reading
 from bsse.learning.examples.labels import number_labels, share_a_label
 from bsse.learning.examples.memory import MemoryExamples
 from bsse.learning.examples.pairs import distinct, pair_keys
 from bsse.learning.examples.plan import plan_examples
 from bsse.learning.examples.records import Similarity
-from bsse.runner import LocalRunner
 from bsse.settings import LearnSettings
 
 
@@ -118,7 +118,7 @@ def test_too_many_labelled_rows_are_sampled_by_whole_entities(monkeypatch, size)
     table = pa.table({"y": RNG.permutation(np.arange(30_000) // size).astype(str)})
 
     def sampled(chunk_rows):
-        answers = reading.Answers(
+        answers = reading.LabelColumns(
             lambda c: table.slice(c * chunk_rows, chunk_rows), 30_000, chunk_rows, "y"
         )
         return reading.read_similarity(answers, None, 0, LocalRunner())[0]

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
+from bsse.execution.dask_runner import DaskRunner
+from bsse.execution.runner import LocalRunner
 from bsse.folder import Folder
-from bsse.jobs.runner import DaskRunner
 from bsse.learning.fit import fit_model
 from bsse.learning.selection import grading
-from bsse.learning.selection.trials import Bench
-from bsse.runner import LocalRunner
+from bsse.learning.selection.trials import TrialRunner
 from bsse.settings import LearnSettings
 from tests.learning.cases import prepared, same_model, three_labels
 from tests.learning.runners import Remembering
@@ -29,7 +29,7 @@ def script(monkeypatch, score):
         fold, entries = task
         return [score(entry, fold, len(bench.examples.fold(fold).queries)) for entry in entries]
 
-    monkeypatch.setattr(Bench, "trials", trials)
+    monkeypatch.setattr(TrialRunner, "trials", trials)
 
 
 def test_ranks_win_on_features_that_span_many_orders_of_magnitude():
@@ -148,7 +148,7 @@ def test_automatic_length_grows_with_the_task():
 def test_a_resumed_fit_runs_no_trial_again(monkeypatch):
     examples, runner = three_labels()[0], Remembering()
     first = fit(examples, runner, bits=8, **LINEAR)
-    monkeypatch.setattr(Bench, "trials", Mock(side_effect=AssertionError))
+    monkeypatch.setattr(TrialRunner, "trials", Mock(side_effect=AssertionError))
     assert fit(examples, runner, bits=8, **LINEAR).training == first.training
 
 

@@ -15,7 +15,7 @@ from bsse.learning.boosting.ascent import climb, soft_gradient
 from bsse.learning.boosting.candidates import DISSIMILAR, SIMILAR, Step, quick_values
 from bsse.learning.boosting.histograms import Histograms
 from bsse.learning.boosting.parts import Weights, bits_from_scan, exact_bits
-from bsse.learning.boosting.sorted_scan import Sample, offer_edges, sorted_gaps
+from bsse.learning.boosting.sorted_scan import PairSample, offer_edges, sorted_gaps
 from bsse.model.exact import round_coefficients
 from bsse.model.projections import Axis, Linear
 from bsse.model.scaling import fit_scaler
@@ -28,7 +28,7 @@ def random_sample(rng, n_rows, masses, n_pairs=30):
     pairs = rng.integers(n_rows, size=(2 * n_pairs, 2)).astype(np.uint32)
     similar, dissimilar = rng.dirichlet(np.ones(n_pairs), 2)
     weights = np.r_[masses[0] * similar, -masses[1] * dissimilar]
-    return Sample(np.arange(n_rows), pairs, weights, masses[2] * rng.dirichlet(np.ones(n_rows)))
+    return PairSample(np.arange(n_rows), pairs, weights, masses[2] * rng.dirichlet(np.ones(n_rows)))
 
 
 def gap_by_definition(bits, sample):
@@ -105,7 +105,7 @@ def test_ascent_finds_the_feature_that_pairs_share():
     terms = rng.normal(size=(2000, 6)).astype(np.float32)
     terms[1::2, 4] = terms[::2, 4]
     even = np.full(2000, 1 / 2000, np.float32)
-    sample = Sample(
+    sample = PairSample(
         np.arange(2000), np.arange(2000, dtype=np.uint32).reshape(-1, 2), even[:1000], even / 2
     )
     starts = rng.normal(size=(6, 8))

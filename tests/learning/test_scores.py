@@ -4,7 +4,7 @@ from sklearn.metrics import average_precision_score
 from sklearn.model_selection import GridSearchCV
 
 from bsse import SimilarityEmbedding
-from bsse.learning.significance import share_interval, size_interval
+from bsse.evaluation.intervals import share_interval, size_interval
 from tests.learning.cases import code_distances, embeddings
 
 RNG = np.random.default_rng(0)

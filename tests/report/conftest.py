@@ -2,9 +2,17 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from bsse.model.calibration import Calibration
-from bsse.model.chances import Chances
-from bsse.model.records import Assessment, Curve, Figure, Grade, Recipe, Training, Trial
+from bsse.model.calibration import LogisticCalibration
+from bsse.model.distance_calibration import DistanceCalibration
+from bsse.model.records import (
+    Curve,
+    Estimate,
+    PairMetrics,
+    Recipe,
+    TaskMetrics,
+    TrainingInfo,
+    Trial,
+)
 from bsse.report.summary import Findings
 from bsse.storage.layout import CellLayout, CurvePoint, SizeClass, TableLayout
 from bsse.storage.manifest import Manifest
@@ -21,8 +29,8 @@ def records():
     """Findings and examples, with hostile text throughout."""
     rates, centres = np.linspace(0, 1, 50), np.arange(40) + 0.5
     near, far = (np.exp(-((centres - mean) ** 2) / 40) / 11 for mean in (8, 24))
-    assessment = Assessment(
-        calibration=Calibration(radius=15.5, intercept=4, slope=-0.3),
+    assessment = PairMetrics(
+        calibration=LogisticCalibration(radius=15.5, intercept=4, slope=-0.3),
         held_out=True,
         similar_pairs=1200,
         dissimilar_pairs=3400,
@@ -37,7 +45,7 @@ def records():
         feature_importance=[0.4, 0.3, 0.2, 0.1, 0],
     )
     recipe = Recipe(method="joint", projection="neural", scaling="standard")
-    training = Training(
+    training = TrainingInfo(
         kind="label",
         recipe=recipe,
         semi_supervised=False,
@@ -76,8 +84,8 @@ def records():
     )
     columns = {"query_id": HOSTILE, "rank": [1] * 5, "id": HOSTILE, "distance": [0.25] * 5}
     examples = pa.table(columns | {HOSTILE[0]: [HOSTILE, None, [], ["a"], ["b"]]})
-    figure = Figure(value=0.9, low=0.87, high=0.93, plain=0.8, standing="better")
-    grade = Grade(
+    figure = Estimate(value=0.9, low=0.87, high=0.93, plain=0.8, standing="better")
+    grade = TaskMetrics(
         task="classes",
         plain_distance="cosine",
         queries=500,
@@ -85,7 +93,7 @@ def records():
         folds=5,
         figures={"accuracy": figure},
     )
-    chances = Chances(
+    chances = DistanceCalibration(
         distances=[5, 10, 100], shares=[0.01, 0.09, 0.9], probabilities=[0.9, 0.2, 0.001]
     )
     return Findings(manifest, training, assessment, grade, chances), examples

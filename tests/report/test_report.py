@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bsse.model.records import Curve, Figure
+from bsse.model.records import Curve, Estimate
 from bsse.report.charts import linear_axis, log_axis
 from bsse.report.page import render_report
 from bsse.report.summary import Findings, as_markdown, as_text, summary
 from bsse.report.verdict import verdict
-from bsse.report.words import percent
+from bsse.words import percent
 
 
 class Page(HTMLParser):
@@ -90,7 +90,7 @@ def test_without_a_grade_the_verdict_is_by_pairs(records, change, tone, words):
 
 
 def figure(standing, value=0.9):
-    return Figure(value=value, low=0.9 * value, high=1.1 * value, plain=0.8, standing=standing)
+    return Estimate(value=value, low=0.9 * value, high=1.1 * value, plain=0.8, standing=standing)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from bsse.errors import DamagedIndexError, InputError
 from bsse.folder import Folder
-from bsse.jobs.tables import write_tables
+from bsse.indexing.tables import write_tables
 from bsse.kernels.hamming import as_words
 from bsse.search import cells
 from bsse.search.cells import CellSearch

@@ -5,9 +5,9 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from bsse.kernels.hamming import as_words
-from bsse.search.components import Components
-from bsse.search.joining import Candidates
-from bsse.search.tuning.radius import KeyChooser, NearPairs, Sample
+from bsse.linkage.clustering.components import Components
+from bsse.search.joining import BucketPairs
+from bsse.search.tuning.radius import CodeSample, KeyChooser, NearPairs
 from tests.search import brute
 
 
@@ -26,7 +26,7 @@ def test_pairs_equal_brute_force_among_rows_that_share_a_bucket(case, inside, ke
 
     found, count = [], 0
     for table, bits in enumerate(keys):
-        candidates = Candidates.of(None if inside else as_words(left), as_words(right), bits)
+        candidates = BucketPairs.of(None if inside else as_words(left), as_words(right), bits)
         count += candidates.count
         for stripe in range(2):
             for lefts, near, rights in candidates.stripe(stripe, 2).within(
@@ -52,7 +52,7 @@ def test_components_equal_scipys_however_the_rows_are_cut(seed, n_pairs, span):
 
 def test_a_wide_radius_is_sized_up_from_part_of_the_rows():
     codes = np.random.default_rng(0).integers(256, size=(20_000, 2), dtype=np.uint8)
-    queries = Sample(np.arange(500), as_words(codes[:500]), len(codes))
+    queries = CodeSample(np.arange(500), as_words(codes[:500]), len(codes))
     halves = [
         NearPairs.find(queries, rows, as_words(codes[rows]), np.ones(16), 9, True)
         for rows in (range(15_000), range(15_000, 20_000))
@@ -71,7 +71,7 @@ def test_keys_grow_with_the_rows_and_reach_the_recall_where_the_sample_has_no_pa
     small, large = (
         KeyChooser(
             None,
-            Sample(np.arange(20_000), words, n_rows),
+            CodeSample(np.arange(20_000), words, n_rows),
             NearPairs(none, words[:0], 0),
             np.ones(128),
             10,

@@ -9,7 +9,7 @@ import pytest
 
 import bsse
 from bsse.search.cells import CellSearch
-from bsse.search.finder import Finder
+from bsse.search.searcher import Searcher
 from bsse.search.subsets import Subset
 from tests.storage.stores import index_codes
 from tests.support import QUICK, products, run_bsse
@@ -118,8 +118,8 @@ def test_one_query_is_answered_as_in_a_table_and_warns_once(out, frame, caplog):
 @pytest.mark.parametrize("query_id", [{}, {"sku": "mine"}])
 def test_the_short_way_for_one_query_gives_the_same_table(out, frame, query_id, monkeypatch):
     monkeypatch.setattr("bsse.search.loaded._PROBE_OVERHEAD_ROWS", -1e9)
-    index, calls, short = bsse.open_index(out), [], Finder.nearest_to_one
-    monkeypatch.setattr(Finder, "nearest_to_one", lambda *given: calls.append(1) or short(*given))
+    index, calls, short = bsse.open_index(out), [], Searcher.nearest_to_one
+    monkeypatch.setattr(Searcher, "nearest_to_one", lambda *given: calls.append(1) or short(*given))
     index.search(frame)
     for row in frame.dropna()[:8].drop(columns="sku").to_dict("records"):
         assert index.search(row | query_id, k=3).equals(index.search([row | query_id], k=3))

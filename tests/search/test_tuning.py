@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from bsse.execution.runner import LocalRunner
 from bsse.folder import Folder
-from bsse.runner import LocalRunner
 from bsse.search.scan import CodeIndex
 from bsse.search.tuning.layout import tune_layout
 from bsse.search.tuning.trial import draw_trial

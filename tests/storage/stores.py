@@ -5,13 +5,13 @@ from types import SimpleNamespace
 import numpy as np
 import pyarrow as pa
 
-from bsse.data.schema import Column, Schema
 from bsse.folder import Folder
-from bsse.jobs.tables import plan_tables, write_tables
-from bsse.model.calibration import Calibration
+from bsse.indexing.tables import plan_tables, write_tables
+from bsse.model.calibration import LogisticCalibration
 from bsse.model.embedding import Embedding
 from bsse.model.projections import Linear
 from bsse.model.scaling import Scaler
+from bsse.schema.definition import Column, Schema
 from bsse.settings import BuildSettings
 from bsse.storage.codes import CodeStore
 from bsse.storage.manifest import Manifest
@@ -39,7 +39,7 @@ def as_version(store, weights, layout, files):
         files=files,
     )
     version = Version(store.folder, manifest)
-    calibration = Calibration(radius=1, intercept=2, slope=-1)
+    calibration = LogisticCalibration(radius=1, intercept=2, slope=-1)
     # The features are the bits themselves.
     zeros, ones, none = np.zeros(store.n_bits), np.ones(store.n_bits), np.empty((store.n_bits, 0))
     projection = Linear(-np.eye(store.n_bits, dtype=np.float32))

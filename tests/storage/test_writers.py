@@ -11,14 +11,14 @@ import pyarrow.csv
 import pytest
 
 import bsse
-from bsse.data.output import write_file
 from bsse.errors import BusyError, InputError, RunError
+from bsse.execution.lock import Holder
 from bsse.folder import Folder
-from bsse.jobs.append import AppendRequest, run_append
-from bsse.jobs.run import Runtime
+from bsse.indexing.append import AppendRequest, run_append
+from bsse.indexing.draft import Runtime
+from bsse.io.output import write_file
 from bsse.settings import RunSettings
 from bsse.storage.claim import LAPSE_SECONDS, Claim, claim_index
-from bsse.storage.holder import Holder
 from bsse.storage.publish import rollback
 from bsse.storage.verify import verify
 from tests.support import products, wait_until
@@ -185,7 +185,7 @@ def test_a_first_build_that_cannot_resume_leaves_nothing(fault, tmp_path, monkey
     def fail(*_, **__):
         raise fault
 
-    monkeypatch.setattr("bsse.jobs.cluster._remote_client", fail)
+    monkeypatch.setattr("bsse.execution.dask_cluster._remote_client", fail)
     for out in (tmp_path / "new", tmp_path):
         with pytest.raises(fault):
             bsse.build(products(), out, label="kind", scheduler="tcp://127.0.0.1:1")

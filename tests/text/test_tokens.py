@@ -13,8 +13,8 @@ from bsse.kernels.windows import nearest_in_windows
 from bsse.learning.token_weights import learn_token_weights
 from bsse.text.fields import Field, Records
 from bsse.text.folding import MAX_CHARACTERS
-from bsse.text.sketcher import Counts, Sketcher
-from bsse.text.tokens import Gauge
+from bsse.text.sketcher import Sketcher, TokenCounts
+from bsse.text.tokens import NumberScale
 
 TEXTS = st.lists(st.text("abcя12 -.", max_size=24), min_size=2, max_size=5)
 
@@ -22,8 +22,8 @@ TEXTS = st.lists(st.text("abcя12 -.", max_size=24), min_size=2, max_size=5)
 def sketcher_of(width=2048, **columns):
     values = pa.table({name: pa.array(cells, pa.string()) for name, cells in columns.items()})
     fields = tuple(Field(name, "text") for name in columns)
-    gauge = Gauge.fit(np.zeros((1, 0)))
-    return Sketcher.unlearned(fields, width, Counts.of(fields, values), gauge), values
+    gauge = NumberScale.fit(np.zeros((1, 0)))
+    return Sketcher.unlearned(fields, width, TokenCounts.of(fields, values), gauge), values
 
 
 def weighed(**columns):

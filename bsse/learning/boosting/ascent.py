@@ -7,7 +7,7 @@ product of their tanh((f - T) / 2), which is what is computed here.
 import numpy as np
 
 from bsse.kernels.thresholds import pull_partners
-from bsse.learning.boosting.sorted_scan import Sample
+from bsse.learning.boosting.sorted_scan import PairSample
 
 _STEPS = 8
 _RATE = 0.25
@@ -15,7 +15,7 @@ _MOMENTUM = 0.6
 _SHARPNESS = 2.0
 
 
-def soft_gradient(margins: np.ndarray, sample: Sample) -> np.ndarray:
+def soft_gradient(margins: np.ndarray, sample: PairSample) -> np.ndarray:
     """The gradient of the soft r by the (n, k) margins (f - T) / 2."""
     soft_bits = np.tanh(margins)
     slopes = pull_partners(soft_bits, sample.pairs, sample.pair_weights)
@@ -33,7 +33,7 @@ def climb(
     terms: np.ndarray,
     starts: np.ndarray,
     offsets: np.ndarray,
-    sample: Sample,
+    sample: PairSample,
     pace: np.ndarray | float = 1,
 ) -> np.ndarray:
     """Improve (terms, k) coefficients, from thresholds `offsets` deviations off the mean.

@@ -11,16 +11,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bsse.learning.boosting.candidates import Candidates, Step, Weak, count_outputs, join, take
+from bsse.execution.runner import Runner
+from bsse.learning.boosting.candidates import Proposals, Step, Weak, count_outputs, join, take
 from bsse.learning.boosting.checkpoint import Checkpoint
 from bsse.learning.boosting.histograms import Histograms
 from bsse.learning.boosting.worker import Request, Worker
-from bsse.learning.examples.records import Outline, TrainingExamples
-from bsse.learning.sessions import Session, open_session
+from bsse.learning.examples.records import ExampleSummary, TrainingExamples
+from bsse.learning.sessions import WorkerSession, open_session
 from bsse.model.embedding import Embedding
 from bsse.model.exact import round_weights
 from bsse.model.scaling import Scaler
-from bsse.runner import Runner
 from bsse.settings import LearnSettings
 
 _GROUP_CANDIDATES = 16
@@ -79,7 +79,7 @@ def boost(
     )
 
 
-def _first_masses(outline: Outline, settings: LearnSettings) -> np.ndarray:
+def _first_masses(outline: ExampleSummary, settings: LearnSettings) -> np.ndarray:
     """The weight of the similar pairs, the dissimilar pairs and the unlabelled rows."""
     if outline.semi_supervised:
         cdf_share = _CDF_SHARE if settings.random_pairs else 1
@@ -91,8 +91,12 @@ def _first_masses(outline: Outline, settings: LearnSettings) -> np.ndarray:
 
 
 def _propose(
-    fit: Checkpoint, session: Session[Worker], outline: Outline, settings: LearnSettings, round: int
-) -> Candidates:
+    fit: Checkpoint,
+    session: WorkerSession[Worker],
+    outline: ExampleSummary,
+    settings: LearnSettings,
+    round: int,
+) -> Proposals:
     """The first trip. Groups are fixed by the data, and take the partitions in turn."""
     n_groups = min(-(-settings.candidates // _GROUP_CANDIDATES), outline.n_partitions)
     requests = {}
@@ -105,11 +109,11 @@ def _propose(
     proposed = {group: found for answer in answers for group, found in answer.items()}
     groups = [proposed[group] for group in range(n_groups)]
     edges = np.vstack([group.edges for group in groups])
-    return Candidates(join([group.projection for group in groups]), edges)
+    return Proposals(join([group.projection for group in groups]), edges)
 
 
 def scan(
-    candidates: Candidates, session: Session[Worker], outline: Outline, round: int
+    candidates: Proposals, session: WorkerSession[Worker], outline: ExampleSummary, round: int
 ) -> Histograms:
     """The second trip: one task for each worker, over all its parts."""
     n_parts = outline.n_partitions + (outline.n_chunks if outline.semi_supervised else 0)
@@ -118,7 +122,10 @@ def scan(
 
 
 def _add_bits(
-    fit: Checkpoint, session: Session[Worker], outline: Outline, settings: LearnSettings
+    fit: Checkpoint,
+    session: WorkerSession[Worker],
+    outline: ExampleSummary,
+    settings: LearnSettings,
 ) -> None:
     """Take the best of new candidates and, in a long code, runners-up that are still good."""
     stalled = bool(fit.log) and fit.log[-1].weight == 0
@@ -146,7 +153,7 @@ def _add_bits(
 
 def _choose(
     fit: Checkpoint,
-    candidates: Candidates,
+    candidates: Proposals,
     histograms: Histograms,
     settings: LearnSettings,
     round: int,
@@ -176,7 +183,9 @@ def _deal(runners_up: Weak | None, group: int, n_groups: int, count: int) -> Wea
     return take(runners_up, np.arange(group, count_outputs(runners_up), n_groups)[:count])
 
 
-def _checkpoint_name(outline: Outline, scaler: Scaler, family: str, settings: LearnSettings) -> str:
+def _checkpoint_name(
+    outline: ExampleSummary, scaler: Scaler, family: str, settings: LearnSettings
+) -> str:
     """Differs between fits that could share a runner, apart from their number of bits."""
     digest = hashlib.sha256((outline.model_dump_json() + settings.model_dump_json()).encode())
     for array in vars(scaler).values():

@@ -14,7 +14,7 @@ SIMILAR, DISSIMILAR, ROWS = 0, 1, 2
 
 
 @dataclass(frozen=True)
-class Candidates:
+class Proposals:
     projection: Weak  # with k outputs
     edges: np.ndarray  # (k, edges) float32 ascending: the thresholds on offer
 

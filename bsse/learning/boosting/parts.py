@@ -7,10 +7,10 @@ import numpy as np
 
 from bsse.learning.boosting.candidates import DISSIMILAR, ROWS, SIMILAR, Step, join
 from bsse.learning.boosting.histograms import Histograms
-from bsse.learning.boosting.sorted_scan import Sample
+from bsse.learning.boosting.sorted_scan import PairSample
 from bsse.learning.examples.labels import share_a_label
 from bsse.learning.examples.pairs import unlisted_pairs
-from bsse.learning.examples.records import Outline, Selection
+from bsse.learning.examples.records import ExampleSummary, Selection
 from bsse.model.projections import Linear
 
 _RANDOM_PAIRS = 4  # for each row of a partition
@@ -50,7 +50,7 @@ class Weights:
         if not self.pairs and self.of_rows is not None:
             histograms.add_unlabelled(bins, self.of_rows)
 
-    def draw(self, n_rows: int, masses: np.ndarray, rng: np.random.Generator) -> Sample:
+    def draw(self, n_rows: int, masses: np.ndarray, rng: np.random.Generator) -> PairSample:
         """Pairs drawn by weight, with each side scaled to its mass."""
         drawn, signed = [], []
         for side, sign in ((SIMILAR, 1), (DISSIMILAR, -1)):
@@ -68,11 +68,11 @@ class Weights:
         of_rows = np.ones(len(rows)) if self.of_rows is None else self.of_rows[rows]
         of_rows = masses[ROWS] * of_rows / of_rows.sum()
         signs = np.concatenate(signed).astype(np.float32)
-        return Sample(rows, places[pairs], signs, of_rows.astype(np.float32))
+        return PairSample(rows, places[pairs], signs, of_rows.astype(np.float32))
 
 
 def partition_weights(
-    selection: Selection, outline: Outline, random_pairs: bool, rng: np.random.Generator
+    selection: Selection, outline: ExampleSummary, random_pairs: bool, rng: np.random.Generator
 ) -> Weights:
     """Equal weights, with each side summing to about 1 over all partitions."""
     n_rows = len(selection.rows)
@@ -93,7 +93,7 @@ def partition_weights(
     )
 
 
-def chunk_weights(n_rows: int, outline: Outline) -> Weights:
+def chunk_weights(n_rows: int, outline: ExampleSummary) -> Weights:
     return Weights([], [], np.full(n_rows, 1 / outline.n_rows))
 
 

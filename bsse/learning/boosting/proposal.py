@@ -4,8 +4,8 @@ import numpy as np
 
 from bsse.learning.boosting.ascent import climb
 from bsse.learning.boosting.basis import Basis
-from bsse.learning.boosting.candidates import Candidates, Weak, count_outputs, quick_values, take
-from bsse.learning.boosting.sorted_scan import Sample, offer_edges
+from bsse.learning.boosting.candidates import Proposals, Weak, count_outputs, quick_values, take
+from bsse.learning.boosting.sorted_scan import PairSample, offer_edges
 from bsse.model.exact import round_coefficients
 from bsse.model.projections import Axis, Linear, Polynomial
 
@@ -16,8 +16,8 @@ _START_OFFSET = 0.5
 
 
 def propose_axes(
-    scaled: np.ndarray, sample: Sample, count: int, kept: Weak | None, rng: np.random.Generator
-) -> Candidates:
+    scaled: np.ndarray, sample: PairSample, count: int, kept: Weak | None, rng: np.random.Generator
+) -> Proposals:
     """The best on the sample among the `kept` runners-up and some random columns."""
     columns = rng.permutation(scaled.shape[1])[: _COLUMNS_TRIED * count]
     if isinstance(kept, Axis):
@@ -25,17 +25,17 @@ def propose_axes(
     values = np.ascontiguousarray(scaled[:, columns][sample.rows].T)
     edges, gaps = offer_edges(values, sample)
     best = np.argsort(-gaps, kind="stable")[:count]
-    return Candidates(take(Axis(columns), best), edges[best])
+    return Proposals(take(Axis(columns), best), edges[best])
 
 
 def propose_linear(
     coordinates: np.ndarray,
     basis: Basis,
-    sample: Sample,
+    sample: PairSample,
     count: int,
     kept: Weak | None,
     rng: np.random.Generator,
-) -> Candidates:
+) -> Proposals:
     """Climb from the `kept` runners-up and from random starts. `coordinates` are in `basis`."""
     terms = coordinates[sample.rows]
     starts = rng.standard_normal((terms.shape[1], count)) * basis.promise[:, None]
@@ -44,12 +44,12 @@ def propose_linear(
         starts[:, : count_outputs(kept)] = basis.inverse @ kept.coefficients
     found = climb(terms, starts, offsets, sample, np.sqrt(basis.promise[:, None]))
     edges, _ = offer_edges(found.T @ terms.T, sample)
-    return Candidates(Linear(round_coefficients(basis.directions @ found)), edges)
+    return Proposals(Linear(round_coefficients(basis.directions @ found)), edges)
 
 
 def propose_polynomials(
-    scaled: np.ndarray, sample: Sample, count: int, kept: Weak | None, rng: np.random.Generator
-) -> Candidates:
+    scaled: np.ndarray, sample: PairSample, count: int, kept: Weak | None, rng: np.random.Generator
+) -> Proposals:
     """Climb on random terms. The `kept` runners-up exchange only their weakest."""
     rows = scaled[sample.rows]
     columns = rng.integers(scaled.shape[1], size=(2, _TERMS, count))
@@ -74,4 +74,4 @@ def propose_polynomials(
     offsets = _START_OFFSET * rng.standard_normal(count)
     found = climb(terms.transpose(0, 2, 1), starts * spread.T, offsets, sample)
     edges, _ = offer_edges((found.T[:, None] @ terms)[:, 0], sample)
-    return Candidates(Polynomial(columns, powers, (found / spread.T).astype(np.float64)), edges)
+    return Proposals(Polynomial(columns, powers, (found / spread.T).astype(np.float64)), edges)

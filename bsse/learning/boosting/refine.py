@@ -13,6 +13,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
+from bsse.execution.runner import Runner
 from bsse.kernels.pair_loss import add_byte_slopes, sum_byte_weights
 from bsse.kernels.thresholds import add_cuts, bin_values
 from bsse.learning.boosting.histograms import FIXED_UNIT, fixed_point
@@ -22,7 +23,6 @@ from bsse.learning.pair_calibration import calibrate, code_distances
 from bsse.learning.sessions import open_session
 from bsse.model.embedding import Embedding
 from bsse.model.exact import round_weights
-from bsse.runner import Runner
 
 _REACH = np.linspace(-0.08, 0.08, 9)  # how far a threshold may move, in shares of the rows
 _DEVIATIONS = 1.5

@@ -10,7 +10,7 @@ _QUANTILE_EDGES = 63
 
 
 @dataclass(frozen=True)
-class Sample:
+class PairSample:
     """Weighted pairs and unlabelled rows, on which candidates are proposed."""
 
     rows: np.ndarray  # (n,) places in a partition
@@ -19,7 +19,7 @@ class Sample:
     row_weights: np.ndarray  # (n,) zero unless learning is semi-supervised
 
 
-def sorted_gaps(values: np.ndarray, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
+def sorted_gaps(values: np.ndarray, sample: PairSample) -> tuple[np.ndarray, np.ndarray]:
     """The (k, n) values sorted, and BoostPro's r for a threshold just above each but the last.
 
     r is -inf between equal values, where no threshold fits.
@@ -34,7 +34,7 @@ def sorted_gaps(values: np.ndarray, sample: Sample) -> tuple[np.ndarray, np.ndar
     return ascending, np.where(ascending[:, :-1] < ascending[:, 1:], gaps[:, :-1], -np.inf)
 
 
-def offer_edges(values: np.ndarray, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
+def offer_edges(values: np.ndarray, sample: PairSample) -> tuple[np.ndarray, np.ndarray]:
     """(k, 64) edges, the sample's best threshold among quantiles, and (k,) that threshold's r."""
     ascending, gaps = sorted_gaps(values, sample)
     candidates, best = np.arange(len(values)), gaps.argmax(axis=1)

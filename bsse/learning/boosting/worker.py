@@ -13,7 +13,7 @@ import numpy as np
 
 from bsse.kernels.thresholds import bin_values
 from bsse.learning.boosting.basis import Basis, find_basis
-from bsse.learning.boosting.candidates import Candidates, Step, Weak, quick_values
+from bsse.learning.boosting.candidates import Proposals, Step, Weak, quick_values
 from bsse.learning.boosting.histograms import Histograms
 from bsse.learning.boosting.parts import (
     Weights,
@@ -79,7 +79,7 @@ class Worker:
         round: int,
         masses: np.ndarray,
         requests: dict[int, Request],
-    ) -> dict[int, Candidates]:
+    ) -> dict[int, Proposals]:
         """The candidates of each group that `requests` assigns to one of `parts`."""
         proposed = {}
         for part in parts:
@@ -96,7 +96,7 @@ class Worker:
         return proposed
 
     def scan(
-        self, log: Sequence[Step], parts: list[int], *, round: int, candidates: Candidates
+        self, log: Sequence[Step], parts: list[int], *, round: int, candidates: Proposals
     ) -> Histograms:
         self._drop_moved(parts, len(log))
         histograms = Histograms.empty(candidates.edges)

@@ -7,16 +7,16 @@ from functools import partial
 
 import numpy as np
 
+from bsse.execution.runner import Runner
 from bsse.kernels.thresholds import quantile_edges
 from bsse.learning.boosting.boostpro import scan
-from bsse.learning.boosting.candidates import Candidates
+from bsse.learning.boosting.candidates import Proposals
 from bsse.learning.boosting.worker import Worker
 from bsse.learning.examples.records import TrainingExamples
 from bsse.learning.sessions import open_session
 from bsse.model.embedding import Embedding
 from bsse.model.projections import Axis
 from bsse.model.scaling import Scaler
-from bsse.runner import Runner
 from bsse.settings import LearnSettings
 
 _CHOICE = 4  # thresholds on offer for each bit that is wanted
@@ -32,7 +32,7 @@ def fit_psh(
     (edges,) = runner.map(partial(_grid, examples, scaler), [n_edges])
     plain = settings.model_copy(update={"random_pairs": False})
     with open_session(runner, partial(Worker, examples, scaler, "axis", plain, 0)) as session:
-        histograms = scan(Candidates(Axis(np.arange(outline.width)), edges), session, outline, 0)
+        histograms = scan(Proposals(Axis(np.arange(outline.width)), edges), session, outline, 0)
     gaps = histograms.gaps(np.array([1, 0, 1] if outline.semi_supervised else [1, 1, 0]) / 2)
     gaps[:, 1:][edges[:, 1:] == edges[:, :-1]] = -np.inf
     ranking = np.resize(np.argsort(-gaps, axis=None, kind="stable"), n_bits)

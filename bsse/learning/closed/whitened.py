@@ -5,11 +5,11 @@ from functools import partial
 import numpy as np
 from scipy import linalg
 
+from bsse.execution.runner import Runner
 from bsse.learning.closed.rotation import Sketch, rotated_code
 from bsse.learning.examples.records import TrainingExamples
 from bsse.model.embedding import Embedding
 from bsse.model.scaling import Scaler
-from bsse.runner import Runner
 
 _MOST_TASKS = 16  # Each returns a square matrix to the driver.
 _BATCH_PAIRS = 4096

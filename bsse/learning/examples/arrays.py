@@ -4,10 +4,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
-from bsse.data.pairs import Pairs, clean_pairs
 from bsse.errors import InputError
+from bsse.ingest.pairs import Pairs, clean_pairs
 from bsse.learning.examples.labels import as_arrow
-from bsse.learning.examples.reading import GROUP, Answers
+from bsse.learning.examples.reading import GROUP, LabelColumns
 
 
 def checked_pairs(n_rows: int, pairs: ArrayLike, similar: ArrayLike | None) -> Pairs:
@@ -27,14 +27,14 @@ def checked_pairs(n_rows: int, pairs: ArrayLike, similar: ArrayLike | None) -> P
 
 def checked_answers(
     n_rows: int, y: ArrayLike | None, kind: str, groups: ArrayLike | None
-) -> Answers:
+) -> LabelColumns:
     """`kind` is "label", "target" or "auto", by which floats are targets."""
     columns = {} if y is None else _columns(_one_for_each_row(n_rows, y, "y"), kind)
     label = "label" if "label" in columns else None
     targets = () if label else tuple(columns)
     if groups is not None:
         columns[GROUP] = as_arrow(_one_for_each_row(n_rows, groups, "groups"))
-    return Answers(
+    return LabelColumns(
         [pa.table(columns)].__getitem__, n_rows, n_rows, label, targets, GROUP in columns
     )
 

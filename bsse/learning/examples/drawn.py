@@ -3,7 +3,9 @@
 import numpy as np
 
 from bsse.errors import InputError
-from bsse.learning.examples.dealer import (
+from bsse.learning.examples.pairs import LabelPairs, PairSource, TargetPairs, random_pairs
+from bsse.learning.examples.records import Anchors, Selection, Similarity, no_pairs
+from bsse.learning.examples.sampler import (
     HELD_OUT_PAIRS,
     MOST_ANCHORS,
     MOST_QUERIES,
@@ -11,8 +13,6 @@ from bsse.learning.examples.dealer import (
     Questions,
     both_kinds,
 )
-from bsse.learning.examples.pairs import LabelPairs, PairSource, TargetPairs, random_pairs
-from bsse.learning.examples.records import Anchors, Selection, Similarity, no_pairs
 from bsse.learning.examples.split import rank_in_label
 from bsse.model.records import Task
 

@@ -5,7 +5,9 @@ from scipy import sparse
 
 from bsse.errors import InputError
 from bsse.kernels.components import bounded_components
-from bsse.learning.examples.dealer import (
+from bsse.learning.examples.pairs import unlisted_pairs
+from bsse.learning.examples.records import Anchors, Selection, Similarity, no_pairs
+from bsse.learning.examples.sampler import (
     HELD_OUT_PAIRS,
     MOST_ANCHORS,
     MOST_QUERIES,
@@ -14,8 +16,6 @@ from bsse.learning.examples.dealer import (
     both_kinds,
     sample_rows,
 )
-from bsse.learning.examples.pairs import unlisted_pairs
-from bsse.learning.examples.records import Anchors, Selection, Similarity, no_pairs
 from bsse.learning.examples.split import random_turns, whole_units
 
 _PARTITION_ROWS = 8192

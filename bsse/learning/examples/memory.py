@@ -3,11 +3,11 @@
 import numpy as np
 
 from bsse.learning.examples.records import (
+    ExamplePlan,
     Examples,
+    ExampleSummary,
     Fold,
-    Outline,
     Partition,
-    Plan,
     Selection,
     rows_per_chunk,
 )
@@ -17,7 +17,9 @@ from bsse.model.embedding import dense
 class MemoryExamples:
     """A plan over (n_rows, width) `features`. Sparse ones are made dense a few rows at a time."""
 
-    def __init__(self, features: np.ndarray, plan: Plan, plain: np.ndarray | None = None) -> None:
+    def __init__(
+        self, features: np.ndarray, plan: ExamplePlan, plain: np.ndarray | None = None
+    ) -> None:
         """`plain` holds the gallery's features without learning, where those differ."""
         self._features, self._plan, self._plain = features, plan, plain
         self.outline = plan.outline
@@ -52,7 +54,7 @@ class MemoryExamples:
 class Excerpt:
     """A few partitions, with a sample that stands for all rows: what one task can train on."""
 
-    def __init__(self, whole: Outline, parts: list[Partition], sample: np.ndarray) -> None:
+    def __init__(self, whole: ExampleSummary, parts: list[Partition], sample: np.ndarray) -> None:
         self._parts, self._sample = parts, sample
         outline = whole.trained_on([part.selection for part in parts])
         unlabelled = float(np.clip(whole.n_rows / whole.training_rows, 1, 2))

@@ -6,16 +6,16 @@ import numpy as np
 
 from bsse.errors import InputError
 from bsse.learning.examples import split
-from bsse.learning.examples.dealer import (
+from bsse.learning.examples.drawn import DrawnPairs
+from bsse.learning.examples.listed import ListedPairs
+from bsse.learning.examples.records import ExamplePlan, ExampleSummary, Fold, Selection, Similarity
+from bsse.learning.examples.sampler import (
     MOST_QUERIES,
     PARTITION_VALUES,
-    Dealer,
+    PairSampler,
     Questions,
     sample_rows,
 )
-from bsse.learning.examples.drawn import DrawnPairs
-from bsse.learning.examples.listed import ListedPairs
-from bsse.learning.examples.records import Fold, Outline, Plan, Selection, Similarity
 from bsse.model.records import KINDS
 from bsse.settings import LearnSettings
 
@@ -49,14 +49,14 @@ class _Design:
 
 def plan_examples(
     similarity: Similarity | None, n_rows: int, width: int, settings: LearnSettings
-) -> Plan:
+) -> ExamplePlan:
     """Split the examples and draw their pairs. Only the data and the seed decide how."""
     rng = np.random.default_rng([settings.seed, 0])
     if similarity is not None:
         return _Planner(similarity, n_rows, width, settings, rng).plan()
     none = np.zeros(0, np.int64)
-    outline = Outline(kind="none", task="none", n_rows=n_rows, width=width)
-    return Plan(outline, sample_rows(n_rows, none, _sample_size(width), rng), none)
+    outline = ExampleSummary(kind="none", task="none", n_rows=n_rows, width=width)
+    return ExamplePlan(outline, sample_rows(n_rows, none, _sample_size(width), rng), none)
 
 
 def _sample_size(width: int) -> int:
@@ -74,7 +74,7 @@ class _Planner:
     ) -> None:
         self._given, self._n_rows, self._width, self._rng = similarity, n_rows, width, rng
         self._task = task = split.task_of(similarity)
-        self._dealer: Dealer = (
+        self._dealer: PairSampler = (
             ListedPairs(similarity, n_rows, width, rng)
             if task == "pairs"
             else DrawnPairs(similarity, task, settings.within, (n_rows, width), rng)
@@ -87,7 +87,7 @@ class _Planner:
         self._unspent = np.ones(len(self._places), bool) if spent is None else ~spent
         self._gallery_rows = int(np.clip(_GALLERY_VALUES // width, *_GALLERY_ROWS))
 
-    def plan(self) -> Plan:
+    def plan(self) -> ExamplePlan:
         given, dealer = self._given, self._dealer
         design = (None if self._wants_folds() else self._one_split()) or self._folds()
         held_out = design is not None
@@ -103,7 +103,7 @@ class _Planner:
         sample = sample_rows(self._n_rows, hidden, _sample_size(self._width), self._rng)
         gallery = self._gallery(design)
         fold_training = [test.training for test in design.tests if test.training]
-        outline = Outline(
+        outline = ExampleSummary(
             kind=KINDS[self._task],
             task=self._task,
             n_rows=self._n_rows,
@@ -117,7 +117,7 @@ class _Planner:
             target_units=list(dealer.target_units),
             warnings=warnings,
         )
-        return Plan(
+        return ExamplePlan(
             outline.trained_on(training),
             sample,
             hidden,

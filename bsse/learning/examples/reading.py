@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bsse.data.hashing import hash_keys
-from bsse.data.pairs import Pairs
+from bsse.execution.runner import Runner
+from bsse.ingest.pairs import Pairs
+from bsse.io.hashing import hash_keys
 from bsse.kernels.keys import digest_entries
 from bsse.learning.examples.labels import number_labels
 from bsse.learning.examples.records import Similarity
-from bsse.runner import Runner
 
 MAX_LABELLED_ROWS = 500_000
 GROUP = "group"
@@ -22,7 +22,7 @@ _LARGE_LABEL = 16  # rows in an even sample, which leave each other enough partn
 
 
 @dataclass(frozen=True)
-class Answers:
+class LabelColumns:
     """Each row's label or targets, and maybe its `group`, in chunks that tasks can read."""
 
     read: Callable[[int], pa.Table]
@@ -42,7 +42,7 @@ class Answers:
 
 
 def read_similarity(
-    answers: Answers, pairs: Pairs | None, seed: int, runner: Runner
+    answers: LabelColumns, pairs: Pairs | None, seed: int, runner: Runner
 ) -> tuple[Similarity, list[str]]:
     """The examples, with warnings about them. Memory grows with the examples, not the rows."""
     if pairs is not None:
@@ -65,7 +65,7 @@ def read_similarity(
     return similarity, [note] if unlabelled else []
 
 
-def _sample_labelled(answers: Answers, seed: int, runner: Runner) -> tuple[np.ndarray, int]:
+def _sample_labelled(answers: LabelColumns, seed: int, runner: Runner) -> tuple[np.ndarray, int]:
     """The labelled rows that train, ascending, and how many there are in all.
 
     Past the limit, a small label is kept or left whole: an even sample would part its rows.
@@ -83,7 +83,7 @@ def _sample_labelled(answers: Answers, seed: int, runner: Runner) -> tuple[np.nd
     return np.concatenate([rows for rows, _ in chosen]), total
 
 
-def _labelled(answers: Answers, chunk: int) -> tuple[np.ndarray, pa.Array | None]:
+def _labelled(answers: LabelColumns, chunk: int) -> tuple[np.ndarray, pa.Array | None]:
     """The places of a chunk's labelled rows, and the first label of each."""
     table = answers.read(chunk)
     if not answers.label:
@@ -93,12 +93,12 @@ def _labelled(answers: Answers, chunk: int) -> tuple[np.ndarray, pa.Array | None
     return places, pc.list_element(labels, 0) if pa.types.is_nested(labels.type) else labels
 
 
-def _count(answers: Answers, chunk: int) -> int:
+def _count(answers: LabelColumns, chunk: int) -> int:
     return len(_labelled(answers, chunk)[0])
 
 
 def _choose(
-    answers: Answers, seed: int, share: float, large: np.ndarray | None, chunk: int
+    answers: LabelColumns, seed: int, share: float, large: np.ndarray | None, chunk: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """A `share` of a chunk's labelled rows, with their labels' hashes."""
     places, labels = _labelled(answers, chunk)
@@ -114,7 +114,7 @@ def _choose(
     return rows[kept], hashes[kept]
 
 
-def _take(answers: Answers, rows: np.ndarray, runner: Runner) -> pa.Table:
+def _take(answers: LabelColumns, rows: np.ndarray, runner: Runner) -> pa.Table:
     """The answers of ascending rows."""
     chunks, places = np.divmod(rows, answers.chunk_rows)
     runs = np.split(places, np.searchsorted(chunks, answers.chunks[1:]))
@@ -122,7 +122,7 @@ def _take(answers: Answers, rows: np.ndarray, runner: Runner) -> pa.Table:
     return pa.concat_tables(runner.map(partial(_take_from_chunk, answers), wanted, "examples"))
 
 
-def _take_from_chunk(answers: Answers, wanted: tuple[int, np.ndarray]) -> pa.Table:
+def _take_from_chunk(answers: LabelColumns, wanted: tuple[int, np.ndarray]) -> pa.Table:
     names = [answers.label] if answers.label else list(answers.targets)
     return answers.read(wanted[0]).select(names + [GROUP] * answers.grouped).take(wanted[1])
 

@@ -96,7 +96,7 @@ class Anchors:
     complete: np.ndarray  # () bool: whether every row's partners are known
 
 
-class Outline(BaseModel, frozen=True):
+class ExampleSummary(BaseModel, frozen=True):
     """The counts that learning needs before it reads any partition."""
 
     kind: Kind
@@ -132,7 +132,7 @@ class Outline(BaseModel, frozen=True):
     def few_examples(self) -> bool:
         return self.folded or not self.held_out
 
-    def trained_on(self, selections: list[Selection]) -> "Outline":
+    def trained_on(self, selections: list[Selection]) -> "ExampleSummary":
         similar = np.concatenate([selection.similar for selection in selections])
         counts = {
             "n_partitions": len(selections),
@@ -145,10 +145,10 @@ class Outline(BaseModel, frozen=True):
 
 
 @dataclass(frozen=True)
-class Plan:
+class ExamplePlan:
     """Which rows go where. Features are gathered afterwards, in memory or by workers."""
 
-    outline: Outline
+    outline: ExampleSummary
     sample: np.ndarray  # int64 rows drawn evenly from all that are not held out, labelled or not
     held_out: np.ndarray  # int64 ascending rows that the final model must not see
     training: list[Selection] = field(default_factory=list)
@@ -162,7 +162,7 @@ class TrainingExamples(Protocol):
     """What a learner reads. On a cluster it is a small handle, and each call reads storage."""
 
     @property
-    def outline(self) -> Outline: ...
+    def outline(self) -> ExampleSummary: ...
 
     def partition(self, number: int) -> Partition:
         """One of `outline.n_partitions` training partitions."""

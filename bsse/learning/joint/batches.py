@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bsse.learning.examples.labels import label_overlap
-from bsse.learning.examples.records import Outline, Selection
+from bsse.learning.examples.records import ExampleSummary, Selection
 from bsse.learning.joint.regime import Regime
 
 _FEWEST_PARTNERS = 2  # With fewer for a row of a random batch, batches are made of pairs.
@@ -30,7 +30,7 @@ class Batch:
 class Batches:
     """Draws batches from one partition's selection."""
 
-    def __init__(self, selection: Selection, outline: Outline, regime: Regime) -> None:
+    def __init__(self, selection: Selection, outline: ExampleSummary, regime: Regime) -> None:
         self._n_rows, self._labels = len(selection.rows), selection.labels
         self._similar, self._known = selection.pairs[selection.similar], selection.all_similar
         listed = outline.kind == "pairs" and not outline.semi_supervised

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bsse.learning.examples.records import Outline
+from bsse.learning.examples.records import ExampleSummary
 from bsse.learning.joint.network import Network
 
 MOST_WORK = 8e12  # multiply-adds: about four minutes on one core
@@ -68,7 +68,7 @@ class Regime:
 
 
 def choose_regime(
-    outline: Outline,
+    outline: ExampleSummary,
     width: int,
     family: str,
     n_bits: int,

@@ -13,14 +13,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from bsse.evaluation.intervals import advantage
+from bsse.execution.runner import Runner
 from bsse.learning.examples.records import TrainingExamples
 from bsse.learning.joint.descent import Descent, Leg
 from bsse.learning.joint.inputs import Inputs
 from bsse.learning.joint.regime import Regime
-from bsse.learning.sessions import Session, open_session
-from bsse.learning.significance import advantage
+from bsse.learning.sessions import WorkerSession, open_session
 from bsse.model.embedding import Embedding
-from bsse.runner import Runner
 
 _SEGMENT_STEPS = 1000
 _MOST_SEGMENTS = 4
@@ -106,7 +106,7 @@ def fit_joint(
     return last.embedding
 
 
-def _round(session: Session[Descent], start: _Position, stop: int, mining: bool) -> _Position:
+def _round(session: WorkerSession[Descent], start: _Position, stop: int, mining: bool) -> _Position:
     replicas = range(len(start.turns))
     legs = [
         Leg(range(start.step, stop), r, len(replicas), int(start.turns[r]), mining)

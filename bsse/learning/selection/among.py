@@ -2,8 +2,15 @@
 
 import numpy as np
 
-from bsse.learning.examples.records import Fold, Outline, Partition, Selection, Similarity, no_pairs
-from bsse.learning.selection.exam import Exam
+from bsse.learning.examples.records import (
+    ExampleSummary,
+    Fold,
+    Partition,
+    Selection,
+    Similarity,
+    no_pairs,
+)
+from bsse.learning.selection.fold_scorer import FoldScorer
 from bsse.model.embedding import Embedding, dense
 from bsse.model.records import KINDS, Neighbourhood, Task
 from bsse.model.spaces import CodeSpace
@@ -30,12 +37,14 @@ def score_among(
         usual = usual or Neighbourhood(k=8)
         usual = usual.model_copy(update={"k": min(usual.k, len(rows) - 1)})  # Never the row itself.
     queries, partners = np.random.default_rng(0).permutation(asked)[:_MOST_QUERIES].T
-    outline = Outline(
+    outline = ExampleSummary(
         kind=KINDS[task], task=task, n_rows=len(rows), width=features.shape[1], target_units=[1]
     )
     gallery = Partition(
         Selection(rows, no_pairs(), no_flags, given.labels, targets), dense(features[rows])
     )
     fold = Fold(queries, partners, queries, rows, rows[:0], *2 * (no_pairs(), no_flags), rows[:0])
-    scores = Exam(outline, gallery, fold).scores(CodeSpace(embedding), embedding.scaler, usual)
+    scores = FoldScorer(outline, gallery, fold).scores(
+        CodeSpace(embedding), embedding.scaler, usual
+    )
     return float(scores.mean())

@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from bsse.learning.examples.records import Fold, Outline
+from bsse.evaluation.distance_calibration import from_random_pairs
+from bsse.evaluation.intervals import margin, share_interval
+from bsse.learning.examples.records import ExampleSummary, Fold
 from bsse.learning.pair_calibration import calibrate
-from bsse.learning.selection.chances import from_random_pairs
 from bsse.learning.selection.evidence import prefix_lengths
-from bsse.learning.selection.exam import ACCURACY, ERROR
+from bsse.learning.selection.fold_scorer import ACCURACY, ERROR
 from bsse.learning.selection.grading import Results
-from bsse.learning.significance import margin, share_interval
-from bsse.model.chances import Chances
+from bsse.model.distance_calibration import DistanceCalibration
 from bsse.model.embedding import Embedding
-from bsse.model.records import Assessment, Curve, Grade
+from bsse.model.records import Curve, PairMetrics, TaskMetrics
 from bsse.model.spaces import L1, STANDARDISED_L1
 
 _CURVE_POINTS = 101
@@ -31,11 +31,11 @@ def roc_area(distances: np.ndarray, similar: np.ndarray) -> float:
 
 def assess(
     embedding: Embedding,
-    outline: Outline,
+    outline: ExampleSummary,
     results: Results,
-    grade: Grade | None,
+    grade: TaskMetrics | None,
     importance: np.ndarray,
-) -> Assessment:
+) -> PairMetrics:
     baselines = [results.plain[fold] for fold in results.graded]
     flags = [evidence.fold.similar for evidence in baselines]
     similar = np.concatenate(flags)
@@ -61,7 +61,7 @@ def assess(
     distances = _in_bits(shares, embedding)
     bins = _distance_bins(distances, embedding.weights)
     folds = [evidence.fold for evidence in baselines]
-    return Assessment(
+    return PairMetrics(
         calibration=calibrate(distances, similar),
         held_out=outline.held_out,
         similar_pairs=int(similar.sum()),
@@ -81,7 +81,9 @@ def assess(
     )
 
 
-def common_chances(embedding: Embedding, outline: Outline, results: Results) -> Chances | None:
+def common_chances(
+    embedding: Embedding, outline: ExampleSummary, results: Results
+) -> DistanceCalibration | None:
     """None where similar pairs are too rare to be drawn at random."""
     if outline.prior is None:
         return None
@@ -136,7 +138,7 @@ def _roc_interval(ranks: np.ndarray, similar: np.ndarray, folds: list[Fold]) -> 
     return max(min(low, area - reach), 0), min(max(high, area + reach), 1)
 
 
-def _prediction(grade: Grade | None) -> float | None:
+def _prediction(grade: TaskMetrics | None) -> float | None:
     if grade and grade.variance and ERROR in grade.figures:
         return 1 - grade.figures[ERROR].value / grade.variance
     return grade.figures[ACCURACY].value if grade and ACCURACY in grade.figures else None
@@ -165,7 +167,7 @@ def _shares(distances: np.ndarray, bins: np.ndarray) -> Curve:
     return Curve(x=((bins[1:] + bins[:-1]) / 2).tolist(), y=(counts / len(distances)).tolist())
 
 
-def _warnings(area: float, grade: Grade | None, n_bits: int) -> list[str]:
+def _warnings(area: float, grade: TaskMetrics | None, n_bits: int) -> list[str]:
     warnings = []
     # Noise in a target caps the ROC area, however well the target is predicted.
     if area < _NEAR_CHANCE and not (grade and grade.task == "targets"):

@@ -6,10 +6,10 @@ import numpy as np
 
 from bsse.learning.examples.records import Fold, Partition
 from bsse.learning.pair_calibration import code_distances
-from bsse.learning.recipes import Entry
-from bsse.learning.selection.exam import SCORE, Exam, Measures
+from bsse.learning.recipes import Configuration
+from bsse.learning.selection.fold_scorer import SCORE, FoldScorer, Measures
 from bsse.learning.selection.neighbourhoods import linear_fit
-from bsse.learning.selection.trials import Bench
+from bsse.learning.selection.trials import TrialRunner
 from bsse.model.embedding import Embedding
 from bsse.model.scaling import Scaler, fit_scaler
 from bsse.model.spaces import COSINE, PLAIN_DISTANCES, TOKENS, CodeSpace, PlainSpace, spread_of
@@ -52,12 +52,12 @@ def plain_pair_distances(space: PlainSpace, features: np.ndarray, pairs: np.ndar
     return np.concatenate([space.paired(*points[batch.T]) for batch in batches])
 
 
-def examine_code(bench: Bench, code: Entry | Embedding, number: int) -> CodeEvidence:
+def examine_code(bench: TrialRunner, code: Configuration | Embedding, number: int) -> CodeEvidence:
     """An entry is first trained, in full, without the fold."""
     examples = bench.examples
     gallery, fold = examples.gallery(), examples.fold(number)
     embedding = code if isinstance(code, Embedding) else bench.fit(code, gallery, number)
-    exam = Exam(examples.outline, gallery, fold)
+    exam = FoldScorer(examples.outline, gallery, fold)
     measures = exam.measures(CodeSpace(embedding), embedding.scaler, bench.choices(number))
     partners = np.column_stack([fold.queries[: len(fold.partners)], fold.partners])
     if not len(partners):
@@ -74,7 +74,7 @@ def examine_code(bench: Bench, code: Entry | Embedding, number: int) -> CodeEvid
     )
 
 
-def plain_scores(bench: Bench, number: int) -> np.ndarray:
+def plain_scores(bench: TrialRunner, number: int) -> np.ndarray:
     """For each plain distance, the sum of its scores on a fold."""
     gallery = bench.examples.plain_gallery()
     exam, (scaler, spaces) = bench.race_exam(gallery, number), _plain_spaces(gallery)
@@ -84,10 +84,10 @@ def plain_scores(bench: Bench, number: int) -> np.ndarray:
     return np.array([exam.measures(s, scaler, quick)[SCORE].sum() for s in spaces.values()])
 
 
-def examine_plain(bench: Bench, name: str, number: int) -> PlainEvidence:
+def examine_plain(bench: TrialRunner, name: str, number: int) -> PlainEvidence:
     examples = bench.examples
     gallery, fold = examples.plain_gallery(), examples.fold(number)
-    exam, (scaler, spaces) = Exam(examples.outline, gallery, fold), _plain_spaces(gallery)
+    exam, (scaler, spaces) = FoldScorer(examples.outline, gallery, fold), _plain_spaces(gallery)
     pairs, linear_errors, variance = gallery.places(fold.pairs), None, None
     if (targets := gallery.selection.targets) is not None:
         variance = float(exam.in_units(targets.var(axis=0)))

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from bsse.learning.recipes import Entry, fit_plain
-from bsse.learning.selection.exam import K, nearest
-from bsse.learning.significance import share_interval
+from bsse.evaluation.intervals import share_interval
+from bsse.learning.recipes import Configuration, fit_plain
+from bsse.learning.selection.fold_scorer import K, nearest
 from bsse.model.embedding import Embedding
-from bsse.model.records import Figure, Grade
+from bsse.model.records import Estimate, TaskMetrics
 from bsse.model.scaling import fit_scaler
 from bsse.model.spaces import CodeSpace, PlainSpace, Space, spread_of
 
@@ -18,8 +18,12 @@ _FEWEST_ROWS = 5 * K
 
 
 def most_faithful(
-    entries: list[Entry], sample: np.ndarray, plain_distance: str, seed: int, graded: bool = True
-) -> tuple[Entry, Embedding, dict[Entry, float], Grade | None]:
+    entries: list[Configuration],
+    sample: np.ndarray,
+    plain_distance: str,
+    seed: int,
+    graded: bool = True,
+) -> tuple[Configuration, Embedding, dict[Configuration, float], TaskMetrics | None]:
     """The best entry, its code, every entry's score, and a grade from other queries."""
     if len(sample) < _FEWEST_ROWS or (len(entries) == 1 and not graded):
         return entries[0], _fit(entries[0], sample, seed), {}, None
@@ -39,14 +43,14 @@ def most_faithful(
     best = max(entries, key=scores.__getitem__)
     shares = found[best][1::2]
     low, high = share_interval(shares, None)
-    grade = Grade(
+    grade = TaskMetrics(
         task="none",
         plain_distance=plain_distance,
         queries=len(shares),
         rows=len(rows),
         folds=0,
         figures={
-            NEIGHBOURS_FOUND: Figure(
+            NEIGHBOURS_FOUND: Estimate(
                 value=shares.mean(), low=low, high=high, plain=1, standing="level"
             )
         },
@@ -54,5 +58,5 @@ def most_faithful(
     return best, _fit(best, sample, seed), scores, grade
 
 
-def _fit(entry: Entry, rows: np.ndarray, seed: int) -> Embedding:
+def _fit(entry: Configuration, rows: np.ndarray, seed: int) -> Embedding:
     return fit_plain(entry, rows, fit_scaler(rows, entry.recipe.scaling), seed)

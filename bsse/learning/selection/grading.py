@@ -6,7 +6,15 @@ from operator import call
 
 import numpy as np
 
-from bsse.learning.recipes import CLOSED_FORMS, Entry
+from bsse.evaluation.intervals import (
+    FOLDS_WIDENING,
+    advantage,
+    margin,
+    share_interval,
+    size_interval,
+)
+from bsse.execution.runner import Runner
+from bsse.learning.recipes import CLOSED_FORMS, Configuration
 from bsse.learning.selection import neighbourhoods
 from bsse.learning.selection.confidence import of_targets, of_votes
 from bsse.learning.selection.evidence import (
@@ -16,19 +24,11 @@ from bsse.learning.selection.evidence import (
     examine_plain,
     plain_scores,
 )
-from bsse.learning.selection.exam import ERROR, OUTCOMES, PREDICTIONS, SCORE, Measures
-from bsse.learning.selection.trials import Bench
-from bsse.learning.significance import (
-    FOLDS_WIDENING,
-    advantage,
-    margin,
-    share_interval,
-    size_interval,
-)
+from bsse.learning.selection.fold_scorer import ERROR, OUTCOMES, PREDICTIONS, SCORE, Measures
+from bsse.learning.selection.trials import TrialRunner
 from bsse.model.embedding import Embedding
-from bsse.model.records import Confidence, Figure, Grade, Neighbourhood
+from bsse.model.records import Confidence, Estimate, Neighbourhood, TaskMetrics
 from bsse.model.spaces import PLAIN_DISTANCES, TOKENS
-from bsse.runner import Runner
 from bsse.settings import MAX_BITS
 
 _QUERIES_FOR_A_LENGTH = 400
@@ -47,9 +47,9 @@ class Results:
 
 
 def examine(
-    bench: Bench,
-    final: Entry | Embedding,
-    without: dict[int, Entry | Embedding],
+    bench: TrialRunner,
+    final: Configuration | Embedding,
+    without: dict[int, Configuration | Embedding],
     runner: Runner,
 ) -> Results:
     """`without` gives, for each fold to grade on, the code that the other folds choose."""
@@ -59,7 +59,9 @@ def examine(
         # The best of the plain distances, even if by luck, so that the verdict never flatters.
         totals = np.sum(runner.map(partial(plain_scores, bench), graded), axis=0)
         name = PLAIN_DISTANCES[int(totals.argmax())]
-    others = [fold for fold, code in without.items() if isinstance(code, Entry) and code != final]
+    others = [
+        fold for fold, code in without.items() if isinstance(code, Configuration) and code != final
+    ]
     tasks: list[partial] = [partial(examine_code, bench, final, fold) for fold in folds]
     tasks += [partial(examine_plain, bench, name, fold) for fold in folds]
     tasks += [partial(examine_code, bench, without[fold], fold) for fold in others]
@@ -69,7 +71,7 @@ def examine(
     return Results(graded, [differing.get(fold, own[fold]) for fold in folds], own, plain, name)
 
 
-def choose_neighbourhood(bench: Bench, results: Results) -> Neighbourhood | None:
+def choose_neighbourhood(bench: TrialRunner, results: Results) -> Neighbourhood | None:
     outline = bench.examples.outline
     choices = neighbourhoods.choices_for(outline, float(np.median(bench.penalties)))
     if not choices:
@@ -77,7 +79,7 @@ def choose_neighbourhood(bench: Bench, results: Results) -> Neighbourhood | None
     return choices[_choice([results.final[fold].measures for fold in outline.choosing_folds])]
 
 
-def measure_confidence(bench: Bench, results: Results) -> Confidence | None:
+def measure_confidence(bench: TrialRunner, results: Results) -> Confidence | None:
     outline, measures = bench.examples.outline, [own.measures for own in results.final]
     if not outline.held_out or OUTCOMES not in measures[0]:
         return None
@@ -89,7 +91,7 @@ def measure_confidence(bench: Bench, results: Results) -> Confidence | None:
     return of_votes(outcomes[0], outcomes[1:].T)
 
 
-def grade(bench: Bench, results: Results) -> Grade:
+def grade(bench: TrialRunner, results: Results) -> TaskMetrics:
     outline = bench.examples.outline
     code = _settled(bench, [evidence.measures for evidence in results.independent], results.graded)
     plain = _settled(bench, [evidence.measures for evidence in results.plain], results.graded)
@@ -97,7 +99,7 @@ def grade(bench: Bench, results: Results) -> Grade:
     units = np.concatenate([evidence.fold.units for evidence in baselines])
     linear = [e.linear_errors for e in baselines if e.linear_errors is not None]
     widening = FOLDS_WIDENING if outline.folded else 1.0
-    return Grade(
+    return TaskMetrics(
         task=outline.task,
         plain_distance=results.plain_distance,
         queries=len(units),
@@ -110,11 +112,11 @@ def grade(bench: Bench, results: Results) -> Grade:
 
 
 def bits_to_match(
-    bench: Bench, results: Results, entry: Entry, name: str, runner: Runner
+    bench: TrialRunner, results: Results, entry: Configuration, name: str, runner: Runner
 ) -> int | None:
     """The first doubling at which a closed form is level with the plain distance by `name`."""
     if entry.recipe.method not in CLOSED_FORMS:  # The race would try this one too, and it is quick.
-        entry = Entry(recipe=entry.recipe, n_bits=entry.n_bits)
+        entry = Configuration(recipe=entry.recipe, n_bits=entry.n_bits)
         entry = entry.but(method="whitened", projection="linear")
     counts = np.cumsum([len(results.plain[fold].fold.units) for fold in results.graded])
     folds = results.graded[: 1 + counts.searchsorted(_QUERIES_FOR_A_LENGTH)]
@@ -141,7 +143,7 @@ def _choice(measures: list[Measures]) -> int:
     return 0
 
 
-def _settled(bench: Bench, measures: list[Measures], graded: list[int]) -> Measures:
+def _settled(bench: TrialRunner, measures: list[Measures], graded: list[int]) -> Measures:
     """The graded folds' measures, each predicting in the way that the other folds choose."""
     choosing, parts = bench.examples.outline.choosing_folds, []
     for fold in graded:
@@ -156,11 +158,11 @@ def _settled(bench: Bench, measures: list[Measures], graded: list[int]) -> Measu
 
 def _figure(
     name: str, values: np.ndarray, plain: np.ndarray, units: np.ndarray, widening: float
-) -> Figure:
+) -> Estimate:
     low, high = (size_interval if name == ERROR else share_interval)(values, units, widening)
     gains = (plain - values) / (plain.mean() or 1) if name == ERROR else values - plain
     clear = abs(gains.mean()) > margin(gains, units)
-    return Figure(
+    return Estimate(
         value=values.mean(),
         low=low,
         high=high,

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from bsse.evaluation.intervals import NEGLIGIBLE, advantage
 from bsse.learning.selection.race import Decision
 from bsse.learning.selection.trials import Trials
-from bsse.learning.significance import NEGLIGIBLE, advantage
 from bsse.model.records import Trial
 
 _HEATS = ((16, 32, 64, 128), (256,), (512,), (1024,))

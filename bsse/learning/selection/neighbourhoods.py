@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from bsse.learning.examples.records import Outline, Partition
-from bsse.learning.significance import advantage, caution_for
+from bsse.evaluation.intervals import advantage, caution_for
+from bsse.learning.examples.records import ExampleSummary, Partition
 from bsse.model.records import Neighbourhood
 from bsse.model.scaling import fit_scaler
 
@@ -17,7 +17,7 @@ _LINEAR_FIT_VALUES = 2**21
 _LOCAL_SHARE_OF_PENALTY = 0.25
 
 
-def choices_for(outline: Outline, penalty: float) -> list[Neighbourhood]:
+def choices_for(outline: ExampleSummary, penalty: float) -> list[Neighbourhood]:
     """The one that is usually best comes first. `penalty` is from `linear_fit`."""
     if outline.task == "entities":
         return [Neighbourhood(k=1)]  # An entity may have only one row to vote for it.
@@ -38,7 +38,7 @@ def choices_for(outline: Outline, penalty: float) -> list[Neighbourhood]:
     return [Neighbourhood(k=rows, decay=decay, ridge=ridge) for rows, ridge in choices]
 
 
-def racing_choice(outline: Outline, penalty: float) -> Neighbourhood | None:
+def racing_choice(outline: ExampleSummary, penalty: float) -> Neighbourhood | None:
     """How a race predicts targets: in the usual way, or from fewer rows where that is slow."""
     if outline.task != "targets":
         return None

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from bsse.execution.runner import Runner
 from bsse.kernels.hamming import as_words, first_copies
-from bsse.runner import Runner
 from bsse.search.tuning.centroids import tune_cells
 from bsse.search.tuning.keys import tune_keys
 from bsse.search.tuning.trial import K, draw_trial

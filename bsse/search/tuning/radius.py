@@ -8,7 +8,7 @@ import numpy as np
 
 from bsse.kernels.hamming import as_words
 from bsse.kernels.keys import share_a_key
-from bsse.search.joining import Candidates, Keys, key_masks
+from bsse.search.joining import BucketPairs, Keys, key_masks
 from bsse.search.tuning.keys import agreement, greedy_keys
 
 ENTRY_COST = 600  # Sending and sorting one entry takes as long as comparing this many pairs.
@@ -26,7 +26,7 @@ _CAUTION = 3.0  # standard errors; the cheapest of many tries tends to be a luck
 
 
 @dataclass(frozen=True)
-class Sample:
+class CodeSample:
     """Random rows of one side of a join, in random order."""
 
     rows: np.ndarray
@@ -34,8 +34,8 @@ class Sample:
     n_rows: int  # of the whole side
 
     @property
-    def queries(self) -> "Sample":
-        return Sample(self.rows[:_MOST_QUERIES], self.words[:_MOST_QUERIES], self.n_rows)
+    def queries(self) -> "CodeSample":
+        return CodeSample(self.rows[:_MOST_QUERIES], self.words[:_MOST_QUERIES], self.n_rows)
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class NearPairs:
     @classmethod
     def find(
         cls,
-        queries: Sample,
+        queries: CodeSample,
         rows: range,
         words: np.ndarray,
         weights: np.ndarray,
@@ -61,7 +61,7 @@ class NearPairs:
         order, found, count, done = rng.permutation(len(rows)), [], 0, 0
         while done < len(rows) and count < _ENOUGH_FOUND:
             some = order[done : (done := min(max(4 * done, 256), len(rows)))]
-            for numbers, _, places in Candidates.of(queries.words, words[some], []).within(
+            for numbers, _, places in BucketPairs.of(queries.words, words[some], []).within(
                 weights, radius, []
             ):
                 others = (queries.rows[numbers] != some[places] + rows.start) | (not inside)
@@ -97,8 +97,8 @@ class KeyChooser:
 
     def __init__(
         self,
-        left: Sample | None,
-        right: Sample,
+        left: CodeSample | None,
+        right: CodeSample,
         near: NearPairs,
         weights: np.ndarray,
         radius: float,
@@ -163,7 +163,7 @@ class KeyChooser:
 
     def _candidates(self, key: Sequence[int]) -> float:
         left, right = self._left, self._right
-        count = Candidates.of(left.words if left else None, right.words, key).count
+        count = BucketPairs.of(left.words if left else None, right.words, key).count
         return count * self._all_pairs / _n_pairs(len(left.rows) if left else None, len(right.rows))
 
 

@@ -5,7 +5,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from bsse.runner import Runner
+from bsse.execution.runner import Runner
 from bsse.search.scan import CodeIndex
 from bsse.storage.codes import CodeStore
 

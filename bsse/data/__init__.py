@@ -1,1 +1,0 @@
-"""Users' files and frames, read as features, ids, labels and pairs."""

@@ -1,0 +1,1 @@
+"""Measuring quality: metrics, their intervals, and calibration."""

@@ -1,0 +1,92 @@
+"""The one way to run a task: in this process, or on a cluster through `DaskRunner`."""
+
+import operator
+import os
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Protocol, TypeVar
+
+import psutil
+from tqdm import tqdm
+
+from bsse.errors import InputError
+
+Result = TypeVar("Result")
+_THREADS = 4
+
+
+def cache_share(memory_bytes: int) -> int:
+    """Bytes of features that a process may keep: BSSE_CACHE_MB, or a quarter of its memory."""
+    megabytes = os.environ.get("BSSE_CACHE_MB")
+    if megabytes is None:
+        return memory_bytes // 4
+    if not megabytes.isdecimal():
+        raise InputError(f"BSSE_CACHE_MB must be a whole number of megabytes, not {megabytes!r}")
+    return int(megabytes) * 10**6
+
+
+class Runner(Protocol):
+    """Results never depend on the runner, nor on how many workers it has."""
+
+    def map(
+        self, function: Callable[[Any], Result], items: Iterable[Any], name: str = "learning"
+    ) -> list[Result]:
+        """`function(item)` for each item, side by side. A task may run twice."""
+
+    def call(self, function: Callable[[], Result], name: str = "learning") -> Result:
+        """One piece of work that must not happen on the driver."""
+        return self.map(operator.call, [function], name)[0]
+
+    def spread(self, function: Callable[[list[int]], Result], parts: Sequence[int]) -> list[Result]:
+        """`function(its parts)` once on each worker. A part stays with its worker between calls."""
+
+    def everywhere(self, function: Callable[[], Result]) -> list[Result]:
+        """Call a quick `function` in every worker's process."""
+
+    def save(self, name: str, state: bytes) -> None:
+        """Keep `state` for a run that resumes this one."""
+
+    def load(self, name: str) -> bytes | None: ...
+
+    def cache_bytes(self) -> int:
+        """How much each worker may keep between calls."""
+
+    def progress(self, description: str, total: int, unit: str) -> tqdm:
+        """A progress bar, which shows only where a user is watching."""
+
+
+class LocalRunner(Runner):
+    """Runs everything in the calling process, and saves nothing."""
+
+    def map(
+        self, function: Callable[[Any], Result], items: Iterable[Any], name: str = "learning"
+    ) -> list[Result]:
+        return [function(item) for item in items]
+
+    def spread(self, function: Callable[[list[int]], Result], parts: Sequence[int]) -> list[Result]:
+        return [function(list(parts))]
+
+    def everywhere(self, function: Callable[[], Result]) -> list[Result]:
+        return [function()]
+
+    def save(self, name: str, state: bytes) -> None:
+        pass
+
+    def load(self, name: str) -> bytes | None:
+        return None
+
+    def cache_bytes(self) -> int:
+        return cache_share(psutil.virtual_memory().total)
+
+    def progress(self, description: str, total: int, unit: str) -> tqdm:
+        return tqdm(total=total, disable=True)
+
+
+class ThreadRunner(LocalRunner):
+    """For a little work that is mostly Arrow's, a kernel's or the storage's."""
+
+    def map(
+        self, function: Callable[[Any], Result], items: Iterable[Any], name: str = "learning"
+    ) -> list[Result]:
+        with ThreadPoolExecutor(_THREADS) as pool:
+            return list(pool.map(function, items))

@@ -1,0 +1,150 @@
+"""Waiting for workers, and what must hold on each of them."""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import functools
+import hashlib
+import logging
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np  # noqa: F401  BLAS must be loaded before its threads can be limited.
+from distributed import Client, Future, Worker, WorkerPlugin
+from distributed.comm import CommClosedError
+from threadpoolctl import threadpool_limits
+
+from bsse.errors import RunError
+from bsse.execution.runner import Result
+from bsse.folder import Folder
+from bsse.version import __version__
+
+logger = logging.getLogger("bsse")
+
+_POLL_SECONDS = 1.0
+
+
+@functools.cache
+def release() -> str:
+    """The version with a digest of the source, as two checkouts can share a version number.
+
+    Read once, so that a worker still running old code says so after an upgrade on its disk.
+    """
+    digest = hashlib.sha256()
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(path.read_text("utf-8").encode())
+    return f"{__version__}+{digest.hexdigest()[:8]}"
+
+
+def check_release(client: Client) -> None:
+    """Refuse a cluster whose workers have another bsse than ours, or none."""
+
+    def installed() -> str:  # Nested, so that it reaches a worker that cannot import this module.
+        try:
+            from bsse.execution import workers
+
+            return f"bsse {workers.release()}"
+        except ImportError:
+            return "no usable bsse"
+
+    for address, theirs in ask_workers(client, installed, "name its bsse").items():
+        if theirs != (ours := installed()):
+            raise RunError(f"worker {address} has {theirs}, but this process has {ours}")
+
+
+def check_shared(client: Client, folder: Folder) -> None:
+    """Refuse a folder that only the driver can see."""
+    for address, visible in ask_workers(client, folder.exists, f"look at {folder.url}").items():
+        if not visible:
+            raise RunError(f"worker {address} cannot see {folder.url}; use storage that all share")
+
+
+def ask_workers(client: Client, question: Callable[[], Result], task: str) -> dict[str, Result]:
+    """Each worker's answer. One that dies meanwhile gives none, and any other failure is raised."""
+
+    def answer() -> tuple[Any, str | None]:  # So that its errors differ from a lost connection's.
+        try:
+            return question(), None
+        except Exception as error:
+            return None, f"{type(error).__name__}: {error}"
+
+    answers = {}
+    for address, reply in client.run(answer, on_error="return").items():
+        if isinstance(reply, Exception):
+            if isinstance(reply, CommClosedError) or address not in client.nthreads():
+                continue
+            reply = None, f"{type(reply).__name__}: {reply}"
+        answers[address], failure = reply
+        if failure:
+            raise RunError(f"worker {address} could not {task}: {failure}")
+    return answers
+
+
+def gather(client: Client, futures: list[Future], wait: float) -> list[Any]:
+    """Their results, unless the cluster goes without any worker for `wait` seconds.
+
+    Dask's own timeouts would also cut off a slow task, or a large result on its way.
+    """
+
+    async def results() -> list[Any]:
+        return list(await client.gather(futures, asynchronous=True))
+
+    loop: Any = client.loop
+    pending = asyncio.run_coroutine_threadsafe(results(), loop.asyncio_loop)
+    empty_since = None
+    try:
+        while not concurrent.futures.wait([pending], _POLL_SECONDS).done:
+            if _has_workers(client):
+                empty_since = None
+            elif empty_since is None:
+                empty_since = time.monotonic()
+                logger.warning(
+                    "the Dask cluster has no worker; waiting %g s for one (--wait)", wait
+                )
+            elif time.monotonic() - empty_since >= wait:
+                raise RunError(
+                    f"the Dask cluster had no worker for {wait:g} s; run again to resume"
+                )
+        return pending.result()
+    finally:
+        if not pending.done():
+            for future in futures:  # This ends `pending`. Cancelling that would orphan its waits.
+                future.release()
+
+
+def summon_worker(client: Client, wait: float) -> Future:
+    """An adaptive cluster grows only for a task, and keeps a worker while its result is held."""
+    future = client.submit(int, key=f"hold-{uuid.uuid4().hex}")
+    gather(client, [future], wait)
+    return future
+
+
+def _has_workers(client: Client) -> bool:
+    with contextlib.suppress(OSError):
+        if client.status == "running":
+            return bool(client.nthreads())
+    raise CommClosedError
+
+
+class _OneBlasThread(WorkerPlugin):
+    def setup(self, worker: Worker) -> None:
+        self.limits = threadpool_limits(1)
+
+    def teardown(self, worker: Worker) -> None:
+        self.limits.restore_original_limits()
+
+
+@contextlib.contextmanager
+def single_threaded_blas(client: Client) -> Iterator[None]:
+    """Dask supplies the parallelism, and threaded BLAS would round differently by core count."""
+    name = f"bsse-{uuid.uuid4().hex}"
+    client.register_plugin(_OneBlasThread(), name=name)
+    try:
+        yield
+    finally:
+        if client.status == "running":
+            with contextlib.suppress(OSError):
+                client.unregister_worker_plugin(name)

@@ -1,0 +1,43 @@
+"""The reasons for which a finished build is not published."""
+
+import logging
+from functools import partial
+
+from bsse.errors import InputError
+from bsse.evaluation.compare_versions import compare_versions
+from bsse.indexing.draft import Run
+from bsse.settings import BuildSettings
+from bsse.storage.versions import Version
+
+logger = logging.getLogger("bsse")
+
+
+def objection(
+    run: Run, settings: BuildSettings, before: Version | None, draft: Version
+) -> str | None:
+    if settings.min_roc_area is not None and (reason := _under_floor(settings.min_roc_area, draft)):
+        return reason
+    if settings.max_drop is None or before is None:
+        return None
+    try:
+        found = run.runner.call(partial(compare_versions, before.unread(), draft.unread()), "check")
+    except InputError as error:
+        return f"max_drop cannot be checked, as {error}"
+    scores = (
+        f"on the same {found.rows:,} rows, the {found.measure} is {found.new:.3f}, against "
+        f"{found.old:.3f} for the current version"
+    )
+    if found.old - found.new > settings.max_drop:
+        return f"{scores}, a drop of more than max_drop ({settings.max_drop:g})"
+    logger.info("%s", scores)
+    return None
+
+
+def _under_floor(floor: float, draft: Version) -> str | None:
+    if draft.training.picked:
+        return "min_roc_area cannot be checked, as answers to `bsse suggest` are no fair sample"
+    if not draft.assessment or not draft.assessment.held_out:
+        return "min_roc_area cannot be checked, as the examples are too few to hold any out"
+    if (reached := draft.assessment.roc_area) < floor:
+        return f"the held-out ROC area is {reached:.4f}, under min_roc_area ({floor})"
+    return None

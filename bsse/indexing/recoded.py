@@ -1,0 +1,32 @@
+"""Rows whose entries in the tables no longer hold: the deleted, and those with a new code."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+
+from bsse.folder import Folder
+from bsse.io.batch_store import BatchStore
+from bsse.storage.chunks import as_lists, matrix_of
+
+
+class Recoded(NamedTuple):
+    slots: np.ndarray
+    ids: pa.Array
+    old_codes: np.ndarray
+    new_codes: np.ndarray
+    lives: np.ndarray  # bool
+
+    def save(self, work: Folder, chunk: int) -> None:
+        columns = [as_lists(own) if getattr(own, "ndim", 1) == 2 else own for own in self]
+        BatchStore(work).put(f"recoded/{chunk}", pa.record_batch(columns, self._fields))
+
+    @staticmethod
+    def merge(work: Folder, chunks: list[int]) -> None:
+        parts = [BatchStore(work).get(f"recoded/{chunk}") for chunk in chunks]
+        BatchStore(work).put("recoded/all", pa.concat_batches(parts))
+
+    @classmethod
+    def load(cls, work: Folder) -> Self:
+        slots, ids, old, new, lives = BatchStore(work).get("recoded/all").columns
+        return cls(np.asarray(slots), ids, matrix_of(old), matrix_of(new), np.asarray(lives))

@@ -1,0 +1,173 @@
+"""A build under a model that is learned already: another index's, or an estimator's."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from pydantic import BaseModel
+
+from bsse.errors import InputError
+from bsse.folder import Checksum
+from bsse.indexing.draft import Run, StageResult, digest
+from bsse.indexing.drift import compare_with
+from bsse.indexing.stages import Stages
+from bsse.ingest.apply_schema import RowsUnderSchema
+from bsse.ingest.infer_schema import RESERVED
+from bsse.ingest.input_plan import InputPlan
+from bsse.model.drift import Moments
+from bsse.model.matching import RoundSummary
+from bsse.model.records import Confidence, Neighbourhood
+from bsse.schema.definition import Column, Schema, name_key
+from bsse.staging.staged_input import StagedInput
+from bsse.staging.unique_ids import check_unique
+from bsse.storage.manifest import Origin
+from bsse.storage.names import ANSWERS, EMBEDDING, HOLDOUT, TOKENS
+from bsse.storage.versions import Version, open_version, record_name, write_record
+
+_USUAL_READING = Neighbourhood(k=8)
+
+
+@dataclass(frozen=True)
+class ReusedModel:
+    schema: Schema
+    files: dict[str, bytes]  # none of which tells of a single row
+    kind: str  # of the examples that taught it
+    origin: Origin
+    ignored: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, given: Any) -> Self:
+        given = open_version(given) if isinstance(given, str) else given
+        return cls._of_index(given) if isinstance(given, Version) else cls._of_estimator(given)
+
+    @property
+    def fingerprint(self) -> str:
+        return digest({name: Checksum.of(content) for name, content in self.files.items()})
+
+    @classmethod
+    def _of_index(cls, version: Version) -> Self:
+        about, left_out = (
+            version.manifest,
+            (ANSWERS, HOLDOUT, record_name(RoundSummary), record_name(Schema)),
+        )
+        names = (name for name in about.files if name.startswith("model/") and name not in left_out)
+        files = {name: version.read(name) for name in names}
+        if version.matching:
+            files |= _records(version.matching.model_copy(update={"sightings": {}}))
+        return cls(
+            version.schema,
+            files,
+            version.training.kind,
+            about.learned_in,
+            tuple(about.settings.get("ignore", ())),
+        )
+
+    @classmethod
+    def _of_estimator(cls, fitted: Any) -> Self:
+        if not hasattr(fitted, "embedding_"):
+            raise InputError(
+                "model must be an index, or a SimilarityEmbedding that has been fitted"
+            )
+        names = getattr(fitted, "feature_names_in_", ())
+        columns = [Column(name=name, kind="number") for name in names]
+        whole = Column(name="x", kind="list", length=fitted.n_features_in_)
+        numbers = Schema(columns=tuple(columns or [whole]), dtype="float64", named=bool(columns))
+        measured = fitted.assessment_, fitted.grade_, fitted._neighbourhood, fitted._confidence
+        files = {EMBEDDING: fitted.embedding_.to_bytes()} | _records(fitted.training_, *measured)
+        files |= {TOKENS: fitted._sketcher.to_bytes()} if fitted._sketcher else {}
+        origin = Origin(version="an estimator", created=datetime.now(UTC).isoformat(), rows=0)
+        return cls(fitted._schema or numbers, files, fitted.training_.kind, origin)
+
+
+def _records(*records: BaseModel | None) -> dict[str, bytes]:
+    return {record_name(type(own)): own.model_dump_json().encode() for own in records if own}
+
+
+@dataclass
+class Reuse(Stages):
+    """The model's id, label and target columns serve, where DATA has them and names no others."""
+
+    model: ReusedModel
+
+    def __post_init__(self) -> None:
+        settings, old = self.request.settings, self.model.schema
+        opening = InputPlan(self.data, self.meta)
+        for option, names in (
+            ("id", [settings.id]),
+            ("label", [settings.label]),
+            ("target", settings.target),
+        ):
+            for name in filter(None, names):
+                opening.require(name, option)
+
+        def usable(name: str | None) -> str | None:
+            return name if name and any(t.find(name) for t in opening.tables.values()) else None
+
+        asked = bool(settings.label or settings.target)
+        roles = {
+            "id_column": settings.id or usable(old.id_column),
+            "label": settings.label if asked else usable(old.label),
+            "targets": settings.target if asked else old.targets * all(map(usable, old.targets)),
+        }
+        features = {name_key(column.name) for column in old.columns} if old.named else set()
+        for name in filter(None, (settings.label, *settings.target)):
+            if name_key(name) in {*features, *RESERVED}:
+                raise InputError(f"Column {name!r} cannot be a label or target under this model")
+        schema = Schema.model_validate(old.model_dump() | roles | {"group": None, "kept": ()})
+        options = {
+            "decimal": settings.decimal,
+            "ignored": (*settings.ignore, *self.model.ignored),
+            "keep": settings.keep,
+        }
+        self._later = RowsUnderSchema(self.data, schema, self.meta, first_row=0, **options)  # type: ignore[arg-type]
+
+    def write(self, run: Run, before: Version | None, **known: Any) -> dict[str, Any]:
+        self.run, self.before = run, before
+        for stage in (self.ingest, self.compare, self.encode, self.tune, self.buckets):
+            run.stage(stage.__name__, stage)
+        schema, contents = self.staged.source.schema, self.contents
+        roles = {"label": schema.label, "target": list(schema.targets), "bits": contents["bits"]}
+        return (
+            contents
+            | known
+            | {"origin": self.model.origin, "settings": contents["settings"] | roles}
+        )
+
+    def ingest(self) -> StageResult:
+        staged, folder = self.run.ingest.stage_later(self._later), self.run.folder
+        if not staged.n_rows:
+            raise InputError(f"There are no rows in {self.data.rows.name}")
+        check_unique(staged, self.run.ingest.cluster)
+        schema, old, files = staged.source.schema, self.model.schema, dict(self.model.files)
+        if schema.sketch:
+            staged.use_tokens(files[TOKENS])
+        kind = "label" if schema.label else "target" if schema.targets else None
+        if kind != self.model.kind or (old.answers and old.answers != schema.answers):
+            for record in (Neighbourhood, Confidence):
+                files.pop(record_name(record), None)
+        if kind:
+            files = _records(_USUAL_READING) | files
+        written = {name: folder.write(name, content) for name, content in files.items()}
+        return StageResult(written | write_record(folder, schema), staged.source.warnings)
+
+    def compare(self) -> StageResult:
+        """An estimator keeps no moments, so these rows stand in for those that taught it."""
+        stored, fill = self.model.files.get(record_name(Moments)), self.embedding().scaler.fill
+        runner, staged = self.run.runner, self.staged
+        trained = (
+            Moments.model_validate_json(stored)
+            if stored
+            else runner.call(partial(_moments, staged, fill))
+        )
+        return StageResult(
+            write_record(self.run.folder, trained), compare_with(runner, staged, trained, fill)[0]
+        )
+
+    def _held_out(self) -> np.ndarray:
+        return np.zeros(0, np.int64)
+
+
+def _moments(staged: StagedInput, fill: np.ndarray) -> Moments:
+    return Moments.of(staged.chunk_features(0), fill)

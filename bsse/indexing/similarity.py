@@ -1,0 +1,80 @@
+"""Where a build finds its examples: in the staged input, and in the table of pairs."""
+
+import io
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from bsse.errors import InputError
+from bsse.execution.runner import Runner
+from bsse.ingest.pairs import Pairs, PairTable
+from bsse.learning.examples.reading import GROUP, LabelColumns, read_similarity
+from bsse.learning.examples.records import Similarity
+from bsse.staging.staged_input import StagedInput
+
+_SAVED, _EXAM = "similarity.npz", "exam.npy"
+_EXAM_ROWS, _EXAM_VALUES = (200, 2000), 2**20
+
+
+def staged_similarity(
+    runner: Runner, staged: StagedInput, pairs: PairTable | None, seed: int, entities: bool = False
+) -> tuple[Similarity | None, list[str]]:
+    schema = staged.source.schema
+    if pairs is None and not schema.answers:
+        return None, []
+    listed = runner.call(partial(_as_rows, pairs, staged), "read pairs") if pairs else None
+    read = partial(staged.chunk_meta, names=[*schema.answers, GROUP])
+    shape = staged.n_rows, staged.chunk_rows
+    answers = LabelColumns(read, *shape, schema.label, schema.targets, bool(schema.group), entities)
+    return read_similarity(answers, listed, seed, runner)
+
+
+def save_similarity(staged: StagedInput, similarity: Similarity | None) -> None:
+    """For the matcher's stage."""
+    arrays = {k: v for k, v in (vars(similarity) if similarity else {}).items() if v is not None}
+    with staged.folder.writing(_SAVED) as file:
+        np.savez(file, allow_pickle=False, **arrays)
+
+
+def load_similarity(staged: StagedInput) -> Similarity | None:
+    arrays = np.load(io.BytesIO(staged.folder.read(_SAVED)), allow_pickle=False)
+    return Similarity(**arrays) if arrays else None
+
+
+def save_exam(staged: StagedInput, similarity: Similarity, held_out: np.ndarray) -> None:
+    """Rows for later versions to be compared on: held-out ones if any are, with any partners."""
+    exam = similarity.rows[:, None]
+    if similarity.pairs is not None:
+        exam = similarity.rows[similarity.pairs[similarity.similar]]
+    unseen = exam[np.isin(exam[:, 0], held_out)]
+    most = int(np.clip(_EXAM_VALUES // staged.source.schema.width, *_EXAM_ROWS))
+    exam = np.random.default_rng(0).permutation(unseen if len(unseen) else exam)[:most]
+    with staged.folder.writing(_EXAM) as file:
+        np.save(file, exam[np.argsort(exam[:, 0], kind="stable")])
+
+
+def load_exam(staged: StagedInput) -> np.ndarray:
+    if not staged.folder.exists(_EXAM):
+        return np.zeros((0, 1), np.int64)
+    return np.load(io.BytesIO(staged.folder.read(_EXAM)))
+
+
+def _as_rows(pairs: PairTable, staged: StagedInput) -> Pairs:
+    own = partial(_ids, replace(staged, link=None)), staged.source.schema.id_type
+    if staged.link is None:
+        return pairs.pairs(*own)
+    linked = partial(_ids, staged.link), staged.link.source.schema.id_type
+    try:
+        links = pairs.across(linked, own)
+    except InputError as error:
+        raise InputError(
+            f"{error}. With --link, `left` holds that table's ids and `right` DATA's"
+        ) from None
+    return links.cleaned(staged.source.n_rows)
+
+
+def _ids(staged: StagedInput) -> Iterator[pa.Array]:
+    return (staged.chunk_meta(chunk, ["id"])["id"].combine_chunks() for chunk in staged.chunks)

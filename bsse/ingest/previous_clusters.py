@@ -1,0 +1,46 @@
+"""An earlier result of `dedupe`, read back."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import chain
+
+import pyarrow as pa
+
+from bsse.errors import InputError
+from bsse.ingest.scan import Reader, ScanRequest, scan
+from bsse.io.inputs import Input
+from bsse.io.output import unguarded
+from bsse.io.splits import Splits
+from bsse.schema.columns import keys
+from bsse.schema.definition import IdType
+
+_COLUMNS = ("id", "cluster")
+
+
+class ClusterRows:
+    """Its header is checked before anything is parsed."""
+
+    def __init__(self, given: Input) -> None:
+        if not isinstance(splits := given.rows, Splits):
+            raise InputError(
+                f"--previous is a table with the columns id and cluster, and {splits.name} is not"
+            )
+        why = " (--previous is an earlier result of dedupe)"
+        self._splits, self._keys = splits, [splits.require(name, why) for name in _COLUMNS]
+
+    def read(self, reader: Reader, id_type: IdType) -> Iterator[pa.Table]:
+        """At least one table, with both columns as `id_type`."""
+        order = ScanRequest(dict.fromkeys(self._keys, "none"), None, frozenset(self._keys))
+        table = scan(self._splits, order, reader).table
+        is_csv = not self._splits.fragments[0].header.typed
+        decode = partial(_ids, id_type, is_csv)
+        parts = (
+            pa.table([cells.decoded(key, decode) for key in self._keys], _COLUMNS)
+            for cells in table.runs(0, table.n_rows, roles=True)
+        )
+        return chain([pa.table(dict.fromkeys(_COLUMNS, pa.array([], id_type)))], parts)
+
+
+def _ids(id_type: IdType, is_csv: bool, cells: pa.Array) -> pa.Array:
+    ids = keys.read_ids(cells, id_type)
+    return unguarded(ids) if is_csv and id_type == "string" else ids

@@ -1,0 +1,55 @@
+"""Names of data sets, and where they are."""
+
+import os
+from pathlib import Path
+from typing import Any, Literal
+
+from bsse.errors import InputError
+from bsse.io.documents import read_yaml
+from bsse.io.locations import is_location, is_url
+from bsse.settings import Strict, check
+
+DEFAULT_CATALOG = Path("data_catalog.yaml")
+
+
+class Dataset(Strict):
+    path: str
+    description: str = ""
+
+
+class Catalog(Strict):
+    version: Literal[1]
+    datasets: dict[str, Dataset]
+
+
+def resolve(name_or_location: str, catalog: Path | None = None, base: Path = Path()) -> str:
+    """The absolute path or URL of a name in the catalog, or else of a path from `base` or a URL."""
+    if catalog is None and (base / DEFAULT_CATALOG).is_file():
+        catalog = base / DEFAULT_CATALOG
+    if catalog is not None and (dataset := _datasets(catalog).get(name_or_location)):
+        return _absolute(dataset.path, catalog.parent)
+    return _absolute(name_or_location, base)
+
+
+def _datasets(catalog: Path) -> dict[str, Dataset]:
+    document = read_yaml(catalog)
+    if not isinstance(document, dict):
+        raise InputError(f"{catalog} must hold the keys version and datasets")
+    entries = document["datasets"] = document.get("datasets") or {}
+    if isinstance(entries, dict):
+        document["datasets"] = {
+            str(name): check(Dataset, entry, f"{catalog}, data set {name}")
+            for name, entry in entries.items()
+        }
+    return check(Catalog, document, str(catalog)).datasets
+
+
+def _absolute(location: str, base: Path) -> str:
+    return location if is_url(location) else os.path.abspath(base / os.path.expanduser(location))
+
+
+def locate(data: Any) -> Any:
+    """A name or path as an absolute location; anything in memory as it is."""
+    if isinstance(data, str | os.PathLike):
+        return resolve(os.fspath(data))
+    return [locate(item) for item in data] if is_location(data) else data

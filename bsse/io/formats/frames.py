@@ -1,0 +1,82 @@
+"""pandas, Polars and Arrow frames, and dicts of columns."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from bsse.errors import InputError
+from bsse.io.formats.fragments import BATCH_BYTES, Header, Notes
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    name: str
+    rows: pa.Table
+    weight = 0
+
+    @classmethod
+    def of(cls, name: str, frame: Any) -> "Frame":
+        try:
+            return cls(name, _as_arrow(frame.collect() if hasattr(frame, "collect") else frame))
+        except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
+            raise InputError(f"Cannot read {name} as a table: {error}") from None
+
+    @property
+    def header(self) -> Header:
+        return typed_header(self.rows.schema, len(self.rows))
+
+    def read(self, names: list[str], notes: Notes) -> Iterator[pa.RecordBatch]:
+        batch_rows = max(BATCH_BYTES * len(self.rows) // (self.rows.nbytes + 1), 64)
+        batches = iter(self.rows.to_batches(batch_rows))
+        return read_typed(batches, names, self.rows.schema, len(self.rows), 0)
+
+
+def typed_header(schema: pa.Schema, n_rows: int) -> Header:
+    stored = [name for name in _index_columns(schema) if isinstance(name, str)]
+    ranges = list(_ranges(schema, n_rows))
+    return Header(schema.names + ranges, frozenset(stored + ranges))
+
+
+def read_typed(
+    batches: Iterator[pa.RecordBatch], names: list[str], schema: pa.Schema, n_rows: int, start: int
+) -> Iterator[pa.RecordBatch]:
+    """The columns `names` of a table's batches from row `start`, with those that pandas implies."""
+    ranges = {name: own for name, own in _ranges(schema, n_rows).items() if name in names}
+    for batch in batches:
+        for name, whole in ranges.items():
+            own = whole[start : start + len(batch)]
+            batch = batch.append_column(name, pa.array(np.arange(own.start, own.stop, own.step)))
+        start += len(batch)
+        yield batch.select(names)
+
+
+def _index_columns(schema: pa.Schema) -> list[Any]:
+    return list((schema.pandas_metadata or {}).get("index_columns", []))
+
+
+def _ranges(schema: pa.Schema, n_rows: int) -> dict[str, range]:
+    """pandas stores a named RangeIndex as its bounds. They are stale if rows were cut since."""
+    found = {
+        str(index["name"]): range(index["start"], index["stop"], index["step"])
+        for index in _index_columns(schema)
+        if isinstance(index, dict) and index["name"] not in (None, *schema.names)
+    }
+    return {name: own for name, own in found.items() if len(own) == n_rows}
+
+
+def _as_arrow(frame: Any) -> pa.Table:
+    try:
+        return pa.table(frame)
+    except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
+        if not hasattr(frame, "iloc"):
+            raise
+        # A pandas column may mix numbers and words, as a CSV column does. Read it like one.
+        mixed = [
+            name
+            for name, column in frame.items()
+            if column.dtype == object and all(map(np.isscalar, column.dropna()))
+        ]
+        return pa.table(frame.astype(dict.fromkeys(mixed, "string")))

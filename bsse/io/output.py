@@ -1,0 +1,129 @@
+"""Result tables as Parquet or CSV files."""
+
+import csv
+import io
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from bsse.errors import InputError
+from bsse.folder import Folder
+from bsse.io.listing import Listing
+from bsse.io.locations import filesystem, is_url, shown
+
+_PARQUET = (".parquet", ".pq")
+_SEPARATORS = {".csv": ",", ".tsv": "\t"}
+_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
+_GUARDED = "^'([\t\r\n]|\\s*[=+\\-@\uff1d\uff0b\uff0d\uff20])"
+_SIGNED_NUMBER = re.compile(r"-\d+(\.\d+)?", re.ASCII)
+
+
+def check_output(path: str | None, inputs: Iterable[str] = ()) -> None:
+    """Refuse, before the work, a file that `write_file` could not write, or one of the `inputs`."""
+    if path is None:
+        return
+    if _suffix(path) not in (*_PARQUET, *_SEPARATORS):
+        raise InputError(f"Cannot tell the format of {shown(path)}; end it in .parquet or .csv")
+    fs, target = filesystem(path)
+    if fs.isdir(target):
+        raise InputError(f"{shown(path)} is a folder; name a file")
+    if not is_url(path):
+        folder = os.path.dirname(target)
+        while not os.path.exists(folder):
+            folder = os.path.dirname(folder)
+        if not os.path.isdir(folder) or not os.access(folder, os.W_OK):
+            raise InputError(f"Cannot write {path}: {folder} is not a writable folder")
+    read = (_identity(file.location) for data in inputs for file in Listing.of(data).files)
+    if _identity(path) in read:
+        raise InputError(f"{shown(path)} is also an input, and would be lost; name another file")
+
+
+def is_csv(path: str) -> bool:
+    return _suffix(path) in _SEPARATORS
+
+
+def is_same_file(one: str, other: str) -> bool:
+    return _identity(one) == _identity(other)
+
+
+def _identity(location: str) -> str:
+    fs, path = filesystem(location)
+    return os.path.realpath(path) if "file" in fs.protocol else fs.unstrip_protocol(path)
+
+
+def write_file(tables: Iterable[pa.Table], path: str, raw: bool = False) -> None:
+    """Parquet or CSV, by the extension. `raw` turns off CSV's guard against formulas."""
+    check_output(path)
+    folder, name = os.path.split(path)
+    first = next(rest := iter(tables))
+    with Folder.at(folder).writing(name) as file:
+        if _suffix(path) not in _PARQUET:
+            write_csv(chain([first], rest), file, raw, _SEPARATORS[_suffix(path)])
+            return
+        with pq.ParquetWriter(file, first.schema, compression="zstd") as writer:
+            for table in chain([first], rest):
+                writer.write_table(table)
+
+
+def _suffix(path: str) -> str:
+    return os.path.splitext(path)[1].lower()
+
+
+def write_csv(tables: Iterable[pa.Table], file: IO[bytes], raw: bool, separator: str = ",") -> None:
+    for rows in _text_rows(tables, raw):
+        text = io.StringIO()
+        _CsvLines(text, separator).write_all(rows)
+        file.write(text.getvalue().encode())
+    file.flush()
+
+
+class _CsvLines:
+    """csv.writer quotes only the line ends that it writes, so it is given both and one is kept."""
+
+    def __init__(self, text: IO[str], separator: str) -> None:
+        self._text = text
+        self.write_all = csv.writer(self, delimiter=separator, lineterminator="\r\n").writerows
+
+    def write(self, line: str) -> None:
+        self._text.write(line[:-2] + "\n")
+
+
+def _text_rows(tables: Iterable[pa.Table], raw: bool) -> Iterator[Any]:
+    for number, table in enumerate(tables):
+        if not number:
+            yield [[name if raw else _guarded(name) for name in table.column_names]]
+        for batch in table.to_batches(65_536):
+            yield zip(*(_texts(column, raw) for column in batch.columns), strict=True)
+
+
+def _texts(column: pa.Array, raw: bool) -> list[str]:
+    kind = column.type
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
+        return column.cast(pa.string()).fill_null("").to_pylist()
+    texts = [cell_text(value) for value in column.to_pylist()]
+    return texts if raw else [_guarded(text) for text in texts]
+
+
+def cell_text(value: Any) -> str:
+    if isinstance(value, list):
+        return json.dumps(value, ensure_ascii=False, default=cell_text)
+    if isinstance(value, bytes):
+        return value.hex()
+    return "" if value is None else str(value)
+
+
+def _guarded(text: str) -> str:
+    runs = _FORMULA.match(text) and not _SIGNED_NUMBER.fullmatch(text)
+    return "'" + text if runs else text
+
+
+def unguarded(texts: pa.Array) -> pa.Array:
+    """Without the apostrophe that `write_csv` puts before a formula."""
+    return pc.replace_substring_regex(texts, _GUARDED, r"\1")

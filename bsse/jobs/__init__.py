@@ -1,1 +1,0 @@
-"""The stages of the pipeline, as work on a Dask cluster."""

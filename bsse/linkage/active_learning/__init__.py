@@ -1,0 +1,1 @@
+"""Active learning: asking people about the pairs that teach the matcher most."""

@@ -1,0 +1,1 @@
+"""Blocking: choosing the few pairs that are worth scoring."""

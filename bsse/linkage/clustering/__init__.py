@@ -1,0 +1,1 @@
+"""Clustering: from scored pairs to entities, their ids and their merged records."""

@@ -1,0 +1,1 @@
+"""Comparisons: the numbers that describe how two records agree."""

@@ -1,0 +1,1 @@
+"""Scoring: the probability that a pair is a match."""

@@ -1,1 +1,0 @@
-"""Deciding whether two rows are one thing: comparisons, the matcher and clusters."""

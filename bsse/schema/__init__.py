@@ -1,0 +1,1 @@
+"""What columns mean: the stored schema, and how each kind of column is read."""

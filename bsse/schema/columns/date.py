@@ -1,0 +1,107 @@
+"""Dates and times, as seconds since 1970 (UTC unless the text says otherwise) or midnight."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bsse.schema.columns import values
+from bsse.schema.columns.values import Ambiguity, Floats, Place, Read, earliest
+
+_YEAR = r"(?:\d{4}|\d\d)"
+_DAYS = (
+    r"\d{4}[./-]\d\d?[./-]\d\d?",
+    rf"\d\d?[./-]\d\d?[./-]{_YEAR}",
+    rf"\d\d?[ -][a-z]{{3,}}\.?[ ,-]+{_YEAR}",
+    r"[a-z]{3,}\.? \d\d?,? \d{4}",
+)
+_PARTS = rf"^(?P<day>{'|'.join(_DAYS)})?(?:^|[ t,]+|$)(?P<clock>\d\d?:\d\d.*?)?(?:z| utc)?$"
+_CLOCKS = [
+    f"%Y {clock}".format(seconds)
+    for clock, seconds in product(("%H:%M{}", "%H:%M{}%z", "%I:%M{}%p"), ("", ":%S", ":%S.%n"))
+]
+# Arrow's strptime would read 31 February as 3 March.
+_SECONDS = r"""
+    SELECT CASE WHEN day = '' THEN 0
+                WHEN regexp_matches(day, '^\d{{4}}') THEN epoch(try_strptime(day, '%Y %m %d'))
+                ELSE epoch(try_strptime(day, {days})) END
+         + CASE WHEN clock = '' THEN 0 ELSE epoch(try_strptime('1970 ' || clock, {clocks})) END
+    FROM (SELECT regexp_replace(regexp_replace(day, '([a-z]{{3}})[a-z]*', '\1'),
+                                '[ ./,-]+', ' ', 'g') AS day,
+                 replace(replace(clock, ' ', ''), ',', '.') AS clock FROM parts)
+"""
+
+
+@dataclass(frozen=True)
+class DateProfile:
+    n_read: int = 0
+    float64: bool = False
+    day_votes: int = 0  # cells that only read day first, less those that only read month first
+    doubt: Ambiguity | None = None
+
+    def __add__(self, other: "DateProfile") -> "DateProfile":
+        return DateProfile(
+            self.n_read + other.n_read,
+            self.float64 or other.float64,
+            self.day_votes + other.day_votes,
+            earliest(self.doubt, other.doubt),
+        )
+
+    def day_first(self, trained: bool | None) -> bool | None:
+        """None if the order never matters. LookupError if it does, and nothing shows it."""
+        if self.day_votes:
+            return self.day_votes > 0
+        if self.doubt and trained is None:
+            raise LookupError(self.doubt)
+        return trained
+
+
+def profile(column: pa.Array, start: Place) -> DateProfile:
+    as_day, not_day = read(column, day_first=True)
+    as_month, not_month = read(column, day_first=False)
+    return DateProfile(
+        int(np.count_nonzero(~np.isnan(np.fmax(as_day, as_month)))),
+        values.needs_float64(as_day) or values.needs_float64(as_month),
+        int(not_month.sum()) - int(not_day.sum()),
+        Ambiguity.first(column, np.abs(as_day - as_month) > 0, start),
+    )
+
+
+def read(column: pa.Array, day_first: bool) -> Read:
+    if values.is_text(column.type):
+        for kind in (pa.timestamp("us"), pa.timestamp("us", "UTC")):
+            with suppress(pa.ArrowInvalid):
+                column[:64].cast(kind)  # Arrow fails slowly.
+                return values.seconds(column.cast(kind))
+        return values.by_distinct(column, partial(_read_texts, day_first))
+    if pa.types.is_date(column.type):
+        return values.seconds(column.cast(pa.timestamp("s")))
+    if pa.types.is_time(column.type):
+        return values.seconds(column.cast(pa.time64("ns")))
+    return values.seconds(column) if values.is_date(column.type) else values.none_read(column)
+
+
+def _read_texts(day_first: bool, texts: pa.Array) -> Floats:
+    found = np.full(len(texts), np.nan)
+    likely = values.as_mask(pc.match_substring_regex(texts, _PARTS))
+    likely &= values.as_mask(pc.match_substring_regex(texts, r"\d"))
+    if likely.any():
+        parts = pa.Table.from_struct_array(pc.extract_regex(texts.filter(likely), _PARTS))
+        order = "%d %m" if day_first else "%m %d"
+        days = [f"{day} {year}" for day in (order, "%d %b", "%b %d") for year in ("%y", "%Y")]
+        with _database().cursor() as cursor:
+            query = cursor.register("parts", parts).sql(_SECONDS.format(days=days, clocks=_CLOCKS))
+            found[likely] = values.as_floats(pa.table(query)[0])
+    return found
+
+
+@cache
+def _database() -> Any:
+    import duckdb
+
+    return duckdb.connect(config={"threads": 1}).execute("SET GLOBAL TimeZone = 'UTC'")

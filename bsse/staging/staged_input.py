@@ -1,0 +1,188 @@
+"""Getting an input to the workers: who reads it, and a small handle to what was read."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache, partial
+from itertools import accumulate
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+from pydantic import TypeAdapter
+
+from bsse.execution.runner import LocalRunner, Runner
+from bsse.folder import Checksum, Folder
+from bsse.ingest.apply_schema import RowsUnderSchema
+from bsse.ingest.features import CellProblems
+from bsse.ingest.infer_schema import TrainingRows
+from bsse.ingest.scan import Reader
+from bsse.ingest.source import Source
+from bsse.io.batch_store import BatchStore
+from bsse.io.inputs import Input
+from bsse.io.matrix import Matrix
+from bsse.io.splits import Splits
+from bsse.io.table import overlaps
+from bsse.learning.examples.records import rows_per_chunk
+from bsse.storage.codes import take_rows
+from bsse.storage.names import TOKENS
+from bsse.storage.versions import Version
+from bsse.text.sketcher import Sketcher
+
+_SOURCE = "source.json"
+_TOKENS = "tokens.npz"
+_LIGHT_BYTES = 2**22  # The driver has read this much before a worker could have started.
+
+
+@dataclass(frozen=True)
+class StagedInput:
+    """An input as workers see it, in chunks of `chunk_rows`. Its rows count from 0."""
+
+    folder: Folder
+    checksum: Checksum
+    chunk_rows: int
+    link: "StagedInput | None" = None  # a second table, whose rows follow for learning alone
+
+    @classmethod
+    def open(cls, folder: Folder, chunk_rows: int | None = None) -> Self:
+        checksum = Checksum.of(folder.read(_SOURCE))
+        return cls(
+            folder, checksum, chunk_rows or rows_per_chunk(_load(folder, checksum).schema.width)
+        )
+
+    @property
+    def source(self) -> Source:
+        return _load(self.folder, self.checksum)
+
+    @property
+    def sketcher(self) -> Sketcher | None:
+        """Once `use_tokens` has been called."""
+        return _load_sketcher(self.folder, self.checksum) if self.source.schema.sketch else None
+
+    @property
+    def n_rows(self) -> int:
+        return self.source.n_rows + (self.link.n_rows if self.link else 0)
+
+    @property
+    def chunks(self) -> range:
+        return range(-(-self.n_rows // self.chunk_rows))
+
+    def use_tokens(self, stored: bytes) -> None:
+        for own in filter(None, (self, self.link)):
+            own.folder.write(_TOKENS, stored)
+
+    def bounds(self, chunk: int) -> tuple[int, int]:
+        return chunk * self.chunk_rows, min((chunk + 1) * self.chunk_rows, self.n_rows)
+
+    def column_features(self, chunk: int, gaps: CellProblems | None = None) -> np.ndarray:
+        """All but the sketch."""
+        return np.concatenate([own.features(*rows, gaps) for own, rows in self._sources(chunk)])
+
+    def chunk_features(
+        self, chunk: int, gaps: CellProblems | None = None, places: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Of all the chunk's rows, or of some. `gaps` counts in all."""
+        features = self.column_features(chunk, gaps)
+        features = features if places is None else features[places]
+        if (sketcher := self.sketcher) is None:
+            return features
+        values = self.chunk_values(chunk)
+        return np.hstack(
+            [features, sketcher.sketch(values if places is None else values.take(places))]
+        )
+
+    def chunk_values(self, chunk: int) -> pa.Table:
+        return pa.concat_tables(own.values(*rows) for own, rows in self._sources(chunk))
+
+    def values(self, rows: np.ndarray) -> pa.Table:
+        return take_rows(self.chunk_values, np.array(self.chunks) * self.chunk_rows, rows)
+
+    def chunk_meta(self, chunk: int, names: Collection[str]) -> pa.Table:
+        return self.source.meta(*self.bounds(chunk), names)
+
+    def _sources(self, chunk: int) -> list[tuple[Source, tuple[int, int]]]:
+        sources = [own.source for own in (self, self.link) if own]
+        starts = [0, *accumulate(source.n_rows for source in sources)]
+        return [(sources[own], (a, b)) for own, a, b in overlaps(starts, *self.bounds(chunk))]
+
+
+@dataclass(frozen=True)
+class Ingest:
+    """Reads inputs into `folder`. `cluster` starts the workers when they are first needed."""
+
+    folder: Folder
+    cluster: Callable[[], Runner]
+
+    def stage(
+        self, rows: TrainingRows, are_entities: Callable[[StagedInput], bool] = lambda _: False
+    ) -> StagedInput:
+        """In chunks that suit the width."""
+
+        def ask(source: Source) -> bool:
+            return are_entities(self._store(source, rows))
+
+        return self._store(rows.read(partial(self._reader_of, rows), ask), rows)
+
+    def stage_later(
+        self, rows: RowsUnderSchema, chunk_rows: int | None = None, version: Version | None = None
+    ) -> StagedInput:
+        """With the token weights of `version`."""
+        staged = self._store(rows.read(partial(self._reader_of, rows)), rows, chunk_rows)
+        if version and version.schema.sketch:
+            staged.use_tokens(version.read(TOKENS))
+        return staged
+
+    def _reader_of(self, rows: TrainingRows | RowsUnderSchema, given: Input) -> Reader:
+        return self.reader(given, "data" if given is rows.opening.data else "meta")
+
+    def _store(
+        self, source: Source, rows: TrainingRows | RowsUnderSchema, chunk_rows: int | None = None
+    ) -> StagedInput:
+        if isinstance(matrix := source.rows, Matrix):
+            size, workers = (
+                chunk_rows or rows_per_chunk(matrix.width),
+                self._workers_that_see(rows.opening.data),
+            )
+            source = replace(source, rows=matrix.shared(_stash(self.folder, "data"), workers, size))
+        self.folder.write(_SOURCE, _adapter().dump_json(source))
+        return StagedInput.open(self.folder, chunk_rows)
+
+    def reader(self, given: Input, name: str) -> Reader:
+        """The driver reads a frame, a small table, and files that a worker cannot see."""
+        is_local = not isinstance(given.rows, Splits) or is_light(given)
+        workers = None if is_local else self._workers_that_see(given)
+        return Reader(workers or LocalRunner(), _stash(self.folder, name))
+
+    def _workers_that_see(self, given: Input) -> Runner | None:
+        if not given.listing:
+            return None
+        runner = self.cluster()
+        return runner if all(runner.everywhere(given.listing.probe())) else None
+
+
+def is_light(given: Input) -> bool:
+    rows = given.rows
+    return (
+        rows.weight if isinstance(rows, Splits) else 4 * rows.n_rows * rows.width
+    ) < _LIGHT_BYTES
+
+
+def _stash(folder: Folder, name: str) -> BatchStore:
+    return BatchStore(folder / "stash" / name)
+
+
+@cache
+def _adapter() -> TypeAdapter[Source]:
+    return TypeAdapter(Source)
+
+
+@lru_cache(4)
+def _load(folder: Folder, checksum: Checksum) -> Source:
+    """Once in each process, so that no task carries the list of all pieces."""
+    source = _adapter().validate_json(folder.read(_SOURCE))
+    return source.moved(_stash(folder, "data"), _stash(folder, "meta"))
+
+
+@lru_cache(2)
+def _load_sketcher(folder: Folder, checksum: Checksum) -> Sketcher:
+    schema = _load(folder, checksum).schema
+    return Sketcher.from_bytes(folder.read(_TOKENS), schema.sketched_fields, schema.sketch)
