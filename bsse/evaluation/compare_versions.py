@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 
 from bsse.errors import InputError
+from bsse.evaluation.labels import labels_match, number_together
+from bsse.evaluation.metrics import K, mean_squared_error, recall_at, variance_explained
 from bsse.ingest.queries import read_queries
-from bsse.learning.examples.labels import number_labels, share_a_label
-from bsse.learning.selection.fold_scorer import K
 from bsse.search.cells import CellSearch
 from bsse.search.predictor import Predictor
 from bsse.storage.codes import parquet_table
@@ -65,7 +65,8 @@ def _score(version: Version, owner: Version, exam: pa.Table) -> float:
             codes, K + 1, exact=True
         )
         partners = _texts(owner.store.ids_of(exam["partner"].to_numpy()))
-        return float((_texts(found.ids) == partners[found.queries]).sum() / len(exam))
+        hits = (_texts(found.ids) == partners[found.queries]).reshape(len(exam), -1)
+        return float(recall_at(K + 1, hits, n_relevant=1).mean())
     predictor = Predictor(version)
     distances, places = predictor.neighbours(codes, predictor.neighbourhood.k + 1)
     # A row must not answer for itself. Row numbers do not last, so without ids a copy stands in.
@@ -78,13 +79,12 @@ def _score(version: Version, owner: Version, exam: pa.Table) -> float:
     guesses, truth = predictor.read(features, *near), known.remove_column(0)
     if owner.schema.label:
         kind = pa.list_(pa.string()) if owner.schema.label_is_list else pa.string()
-        both = pa.chunked_array([*truth[0].cast(kind).chunks, *guesses[0].cast(kind).chunks])
         return float(
-            share_a_label(number_labels(both)[1], np.arange(len(both)).reshape(2, -1).T).mean()
+            labels_match(*number_together(truth[0].cast(kind), guesses[0].cast(kind))).mean()
         )
     wanted = np.column_stack(truth.columns)
-    errors = np.square(np.column_stack(guesses.columns) - wanted).mean(axis=0)
-    return float(1 - np.mean(errors / np.maximum(wanted.var(axis=0), 1e-300)))
+    errors = mean_squared_error((np.column_stack(guesses.columns) - wanted).T)  # of each target
+    return float(variance_explained(errors, np.maximum(wanted.var(axis=0), 1e-300)).mean())
 
 
 def _texts(ids: pa.Array | pa.ChunkedArray) -> np.ndarray:

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from bsse.errors import InputError
+from bsse.evaluation.labels import number_labels, share_a_label
 from bsse.ingest.pairs import Pairs
 from bsse.ingest.queries import Rows
 from bsse.kernels.hamming import as_words, paired_distances
-from bsse.learning.examples.labels import number_labels, share_a_label
 from bsse.learning.examples.pairs import TargetPairs
 from bsse.learning.selection.assessment import roc_area
 from bsse.learning.selection.fold_scorer import K, nearest

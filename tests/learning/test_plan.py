@@ -3,9 +3,9 @@ import pyarrow as pa
 import pytest
 
 from bsse.errors import InputError
+from bsse.evaluation.labels import number_labels, share_a_label
 from bsse.execution.runner import LocalRunner
 from bsse.learning.examples import reading
-from bsse.learning.examples.labels import number_labels, share_a_label
 from bsse.learning.examples.memory import MemoryExamples
 from bsse.learning.examples.pairs import distinct, pair_keys
 from bsse.learning.examples.plan import plan_examples

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bsse.evaluation.labels import share_a_label
 from bsse.learning.boosting.candidates import DISSIMILAR, ROWS, SIMILAR, Step, join
 from bsse.learning.boosting.histograms import Histograms
 from bsse.learning.boosting.sorted_scan import PairSample
-from bsse.learning.examples.labels import share_a_label
 from bsse.learning.examples.pairs import unlisted_pairs
 from bsse.learning.examples.records import ExampleSummary, Selection
 from bsse.model.projections import Linear

@@ -5,8 +5,8 @@ import pyarrow as pa
 from numpy.typing import ArrayLike
 
 from bsse.errors import InputError
+from bsse.evaluation.labels import as_arrow
 from bsse.ingest.pairs import Pairs, clean_pairs
-from bsse.learning.examples.labels import as_arrow
 from bsse.learning.examples.reading import GROUP, LabelColumns
 
 

@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from bsse.learning.examples.labels import share_a_label
+from bsse.evaluation.labels import share_a_label
 
 _NEAREST_SHARE = 0.05
 _MOST_NEAREST = 32

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bsse.evaluation.labels import number_labels
 from bsse.execution.runner import Runner
 from bsse.ingest.pairs import Pairs
 from bsse.io.hashing import hash_keys
 from bsse.kernels.keys import digest_entries
-from bsse.learning.examples.labels import number_labels
 from bsse.learning.examples.records import Similarity
 
 MAX_LABELLED_ROWS = 500_000

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bsse.learning.examples.labels import label_overlap
+from bsse.evaluation.labels import label_overlap
 from bsse.learning.examples.records import ExampleSummary, Selection
 from bsse.learning.joint.regime import Regime
 

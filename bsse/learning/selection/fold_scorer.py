@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bsse.learning.examples.labels import label_overlap
+from bsse.evaluation.labels import label_overlap
 from bsse.learning.examples.records import ExampleSummary, Fold, Partition
 from bsse.model.records import Neighbourhood, Task
 from bsse.model.scaling import Scaler

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bsse.evaluation.labels import share_a_label
 from bsse.learning.examples import split
-from bsse.learning.examples.labels import share_a_label
 from bsse.learning.examples.records import Similarity
 from bsse.learning.texts import entities_of
 from bsse.linkage.blocking.candidates import Candidates, sampled
