@@ -176,7 +176,7 @@ def round_lines(found: RoundSummary) -> list[tuple[str, str]]:
         f"after {counted(found.answers, 'answer')}, about {counted(found.matches, 'pair')} "
         f"matching and {found.doubtful:,} doubtful"
     )
-    lines = [("RoundSummary", state)]
+    lines = [("Round", state)]
     if found.changed is not None:
         share = found.changed / max(found.matches, 1)
         settled = share < _SETTLED or found.doubtful < _SETTLED / 2 * found.matches

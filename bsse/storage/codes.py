@@ -13,8 +13,7 @@ from bsse.storage.arrays import StoredArray, none_gone
 from bsse.storage.files import read_checked
 from bsse.storage.names import CODES, FEATURES, KEPT, PLAIN_FEATURES, ROWS, VALUES, chunk_file
 
-_SPAN_ROWS = 1 << 20
-_SPAN_BYTES = 1 << 25
+_SPAN_BYTES = 1 << 25  # Bounds the memory of a task's codes when they are long.
 
 
 def parquet_bytes(table: pa.Table) -> bytes:
@@ -50,6 +49,8 @@ class CodeStore:
     chunk_rows: int
     checksums: Checksums | None = field(default=None, repr=False, compare=False)
     gone: np.ndarray = field(default_factory=none_gone, repr=False, compare=False)
+    span_rows: int = 1 << 20
+    """The most rows in one of `spans`. It trades a task's memory against the number of tasks."""
 
     @property
     def n_chunks(self) -> int:
@@ -66,7 +67,7 @@ class CodeStore:
     def spans(self, first: int = 0) -> list[range]:
         """The rows from `first` on, in even runs whose codes and ids one task can hold."""
         rows = self.n_rows - first
-        count = -(-rows // min(_SPAN_ROWS, _SPAN_BYTES // self.codes.width))
+        count = -(-rows // min(self.span_rows, _SPAN_BYTES // self.codes.width))
         edges = [first + rows * span // max(count, 1) for span in range(count + 1)]
         return [range(start, stop) for start, stop in pairwise(edges)]
 

@@ -55,10 +55,11 @@ def test_every_row_is_once_in_every_table(runner, tmp_path, n_rows, ids, setting
 
 
 def test_many_runs_are_merged_and_a_rerun_writes_the_same_files(runner, tmp_path, monkeypatch):
-    monkeypatch.setattr("bsse.storage.codes._SPAN_ROWS", 2000)
     monkeypatch.setattr(tables, "_RUN_BYTES", 24 * 2000)
     monkeypatch.setattr(tables, "_MERGED_BYTES", 24 * 6000)
-    first, second = (index_codes(runner, tmp_path, CODES, WEIGHTS, tables=8) for _ in range(2))
+    first, second = (
+        index_codes(runner, tmp_path, CODES, WEIGHTS, span_rows=2000, tables=8) for _ in range(2)
+    )
     assert first.manifest.files == second.manifest.files
     entries = [part.entries for part in first.manifest.tables.bucket_parts]
     assert len(entries) < 24 and max(entries) <= 6000

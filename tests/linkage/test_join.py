@@ -14,7 +14,7 @@ from bsse.execution import shuffle
 from bsse.execution.runner import LocalRunner
 from bsse.linkage.blocking.radius_plan import Sides, plan_join
 from bsse.linkage.join import Join
-from bsse.search.tuning.radius import JoinKeys
+from bsse.search.tuning.radius import JoinKeys, JoinTuning
 from bsse.settings import JoinSettings, RunSettings
 from tests.search import brute
 from tests.storage.stores import index_codes
@@ -24,6 +24,7 @@ ALL_CODES = brute.clustered_codes(np.random.default_rng(0), 1700, 48, 100, 0.06)
 CODES, NEW = ALL_CODES[200:], ALL_CODES[:200]
 DISTANCES = brute.all_distances(CODES, CODES, WEIGHTS)
 TRUE = set(zip(*np.nonzero(np.triu(DISTANCES <= 4, 1)), strict=True))
+SMALL = JoinTuning(entry_cost=1, sampled_codes=1000, max_queries=500, enough_pairs=100)
 
 
 @pytest.fixture(scope="module")
@@ -32,13 +33,10 @@ def version(runner, tmp_path_factory):
 
 
 @pytest.fixture
-def in_buckets(monkeypatch):
+def in_buckets(version, monkeypatch):
     """So few rows go through several shards, with hot ones among them, in this process."""
-    monkeypatch.setattr("bsse.search.tuning.radius.ENTRY_COST", 1)
-    monkeypatch.setattr("bsse.search.tuning.radius._MOST_QUERIES", 500)
-    monkeypatch.setattr("bsse.search.tuning.radius._ENOUGH_FOUND", 100)
-    monkeypatch.setattr("bsse.linkage.blocking.radius_plan.SAMPLED_CODES", 1000)
-    monkeypatch.setattr("bsse.storage.codes._SPAN_ROWS", 400)
+    monkeypatch.setattr("bsse.linkage.join.plan_join", partial(plan_join, tuning=SMALL))
+    monkeypatch.setitem(vars(version), "store", replace(version.store, span_rows=400))
     monkeypatch.setattr("bsse.linkage.blocking.radius._TASK_CANDIDATES", 3000)
     monkeypatch.setattr("bsse.linkage.blocking.radius._TABLES_AT_ONCE", 3)
     monkeypatch.setattr("bsse.execution.dask_cluster.DaskRunner", lambda *_: LocalRunner())
@@ -80,14 +78,15 @@ def test_a_join_through_shards_finds_the_share_that_it_states(
 def test_counts_from_samples_are_near_the_true_ones(client, version, tmp_path, in_buckets):
     summary, _, _ = write(client, version, tmp_path / "all")
     sides = Sides(None, version.store, WEIGHTS, 4)
-    plan = partial(plan_join, LocalRunner(), sides, version.manifest.tables)
+    plan = partial(plan_join, LocalRunner(), sides, version.manifest.tables, tuning=SMALL)
     assert plan(JoinSettings()).candidates == pytest.approx(summary.candidates, rel=0.1)
     plan(JoinSettings(max_pairs=int(1.1 * summary.pairs)))
     with pytest.raises(InputError, match="--max-pairs"):
         plan(JoinSettings(max_pairs=int(0.9 * summary.pairs)))
     copies = np.triu(DISTANCES == 0, 1).sum()  # A sampled row is no pair with itself.
     limit = JoinSettings(max_pairs=copies + 100)
-    assert plan_join(LocalRunner(), replace(sides, radius=0), version.manifest.tables, limit).keys
+    copies_only = replace(sides, radius=0)
+    assert plan_join(LocalRunner(), copies_only, version.manifest.tables, limit, SMALL).keys
 
 
 def test_an_exact_join_of_many_spans_misses_nothing(

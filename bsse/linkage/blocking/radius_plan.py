@@ -11,7 +11,14 @@ from bsse.errors import InputError
 from bsse.execution.runner import Runner
 from bsse.kernels.hamming import as_words
 from bsse.search.joining import Keys
-from bsse.search.tuning.radius import SAMPLED_CODES, CodeSample, JoinKeys, KeyChooser, NearPairs
+from bsse.search.tuning.radius import (
+    DEFAULT_TUNING,
+    CodeSample,
+    JoinKeys,
+    JoinTuning,
+    KeyChooser,
+    NearPairs,
+)
 from bsse.settings import JoinSettings
 from bsse.storage.codes import CodeStore
 from bsse.storage.layout import TableLayout
@@ -35,17 +42,21 @@ class Sides:
 
 
 def plan_join(
-    runner: Runner, sides: Sides, layout: TableLayout, settings: JoinSettings
+    runner: Runner,
+    sides: Sides,
+    layout: TableLayout,
+    settings: JoinSettings,
+    tuning: JoinTuning = DEFAULT_TUNING,
 ) -> JoinKeys:
     """The cheapest way to the index's recall. A join past a limit is refused."""
-    left = _sample(runner, sides.left) if sides.left else None
-    right = _sample(runner, sides.right)
-    queries = (left or right).queries
-    find = partial(_near_pairs, queries, sides.weights, sides.radius, left is None)
+    left = _sample(runner, sides.left, tuning.sampled_codes) if sides.left else None
+    right = _sample(runner, sides.right, tuning.sampled_codes)
+    queries = (left or right).first(tuning.max_queries)
+    find = partial(_near_pairs, queries, sides.weights, sides.radius, left is None, tuning)
     near = NearPairs.merged(runner.map(find, _spans(sides.right), "sample pairs"))
     chosen = JoinKeys([[]], 1.0, sides.all_pairs)
     if not settings.exact:
-        chooser = partial(KeyChooser, left, right, near, sides.weights, sides.radius)
+        chooser = partial(KeyChooser, left, right, near, sides.weights, sides.radius, tuning)
         choose = partial(
             _choose, chooser, layout.keys, layout.target_recall, settings.max_candidates
         )
@@ -86,16 +97,16 @@ def _spans(store: CodeStore) -> list[tuple[CodeStore, range]]:
     return [(store.only(rows), rows) for rows in store.spans()]
 
 
-def _sample(runner: Runner, store: CodeStore) -> CodeSample:
-    parts = runner.map(_sample_span, _spans(store), "sample rows")
+def _sample(runner: Runner, store: CodeStore, size: int) -> CodeSample:
+    parts = runner.map(partial(_sample_span, size), _spans(store), "sample rows")
     rows, words = map(np.concatenate, zip(*parts, strict=True))
     order = np.random.default_rng(0).permutation(len(rows))
     return CodeSample(rows[order], words[order], store.n_rows)
 
 
-def _sample_span(span: tuple[CodeStore, range]) -> tuple[np.ndarray, np.ndarray]:
+def _sample_span(size: int, span: tuple[CodeStore, range]) -> tuple[np.ndarray, np.ndarray]:
     store, rows = span
-    count = min(-(-SAMPLED_CODES * len(rows) // store.n_rows), len(rows))
+    count = min(-(-size * len(rows) // store.n_rows), len(rows))
     places = np.random.default_rng([rows.start, 1]).choice(len(rows), count, replace=False)
     return places + rows.start, as_words(store.codes.read_rows(rows.start, rows.stop)[places])
 
@@ -105,8 +116,9 @@ def _near_pairs(
     weights: np.ndarray,
     radius: float,
     inside: bool,
+    tuning: JoinTuning,
     span: tuple[CodeStore, range],
 ) -> NearPairs:
     store, rows = span
     words = as_words(store.codes.read_rows(rows.start, rows.stop))
-    return NearPairs.find(queries, rows, words, weights, radius, inside)
+    return NearPairs.find(queries, rows, words, weights, radius, inside, tuning)
