@@ -34,25 +34,29 @@ Checksums = dict[str, Checksum]  # by path inside a version
 
 
 def open_filesystem(location: str) -> tuple[fsspec.AbstractFileSystem, str]:
-    """With the path inside it. A cached listing would hide what others write, so none is kept."""
+    """Return the file system of a location, and the path inside it.
+
+    Listings are never cached, because a cached one would hide what other processes write.
+    """
     if location.startswith(_S3):
         fsspec.get_filesystem_class("s3")  # Its error says what to install.
         from bsse.s3 import PatientS3
 
         return PatientS3(use_listings_cache=False), PatientS3._strip_protocol(location)
-    listed = "://" in location and not location.startswith(("http", "file:"))
-    return fsspec.url_to_fs(location, **{"use_listings_cache": False} if listed else {})
+    if "://" in location and not location.startswith(("http", "file:")):
+        return fsspec.url_to_fs(location, use_listings_cache=False)
+    return fsspec.url_to_fs(location)
 
 
 @dataclass(frozen=True)
 class Folder:
-    """`url` is an absolute path or an fsspec URL. Names inside it may hold slashes."""
+    """A folder at `url`, an absolute path or an fsspec URL. File names may hold slashes."""
 
     url: str
 
     @classmethod
     def at(cls, location: str | os.PathLike[str]) -> Self:
-        """The folder that a user named."""
+        """Check a location that a user gave, and make it absolute."""
         url = os.fspath(location).removeprefix("file://")
         if "://" not in url:
             return cls(os.path.abspath(os.path.expanduser(url)))
@@ -83,14 +87,14 @@ class Folder:
         return open_filesystem(self.url)[0]
 
     def path(self, name: str = "") -> str:
-        """The path that `fs` knows a file by."""
+        """Return the path by which `fs` knows a file, or the folder itself."""
         return str(self.fs._strip_protocol(f"{self.url}/{name}"))
 
     def exists(self, name: str = "") -> bool:
         return bool(self.fs.exists(self.path(name)))
 
     def names(self) -> list[str]:
-        """The files and folders directly inside, sorted. A missing folder has none."""
+        """List the files and folders directly inside, sorted. A missing folder has none."""
         try:
             paths = self.fs.ls(self.path(), detail=False)
         except FileNotFoundError:
@@ -98,16 +102,16 @@ class Folder:
         return sorted(path.rstrip("/").rpartition("/")[2] for path in paths)
 
     def files(self) -> list[str]:
-        """Every file at any depth, sorted."""
+        """List every file at any depth, sorted."""
         return sorted(path[len(self.path()) + 1 :] for path in self.fs.find(self.path()))
 
     def read(self, name: str) -> bytes:
         return bytes(self.fs.cat_file(self.path(name)))
 
     def read_range(self, name: str, start: int, stop: int) -> bytes:
-        return (
-            bytes(self.fs.cat_file(self.path(name), start=start, end=stop)) if stop > start else b""
-        )
+        if stop <= start:
+            return b""
+        return bytes(self.fs.cat_file(self.path(name), start=start, end=stop))
 
     def write(self, name: str, content: bytes | memoryview) -> Checksum:
         """Replace a file in one step, so that a task can be killed, or run twice."""
@@ -120,7 +124,7 @@ class Folder:
 
     @contextlib.contextmanager
     def writing(self, name: str, durable: bool = True) -> Iterator[IO[bytes]]:
-        """A file that appears once it is whole. Unless `durable`, a power cut may damage it."""
+        """Open a file that appears once it is whole. Unless `durable`, a power cut may harm it."""
         if not self.is_local:
             with tempfile.NamedTemporaryFile(prefix="bsse-") as copy:
                 yield copy
@@ -154,11 +158,12 @@ class Folder:
         except OSError as error:  # Stores differ in how they word a failed condition.
             if not self.exists(name):
                 raise
-            if self.read(name) != content:  # Or else a repeated request met its own first try.
+            # If the content is ours, a repeated request has met its own first try.
+            if self.read(name) != content:
                 raise FileExistsError(self.path(name)) from error
 
     def stamp(self, name: str) -> str | None:
-        """What `replace_if` needs of a file as it is now. None if there is none."""
+        """Return a mark of a file's present content for `replace_if`, or None if it is absent."""
         try:
             if self.url.startswith(_S3):
                 return str(self.fs.info(self.path(name))["ETag"])
@@ -167,9 +172,10 @@ class Folder:
             return None
 
     def replace_if(self, name: str, stamp: str | None, draft: str) -> bool:
-        """Put the file `draft` in place of `name`, unless that has changed or the draft is gone.
+        """Put the file `draft` in place of `name`, and tell whether that was done.
 
-        S3 tests the first in one step with the write, and a disk the second.
+        It is not done if `name` has changed since `stamp` was taken, or if the draft is gone.
+        S3 checks the stamp in one step with the write. A disk checks the draft in one step with it.
         """
         try:
             content = self.read(draft)
@@ -192,7 +198,7 @@ class Folder:
         return True
 
     def link(self, name: str, source: "Folder", new_name: str = "") -> None:
-        """Make `source`'s file of that name appear here too, without passing through us."""
+        """Add a file of `source` to this folder, by a hard link or by a copy inside the store."""
         if not self.is_local:
             self.fs.cp_file(source.path(name), self.path(new_name or name))
             return

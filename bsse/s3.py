@@ -1,4 +1,4 @@
-"""S3, with patience for a passing outage. s3fs by itself gives up within seconds."""
+"""An S3 file system that retries through an outage. s3fs by itself gives up within seconds."""
 
 import errno
 import logging
@@ -12,8 +12,15 @@ from aiohttp import ClientError
 from s3fs import S3FileSystem
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, wait_exponential
 
+# How long requests are retried. A longer wait saves more runs, and reports a lasting fault later.
 OUTAGE_SECONDS = 300
-_FIRST_CONTACT_SECONDS = 20  # A store that never answered is more likely a wrong address.
+# A store that has never answered is more likely a wrong address, so that is reported sooner.
+_FIRST_CONTACT_SECONDS = 20
+# The wait between tries doubles from the first of these to the second.
+_FIRST_WAIT_SECONDS = 0.5
+_LONGEST_WAIT_SECONDS = 5
+# Too many requests, and the server's own passing faults.
+_RETRIED_STATUSES = (429, 500, 502, 503, 504)
 
 
 class PatientS3(S3FileSystem):
@@ -21,7 +28,7 @@ class PatientS3(S3FileSystem):
     _down_since: float | None = None  # Shared, so that cleaning up does not wait all over again.
 
     def write_if(self, path: str, content: bytes, etag: str | None) -> None:
-        """Only if the object still has this `etag`; or, given none, only if there is no object."""
+        """Write an object only if it still has this `etag` or, given None, if it is absent."""
         condition = {"IfMatch": etag} if etag else {"IfNoneMatch": "*"}
         try:
             self.pipe_file(path, content, **condition)
@@ -32,45 +39,50 @@ class PatientS3(S3FileSystem):
 
     # Every request passes through one of these two.
     async def _call_s3(self, *arguments: Any, **options: Any) -> Any:
-        return await self._patiently(partial(super()._call_s3, *arguments, **options))
+        return await self._with_retries(partial(super()._call_s3, *arguments, **options))
 
     async def _lsdir(self, *arguments: Any, **options: Any) -> Any:
-        return await self._patiently(partial(super()._lsdir, *arguments, **options))
+        return await self._with_retries(partial(super()._lsdir, *arguments, **options))
 
-    async def _patiently(self, request: Callable[[], Awaitable]) -> Any:
+    async def _with_retries(self, request: Callable[[], Awaitable]) -> Any:
         retrying = AsyncRetrying(
             retry=retry_if_exception(self._note_outage),
-            wait=wait_exponential(multiplier=0.5, max=5),
-            stop=self._is_over,
+            wait=wait_exponential(multiplier=_FIRST_WAIT_SECONDS, max=_LONGEST_WAIT_SECONDS),
+            stop=self._has_waited_enough,
             reraise=True,
         )
         async for attempt in retrying:
             with attempt:
                 answer = await request()
-        self._has_answered, self._down_since = True, None
+        self._note_answer()
         return answer
 
+    def _note_answer(self) -> None:
+        self._has_answered = True
+        self._down_since = None
+
     def _note_outage(self, error: BaseException) -> bool:
+        """Record whether the store is down, and so tell whether to try again."""
         if not _is_outage(error):
-            self._has_answered, self._down_since = True, None
+            self._note_answer()
         elif self._down_since is None:
             self._down_since = time.monotonic()
             logging.getLogger("bsse").warning(
-                "the object store does not answer; trying for %d s", self._patience
+                "the object store does not answer; trying for %d s", self._wait_seconds
             )
         return self._down_since is not None
 
-    def _is_over(self, _: RetryCallState) -> bool:
-        return time.monotonic() - (self._down_since or time.monotonic()) > self._patience
+    def _has_waited_enough(self, _: RetryCallState) -> bool:
+        return time.monotonic() - (self._down_since or time.monotonic()) > self._wait_seconds
 
     @property
-    def _patience(self) -> float:
+    def _wait_seconds(self) -> float:
         return OUTAGE_SECONDS if self._has_answered else _FIRST_CONTACT_SECONDS
 
 
 def _is_outage(error: BaseException) -> bool:
     if isinstance(refusal := error.__cause__, boto.ClientError):  # s3fs rewords these.
         status = refusal.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
-        return status in (429, 500, 502, 503, 504)
+        return status in _RETRIED_STATUSES
     lost = boto.ConnectionError, boto.HTTPClientError, ClientError, ConnectionError, TimeoutError
     return isinstance(error, lost) and not isinstance(error, boto.SSLError)

@@ -1,4 +1,4 @@
-"""Scanning a table, and settling what its profiles leave in doubt."""
+"""Settling what a single batch cannot: the decimal mark, the order of dates, a label's type."""
 
 import re
 from collections.abc import Sequence
@@ -9,88 +9,90 @@ import pyarrow as pa
 from bsse.errors import InputError
 from bsse.ingest.scan import Reader, Scan, ScanRequest, scan
 from bsse.io.splits import Splits
-from bsse.schema.columns import boolean, number, values
-from bsse.schema.columns.profile import AS_WRITTEN, Profile, Use
+from bsse.schema.columns import number, values
+from bsse.schema.columns.profile import PARSED_EARLY, Use
+from bsse.schema.columns.values import AmbiguousCell
 from bsse.schema.definition import Decimal, LabelType
 
 _SEVERAL_LABELS = re.compile(r"^\[.*,.*\]$|\w[|;] ?\w")
 
 
-def scan_surely(splits: Splits, order: ScanRequest, reader: Reader, mark: Decimal | None) -> Scan:
-    """Scan, and again if some cells that were parsed as plain numbers turn out not to be.
+def scan_and_recheck(
+    splits: Splits, request: ScanRequest, reader: Reader, mark: Decimal | None
+) -> Scan:
+    """Scan a table, and scan it again if some batches were wrongly parsed as plain numbers.
 
-    `mark` is the decimal mark that was given, or else the one of training if that was a comma.
+    A batch is parsed before the others are seen. They may show that its `1.234` means 1234, or
+    that its column holds categories. `mark` is the decimal mark that the user gave, or else a comma
+    if the training rows had one.
     """
-    found = scan(splits, order, reader)
+    scanned = scan(splits, request, reader)
     parsed = {
-        k: p for k, p in found.profiles.items() if order.uses.get(k, order.others) in AS_WRITTEN
+        key: profile
+        for key, profile in scanned.profiles.items()
+        if request.uses.get(key, request.others) in PARSED_EARLY
     }
-    commas = mark == "," or (
-        not mark and any(p.numbers.comma and p.numbers.prevails for p in parsed.values())
+    has_commas = any(
+        profile.numbers.has_comma and profile.numbers.is_majority for profile in parsed.values()
     )
+    may_be_decimal_comma = mark == "," if mark else has_commas
     again: dict[str, Use] = {}
-    for key, own in parsed.items():
-        if own.n_unlisted and own.numbers.n_other and (not own.numbers.prevails or are_flags(own)):
+    for key, profile in parsed.items():
+        is_not_numeric = not profile.numbers.is_majority or profile.holds_flags
+        if profile.n_uncounted_numbers and profile.numbers.n_other and is_not_numeric:
             again[key] = "guess from text"
-        elif commas and own.n_pointed:
+        elif may_be_decimal_comma and profile.n_batches_with_point:
             again[key] = "written number"
-    return scan(splits, replace(order, uses=order.uses | again), reader) if again else found
+    if not again:
+        return scanned
+    return scan(splits, replace(request, uses=request.uses | again), reader)
 
 
-def day_first(found: Scan, key: str, trained: bool | None = None) -> bool | None:
-    """Whether the column writes the day before the month. None if that never matters."""
+def day_first(scanned: Scan, key: str, trained: bool | None = None) -> bool | None:
+    """Tell whether a column writes the day before the month. None means that it never matters."""
     try:
-        return found.profiles[key].dates.day_first(trained)
-    except LookupError as error:
-        place, text = error.args[0]
+        return scanned.profiles[key].dates.day_first(trained)
+    except AmbiguousCell as error:
         raise InputError(
-            f"{found.place(place, key)}: {text!r} is ambiguous, day first or month first; "
-            "write dates as 2024-01-31"
+            f"{scanned.place(error.cell.place, key)}: {error.cell.text!r} is ambiguous, day first "
+            "or month first; write dates as 2024-01-31"
         ) from None
 
 
-def decimal_mark(found: Scan, keys: Sequence[str], trained: Decimal | None) -> Decimal | None:
-    """The one mark of the number columns `keys`, or `trained` if nothing shows it."""
-    numbers = {key: found.profiles[key].numbers for key in keys}
+def decimal_mark(scanned: Scan, keys: Sequence[str], trained: Decimal | None) -> Decimal | None:
+    """Return the decimal mark of the number columns `keys`, or `trained` if no cell shows it."""
+    profiles = {key: scanned.profiles[key].numbers for key in keys}
     try:
-        return number.decimal_mark(numbers.values(), trained)
-    except LookupError as error:
-        doubt = error.args[0]
+        return number.decimal_mark(profiles.values(), trained)
+    except AmbiguousCell as error:
+        cell = error.cell
         key = next(
-            key for key, own in numbers.items() if doubt in (own.comma_doubt, own.point_doubt)
+            key
+            for key, profile in profiles.items()
+            if cell in (profile.comma_ambiguity, profile.point_ambiguity)
         )
         raise InputError(
-            f"{found.place(doubt.place, key)}: {doubt.text!r} is ambiguous, a whole number or a "
+            f"{scanned.place(cell.place, key)}: {cell.text!r} is ambiguous, a whole number or a "
             "fraction; give the decimal mark with --decimal . or --decimal ,"
         ) from None
 
 
-def require_scalar(found: Scan, key: str) -> None:
-    if nested := sorted(map(str, filter(pa.types.is_nested, found.profiles[key].types))):
-        raise InputError(f"{named(found, key)} holds {nested[0]}, not single values")
-
-
-def label_type(found: Scan, key: str, warnings: list[str]) -> tuple[LabelType, bool]:
-    """The type of one label, and whether a row holds a list of them."""
-    name, own = found.table.names[key], found.profiles[key]
-    is_list = any(map(values.is_list, own.types))
-    kinds = frozenset(k.value_type if values.is_list(k) else k for k in own.types) - {pa.null()}
-    if nested := sorted(map(str, filter(pa.types.is_nested, kinds))):
-        raise InputError(f"{named(found, key)} holds {nested[0]}, not labels")
-    kind = own.keys.label_type(kinds)
+def label_type(scanned: Scan, key: str, warnings: list[str]) -> tuple[LabelType, bool]:
+    """Return the type of one label, and whether a row holds a list of them."""
+    name = scanned.table.names[key]
+    profile = scanned.profiles[key]
+    is_list = any(map(values.is_list, profile.types))
+    item_types = frozenset(
+        kind.value_type if values.is_list(kind) else kind for kind in profile.types
+    ) - {pa.null()}
+    if nested := sorted(map(str, filter(pa.types.is_nested, item_types))):
+        raise InputError(f"{scanned.describe(key)} holds {nested[0]}, not labels")
+    kind = profile.keys.label_type(item_types)
     if kind == "string":
-        warnings += own.categories.look_alikes(name)
-        if several := next(filter(_SEVERAL_LABELS.search, own.categories.counts), None):
+        warnings += profile.categories.look_alikes(name)
+        if several := next(filter(_SEVERAL_LABELS.search, profile.categories.counts), None):
             warnings.append(
                 f"A value such as {several!r} in column {name!r} is one label; "
                 "for several to a row, use a list column of Parquet or a frame"
             )
     return kind, is_list
-
-
-def are_flags(own: Profile) -> bool:
-    return bool(own.categories.counts) and boolean.are_flags(own.categories.counts)
-
-
-def named(found: Scan, key: str) -> str:
-    return f"Column {found.table.names[key]!r} of {found.table.name}"

@@ -1,4 +1,8 @@
-"""A file of suggested pairs, as it comes back from a spreadsheet."""
+"""Reading an answer sheet: a file of `bsse suggest`, as it comes back from a spreadsheet.
+
+A spreadsheet may change ids, as when it turns `007` into `7`. So ids are matched loosely, and the
+column `CHECK`, a hash of the two original ids, picks the right rows among the matches.
+"""
 
 import hashlib
 from collections.abc import Collection, Iterator
@@ -15,10 +19,14 @@ from bsse.schema.columns import boolean, keys, values
 
 CHECK = "bsse_check"
 VERDICTS = boolean.FLAGS | {"t": 1.0, "y": 1.0, "+1": 1.0, "f": 0.0, "n": 0.0, "-1": 0.0}
-YES, NO, UNSURE, BLANK, _MARK = 1, 0, -1, -2, -3
+YES = 1
+NO = 0
+UNSURE = -1
+BLANK = -2
+_X = -3  # an x, whose meaning depends on the other answers in its file
 WORDS = {YES: "yes", NO: "no", UNSURE: "?"}
 
-_MEANINGS = VERDICTS | {"?": UNSURE, "u": UNSURE, "unsure": UNSURE, "skip": UNSURE, "x": _MARK}
+_MEANINGS = VERDICTS | {"?": UNSURE, "u": UNSURE, "unsure": UNSURE, "skip": UNSURE, "x": _X}
 # What a spreadsheet may add to an id, or take from it.
 _LOOSENINGS = (
     (r"^[\s']+|\s+$", ""),
@@ -27,13 +35,23 @@ _LOOSENINGS = (
 )
 
 
+class _Candidate(NamedTuple):
+    """A row whose id a cell may have held, before a spreadsheet changed it."""
+
+    row: int
+    id: str
+
+
 class Sheet(NamedTuple):
+    """The pairs of a sheet that were answered."""
+
     pairs: np.ndarray  # (pairs, 2) rows, each in its own side's table
     answers: np.ndarray  # YES, NO or UNSURE
     warnings: list[str]
 
 
 def is_sheet(columns: Collection[str]) -> bool:
+    """Tell a sheet from a plain table of pairs, by its check or by columns such as `left_name`."""
     sides = (
         {key.removeprefix(side) for key in columns if key.startswith(side)}
         for side in ("left_", "right_")
@@ -42,51 +60,61 @@ def is_sheet(columns: Collection[str]) -> bool:
 
 
 def check_of(left_id: object, right_id: object) -> str:
-    """Tells a pair whose ids have changed. A letter comes first, so that it stays text."""
+    """Hash a pair of ids. A letter comes first, so that a spreadsheet keeps it as text."""
     return "k" + hashlib.blake2b(f"{left_id}\0{right_id}".encode(), digest_size=4).hexdigest()
 
 
 def read_sheet(table: Table, sides: list[str], ids: list[Iterator[pa.Array]]) -> Sheet:
-    """`sides` are the keys of left and right, and `ids` stream each one's table."""
+    """Read the answers, and find the rows of their pairs.
+
+    `sides` are the keys of the columns `left` and `right`, and `ids` yield each side's table's ids.
+    """
     answers, warnings = read_answers(table)
     lines = np.flatnonzero(answers != BLANK)
     written = [_texts(table, key).take(lines) for key in sides]
-    readings = [_readings(own, stream) for own, stream in zip(written, ids, strict=True)]
-    checks, pairs = _texts(table, CHECK).take(lines).to_pylist(), np.full((len(lines), 2), -1)
+    by_side = [_candidates(cells, stream) for cells, stream in zip(written, ids, strict=True)]
+    checks = _texts(table, CHECK).take(lines).to_pylist()
+    pairs = np.full((len(lines), 2), -1)
     for place, line in enumerate(lines):
+        candidates = [side[place] for side in by_side]
         fitting = [
-            (left, right)
-            for (left, left_id), (right, right_id) in product(*(own[place] for own in readings))
-            if checks[place] in (None, check_of(left_id, right_id))
+            (left.row, right.row)
+            for left, right in product(*candidates)
+            if checks[place] in (None, check_of(left.id, right.id))
         ]
         if len(fitting) == 1:
             pairs[place] = fitting[0]
         elif answers[line] != UNSURE:
-            cells = [own[place].as_py() for own in written]
-            raise _lost(table, int(line), sides, cells, [own[place] for own in readings])
-    found = pairs[:, 0] >= 0
-    return Sheet(pairs[found], answers[lines][found], warnings)
+            cells = [side[place].as_py() for side in written]
+            raise _unidentified(table, int(line), sides, cells, candidates)
+    identified = pairs[:, 0] >= 0
+    return Sheet(pairs[identified], answers[lines][identified], warnings)
 
 
 def read_answers(table: Table) -> tuple[np.ndarray, list[str]]:
-    """An x is a tick to some and a cross to others, so it means what its file leaves unsaid."""
+    """Return each row's answer as YES, NO, UNSURE or BLANK, and warnings.
+
+    An x is a tick to some people and a cross to others. It means yes, unless its file also has a
+    yes; then it means no. If the file has both yes and no, an x counts as unanswered.
+    """
     cells = _texts(table, "similar")
-    found, _ = boolean.read(cells, _MEANINGS)
-    if (odd := np.isnan(found) & values.present(cells)).any():
+    meanings, _ = boolean.read(cells, _MEANINGS)
+    if (odd := np.isnan(meanings) & values.present(cells)).any():
         raise InputError(
             f"{table.place(int(odd.argmax()), 'similar')}: {cells[odd.argmax()].as_py()[:40]!r} is "
             "not understood; answer y, n or ?, and put notes in another column"
         )
-    answers, warnings = np.nan_to_num(found, nan=BLANK).astype(int), []
+    answers = np.nan_to_num(meanings, nan=BLANK).astype(int)
+    warnings = []
     spans = pairwise([*table.file_starts, table.n_rows])
     for file, span in zip(table.files, spans, strict=True):
-        own = answers[slice(*span)]
-        if (marks := own == _MARK).any():
-            meaning = YES if YES not in own else NO if NO not in own else UNSURE
-            own[marks] = meaning
+        in_file = answers[slice(*span)]
+        if (marks := in_file == _X).any():
+            meaning = next((answer for answer in (YES, NO) if answer not in in_file), UNSURE)
+            in_file[marks] = meaning
             said = {YES: "yes", NO: "no", UNSURE: "unanswered, as it also has both yes and no"}
             warnings.append(f"{file}: its {marks.sum():,} x count as {said[meaning]}")
-    if n_skipped := int((answers < NO).sum()):
+    if n_skipped := int(np.isin(answers, (UNSURE, BLANK)).sum()):
         warnings.append(
             f"{n_skipped:,} unanswered row(s), blank or ?, were skipped in {table.name}"
         )
@@ -98,14 +126,15 @@ def has_answers(table: Table) -> bool:
 
 
 def as_written(table: Table) -> pa.Table:
-    """Every cell as text. An x is spelt out, as further answers could change what it means."""
+    """Return every cell as text. An x is spelt out, as more answers could change its meaning."""
     cells = {name: _texts(table, key) for key, name in table.names.items()}
-    said, answers = _texts(table, "similar"), read_answers(table)[0]
+    said = _texts(table, "similar")
+    answers, _ = read_answers(table)
     spelt = pa.array([WORDS.get(answer) for answer in answers], pa.string())
-    marked = pa.array(boolean.read(said, _MEANINGS)[0] == _MARK)
+    marked = pa.array(boolean.read(said, _MEANINGS)[0] == _X)
     cells[table.names["similar"]] = pc.if_else(marked, spelt, said)
-    own = {table.names[key]: key for key in ("left", "right", "similar")}
-    return pa.table({own.get(name, name): column for name, column in cells.items()})
+    standard = {table.names[key]: key for key in ("left", "right", "similar")}
+    return pa.table({standard.get(name, name): column for name, column in cells.items()})
 
 
 def _texts(table: Table, key: str) -> pa.Array:
@@ -120,31 +149,33 @@ def _loosened(ids: pa.Array) -> pa.Array:
     return ids.cast(pa.string())
 
 
-def _readings(written: pa.Array, ids: Iterator[pa.Array]) -> list[list[tuple[int, str]]]:
-    """For each cell, the row and id of all that it may have been."""
-    wanted, start = _loosened(written), 0
-    found: dict[str | None, list[tuple[int, str]]] = {}
-    for run in ids:
-        loose = _loosened(run)
+def _candidates(written: pa.Array, ids: Iterator[pa.Array]) -> list[list[_Candidate]]:
+    """For each cell, list the rows whose id it may have been."""
+    wanted = _loosened(written)
+    by_loose_id: dict[str | None, list[_Candidate]] = {}
+    start = 0
+    for chunk in ids:
+        loose = _loosened(chunk)
         for place in np.flatnonzero(pc.is_in(loose, wanted)).tolist():
-            found.setdefault(loose[place].as_py(), []).append((start + place, str(run[place])))
-        start += len(run)
-    readings = []
+            candidate = _Candidate(start + place, str(chunk[place]))
+            by_loose_id.setdefault(loose[place].as_py(), []).append(candidate)
+        start += len(chunk)
+    by_cell = []
     for cell, loose in zip(written.to_pylist(), wanted.to_pylist(), strict=True):
-        own = found.get(loose, [])
+        matches = by_loose_id.get(loose, [])
         # A zero that is still there shows that the cell was not taken for a number.
-        intact = [reading for reading in own if reading[1] == cell and cell.startswith("0")]
-        readings.append(intact if intact and cell != loose else own)
-    return readings
+        intact = [match for match in matches if match.id == cell and cell.startswith("0")]
+        by_cell.append(intact if intact and cell != loose else matches)
+    return by_cell
 
 
-def _lost(
-    table: Table, line: int, sides: list[str], cells: list, readings: list[list[tuple[int, str]]]
+def _unidentified(
+    table: Table, line: int, sides: list[str], cells: list, candidates: list[list[_Candidate]]
 ) -> InputError:
-    for key, cell, own in zip(sides, cells, readings, strict=True):
-        if len(own) != 1:
-            could = " or ".join(repr(id) for _, id in own[:3])
-            problem = f"{cell!r} may have been {could}" if own else f"unknown id {cell or ''!r}"
+    for key, cell, matches in zip(sides, cells, candidates, strict=True):
+        if len(matches) != 1:
+            could = " or ".join(repr(match.id) for match in matches[:3])
+            problem = f"{cell!r} may have been {could}" if matches else f"unknown id {cell or ''!r}"
             return InputError(
                 f"{table.place(line, key)}: {problem}. If a spreadsheet changed it, type it again "
                 "as text. If its row was appended, build from that file too"

@@ -1,23 +1,33 @@
-"""Queries and appended rows, which follow a stored schema."""
+"""Reading queries and appended rows, which must follow the schema that an index has stored."""
 
 from collections.abc import Collection, Sequence
 from typing import Any
 
 from bsse.errors import InputError
 from bsse.ingest import ambiguities
-from bsse.ingest.input_plan import InputPlan, Readers, in_memory
+from bsse.ingest.input_plan import DATA, InputPlan, Readers, in_memory
 from bsse.ingest.scan import Scan
 from bsse.ingest.source import ColumnLocation, Source
 from bsse.io.inputs import Input
-from bsse.io.splits import Splits, listed
+from bsse.io.splits import Splits, quoted_names
 from bsse.schema.columns.profile import Profile, Use
 from bsse.schema.definition import Column, Decimal, Schema
 
-_USES: dict[str, Use] = {"number": "number", "date": "date"}
+# Only these kinds need a profile here, for the decimal mark and for the order of day and month.
+_USE_BY_KIND: dict[str, Use] = {"number": "number", "date": "date"}
 
 
 class RowsUnderSchema:
-    """Rows to read under a stored schema. Labels and targets are null where absent."""
+    """Rows to read under a stored schema. Their headers are checked before anything is parsed.
+
+    Args:
+        decimal: The decimal mark, if the user gave one.
+        first_row: For rows that are added to an index, the number of the first. None for queries.
+        answers: Whether to read the label or the targets. They are null where they are absent.
+        ignored: Columns that the index leaves out on purpose, so that no warning names them.
+        keep: For rows that start an index under another's model, the columns to keep. Such rows
+            also decide the types of the index's ids and labels. None for all other rows.
+    """
 
     def __init__(
         self,
@@ -31,132 +41,153 @@ class RowsUnderSchema:
         ignored: Collection[str] = (),
         keep: Sequence[str] | None = None,
     ) -> None:
-        """With `first_row` they are added to an index, and otherwise they are queries.
-
-        With `keep` they start an index, and so decide the types of its ids and labels.
-        """
-        self.opening = opening = InputPlan(data, meta)
-        self._schema, self._decimal, self._first_row = schema, decimal, first_row
-        self._ignored, self._is_first = (
-            [*ignored, *(own.name for own in schema.kept), *(keep or ())],
-            keep is not None,
-        )
-        self._unread = ignored
-        self._taken = [*(own.name for own in schema.columns), *schema.roles, *self._ignored]
-        self._roles: dict[str, Use] = dict.fromkeys(schema.targets * answers, "number")
-        if schema.id_column:
-            self._roles[schema.id_column] = "id"
-            if first_row is not None:
-                opening.require(schema.id_column, "id", self._taken)
-        if schema.label and answers:
-            self._roles[schema.label] = "label"
-        opening.roles = {h: use for name, use in self._roles.items() for h in opening.homes(name)}
-        if first_row is not None:
-            opening.keep(keep or (), schema.kept)
-        self._keys: list[str] = []
+        self.opening = InputPlan(data, meta)
+        self._schema = schema
+        self._decimal = decimal
+        self._first_row = first_row or 0
+        self._are_added = first_row is not None
+        self._start_an_index = keep is not None
+        self._ignored = ignored
+        kept = [*(column.name for column in schema.kept), *(keep or ())]
+        self._not_features = [*schema.roles, *ignored, *kept]
+        self._known_names = [*(column.name for column in schema.columns), *self._not_features]
+        self._roles = self._plan_roles(answers)
+        if self._are_added:
+            self.opening.keep(keep or (), schema.kept)
+        self._feature_keys: list[str] = []
         self._by_position = False
-        if isinstance(rows := data.rows, Splits):
-            self._match(rows)
-        if schema.sketch and (self._by_position or not self._keys):
-            names = listed([column.name for column in schema.columns])
+        rows = data.rows
+        if isinstance(rows, Splits):
+            self._match_features(rows)
+        if schema.sketch and (self._by_position or not self._feature_keys):
+            names = quoted_names([column.name for column in schema.columns])
             raise InputError(
                 f"This index reads text, so {rows.name} must be a table with the columns {names}"
             )
-        if isinstance(rows, Splits):
-            return
-        if rows.width != schema.width and (rows.n_rows or rows.width):
+        if (
+            not isinstance(rows, Splits)
+            and rows.width != schema.width
+            and (rows.n_rows or rows.width)
+        ):
             raise self._wrong_width(rows.width)
 
     def read(self, readers: Readers = in_memory) -> Source:
-        opening, schema = self.opening, self._schema
-        comma: Decimal | None = "," if schema.decimal == "," else None
-        warnings = opening.scan(readers, None, self._decimal or comma)
-        rows, beside = opening.source_rows()
-        columns = self._columns() if self._keys and rows.n_rows else []
-        warnings += opening.gaps([key for key, _ in columns])
-        homes = {name: home for name in self._roles if (home := self._home(name))}
-        if home := homes.get(schema.id_column or ""):
-            ambiguities.require_scalar(opening.scans[home.in_meta], home.key)
-        if self._first_row is not None:
-            warnings += self._unused()
-            schema = self._retyped(homes, warnings) if self._is_first else schema
-        elif not home or schema.id_type == "int64":
+        plan = self.opening
+        schema = self._schema
+        trained_comma: Decimal | None = "," if schema.decimal == "," else None
+        warnings = plan.scan(readers, None, self._decimal or trained_comma)
+        columns = self._feature_columns() if self._feature_keys and plan.rows.n_rows else []
+        warnings += plan.check_headers([key for key, _ in columns])
+        locations = {name: location for name in self._roles if (location := self._locate(name))}
+        if id_location := locations.get(schema.id_column or ""):
+            plan.scans[id_location.in_meta].require_scalar(id_location.key)
+        if self._are_added:
+            warnings += self._unused_columns()
+            if self._start_an_index:
+                schema = self._with_own_types(locations, warnings)
+        elif not id_location or schema.id_type == "int64":
             # A query's id only labels its answers, so it need not be of the index's type.
-            found = (home and opening.profile(home)) or Profile()
-            schema = schema.model_copy(update={"id_type": found.keys.id_type})
-        targets = [homes[name] for name in schema.targets if name in homes]
-        decimal = self._decimal or opening.mark(columns, targets, schema.decimal)
+            profile = (id_location and plan.profile(id_location)) or Profile()
+            schema = schema.model_copy(update={"id_type": profile.keys.id_type})
+        targets = [locations[name] for name in schema.targets if name in locations]
+        decimal = self._decimal or plan.decimal_mark(columns, targets, schema.decimal)
         source = Source(
-            schema, rows, beside, columns, homes, decimal, warnings, self._first_row or 0
+            schema,
+            plan.rows,
+            plan.meta_rows,
+            columns,
+            locations,
+            decimal,
+            warnings,
+            self._first_row,
         )
-        return opening.with_kept(source, readers, self._decimal)
+        return plan.with_kept(source, readers, self._decimal)
 
-    def _retyped(self, homes: dict[str, ColumnLocation], warnings: list[str]) -> Schema:
-        schema, scans, changes = self._schema, self.opening.scans, dict[str, Any](id_type="int64")
-        if home := homes.get(schema.id_column or ""):
-            changes["id_type"] = scans[home.in_meta].profiles[home.key].keys.id_type
-        if home := homes.get(schema.label or ""):
-            kind, is_list = ambiguities.label_type(scans[home.in_meta], home.key, warnings)
-            changes |= {"label_type": kind, "label_is_list": is_list}
-        return schema.model_copy(update=changes)
+    def _plan_roles(self, answers: bool) -> dict[str, Use]:
+        """Ask for the id and, with `answers`, the label or targets. Returns their uses by name."""
+        plan = self.opening
+        schema = self._schema
+        roles: dict[str, Use] = dict.fromkeys(schema.targets, "number") if answers else {}
+        if schema.id_column:
+            roles[schema.id_column] = "id"
+            if self._are_added:
+                plan.require(schema.id_column, "id", self._known_names)
+        if schema.label and answers:
+            roles[schema.label] = "label"
+        for name, use in roles.items():
+            plan.roles |= dict.fromkeys(plan.possible_locations(name), use)
+        return roles
 
-    def _match(self, table: Splits) -> None:
+    def _match_features(self, table: Splits) -> None:
         """Find the features by name, or by position if either side has no names."""
         schema = self._schema
         if schema.named and table.named:
-            names = [column.name for column in schema.columns]
-            self._keys = [
-                table.require(name, ", which is a feature", self._taken) for name in names
+            self._feature_keys = [
+                table.require(column.name, ", which is a feature", self._known_names)
+                for column in schema.columns
             ]
         else:
-            others = {
-                table.key(name) for name in (*schema.roles, *self._unread, "id")
-            } | table.incidental
-            self._keys = [key for key in table.first.names if key not in others]
-            self._by_position = not schema.named or len(self._keys) != len(schema.columns)
-            if not self._keys:
+            others = {*map(table.key, (*schema.roles, *self._ignored, "id")), *table.incidental}
+            self._feature_keys = [key for key in table.first.names if key not in others]
+            self._by_position = not schema.named or len(self._feature_keys) != len(schema.columns)
+            if not self._feature_keys:
                 raise self._wrong_width(0)
-        kinds = (_USES.get(column.kind, "none") for column in schema.columns)
-        uses: list[Use] = ["guess"] * len(self._keys) if self._by_position else list(kinds)
-        self.opening.uses = {
-            ColumnLocation(False, k): use for k, use in zip(self._keys, uses, strict=True)
-        }
+        for position, key in enumerate(self._feature_keys):
+            use: Use = "guess"
+            if not self._by_position:
+                use = _USE_BY_KIND.get(schema.columns[position].kind, "none")
+            self.opening.uses[ColumnLocation(DATA, key)] = use
 
-    def _columns(self) -> list[tuple[str, Column]]:
-        found, schema = self.opening.scans[False], self._schema
+    def _feature_columns(self) -> list[tuple[str, Column]]:
+        """Pair the key of each feature with the way to read it."""
+        scanned = self.opening.scans[DATA]
+        schema = self._schema
+        keys = self._feature_keys
         if not self._by_position:
             return [
-                (
-                    key,
-                    _dated(found, key, column, schema.records) if column.kind == "date" else column,
-                )
-                for key, column in zip(self._keys, schema.columns, strict=True)
+                (key, _with_date_order(scanned, key, column, schema.records))
+                for key, column in zip(keys, schema.columns, strict=True)
             ]
-        lists = [key for key in self._keys if found.profiles.get(key, Profile()).holds_lists]
+        lists = [key for key in keys if scanned.profiles.get(key, Profile()).holds_lists]
         if len(lists) == 1:
             return [(lists[0], Column(name=lists[0], kind="list", length=schema.width))]
-        if len(self._keys) != schema.width:
-            raise self._wrong_width(len(self._keys))
-        return [(key, Column(name=key, kind="number")) for key in self._keys]
+        if len(keys) != schema.width:
+            raise self._wrong_width(len(keys))
+        return [(key, Column(name=key, kind="number")) for key in keys]
 
-    def _home(self, name: str) -> ColumnLocation | None:
-        """Queries may have an empty column where they have no ids or no answers."""
-        for home in self.opening.homes(name):
-            found = self.opening.profile(home)
-            if found and (found.n_filled or self._first_row is not None):
-                return home
+    def _locate(self, name: str) -> ColumnLocation | None:
+        """Find a role's column. In queries, a column without any value counts as absent."""
+        for location in self.opening.possible_locations(name):
+            profile = self.opening.profile(location)
+            if profile and (profile.n_filled or self._are_added):
+                return location
         return None
 
-    def _unused(self) -> list[str]:
-        if not (found := self.opening.scans.get(False)):
+    def _with_own_types(self, locations: dict[str, ColumnLocation], warnings: list[str]) -> Schema:
+        """Return the schema with the types that these rows' ids and labels have."""
+        schema = self._schema
+        scans = self.opening.scans
+        changes: dict[str, Any] = {"id_type": "int64"}
+        if location := locations.get(schema.id_column or ""):
+            changes["id_type"] = scans[location.in_meta].profiles[location.key].keys.id_type
+        if location := locations.get(schema.label or ""):
+            kind, is_list = ambiguities.label_type(scans[location.in_meta], location.key, warnings)
+            changes |= {"label_type": kind, "label_is_list": is_list}
+        return schema.model_copy(update=changes)
+
+    def _unused_columns(self) -> list[str]:
+        """Return a warning if the data has columns that the index knows nothing of."""
+        if not (scanned := self.opening.scans.get(DATA)):
             return []
-        known = map(self.opening.tables[False].key, (*self._schema.roles, *self._ignored))
-        used = {*known, *self._keys, *found.indexes}
-        names = [name for key, name in found.table.names.items() if key not in used]
-        note = (
-            f"The index has no use for the column(s) {listed(names)}; only a rebuild takes them in"
-        )
-        return [note] if names else []
+        not_features = map(self.opening.tables[DATA].key, self._not_features)
+        used = {*not_features, *self._feature_keys, *scanned.indexes}
+        names = [name for key, name in scanned.table.names.items() if key not in used]
+        if not names:
+            return []
+        return [
+            f"The index has no use for the column(s) {quoted_names(names)}; "
+            "only a rebuild takes them in"
+        ]
 
     def _wrong_width(self, width: int) -> InputError:
         hint = "; pass a table with named columns" if self._schema.named else ""
@@ -166,7 +197,13 @@ class RowsUnderSchema:
         )
 
 
-def _dated(found: Scan, key: str, column: Column, lenient: bool) -> Column:
+def _with_date_order(scanned: Scan, key: str, column: Column, lenient: bool) -> Column:
+    """Give a date column the order of day and month that these rows show, or else its own.
+
+    If `lenient`, an order that nothing settles is month first, and no error.
+    """
+    if column.kind != "date":
+        return column
     trained = bool(column.day_first) if lenient else column.day_first
-    order = ambiguities.day_first(found, key, trained) if key in found.profiles else None
-    return column.model_copy(update={"day_first": order})
+    day_first = ambiguities.day_first(scanned, key, trained) if key in scanned.profiles else None
+    return column.model_copy(update={"day_first": day_first})

@@ -1,4 +1,4 @@
-"""A table's cells as the features that a schema describes, and a count of what was amiss."""
+"""Reading a table's cells as the features that a schema describes, and counting their problems."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -13,41 +13,50 @@ from bsse.schema.columns import boolean, category, date, number, text, values, v
 from bsse.schema.definition import Column, Decimal, Dtype, Schema
 from bsse.text.folding import MAX_CHARACTERS
 
+# The warning about missing values names this many columns, so that it stays one line.
+_NAMED_COLUMNS = 3
+
 
 @dataclass
 class CellProblems:
-    """Missing values by feature, and categories that training never saw by column and text."""
+    """Counts of the cells that deserve a warning. Those of several chunks add up with `+`."""
 
-    missing: np.ndarray | int = 0
-    unseen: Counter[tuple[str, str]] = field(default_factory=Counter)
+    missing: np.ndarray | int = 0  # missing values, by feature
+    unseen: Counter[tuple[str, str]] = field(default_factory=Counter)  # by column and category
     long: Counter[str] = field(default_factory=Counter)  # texts past the limit, by column
-    unread: Counter[str] = field(default_factory=Counter)  # cells of records that are only text
+    unread: Counter[str] = field(default_factory=Counter)  # non-numbers and non-dates, by column
 
     def __add__(self, other: "CellProblems") -> "CellProblems":
-        return CellProblems(*(own + vars(other)[name] for name, own in vars(self).items()))
+        return CellProblems(
+            self.missing + other.missing,
+            self.unseen + other.unseen,
+            self.long + other.long,
+            self.unread + other.unread,
+        )
 
     def count(self, features: np.ndarray) -> None:
-        if (gaps := np.isnan(features)).any():
-            self.missing = self.missing + gaps.sum(axis=0)
+        """Count the missing values of (rows, features)."""
+        if (missing := np.isnan(features)).any():
+            self.missing = self.missing + missing.sum(axis=0)
 
     def warnings(self, schema: Schema) -> list[str]:
-        found = (
-            _missing_warning(self.missing, schema) if isinstance(self.missing, np.ndarray) else []
-        )
+        warnings = []
+        if isinstance(self.missing, np.ndarray):
+            warnings.append(_missing_warning(self.missing, schema))
         for (name, cell), _ in self.unseen.most_common(1):
-            found.append(
+            warnings.append(
                 f"{self.unseen.total():,} value(s) name a category unseen in training, such as "
                 f"{cell!r} in column {name!r}; they count as none of the known ones"
             )
-        found += [
+        warnings += [
             f"{n:,} text(s) in column {name!r} are longer than {MAX_CHARACTERS:,} characters; "
             "they are stored whole, but only that many are compared"
             for name, n in sorted(self.long.items())
         ]
         if self.unread:
             where = ", ".join(f"{n:,} in {name!r}" for name, n in sorted(self.unread.items()))
-            found.append(f"Cells that are no number or date are compared only as text ({where})")
-        return found
+            warnings.append(f"Cells that are no number or date are compared only as text ({where})")
+        return warnings
 
 
 def read_features(
@@ -56,16 +65,20 @@ def read_features(
     rows: range,
     decimal: Decimal | None,
     dtype: Dtype,
-    gaps: CellProblems,
+    problems: CellProblems,
     lenient: bool = False,
 ) -> np.ndarray:
-    """(rows, width), with NaN where a value is missing. `columns` come with their keys."""
+    """Read (rows, features), with NaN where a value is missing. `columns` come with their keys.
+
+    A cell that cannot be read is an error or, if `lenient`, a missing value.
+    """
     features = np.empty((len(rows), sum(column.width for _, column in columns)), dtype)
-    for cells in table.runs(rows.start, rows.stop, roles=False) if columns else ():
+    if not columns:
+        return features
+    encode = _encode_leniently if lenient else _encode
+    for cells in table.slices(rows.start, rows.stop, roles=False):
         parts = [
-            cells.decoded(
-                key, partial(_lenient if lenient else encode, column, decimal, dtype, gaps)
-            )
+            cells.decoded(key, partial(encode, column, decimal, dtype, problems))
             for key, column in columns
         ]
         # Stacking whole columns and transposing once is far quicker than strided writes.
@@ -74,63 +87,72 @@ def read_features(
     return features
 
 
-def encode(
-    column: Column, decimal: Decimal | None, dtype: Dtype, gaps: CellProblems, cells: pa.Array
+def read_floats(column: Column, decimal: Decimal | None, cells: pa.Array) -> np.ndarray:
+    """Read numbers, booleans or dates as float64, by the same rules as a feature."""
+    return _encode(column, decimal, "float64", CellProblems(), cells)[:, 0]
+
+
+def _encode(
+    column: Column, decimal: Decimal | None, dtype: Dtype, problems: CellProblems, cells: pa.Array
 ) -> np.ndarray:
-    """(cells, column.width)."""
+    """Read one column as (cells, column.width)."""
     if cells.null_count == len(cells):
         return np.full((len(cells), column.width), np.nan, dtype)
     if column.kind == "text":
-        gaps.long += Counter({column.name: text.count_long(cells)})
+        problems.long += Counter({column.name: text.count_long(cells)})
         return np.empty((len(cells), 0), dtype)
     if column.kind == "category":
-        return category.encode(cells, column, dtype, gaps.unseen)
+        return category.encode(cells, column, dtype, problems.unseen)
     if column.kind == "list":
-        found = vector.encode(cells, column.length)
+        numbers = vector.encode(cells, column.length)
     elif column.kind == "date":
-        found = values.checked(date.read(cells, bool(column.day_first)), "a date")
+        numbers = values.checked(date.read(cells, bool(column.day_first)), "a date")
     elif column.kind == "boolean":
-        found = values.checked(boolean.read(cells), "true or false")
+        numbers = values.checked(boolean.read(cells), "true or false")
     else:
         read = number.read(cells, decimal or ".")
         # A boolean column of Parquet or a frame comes back from CSV as words.
         if read[1].any() and not (as_flags := boolean.read(cells))[1].any():
             read = as_flags
-        found = values.checked(read, "a number")
-    found = found.reshape(len(cells), column.width)
-    if (huge := values.too_large(found, dtype)) is not None:
+        numbers = values.checked(read, "a number")
+    numbers = numbers.reshape(len(cells), column.width)
+    if (huge := values.too_large(numbers, dtype)) is not None:
         verb = "has a value that is" if column.kind == "list" else "is"
         values.refuse(
             np.asarray(huge.any(axis=1)),
             f"{verb} infinite or too large; leave a missing value empty",
         )
-    return found.astype(dtype, copy=False)
+    return numbers.astype(dtype, copy=False)
 
 
-def _lenient(
-    column: Column, decimal: Decimal | None, dtype: Dtype, gaps: CellProblems, cells: pa.Array
+def _encode_leniently(
+    column: Column, decimal: Decimal | None, dtype: Dtype, problems: CellProblems, cells: pa.Array
 ) -> np.ndarray:
-    """As `encode`, but a mistyped number or date is missing. Its text still counts."""
+    """Read a column of records, where a mistyped number or date is missing but counts as text."""
     if column.kind == "date":
-        found, unread = date.read(cells, bool(column.day_first))
+        numbers, unread = date.read(cells, bool(column.day_first))
     elif column.kind == "boolean":
-        found, unread = boolean.read(cells)
+        numbers, unread = boolean.read(cells)
     elif column.kind == "number":
-        found, unread = number.read(number.without_units(cells), decimal or ".")
+        numbers, unread = number.read(number.without_units(cells), decimal or ".")
     else:
-        return encode(column, decimal, dtype, gaps, cells)
-    unread = unread | (np.abs(found) > np.finfo(np.float32).max)
-    gaps.unread += Counter({column.name: int(unread.sum())})
-    return np.where(unread, np.nan, found).astype(dtype)[:, None]
+        return _encode(column, decimal, dtype, problems, cells)
+    unread = unread | (np.abs(numbers) > np.finfo(np.float32).max)
+    problems.unread += Counter({column.name: int(unread.sum())})
+    return np.where(unread, np.nan, numbers).astype(dtype)[:, None]
 
 
-def _missing_warning(counts: np.ndarray, schema: Schema) -> list[str]:
+def _missing_warning(counts: np.ndarray, schema: Schema) -> str:
     by_column: Counter[str] = Counter()
     start = 0
     for column in schema.columns:
-        own = counts[start : start + column.width]
-        by_column[column.name] = int(own[0] if column.kind == "category" else own.sum())
+        by_feature = counts[start : start + column.width]
+        # An empty cell of a category is missing in each of its features, but counts once.
+        if n_missing := by_feature[0] if column.kind == "category" else by_feature.sum():
+            by_column[column.name] = int(n_missing)
         start += column.width
-    worst = ", ".join(f"{n:,} in {name!r}" for name, n in (+by_column).most_common(3))
-    where = f" ({worst}{', ...' * (len(+by_column) > 3)})" if schema.named else ""
-    return [f"{by_column.total():,} missing value(s) were imputed{where}"]
+    worst = [f"{n:,} in {name!r}" for name, n in by_column.most_common(_NAMED_COLUMNS)]
+    if len(by_column) > _NAMED_COLUMNS:
+        worst.append("...")
+    where = f" ({', '.join(worst)})" if schema.named else ""
+    return f"{by_column.total():,} missing value(s) were imputed{where}"

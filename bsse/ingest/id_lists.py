@@ -1,4 +1,4 @@
-"""Ids that name stored rows: a table with the id column or with one column, or a plain list."""
+"""Reading a list of ids: a Python list, or a table with the id column or with a single column."""
 
 import os
 from typing import Any
@@ -16,12 +16,19 @@ from bsse.schema.columns import keys
 from bsse.schema.definition import Schema
 
 
-def read_id_list(given: Any, schema: Schema) -> tuple[pa.Array, pa.Array]:
-    """Each id as it is written, and in the index's type: null if none of its ids is like it."""
-    if isinstance(given, str | os.PathLike) or is_frame(given):
-        written = _from_table(Input(locate(given), "the ids"), schema)
+def read_id_list(id_list: Any, schema: Schema) -> tuple[pa.Array, pa.Array]:
+    """Return the ids twice: as they were written, and in the type of the index's ids.
+
+    In the second, an id is null if it cannot have that type.
+    """
+    if isinstance(id_list, str | os.PathLike) or is_frame(id_list):
+        written = _from_table(Input(locate(id_list), "the ids"), schema)
     else:
-        ids = given.to_pylist() if hasattr(given, "to_pylist") else np.atleast_1d(given).tolist()
+        ids = (
+            id_list.to_pylist()
+            if hasattr(id_list, "to_pylist")
+            else np.atleast_1d(id_list).tolist()
+        )
         written = pa.array([None if id is None else _spelt(id) for id in ids], pa.string())
     if written.null_count:
         raise InputError(f"id number {written.is_null().index(True).as_py() + 1:,} is empty")
@@ -29,9 +36,9 @@ def read_id_list(given: Any, schema: Schema) -> tuple[pa.Array, pa.Array]:
         return written, written
     if (whole := keys.as_integers(written)) is not None:
         return written, whole
-    each = (keys.as_integers(written[at : at + 1]) for at in range(len(written)))
+    singly = (keys.as_integers(written[at : at + 1]) for at in range(len(written)))
     return written, pa.concat_arrays(
-        [pa.nulls(1, pa.int64()) if own is None else own for own in each]
+        [pa.nulls(1, pa.int64()) if id is None else id for id in singly]
     )
 
 
@@ -39,28 +46,26 @@ def _spelt(id: Any) -> str:
     return str(int(id) if isinstance(id, float) and id.is_integer() else id)
 
 
-def _from_table(given: Input, schema: Schema) -> pa.Array:
-    if not isinstance(splits := given.rows, Splits):
+def _from_table(id_list: Input, schema: Schema) -> pa.Array:
+    if not isinstance(splits := id_list.rows, Splits):
         raise InputError(f"ids come in a table, and {splits.name} is none")
     names = [key for key in splits.first.names if key not in splits.incidental]
     wanted = schema.id_column or "id"
     if (key := splits.find(wanted)) is None:
         key = names[0] if len(names) == 1 else splits.require(wanted, ", which holds the ids")
-    table = scan(splits, ScanRequest({key: "none"}, None, frozenset([key])), Reader()).table
-    ids = (
-        table.role(key, keys.as_text, 0, table.n_rows)
-        if table.n_rows
-        else pa.array([], pa.string())
-    )
-    return ids if splits.fragments[0].header.typed else unguarded(ids)
+    table = scan(splits, ScanRequest.of_roles([key]), Reader()).table
+    if not table.n_rows:
+        return pa.array([], pa.string())
+    ids = table.role(key, keys.as_text, 0, table.n_rows)
+    return ids if splits.typed else unguarded(ids)
 
 
-def headline_of(given: Any, schema: Schema) -> str | None:
-    """The name of a file's only column, which is an id if the file has no header."""
-    if not isinstance(given, str | os.PathLike):
+def headline_of(id_list: Any, schema: Schema) -> str | None:
+    """Return the first line of a CSV file of one column, if that may be an id and not a header."""
+    if not isinstance(id_list, str | os.PathLike):
         return None
-    splits = Input(locate(given)).rows
+    splits = Input(locate(id_list)).rows
     assert isinstance(splits, Splits)
-    names, header = list(splits.first.names.values()), splits.fragments[0].header
-    unsure = len(names) == 1 and header.named and not header.typed
+    names = list(splits.first.names.values())
+    unsure = len(names) == 1 and splits.named and not splits.typed
     return names[0] if unsure and splits.find(schema.id_column or "id") is None else None

@@ -1,8 +1,9 @@
-"""Decides each column's kind, from the profiles of all its rows."""
+"""Inferring the kind of each feature column from the profile of all its rows."""
 
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import pyarrow as pa
@@ -14,136 +15,165 @@ from bsse.schema.columns import text, values
 from bsse.schema.columns.profile import Profile
 from bsse.schema.definition import Column, name_key
 
-Asked = Mapping[str, Literal["text", "category"]]
-"""By key: what `--text` and `--category` say."""
+ForcedKind = Literal["text", "category"]
 
-_FEWEST_NAMES = 16  # A category with more values may be a name that repeats, typos and all.
-_MOST_STRAYS = 0.1  # of a record's numbers. With more, they are codes that are often all digits.
-_NEARLY_EMPTY = 0.02  # of the rows
+# A category with this many values may be a name that repeats, typos and all.
+_MIN_NAME_VALUES = 16
+# If a larger share of a record's numbers are words, they are codes that are often all digits.
+_MAX_WORD_SHARE = 0.1
+# In a column with values in at most this share of rows, a word among numbers proves nothing.
+_NEARLY_EMPTY_SHARE = 0.02
 
 
 @dataclass(frozen=True)
-class Kinds:
-    found: Scan
+class KindInference:
+    """Infers the kinds of the columns `keys` of a scanned table."""
+
+    scanned: Scan
     keys: Sequence[str]
-    asked: Asked
+    forced: Mapping[str, ForcedKind]  # by key: what `--text` and `--category` say
     has_id: bool
 
-    @property
+    @cached_property
     def has_free_text(self) -> bool:
-        return any(map(self._is_free_text, self._used))
+        """Whether some column can only be read as text."""
+        return any(map(self._is_free_text, self._feature_keys))
 
     @property
     def may_be_records(self) -> bool:
-        guessed = (self.found.profiles[key] for key in self._used if key not in self.asked)
+        """Whether the rows may describe entities: they have free text, or what may be names."""
+        inferred = (self.scanned.profiles[k] for k in self._feature_keys if k not in self.forced)
         return self.has_free_text or any(
-            _is_wordy(own) and len(own.categories.counts) >= _FEWEST_NAMES for own in guessed
+            _holds_words(profile) and len(profile.categories.counts) >= _MIN_NAME_VALUES
+            for profile in inferred
         )
 
     def columns(self, records: bool, warnings: list[str]) -> list[tuple[str, Column]]:
-        """The features. A column without any value is left out, with a warning."""
-        columns, forgiving = [], self.has_free_text
+        """Return the features with their keys. A column without any value is left out."""
+        columns = []
         for key in self.keys:
-            name, own = self.found.table.names[key], self.found.profiles[key]
-            if key not in self._used:
-                if own.n_filled and not name.startswith("__index_level_"):  # Arrow's name
+            name = self.scanned.table.names[key]
+            if not self._is_feature(key):
+                is_arrows_own = name.startswith("__index_level_")
+                if self.scanned.profiles[key].n_filled and not is_arrows_own:
                     warnings.append(f"Column {name!r} looks like an index, so it is not a feature")
                 continue
-            column = self._column(key, records, forgiving, warnings)
+            column = self._column(key, records, warnings)
             if column is None:
                 warnings.append(f"Column {name!r} has no values, so it is not a feature")
                 continue
             columns.append((key, column))
-            if key not in self.asked and _sounds_like_an_id(column):
-                ways = [] if self.has_id else [f"{_option('id', name)} if it is unique"]
-                meant = ", or ".join([*ways, _option("ignore", name)])
+            if key not in self.forced and _sounds_like_an_id(column):
+                advice = [] if self.has_id else [f"{_option('id', name)} if it is unique"]
+                meant = ", or ".join([*advice, _option("ignore", name)])
                 warnings.append(f"Column {name!r} is used as a feature; did you mean {meant}?")
         return columns
 
     @property
-    def _used(self) -> dict[str, None]:
-        return dict.fromkeys(k for k in self.keys if k in self.asked or k not in self.found.indexes)
+    def _feature_keys(self) -> list[str]:
+        return list(filter(self._is_feature, self.keys))
+
+    def _is_feature(self, key: str) -> bool:
+        return key in self.forced or key not in self.scanned.indexes
 
     def _is_free_text(self, key: str) -> bool:
-        own = self.found.profiles[key]
-        if key in self.asked:
-            return self.asked[key] == "text"
-        if any(map(text.is_list_of_texts, own.types)):
+        profile = self.scanned.profiles[key]
+        if key in self.forced:
+            return self.forced[key] == "text"
+        if any(map(text.is_list_of_texts, profile.types)):
             return True
-        many = own.categories.objection(asked_for=False)
-        return _is_wordy(own) and bool(many) and not own.categories.amount()
+        too_many = profile.categories.objection(asked_for=False) is not None
+        return _holds_words(profile) and too_many and not profile.categories.amount_with_unit()
 
-    def _column(
-        self, key: str, records: bool, forgiving: bool, warnings: list[str]
-    ) -> Column | None:
-        found, asked = self.found, self.asked.get(key)
-        name, own = found.table.names[key], found.profiles[key]
-        odd = (kind for kind in own.types if not _can_hold(kind, asked))
-        if kind := min(odd, key=str, default=None):
-            held = f"lists of {kind.value_type}" if values.is_list(kind) else f"{kind} values"
-            raise self._refusal(key, f"holds {held}, so it cannot be a feature")
-        as_text = Column(name=name, kind="text", listed=any(map(values.is_list, own.types)))
+    def _column(self, key: str, records: bool, warnings: list[str]) -> Column | None:
+        """Infer one column. Returns None if it has no values."""
+        name = self.scanned.table.names[key]
+        profile = self.scanned.profiles[key]
+        self._check_types(key)
         if self._is_free_text(key):
-            return as_text if own.n_filled else None
-        if not asked:
-            n_cells, n_strays = own.numbers.n_read + own.numbers.n_other, own.numbers.n_other
-            if own.holds_lists:
-                length = own.vectors.lengths and own.vectors.usual_length
-                return Column(name=name, kind="list", length=length) if length else None
-            if not n_cells:
+            return self._text(key) if profile.n_filled else None
+        if key in self.forced:
+            return self._category(key, warnings)
+        if profile.holds_lists:
+            if not profile.vectors.lengths:
                 return None
-            if n_strays and ambiguities.are_flags(own):
-                return Column(name=name, kind="boolean")
-            if own.numbers.prevails:
-                scarce = forgiving and n_strays and n_cells <= _NEARLY_EMPTY * found.table.n_rows
-                coded = records and n_strays > _MOST_STRAYS * n_cells
-                return as_text if scarce or coded else Column(name=name, kind="number")
-            if _are_dates(own):
-                order = ambiguities.day_first(found, key, False if records else None)
-                return Column(name=name, kind="date", day_first=order)
-            if amount := own.categories.amount():
-                if records:
-                    return Column(name=name, kind="number")
-                reason = f"holds numbers with units, such as {amount!r}; remove the units"
-                raise InputError(
-                    f"{ambiguities.named(found, key)} {reason}, or pass {_option('ignore', name)}"
-                )
+            return Column(name=name, kind="list", length=profile.vectors.usual_length)
+        if not profile.numbers.n_cells:
+            return None
+        if profile.numbers.n_other and profile.holds_flags:
+            return Column(name=name, kind="boolean")
+        if profile.numbers.is_majority:
+            if self._has_too_many_words(profile, records):
+                return self._text(key)
+            return Column(name=name, kind="number")
+        if _holds_dates(profile):
+            day_first = ambiguities.day_first(self.scanned, key, False if records else None)
+            return Column(name=name, kind="date", day_first=day_first)
+        if amount := profile.categories.amount_with_unit():
             if records:
-                return as_text
-        if objection := own.categories.objection(asked_for=True):
+                return Column(name=name, kind="number")
+            raise InputError(
+                f"{self.scanned.describe(key)} holds numbers with units, such as {amount!r}; "
+                f"remove the units, or pass {_option('ignore', name)}"
+            )
+        return self._text(key) if records else self._category(key, warnings)
+
+    def _has_too_many_words(self, profile: Profile, records: bool) -> bool:
+        """Tell whether a column that is mostly numbers is nevertheless better read as text."""
+        numbers = profile.numbers
+        if not numbers.n_other:
+            return False
+        nearly_empty = numbers.n_cells <= _NEARLY_EMPTY_SHARE * self.scanned.table.n_rows
+        are_codes = numbers.n_other > _MAX_WORD_SHARE * numbers.n_cells
+        return (self.has_free_text and nearly_empty) or (records and are_codes)
+
+    def _text(self, key: str) -> Column:
+        listed = any(map(values.is_list, self.scanned.profiles[key].types))
+        return Column(name=self.scanned.table.names[key], kind="text", listed=listed)
+
+    def _category(self, key: str, warnings: list[str]) -> Column | None:
+        name = self.scanned.table.names[key]
+        categories = self.scanned.profiles[key].categories
+        if objection := categories.objection(asked_for=True):
             raise self._refusal(
                 key, f"{objection}, too many for --category; try {_option('text', name)}"
             )
-        warnings += own.categories.look_alikes(name)
-        texts = own.categories.names()
-        return Column(name=name, kind="category", categories=texts) if texts else None
+        warnings += categories.look_alikes(name)
+        names = categories.names()
+        return Column(name=name, kind="category", categories=names) if names else None
+
+    def _check_types(self, key: str) -> None:
+        types = self.scanned.profiles[key].types
+        unusable = (kind for kind in types if not _can_be_feature(kind, self.forced.get(key)))
+        if kind := min(unusable, key=str, default=None):
+            content = f"lists of {kind.value_type}" if values.is_list(kind) else f"{kind} values"
+            raise self._refusal(key, f"holds {content}, so it cannot be a feature")
 
     def _refusal(self, key: str, reason: str) -> InputError:
-        ignore = _option("ignore", self.found.table.names[key])
-        return InputError(
-            f"{ambiguities.named(self.found, key)} {reason}; or leave it out with {ignore}"
-        )
+        ignore = _option("ignore", self.scanned.table.names[key])
+        return InputError(f"{self.scanned.describe(key)} {reason}; or leave it out with {ignore}")
 
 
 def _option(flag: str, name: str) -> str:
     return f"--{flag} {shlex.quote(name)}"
 
 
-def _can_hold(kind: pa.DataType, asked: str | None) -> bool:
-    if not values.is_list(kind) or asked == "category":
+def _can_be_feature(kind: pa.DataType, forced: ForcedKind | None) -> bool:
+    if not values.is_list(kind) or forced == "category":
         return values.is_scalar(kind)
     return text.is_list_of_texts(kind) or values.is_number(kind.value_type)
 
 
-def _are_dates(own: Profile) -> bool:
-    n_cells = own.numbers.n_read + own.numbers.n_other
-    return any(map(values.is_date, own.types)) or 2 * own.dates.n_read > n_cells
+def _holds_dates(profile: Profile) -> bool:
+    mostly_dates = 2 * profile.dates.n_read > profile.numbers.n_cells
+    return mostly_dates or any(map(values.is_date, profile.types))
 
 
-def _is_wordy(own: Profile) -> bool:
-    if own.holds_lists or not own.numbers.n_other or own.numbers.prevails:
+def _holds_words(profile: Profile) -> bool:
+    """Tell whether a column is of no kind but category or text."""
+    if profile.holds_lists or not profile.numbers.n_other or profile.numbers.is_majority:
         return False
-    return not _are_dates(own) and not ambiguities.are_flags(own)
+    return not _holds_dates(profile) and not profile.holds_flags
 
 
 def _sounds_like_an_id(column: Column) -> bool:

@@ -1,12 +1,12 @@
-"""Training rows, which decide the schema. Names are checked before anything is parsed."""
+"""Reading the training rows, from which the schema of an index is inferred."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any
 
 from bsse.errors import InputError
 from bsse.ingest import ambiguities
-from bsse.ingest.infer_kinds import Kinds
-from bsse.ingest.input_plan import InputPlan, Readers, in_memory
+from bsse.ingest.infer_kinds import ForcedKind, KindInference
+from bsse.ingest.input_plan import DATA, InputPlan, Readers, in_memory
 from bsse.ingest.source import ColumnLocation, Source
 from bsse.io.inputs import Input
 from bsse.io.matrix import Matrix
@@ -15,13 +15,20 @@ from bsse.schema.definition import MAX_FEATURES, Column, Decimal, Schema, name_k
 
 TEXT_BITS = 1024
 """The default for records with free text, which need more bits than measurements do."""
-_CLASS_SKETCH = 512  # Where text feeds a learner, this many features.
-_SHORTEST_SKETCH = 256
 RESERVED = ("row", "id", "code", "group", "query_id")
+"""Columns that bsse writes beside a label or a target, which therefore cannot have these names."""
+
+# The features that text becomes where a learner reads it. More lose less, and learn more slowly.
+_LEARNER_SKETCH_WIDTH = 512
+# Records get a sketch as wide as their code, and at least this wide, as a narrow one is noisy.
+_MIN_RECORD_SKETCH_WIDTH = 256
 
 
 class TrainingRows:
-    """Rows whose columns' meaning is yet to be decided."""
+    """Rows whose schema is yet to be inferred. The options are those of `bsse build`.
+
+    The columns that the options name are checked against the headers before anything is parsed.
+    """
 
     def __init__(
         self,
@@ -39,87 +46,89 @@ class TrainingRows:
         bits: int | None = None,
         decimal: Decimal | None = None,
     ) -> None:
-        self.opening = opening = InputPlan(data, meta)
-        self._decimal, self._bits = decimal, bits
-        roles = [name for name in (id, label, *target, group) if name]
-        self._id, self._label, self._group = (
-            opening.require(name, option, roles) if name else None
-            for name, option in ((id, "id"), (label, "label"), (group, "group"))
-        )
-        self._targets = [opening.require(name, "target", roles) for name in target]
-        outputs = {name: opening.require(name, "") for name in (label, *target) if name}
-        for name in outputs:
-            if name_key(name) in RESERVED:
-                raise InputError(
-                    f"A label or target cannot be named {self._spelt(outputs[name], name)!r}, "
-                    "since bsse writes a column of that name; rename it"
-                )
-        if len(set(self._targets)) < len(target):
-            twice = next(
-                n
-                for n, home in zip(target, self._targets, strict=True)
-                if self._targets.count(home) > 1
-            )
-            raise InputError(f"Column {twice!r} is given twice as a label or target")
+        self.opening = plan = InputPlan(data, meta)
+        self._decimal = decimal
+        self._bits = bits
+        role_names = [name for name in (id, label, *target, group) if name]
+        self._id = plan.require(id, "id", role_names) if id else None
+        self._label = plan.require(label, "label", role_names) if label else None
+        self._group = plan.require(group, "group", role_names) if group else None
+        self._targets = [plan.require(name, "target", role_names) for name in target]
+        self._check_answer_names(label, target)
         # Where one column has two roles, the later use serves both.
-        asked: list[tuple[ColumnLocation | None, Use]] = [(self._group, "none")]
-        asked += [(home, "number") for home in self._targets]
-        asked += [(self._id, "id"), (self._label, "label")]
-        opening.roles = {home: use for home, use in asked if home}
-        opening.keep(keep)
+        uses: list[tuple[ColumnLocation | None, Use]] = [(self._group, "none")]
+        uses += [(location, "number") for location in self._targets]
+        uses += [(self._id, "id"), (self._label, "label")]
+        plan.roles = {location: use for location, use in uses if location}
+        plan.keep(keep)
         for name in ignore:
-            opening.require(name, "ignore", roles)
-        self._taken = taken = [*roles, *ignore]
-        opening.uses = {home: None for name in taken for home in opening.homes(name)}
-        self._asked: dict[str, Literal["text", "category"]] = {}
+            plan.require(name, "ignore", role_names)
+        self._not_features = [*role_names, *ignore]
+        for name in self._not_features:
+            plan.uses |= dict.fromkeys(plan.possible_locations(name))
+        self._forced: dict[str, ForcedKind] = {}
         for name in category:
-            self._ask(name, "category")
+            self._force(name, "category")
         for name in text:
-            self._ask(name, "text")
+            self._force(name, "text")
 
     def read(
         self, readers: Readers = in_memory, are_entities: Callable[[Source], bool] | None = None
     ) -> Source:
-        """If the rows may be records, `are_entities` sees them as such and has the last word."""
-        return self.opening.with_kept(self._read(readers, are_entities), readers, self._decimal)
+        """Read the rows, and infer their schema.
 
-    def _read(self, readers: Readers, are_entities: Callable[[Source], bool] | None) -> Source:
-        opening = self.opening
-        warnings = opening.scan(readers, "guess", self._decimal)
-        rows, _ = opening.source_rows()
+        If the columns may describe entities such as people, the rows are first read as records.
+        `are_entities` then decides from that source whether they stay so.
+        """
+        source = self._infer(readers, are_entities)
+        return self.opening.with_kept(source, readers, self._decimal)
+
+    def _infer(self, readers: Readers, are_entities: Callable[[Source], bool] | None) -> Source:
+        plan = self.opening
+        warnings = plan.scan(readers, "guess", self._decimal)
+        rows = plan.rows
         if not rows.n_rows:
             raise InputError(f"There are no rows in {rows.name}")
-        for home in opening.roles:  # Only a file without rows may have had it.
-            opening.scans[home.in_meta].profiles.setdefault(home.key, Profile())
-        fields = self._role_fields(warnings)
+        for location in plan.roles:  # The column may be only in a file without rows.
+            plan.scans[location.in_meta].profiles.setdefault(location.key, Profile())
+        roles = self._role_fields(warnings)
         if isinstance(rows, Matrix):
             whole = Column(name="x", kind="list", length=rows.width)
-            return self._source([], [whole], warnings, **fields, named=False, dtype=rows.dtype)
-        found = opening.scans[False]
-        keys = [key for key in found.profiles if ColumnLocation(False, key) not in opening.roles]
-        warnings += opening.gaps([key for key in keys if key not in found.indexes])
-        kinds = Kinds(found, keys, self._asked, has_id=self._id is not None)
+            return self._source([], [whole], warnings, **roles, named=False, dtype=rows.dtype)
+        scanned = plan.scans[DATA]
+        keys = [key for key in scanned.profiles if ColumnLocation(DATA, key) not in plan.roles]
+        warnings += plan.check_headers([key for key in keys if key not in scanned.indexes])
+        kinds = KindInference(scanned, keys, self._forced, has_id=self._id is not None)
         if are_entities and kinds.may_be_records:
-            source = self._table_source(kinds, True, [*warnings], fields)
+            source = self._table_source(kinds, warnings.copy(), roles, records=True)
             if are_entities(source):
                 return source
-        return self._table_source(kinds, False, warnings, fields)
+        return self._table_source(kinds, warnings, roles, records=False)
 
     def _table_source(
-        self, kinds: Kinds, records: bool, warnings: list[str], roles: dict[str, Any]
+        self, kinds: KindInference, warnings: list[str], roles: dict[str, Any], records: bool
     ) -> Source:
-        found, keyed = kinds.found, kinds.columns(records, warnings)
+        scanned = kinds.scanned
+        keyed = kinds.columns(records, warnings)
         columns = [column for _, column in keyed]
-        wide = not records and any(_needs_float64(found.profiles[k], own) for k, own in keyed)
-        fields = roles | {"dtype": "float64" if wide else "float32", "records": records}
-        if records or any(column.kind == "text" for column in columns):
-            bits = self._bits or TEXT_BITS * kinds.has_free_text
-            sketch = max(bits, _SHORTEST_SKETCH) if records else _CLASS_SKETCH
-            fields |= {"sketch": sketch * bool(columns), "free_text": kinds.has_free_text}
-        if not self.opening.tables[False].named:
-            warnings.append(f"{found.table.name} has no header, so its columns are numbered from 0")
+        needs_float64 = not records and any(
+            _needs_float64(scanned.profiles[key], column) for key, column in keyed
+        )
+        fields = roles | {"dtype": "float64" if needs_float64 else "float32", "records": records}
+        if columns and (records or any(column.kind == "text" for column in columns)):
+            fields["sketch"] = self._sketch_width(records, kinds.has_free_text)
+            fields["free_text"] = kinds.has_free_text
+        if not self.opening.tables[DATA].named:
+            name = scanned.table.name
+            warnings.append(f"{name} has no header, so its columns are numbered from 0")
             fields["named"] = any(column.kind != "number" for column in columns)
         return self._source(keyed, columns, warnings, **fields)
+
+    def _sketch_width(self, records: bool, has_free_text: bool) -> int:
+        if not records:
+            return _LEARNER_SKETCH_WIDTH
+        default_bits = TEXT_BITS if has_free_text else 0
+        return max(self._bits or default_bits, _MIN_RECORD_SKETCH_WIDTH)
 
     def _source(
         self,
@@ -128,50 +137,67 @@ class TrainingRows:
         warnings: list[str],
         **fields: Any,
     ) -> Source:
-        rows, beside = self.opening.source_rows()
-        _check_width(rows.name, sum(column.width for column in columns) + fields.get("sketch", 0))
-        decimal = self._decimal or self.opening.mark(keyed, self._targets, None)
+        """Make the source, with a schema of `columns` and of the other `fields`."""
+        plan = self.opening
+        width = sum(column.width for column in columns) + fields.get("sketch", 0)
+        _check_width(plan.rows.name, width)
+        decimal = self._decimal or plan.decimal_mark(keyed, self._targets, None)
         schema = Schema(columns=tuple(columns), decimal=decimal, **fields)
-        homes = {self._name(home): home for home in self.opening.roles}
-        return Source(schema, rows, beside, keyed, homes, decimal, warnings)
+        locations = {self._name(location): location for location in plan.roles}
+        return Source(schema, plan.rows, plan.meta_rows, keyed, locations, decimal, warnings)
 
-    def _ask(self, name: str, kind: Literal["text", "category"]) -> None:
-        table = self.opening.tables.get(False)
-        if table is None:
+    def _check_answer_names(self, label: str | None, targets: Sequence[str]) -> None:
+        for name, location in zip((label, *targets), (self._label, *self._targets), strict=True):
+            if name and location and name_key(name) in RESERVED:
+                spelt = self.opening.tables[location.in_meta].first.names.get(location.key, name)
+                raise InputError(
+                    f"A label or target cannot be named {spelt!r}, "
+                    "since bsse writes a column of that name; rename it"
+                )
+        for name, location in zip(targets, self._targets, strict=True):
+            if self._targets.count(location) > 1:
+                raise InputError(f"Column {name!r} is given twice as a label or target")
+
+    def _force(self, name: str, kind: ForcedKind) -> None:
+        """Record that `--text` or `--category` names this column."""
+        plan = self.opening
+        if DATA not in plan.tables:
             raise InputError(f"An array has no column {name!r} for --{kind}")
-        key = table.require(name, f" for --{kind}", self._taken)
-        if self._asked.setdefault(key, kind) != kind:
+        key = plan.tables[DATA].require(name, f" for --{kind}", self._not_features)
+        if self._forced.setdefault(key, kind) != kind:
             raise InputError(f"Column {name!r} is in both --text and --category; choose one")
-        if self.opening.uses.get(ColumnLocation(False, key), kind) is None:
+        location = ColumnLocation(DATA, key)
+        if location in plan.uses and plan.uses[location] is None:
             raise InputError(f"Column {name!r} is no feature here, so leave it out of --{kind}")
-        self.opening.uses[ColumnLocation(False, key)] = "category" if kind == "category" else "none"
+        plan.uses[location] = "category" if kind == "category" else "none"
 
-    def _spelt(self, home: ColumnLocation, given: str) -> str:
-        return self.opening.tables[home.in_meta].first.names.get(home.key, given)
-
-    def _name(self, home: ColumnLocation) -> str:
-        return self.opening.scans[home.in_meta].table.names[home.key]
+    def _name(self, location: ColumnLocation) -> str:
+        return self.opening.scans[location.in_meta].table.names[location.key]
 
     def _role_fields(self, warnings: list[str]) -> dict[str, Any]:
-        """The schema's fields for the columns that are no features, spelt as the table has them."""
+        """Return the schema's fields for the id, the label, the targets and the group."""
         scans = self.opening.scans
-        fields: dict[str, Any] = {"targets": [self._name(home) for home in self._targets]}
+        fields: dict[str, Any] = {"targets": [self._name(location) for location in self._targets]}
         for single in filter(None, (self._id, self._group)):
-            ambiguities.require_scalar(scans[single.in_meta], single.key)
-        if home := self._id:
-            id_type = scans[home.in_meta].profiles[home.key].keys.id_type
-            fields |= {"id_column": self._name(home), "id_type": id_type}
+            scans[single.in_meta].require_scalar(single.key)
+        if location := self._id:
+            id_type = scans[location.in_meta].profiles[location.key].keys.id_type
+            fields |= {"id_column": self._name(location), "id_type": id_type}
         if self._group:
             fields["group"] = self._name(self._group)
-        if home := self._label:
-            kind, is_list = ambiguities.label_type(scans[home.in_meta], home.key, warnings)
-            fields |= {"label": self._name(home), "label_type": kind, "label_is_list": is_list}
+        if location := self._label:
+            kind, is_list = ambiguities.label_type(scans[location.in_meta], location.key, warnings)
+            fields |= {"label": self._name(location), "label_type": kind, "label_is_list": is_list}
         return fields
 
 
-def _needs_float64(found: Profile, column: Column) -> bool:
-    by_kind = {"number": found.numbers, "date": found.dates, "list": found.vectors}
-    return getattr(by_kind.get(column.kind), "float64", False)
+def _needs_float64(profile: Profile, column: Column) -> bool:
+    by_kind = {
+        "number": profile.numbers.float64,
+        "date": profile.dates.float64,
+        "list": profile.vectors.float64,
+    }
+    return by_kind.get(column.kind, False)
 
 
 def _check_width(name: str, width: int) -> None:

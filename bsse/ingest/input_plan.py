@@ -1,8 +1,8 @@
-"""An input and its --meta on their way to a source: first their headers, then their rows."""
+"""The steps that training rows and later rows share: choose columns by header, then read them."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TypeVar
 
 from bsse.errors import InputError
 from bsse.ingest import ambiguities
@@ -12,12 +12,19 @@ from bsse.ingest.source import ColumnLocation, Source
 from bsse.io.inputs import Input
 from bsse.io.matrix import Matrix
 from bsse.io.splits import Splits
+from bsse.io.table import Table
 from bsse.schema.columns.profile import Profile, Use
 from bsse.schema.definition import Column, Decimal, KeptColumn, name_key
 
 _RESULT_COLUMNS = "query_id", "rank", "id", "distance"
 
+Value = TypeVar("Value")
 Readers = Callable[[Input], Reader]
+"""Chooses who reads an input, and where its rows are stored."""
+
+# The keys of `InputPlan.tables` and `InputPlan.scans`, and the values of `ColumnLocation.in_meta`.
+DATA = False
+META = True
 
 
 def in_memory(_: Input) -> Reader:
@@ -26,119 +33,137 @@ def in_memory(_: Input) -> Reader:
 
 @dataclass
 class InputPlan:
-    """The data and its --meta, with what will be read of each."""
+    """The data and its `--meta` table, with what is to be read of each.
+
+    A caller fills in `roles` and `uses` and calls `keep`, which all need only the headers. It then
+    calls `scan`, after which the profiles and the rows are there.
+    """
 
     data: Input
     meta: Input | None
-    roles: dict[ColumnLocation, Use] = field(default_factory=dict)
-    uses: dict[ColumnLocation, Use | None] = field(default_factory=dict)
+    roles: dict[ColumnLocation, Use] = field(default_factory=dict)  # id, label, targets and group
+    uses: dict[ColumnLocation, Use | None] = field(default_factory=dict)  # any other columns
     kept: dict[ColumnLocation, KeptColumn | None] = field(default_factory=dict)
     scans: dict[bool, Scan] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.tables: dict[bool, Splits] = {}  # in the order in which roles are looked for
+        self.tables: dict[bool, Splits] = {}  # in the order in which columns are looked for
         if self.meta:
-            if not isinstance(beside := self.meta.rows, Splits):
+            if not isinstance(self.meta.rows, Splits):
                 raise InputError(
-                    f"--meta must be a table with named columns, and {beside.name} is not"
+                    f"--meta must be a table with named columns, and {self.meta.rows.name} is not"
                 )
-            self.tables[True] = beside
+            self.tables[META] = self.meta.rows
         if isinstance(self.data.rows, Splits):
-            self.tables[False] = self.data.rows
-        elif unreal := self.data.rows.unreal:
+            self.tables[DATA] = self.data.rows
+        elif dtype := self.data.rows.non_numeric_dtype:
             raise InputError(
-                f"{self.data.rows.name} holds {unreal} values; features are real numbers"
+                f"{self.data.rows.name} holds {dtype} values; features are real numbers"
             )
 
-    def homes(self, name: str) -> list[ColumnLocation]:
-        """Wherever a column of that name may be."""
+    def possible_locations(self, name: str) -> list[ColumnLocation]:
+        """Return where a column of this name would be in each table, whether or not it is."""
         return [ColumnLocation(in_meta, table.key(name)) for in_meta, table in self.tables.items()]
 
     def require(self, name: str, option: str, taken: Collection[str] = ()) -> ColumnLocation:
+        """Find the column that `--option` names, in `--meta` first, or raise an error."""
         if not self.tables:
             raise InputError(
                 f"An array has no column {name!r} for --{option}; pass a table with it as --meta"
             )
         having = (in_meta for in_meta, table in self.tables.items() if table.find(name) is not None)
         in_meta = next(having, next(iter(self.tables)))
-        return ColumnLocation(
-            in_meta, self.tables[in_meta].require(name, f" for --{option}", taken)
-        )
+        key = self.tables[in_meta].require(name, f" for --{option}", taken)
+        return ColumnLocation(in_meta, key)
 
-    def keep(self, names: Sequence[str], known: Sequence[KeptColumn] = ()) -> None:
-        """Ask for columns to keep: new ones by name, or as an index has them."""
+    def keep(self, names: Sequence[str], stored: Sequence[KeptColumn] = ()) -> None:
+        """Ask for columns to keep: new ones by their `names`, and those `stored` in an index."""
+        self.kept = {}
         for name in names:
-            if name_key(name) in _RESULT_COLUMNS and self.require(name, "keep") not in self.roles:
+            location = self.require(name, "keep")
+            if name_key(name) in _RESULT_COLUMNS and location not in self.roles:
                 raise InputError(
                     f"A kept column cannot be named {name!r}, as search writes one; rename it"
                 )
-        homes = (self.require(name, "keep") for name in names)
-        self.kept = {home: None for home in homes if self.roles.get(home, "none") == "none"}
-        self.kept |= {self.require(column.name, "keep"): column for column in known}
-
-    def with_kept(self, source: Source, readers: Readers, decimal: Decimal | None) -> Source:
-        def mark(found: Scan, keys: Sequence[str]) -> Decimal | None:
-            return decimal or ambiguities.decimal_mark(found, list(keys), source.decimal)
-
-        parts = [
-            read_kept(
-                table,
-                in_meta,
-                own,
-                readers(self.meta if self.meta and in_meta else self.data),
-                mark,
-            )
-            for in_meta, table in self.tables.items()
-            if source.n_rows
-            and (own := {h.key: c for h, c in self.kept.items() if h.in_meta == in_meta})
-        ]
-        columns = source.schema.kept or tuple(column for own in parts for _, column in own.columns)
-        schema = source.schema.model_copy(update={"kept": columns})
-        return replace(source, schema=schema, kept=tuple(parts)) if parts else source
+            if self.roles.get(location, "none") == "none":  # Ids and answers are stored anyway.
+                self.kept[location] = None
+        self.kept |= {self.require(column.name, "keep"): column for column in stored}
 
     def scan(self, readers: Readers, others: Use | None, mark: Decimal | None) -> list[str]:
-        """Read the tables, and give their warnings."""
+        """Read the tables, and return their warnings.
+
+        `others` is the use of those columns of the data that have not been given one.
+        """
         for in_meta, table in self.tables.items():
-            uses = {
-                h.key: use for h, use in (self.uses | self.roles).items() if h.in_meta == in_meta
-            }
-            roles = frozenset(home.key for home in self.roles if home.in_meta == in_meta)
-            order = ScanRequest(uses, None if in_meta else others, roles)
-            reader = readers(self.meta if self.meta and in_meta else self.data)
-            self.scans[in_meta] = ambiguities.scan_surely(table, order, reader, mark)
-        rows, beside = self.source_rows()
-        if beside and beside.n_rows != rows.n_rows:
+            uses = _of_table(self.uses | self.roles, in_meta)
+            roles = frozenset(_of_table(self.roles, in_meta))
+            request = ScanRequest(uses, None if in_meta else others, roles)
+            reader = readers(self._input(in_meta))
+            self.scans[in_meta] = ambiguities.scan_and_recheck(table, request, reader, mark)
+        rows = self.rows
+        if (meta := self.meta_rows) and meta.n_rows != rows.n_rows:
             raise InputError(
-                f"{beside.name} has {beside.n_rows:,} rows and {rows.name} has {rows.n_rows:,}; "
+                f"{meta.name} has {meta.n_rows:,} rows and {rows.name} has {rows.n_rows:,}; "
                 "--meta needs one row for each, in the same order"
             )
-        of_arrays = rows.warnings if isinstance(rows, Matrix) else []
-        parts = [self.data, self.meta, *self.scans.values()]
-        return of_arrays + [warning for part in parts if part for warning in part.warnings]
+        matrix = rows if isinstance(rows, Matrix) else None
+        parts = [matrix, self.data, self.meta, *self.scans.values()]
+        return [warning for part in parts if part for warning in part.warnings]
 
-    def source_rows(self) -> tuple[Any, Any]:
-        tables = {in_meta: found.table for in_meta, found in self.scans.items()}
-        return tables.get(False, self.data.rows), tables.get(True)
+    @property
+    def rows(self) -> Table | Matrix:
+        """The rows of the data, once they have been scanned."""
+        rows = self.data.rows
+        return rows if isinstance(rows, Matrix) else self.scans[DATA].table
 
-    def profile(self, home: ColumnLocation) -> Profile | None:
-        return self.scans[home.in_meta].profiles.get(home.key)
+    @property
+    def meta_rows(self) -> Table | None:
+        return self.scans[META].table if META in self.scans else None
 
-    def gaps(self, keys: list[str]) -> list[str]:
+    def profile(self, location: ColumnLocation) -> Profile | None:
+        """Return a column's profile, or None if no file with rows has the column."""
+        return self.scans[location.in_meta].profiles.get(location.key)
+
+    def check_headers(self, features: list[str]) -> list[str]:
+        """Return the warnings of `Scan.check_headers` for both tables."""
         return [
-            w for in_meta, found in self.scans.items() for w in found.gaps([] if in_meta else keys)
+            warning
+            for in_meta, scanned in self.scans.items()
+            for warning in scanned.check_headers([] if in_meta else features)
         ]
 
-    def mark(
+    def decimal_mark(
         self,
         columns: Sequence[tuple[str, Column]],
         targets: list[ColumnLocation],
         trained: Decimal | None,
     ) -> Decimal | None:
-        """The one decimal mark of the numeric features and the targets."""
-        numeric = [
-            ColumnLocation(False, key) for key, column in columns if column.kind == "number"
-        ] + targets
-        for in_meta, found in sorted(self.scans.items()):
-            keys = [home.key for home in numeric if home.in_meta == in_meta and self.profile(home)]
-            trained = ambiguities.decimal_mark(found, keys, trained)
-        return trained
+        """Return the one decimal mark of the numeric features and the targets."""
+        numeric = [ColumnLocation(DATA, key) for key, column in columns if column.kind == "number"]
+        profiled = dict.fromkeys(filter(self.profile, numeric + targets))
+        mark = trained
+        for in_meta, scanned in sorted(self.scans.items()):
+            mark = ambiguities.decimal_mark(scanned, list(_of_table(profiled, in_meta)), mark)
+        return mark
+
+    def with_kept(self, source: Source, readers: Readers, decimal: Decimal | None) -> Source:
+        """Read the kept columns, and add them to `source`. `decimal` is the user's own mark."""
+        parts = []
+        for in_meta, table in self.tables.items():
+            wanted = _of_table(self.kept, in_meta)
+            if wanted and source.n_rows:
+                reader = readers(self._input(in_meta))
+                parts.append(read_kept(table, in_meta, wanted, reader, decimal, source.decimal))
+        if not parts:
+            return source
+        inferred = tuple(column for part in parts for _, column in part.columns)
+        schema = source.schema.model_copy(update={"kept": source.schema.kept or inferred})
+        return replace(source, schema=schema, kept=tuple(parts))
+
+    def _input(self, in_meta: bool) -> Input:
+        return self.meta if self.meta and in_meta else self.data
+
+
+def _of_table(by_location: Mapping[ColumnLocation, Value], in_meta: bool) -> dict[str, Value]:
+    """Select the entries of one table, by the keys of its columns."""
+    return {at.key: value for at, value in by_location.items() if at.in_meta == in_meta}

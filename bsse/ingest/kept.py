@@ -1,30 +1,31 @@
-"""The columns of `--keep`, which are read apart from the features and stay as they are."""
+"""The columns of `--keep`, which an index stores for `--where` and `--show`.
 
-from collections.abc import Callable, Sequence
+They are scanned apart from the features, because a column may be both, and be read in two ways.
+"""
+
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from bsse.ingest import ambiguities
-from bsse.ingest.features import CellProblems, encode
-from bsse.ingest.scan import Reader, Scan, ScanRequest, scan
+from bsse.ingest.features import read_floats
+from bsse.ingest.scan import Reader, ScanRequest, scan
 from bsse.io.batch_store import BatchStore
 from bsse.io.splits import Splits
 from bsse.io.table import Table
 from bsse.schema.columns import keys, values
+from bsse.schema.columns.profile import Profile
 from bsse.schema.columns.values import BadCell
-from bsse.schema.definition import Column, Decimal, KeptColumn
+from bsse.schema.definition import Column, Decimal, KeptColumn, KeptType
 
-_DAY = 86_400
-_KINDS: dict[str, Any] = {"bool": "boolean", "float64": "number"}
+_DAY_SECONDS = 86_400
 
 
 @dataclass(frozen=True)
 class KeptCells:
-    """Those of the data, or those of its --meta."""
+    """The kept columns of one table: the data, or its `--meta`."""
 
     table: Table
     in_meta: bool
@@ -37,8 +38,9 @@ class KeptCells:
             for key, column in self.columns
         }
 
-    def moved(self, stash: BatchStore) -> "KeptCells":
-        return replace(self, table=replace(self.table, stash=_inside(stash)))
+    def moved(self, store: BatchStore) -> "KeptCells":
+        """Point to the batches beside `store`, which is where the table's features now are."""
+        return replace(self, table=replace(self.table, store=_kept_store(store)))
 
 
 def read_kept(
@@ -46,62 +48,68 @@ def read_kept(
     in_meta: bool,
     wanted: dict[str, KeptColumn | None],
     reader: Reader,
-    mark: Callable[[Scan, Sequence[str]], Decimal | None],
+    user_mark: Decimal | None,
+    features_mark: Decimal | None,
 ) -> KeptCells:
-    """`wanted` has each key's column as the index has it, or None for one to decide."""
-    order = ScanRequest(dict.fromkeys(wanted, "kept"), None, frozenset(wanted))
-    found = scan(splits, order, replace(reader, stash=_inside(reader.stash)))
+    """Scan the columns `wanted`. Each key has the index's column, or None to infer its type.
+
+    The decimal mark is the user's, or else the one that the cells show, or else the features'.
+    """
+    request = ScanRequest.of_roles(wanted, "kept")
+    scanned = scan(splits, request, replace(reader, store=_kept_store(reader.store)))
     columns = []
-    for key, column in wanted.items():
-        ambiguities.require_scalar(found, key)
-        column = column or KeptColumn(name=found.table.names[key], type=_type_of(found, key))
-        if column.type.startswith(("date", "time")):
-            order_of_days = ambiguities.day_first(
-                found, key, column.day_first if wanted[key] else None
-            )
-            column = column.model_copy(update={"day_first": bool(order_of_days)})
+    for key, stored in wanted.items():
+        scanned.require_scalar(key)
+        name = scanned.table.names[key]
+        column = stored or KeptColumn(name=name, type=_infer_type(scanned.profiles[key]))
+        if column.type in ("date32", "timestamp[us]"):
+            day_first = ambiguities.day_first(scanned, key, stored.day_first if stored else None)
+            column = column.model_copy(update={"day_first": bool(day_first)})
         columns.append((key, column))
     numeric = [key for key, column in columns if column.type == "float64"]
-    return KeptCells(found.table, in_meta, columns, mark(found, numeric))
+    mark = user_mark or ambiguities.decimal_mark(scanned, numeric, features_mark)
+    return KeptCells(scanned.table, in_meta, columns, mark)
 
 
-def _inside(stash: BatchStore) -> BatchStore:
-    return BatchStore(stash.folder and stash.folder / "kept")
+def _kept_store(store: BatchStore) -> BatchStore:
+    return BatchStore(store.folder / "kept" if store.folder else None)
 
 
-def _type_of(found: Scan, key: str) -> Any:
-    own = found.profiles[key]
-    types, numbers = own.types - {pa.null()}, own.numbers
-    for name, test in (("bool", pa.types.is_boolean), ("date32", pa.types.is_date)):
-        if types and all(map(test, types)):
-            return name
-    if own.keys.typed_text or not own.n_filled:
+def _infer_type(profile: Profile) -> KeptType:
+    types = profile.types - {pa.null()}
+    numbers = profile.numbers
+    if types and all(map(pa.types.is_boolean, types)):
+        return "bool"
+    if types and all(map(pa.types.is_date, types)):
+        return "date32"
+    if profile.keys.typed_text or not profile.n_filled:
         return "string"
-    if own.keys.integers and (numbers.float64 or all(map(pa.types.is_integer, types))):
-        return "int64"  # Small whole numbers of a CSV file may have fractions tomorrow.
-    if any(map(values.is_date, types)) or own.dates.n_read >= max(
-        numbers.n_other + numbers.n_read, 1
-    ):
-        return "timestamp[us]" if own.n_timed or not own.keys.untyped else "date32"
+    # Small whole numbers of a CSV file stay floats, as they may have fractions tomorrow.
+    if profile.keys.integers and (numbers.float64 or all(map(pa.types.is_integer, types))):
+        return "int64"
+    if any(map(values.is_date, types)) or profile.dates.n_read >= max(numbers.n_cells, 1):
+        has_times = profile.n_batches_with_time or not profile.keys.untyped
+        return "timestamp[us]" if has_times else "date32"
     if not numbers.n_other:
-        return "string" if own.n_padded else "float64"
-    return "bool" if ambiguities.are_flags(own) else "string"
+        return "string" if profile.n_batches_with_padding else "float64"
+    return "bool" if profile.holds_flags else "string"
 
 
 def _read(column: KeptColumn, decimal: Decimal | None, cells: pa.Array) -> pa.Array:
     if column.type == "string":
         return keys.as_text(cells)
     if column.type == "int64":
-        if (whole := keys.as_integers(cells)) is not None:
-            return whole
-        row = next(i for i in range(len(cells)) if keys.as_integers(cells[i : i + 1]) is None)
-        raise BadCell(row, "{value} is no integer, as the index's are")
-    kind = Column(name="", kind=_KINDS.get(column.type, "date"), day_first=column.day_first)
-    found = encode(kind, decimal, "float64", CellProblems(), cells)[:, 0]
-    empty = np.isnan(found)
-    if kind.kind != "date":
-        return pa.array(found, mask=empty).cast(column.type)
+        if (integers := keys.as_integers(cells)) is not None:
+            return integers
+        raise BadCell(keys.first_non_integer(cells), "{value} is no integer, as the index's are")
+    if column.type in ("bool", "float64"):
+        as_feature = Column(name="", kind="boolean" if column.type == "bool" else "number")
+        numbers = read_floats(as_feature, decimal, cells)
+        return pa.array(numbers, mask=np.isnan(numbers)).cast(column.type)
+    seconds = read_floats(Column(name="", kind="date", day_first=column.day_first), decimal, cells)
     if column.type == "date32":
-        values.refuse(found % _DAY > 0, "has a time of day, where the index keeps whole days")
-    times = pa.array(np.rint(np.nan_to_num(found) * 1e6).astype(np.int64), mask=empty)
-    return times.cast("timestamp[us]").cast(column.type)
+        values.refuse(
+            seconds % _DAY_SECONDS > 0, "has a time of day, where the index keeps whole days"
+        )
+    microseconds = np.rint(np.nan_to_num(seconds) * 1e6).astype(np.int64)
+    return pa.array(microseconds, mask=np.isnan(seconds)).cast("timestamp[us]").cast(column.type)

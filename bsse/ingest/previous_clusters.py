@@ -1,4 +1,4 @@
-"""An earlier result of `dedupe`, read back."""
+"""Reading an earlier result of `dedupe`, so that clusters can keep their ids."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -18,25 +18,24 @@ _COLUMNS = ("id", "cluster")
 
 
 class ClusterRows:
-    """Its header is checked before anything is parsed."""
+    """The table of `--previous`. Its header is checked before anything is parsed."""
 
-    def __init__(self, given: Input) -> None:
-        if not isinstance(splits := given.rows, Splits):
+    def __init__(self, previous: Input) -> None:
+        if not isinstance(splits := previous.rows, Splits):
             raise InputError(
                 f"--previous is a table with the columns id and cluster, and {splits.name} is not"
             )
         why = " (--previous is an earlier result of dedupe)"
-        self._splits, self._keys = splits, [splits.require(name, why) for name in _COLUMNS]
+        self._splits = splits
+        self._keys = [splits.require(name, why) for name in _COLUMNS]
 
     def read(self, reader: Reader, id_type: IdType) -> Iterator[pa.Table]:
-        """At least one table, with both columns as `id_type`."""
-        order = ScanRequest(dict.fromkeys(self._keys, "none"), None, frozenset(self._keys))
-        table = scan(self._splits, order, reader).table
-        is_csv = not self._splits.fragments[0].header.typed
-        decode = partial(_ids, id_type, is_csv)
+        """Yield tables of `id` and `cluster`, both as `id_type`. The first of them is empty."""
+        table = scan(self._splits, ScanRequest.of_roles(self._keys), reader).table
+        decode = partial(_ids, id_type, not self._splits.typed)
         parts = (
             pa.table([cells.decoded(key, decode) for key in self._keys], _COLUMNS)
-            for cells in table.runs(0, table.n_rows, roles=True)
+            for cells in table.slices(0, table.n_rows, roles=True)
         )
         return chain([pa.table(dict.fromkeys(_COLUMNS, pa.array([], id_type)))], parts)
 

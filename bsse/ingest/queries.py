@@ -1,4 +1,4 @@
-"""Rows to search for, judge, predict or encode, read in this process as the index's own were."""
+"""Reading queries and test rows in the calling process, under the schema of an index."""
 
 import logging
 import tempfile
@@ -23,8 +23,10 @@ from bsse.schema.definition import Decimal, Schema
 if TYPE_CHECKING:
     from bsse.text.sketcher import Sketcher
 
+# The features of one batch of queries: 16 MB as float64.
 _BATCH_VALUES = 2_000_000
-
+# Narrow queries are cut sooner, because the results of a batch grow with its rows.
+_MAX_BATCH_ROWS = 65_536
 
 Warn = Callable[[str], None]
 
@@ -34,9 +36,11 @@ def _log(warning: str) -> None:
 
 
 class Rows(NamedTuple):
+    """Queries or test rows that have been read."""
+
     features: np.ndarray
     known: pa.Table  # `id`, with any label or targets
-    values: pa.Table | None = None  # where there is text
+    values: pa.Table | None = None  # the table of values, if the index reads text
 
     def take(self, rows: np.ndarray) -> "Rows":
         values = None if self.values is None else self.values.take(rows)
@@ -50,45 +54,52 @@ def read_queries(
     decimal: Decimal | None = None,
     sketcher: "Sketcher | None" = None,
     warn: Warn = _log,
+    spill_bytes: int = SPLIT_BYTES,
 ) -> Iterator[Rows]:
-    """The ids are the id column if there is one, else row numbers. No rows yield nothing."""
-    given = Input(data, "the queries", flat_is_row=True)
-    return _batches(
-        RowsUnderSchema(given, schema, decimal=decimal, answers=False), ["id"], sketcher, warn
-    )
+    """Yield the queries in batches. Their ids are row numbers unless they have the id column.
+
+    Files of `spill_bytes` or more are parsed into a temporary folder, and not into memory.
+    """
+    queries = Input(data, "the queries", flat_is_row=True)
+    rows = RowsUnderSchema(queries, schema, decimal=decimal, answers=False)
+    return _batches(rows, ["id"], sketcher, warn, spill_bytes)
 
 
 def read_tests(
     data: Any, schema: Schema, meta: Any, decimal: Decimal | None, sketcher: "Sketcher | None"
 ) -> Rows:
-    """All the rows, with their label or targets null where absent."""
-    given, beside = Input(data, "the test rows"), Input.given(meta, "meta")
-    batches = list(
-        _batches(RowsUnderSchema(given, schema, beside, decimal=decimal), None, sketcher)
-    )
+    """Read all the test rows at once. Their label or targets are null where absent."""
+    tests = Input(data, "the test rows")
+    rows = RowsUnderSchema(tests, schema, Input.given(meta, "meta"), decimal=decimal)
+    batches = list(_batches(rows, None, sketcher, _log, SPLIT_BYTES))
     if not batches:
-        raise InputError(f"There are no rows in {given.rows.name}")
+        raise InputError(f"There are no rows in {tests.rows.name}")
     features, known, values = zip(*batches, strict=True)
     texts = pa.concat_tables(values) if sketcher else None
     return Rows(np.concatenate(features), pa.concat_tables(known), texts)
 
 
 def _batches(
-    rows: RowsUnderSchema, names: list[str] | None, sketcher: "Sketcher | None", warn: Warn = _log
+    rows: RowsUnderSchema,
+    names: list[str] | None,
+    sketcher: "Sketcher | None",
+    warn: Warn,
+    spill_bytes: int,
 ) -> Iterator[Rows]:
     with ExitStack() as folders:
 
-        def reader(given: Input) -> Reader:
-            if not isinstance(given.rows, Splits) or given.rows.weight < SPLIT_BYTES:
+        def reader(table: Input) -> Reader:
+            if not isinstance(table.rows, Splits) or table.rows.weight < spill_bytes:
                 return Reader()
             path = folders.enter_context(tempfile.TemporaryDirectory(prefix="bsse-"))
-            return Reader(stash=BatchStore(Folder(path)))
+            return Reader(store=BatchStore(Folder(path)))
 
-        source, gaps = rows.read(reader), CellProblems()
-        step = min(65_536, max(1, _BATCH_VALUES // source.schema.width))
+        source = rows.read(reader)
+        problems = CellProblems()
+        step = min(_MAX_BATCH_ROWS, max(1, _BATCH_VALUES // source.schema.width))
         for start in range(0, source.n_rows, step):
             stop = min(start + step, source.n_rows)
-            features, values = source.rows_of(start, stop, sketcher, gaps)
+            features, values = source.rows_of(start, stop, sketcher, problems)
             yield Rows(features, source.meta(start, stop, names), values)
-    for warning in source.warnings + gaps.warnings(source.schema):
+    for warning in source.warnings + problems.warnings(source.schema):
         warn(warning)

@@ -1,10 +1,11 @@
-"""Reading a table once: each task parses one split, profiles it, and stashes its rows."""
+"""Reading a table once: each task parses one split, profiles its columns, and stores its rows."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import accumulate
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -12,210 +13,272 @@ from bsse.errors import InputError
 from bsse.execution.runner import LocalRunner, Runner
 from bsse.io.batch_store import BatchStore
 from bsse.io.formats.delimited import Lines
-from bsse.io.formats.fragments import (
-    BATCH_BYTES,
-    MOST_BATCH_ROWS,
-    BadRow,
-    Fragment,
-    Notes,
-    OpenQuote,
-)
-from bsse.io.splits import Columns, Splits, listed
+from bsse.io.formats.fragments import BATCH_BYTES, BadRow, Fragment, Notes, OpenQuote
+from bsse.io.splits import FragmentColumns, Splits, quoted_names
 from bsse.io.table import Table
 from bsse.schema.columns.profile import Profile, Use, profile
 from bsse.schema.columns.values import Place, plain
 
-_MOST_NOTES = 10
+# A stored batch is read whole. More rows would mean fewer files, but more waste in reading a few.
+_MAX_BATCH_ROWS = 2**16
+# A folder may have the same note for each of its files, which would bury all other warnings.
+_MAX_NOTES = 10
 
 
 @dataclass(frozen=True)
 class ScanRequest:
-    """What to read of each column, by its key. None leaves a column unread."""
+    """What each column is read for, by its key. A use of None leaves the column unread."""
 
     uses: dict[str, Use | None]
-    others: Use | None = None
-    roles: frozenset[str] = frozenset()  # stashed apart, as they are read without the features
+    others: Use | None = None  # the use of any column that `uses` does not name
+    roles: frozenset[str] = frozenset()  # the columns to store apart from the features
+
+    @classmethod
+    def of_roles(cls, keys: Iterable[str], use: Use = "none") -> "ScanRequest":
+        """Ask for these columns alone, to read them with `Table.role`."""
+        uses: dict[str, Use | None] = dict.fromkeys(keys, use)
+        return cls(uses, None, frozenset(uses))
 
 
 @dataclass(frozen=True)
 class Reader:
-    """Who reads an input, and where its rows are kept."""
+    """Who reads an input, and where its rows are stored."""
 
     runner: Runner = field(default_factory=LocalRunner)
-    stash: BatchStore = field(default_factory=BatchStore)
-
-
-@dataclass
-class _Found:
-    """What a task found in its split."""
-
-    profiles: dict[str, Profile] = field(default_factory=dict)
-    names: dict[str, str] = field(default_factory=dict)
-    indexes: set[str] = field(default_factory=set)
-    headers: dict[frozenset[str], str] = field(default_factory=dict)  # with the first such file
-    notes: Notes = field(default_factory=Counter)
-    fragment_rows: list[int] = field(default_factory=list)
-    piece_rows: list[int] = field(default_factory=list)
-    fault: BadRow | InputError | None = None  # in the last fragment that was counted
+    store: BatchStore = field(default_factory=BatchStore)
+    max_batch_rows: int = _MAX_BATCH_ROWS
 
 
 @dataclass(frozen=True)
 class Scan:
-    """A table's stashed rows, and all that they showed."""
+    """A table that has been read: its stored rows, and the profiles of its columns."""
 
     table: Table
     profiles: dict[str, Profile]  # of the columns that were read, in the table's order
-    indexes: set[str]
-    headers: dict[frozenset[str], str]
+    indexes: set[str]  # the columns that are no features unless asked for
+    headers: dict[frozenset[str], str]  # each distinct set of columns, and its first file
     warnings: list[str]
     split_starts: list[int]
 
     def place(self, at: Place, key: str) -> str:
+        """Name a cell for a message."""
         return self.table.place(self.split_starts[at.split] + at.row, key)
 
-    def gaps(self, features: list[str]) -> list[str]:
-        """A warning for columns that some files lack. A file of quite other columns is refused."""
-        shares = [(keys.intersection(features), file) for keys, file in self.headers.items()]
-        for own, file in shares[1:]:
-            if features and not own & shares[0][0]:
+    def describe(self, key: str) -> str:
+        """Name a column for the start of a message."""
+        return f"Column {self.table.names[key]!r} of {self.table.name}"
+
+    def require_scalar(self, key: str) -> None:
+        """Refuse a column of lists or structures."""
+        if nested := sorted(map(str, filter(pa.types.is_nested, self.profiles[key].types))):
+            raise InputError(f"{self.describe(key)} holds {nested[0]}, not single values")
+
+    def check_headers(self, features: list[str]) -> list[str]:
+        """Return a warning if some files lack columns that others have.
+
+        A file that has none of the first file's `features` is another table, and is refused.
+        """
+        by_file = [(keys.intersection(features), file) for keys, file in self.headers.items()]
+        for present, file in by_file[1:]:
+            first_present, first_file = by_file[0]
+            if features and not present & first_present:
                 raise InputError(
-                    f"{file} has none of the features of {shares[0][1]}; "
+                    f"{file} has none of the features of {first_file}; "
                     "move one of them away, or choose files with a glob"
                 )
         n_rows = self.table.n_rows
-        lacked = [key for key, found in self.profiles.items() if found.n_rows < n_rows]
+        lacked = [key for key, column in self.profiles.items() if column.n_rows < n_rows]
         files = [file for keys, file in self.headers.items() if lacked and lacked[0] not in keys]
         if not files:
             return []
-        names = listed([self.table.names[key] for key in lacked])
+        names = quoted_names([self.table.names[key] for key in lacked])
         return [
             f"Some files, such as {files[0]}, lack the column(s) {names}; they count as missing"
         ]
 
 
-def scan(splits: Splits, order: ScanRequest, reader: Reader) -> Scan:
-    """The first fault in the order of the rows is raised, whichever task met it first."""
+@dataclass
+class _SplitResult:
+    """What a task learned from its split. `Scan` explains the fields that it shares."""
+
+    profiles: dict[str, Profile] = field(default_factory=dict)
+    names: dict[str, str] = field(default_factory=dict)
+    indexes: set[str] = field(default_factory=set)
+    headers: dict[frozenset[str], str] = field(default_factory=dict)
+    notes: Notes = field(default_factory=Counter)
+    fragment_rows: list[int] = field(default_factory=list)
+    batch_rows: list[int] = field(default_factory=list)
+    fault: BadRow | InputError | None = None  # in the last fragment of `fragment_rows`
+
+    def add_profile(self, key: str, more: Profile) -> None:
+        self.profiles[key] = self.profiles[key] + more if key in self.profiles else more
+
+    def add_names(self, names: dict[str, str]) -> None:
+        for key, name in names.items():
+            self.names.setdefault(key, name)
+
+
+class _Batch(NamedTuple):
+    rows: pa.RecordBatch  # with keys as the names of its columns
+    untyped: set[str]  # the columns that are text only because their file has no types
+
+
+def scan(splits: Splits, request: ScanRequest, reader: Reader) -> Scan:
+    """Read a table. Of several faults, the earliest row's is raised, whichever task met it."""
     groups = list(splits.groups())
-    task = partial(_scan_split, order, reader.stash)
+    task = partial(_scan_split, request, reader.store, reader.max_batch_rows)
     results = reader.runner.map(task, enumerate(groups), "read")
-    quoted = {
-        part.location
-        for group, found in zip(groups, results, strict=True)
-        if isinstance(found.fault, OpenQuote)
-        and isinstance(part := group[len(found.fragment_rows) - 1], Lines)
-        and (part.start or part.stop)
-    }
-    if quoted:  # A range may have ended at a line break inside a cell.
-        return scan(_with_whole_files(splits, quoted), order, reader)
-    return _merge(splits, groups, results, reader.stash)
+    # A range of a CSV file may have ended at a line break inside a quoted cell.
+    cut_inside_cells = set()
+    for group, result in zip(groups, results, strict=True):
+        if isinstance(result.fault, OpenQuote):
+            fragment = group[len(result.fragment_rows) - 1]
+            if isinstance(fragment, Lines) and (fragment.start or fragment.stop):
+                cut_inside_cells.add(fragment.location)
+    if cut_inside_cells:
+        return scan(_with_whole_files(splits, cut_inside_cells), request, reader)
+    return _merge(splits, groups, results, reader.store)
 
 
 def _with_whole_files(splits: Splits, locations: set[str]) -> Splits:
     fragments: list[Fragment] = []
-    for part in splits.fragments:
-        if not isinstance(part, Lines) or part.location not in locations:
-            fragments.append(part)
-        elif not part.start:
-            fragments.append(replace(part, stop=None))
-    return Splits(splits.name, fragments)
+    for fragment in splits.fragments:
+        if not isinstance(fragment, Lines) or fragment.location not in locations:
+            fragments.append(fragment)
+        elif not fragment.start:
+            fragments.append(replace(fragment, stop=None))
+    return replace(splits, fragments=fragments)
 
 
 def _merge(
-    splits: Splits, groups: list[list[Fragment]], results: list[_Found], stash: BatchStore
+    splits: Splits, groups: list[list[Fragment]], results: list[_SplitResult], store: BatchStore
 ) -> Scan:
-    whole, files, file_starts, n_rows = _Found(), list[str](), list[int](), 0
-    for group, found in zip(groups, results, strict=True):
-        for fragment, count in zip(group, found.fragment_rows, strict=False):
-            if files[-1:] != [fragment.name]:
+    files, file_starts = _locate_files(groups, results)
+    total = _SplitResult()
+    batches = []
+    for split, result in enumerate(results):
+        for key, column in result.profiles.items():
+            total.add_profile(key, column)
+        total.add_names(result.names)
+        for keys, file in result.headers.items():
+            total.headers.setdefault(keys, file)
+        total.indexes |= result.indexes
+        total.notes += result.notes
+        total.batch_rows += result.batch_rows
+        batches += [_batch_name(split, number) for number in range(len(result.batch_rows))]
+    batch_starts = [0, *accumulate(total.batch_rows)]
+    notes = [note.replace("{count}", f"{count:,}") for note, count in total.notes.items()]
+    if len(notes) > _MAX_NOTES:
+        notes[_MAX_NOTES:] = [f"{len(notes) - _MAX_NOTES:,} more such notes on {splits.name}"]
+    return Scan(
+        table=Table(splits.name, store, total.names, batches, batch_starts, files, file_starts),
+        profiles={key: total.profiles[key] for key in total.names if key in total.profiles},
+        indexes=total.indexes | splits.incidental,
+        headers=total.headers,
+        warnings=notes,
+        split_starts=[0, *accumulate(sum(result.batch_rows) for result in results)],
+    )
+
+
+def _locate_files(
+    groups: list[list[Fragment]], results: list[_SplitResult]
+) -> tuple[list[str], list[int]]:
+    """Return the files and the first row of each, or raise the first fault with its row."""
+    files: list[str] = []
+    starts: list[int] = []
+    n_rows = 0
+    for group, result in zip(groups, results, strict=True):
+        for fragment, count in zip(group, result.fragment_rows, strict=False):
+            if not files or files[-1] != fragment.name:
                 files.append(fragment.name)
-                file_starts.append(n_rows)
+                starts.append(n_rows)
             n_rows += count
-        if isinstance(found.fault, BadRow):
-            row = n_rows - file_starts[-1] + found.fault.offset + 1
-            raise InputError(f"{files[-1]}, data row {row}, {found.fault.problem}")
-        if found.fault:
-            raise found.fault
-        for key, own in found.profiles.items():
-            whole.profiles[key] = whole.profiles[key] + own if key in whole.profiles else own
-        whole.names |= {key: name for key, name in found.names.items() if key not in whole.names}
-        whole.headers |= {k: file for k, file in found.headers.items() if k not in whole.headers}
-        whole.indexes |= found.indexes
-        whole.notes += found.notes
-    pieces = [f"{n}-{p}" for n, found in enumerate(results) for p in range(len(found.piece_rows))]
-    starts = [0, *accumulate(count for found in results for count in found.piece_rows)]
-    table = Table(splits.name, stash, whole.names, pieces, starts, files, file_starts)
-    notes = [note.replace("{count}", f"{count:,}") for note, count in whole.notes.items()]
-    if len(notes) > _MOST_NOTES:
-        notes[_MOST_NOTES:] = [f"{len(notes) - _MOST_NOTES:,} more such notes on {splits.name}"]
-    profiles = {key: whole.profiles[key] for key in whole.names if key in whole.profiles}
-    split_starts = [0, *accumulate(sum(found.piece_rows) for found in results)]
-    indexes = whole.indexes | splits.incidental
-    return Scan(table, profiles, indexes, whole.headers, notes, split_starts)
+        if isinstance(result.fault, BadRow):
+            row = n_rows - starts[-1] + result.fault.offset + 1
+            raise InputError(f"{files[-1]}, data row {row}, {result.fault.problem}")
+        if result.fault:
+            raise result.fault
+    return files, starts
 
 
-def _scan_split(order: ScanRequest, stash: BatchStore, split: tuple[int, list[Fragment]]) -> _Found:
-    number, found = split[0], _Found()
+def _batch_name(split: int, number: int) -> str:
+    return f"{split}-{number}"
+
+
+def _scan_split(
+    request: ScanRequest, store: BatchStore, max_rows: int, task: tuple[int, list[Fragment]]
+) -> _SplitResult:
+    split, fragments = task
+    result = _SplitResult()
     try:
-        for batch, untyped in _joined(_batches(split[1], order, found)):
-            start, kept = Place(number, sum(found.piece_rows)), dict[str, pa.Array]()
-            for key, column in zip(batch.schema.names, batch.columns, strict=True):
-                use = order.uses.get(key, "none" if key in found.indexes else order.others)
-                own, kept[key] = profile(plain(column), use or "none", key in untyped, start)
-                found.profiles[key] = found.profiles[key] + own if key in found.profiles else own
-            for roles in (True, False):
-                columns = {key: c for key, c in kept.items() if (key in order.roles) == roles}
-                name = Table.stashed(f"{number}-{len(found.piece_rows)}", roles)
-                stash.put(name, pa.record_batch(columns))
-            found.piece_rows.append(len(batch))
+        for rows, untyped in _rebatched(_read_batches(fragments, request, result), max_rows):
+            start = Place(split, sum(result.batch_rows))
+            roles: dict[str, pa.Array] = {}
+            features: dict[str, pa.Array] = {}
+            for key, column in zip(rows.schema.names, rows.columns, strict=True):
+                use = request.uses.get(key, "none" if key in result.indexes else request.others)
+                profiled, cells = profile(plain(column), use or "none", key in untyped, start)
+                result.add_profile(key, profiled)
+                (roles if key in request.roles else features)[key] = cells
+            name = _batch_name(split, len(result.batch_rows))
+            store.put(Table.stored_name(name, roles=True), pa.record_batch(roles))
+            store.put(Table.stored_name(name, roles=False), pa.record_batch(features))
+            result.batch_rows.append(len(rows))
     except (BadRow, InputError) as fault:
-        found.fault = fault.with_traceback(None)
-    return found
+        result.fault = fault.with_traceback(None)
+    return result
 
 
-_Batches = Iterator[tuple[pa.RecordBatch, set[str]]]
-"""With the keys of the columns that have no type of their own."""
-
-
-def _batches(fragments: list[Fragment], order: ScanRequest, found: _Found) -> _Batches:
+def _read_batches(
+    fragments: list[Fragment], request: ScanRequest, result: _SplitResult
+) -> Iterator[_Batch]:
+    """Yield the requested columns, and record each fragment's header and rows in `result`."""
     for fragment in fragments:
-        found.fragment_rows.append(0)
-        columns = Columns.of(fragment)
-        found.names |= {key: n for key, n in columns.names.items() if key not in found.names}
-        found.indexes |= columns.indexes
-        keys = [key for key in columns.stored if order.uses.get(key, order.others)]
-        constants = {
-            k: v for k, (_, v) in columns.constants.items() if order.uses.get(k, order.others)
-        }
-        untyped = {*constants, *([] if fragment.header.typed else keys)}
-        for batch in fragment.read([columns.stored[key] for key in keys], found.notes):
-            if not len(batch):
+        result.fragment_rows.append(0)
+        columns = FragmentColumns.of(fragment)
+        result.add_names(columns.names)
+        result.indexes |= columns.indexes
+        keys = [key for key in columns.stored if request.uses.get(key, request.others)]
+        partitions = [key for key in columns.partitions if request.uses.get(key, request.others)]
+        untyped = set(partitions) if fragment.header.typed else {*partitions, *keys}
+        for rows in fragment.read([columns.stored[key] for key in keys], result.notes):
+            if not len(rows):
                 continue
-            found.headers.setdefault(frozenset(columns.names), fragment.name)
-            found.fragment_rows[-1] += len(batch)
-            batch = batch.rename_columns(keys) if keys else batch
-            for key, value in constants.items():
-                batch = batch.append_column(
-                    key, pa.repeat(pa.scalar(value, pa.string()), len(batch))
-                )
-            yield batch, untyped
+            result.headers.setdefault(frozenset(columns.names), fragment.name)
+            result.fragment_rows[-1] += len(rows)
+            rows = rows.rename_columns(keys) if keys else rows
+            for key in partitions:
+                value = pa.scalar(columns.partitions[key].value, pa.string())
+                rows = rows.append_column(key, pa.repeat(value, len(rows)))
+            yield _Batch(rows, untyped)
 
 
-def _joined(batches: _Batches) -> _Batches:
-    """Small files are profiled together, as each look at a column has a cost of its own."""
-    held, held_untyped, size = list[pa.RecordBatch](), set[str](), 0
+def _rebatched(batches: Iterator[_Batch], max_rows: int) -> Iterator[_Batch]:
+    """Join small batches of one schema, and divide any of over `max_rows` rows.
 
-    def flush() -> _Batches:
-        whole = pa.concat_batches(held) if len(held) > 1 else held[0]
-        starts = range(0, len(whole), MOST_BATCH_ROWS)
-        return ((whole.slice(start, MOST_BATCH_ROWS), held_untyped) for start in starts)
+    Small files are profiled together because profiling has a fixed cost for each column.
+    """
+    for group in _joinable_groups(batches):
+        first = group[0]
+        rows = pa.concat_batches([batch.rows for batch in group]) if len(group) > 1 else first.rows
+        for start in range(0, len(rows), max_rows):
+            yield _Batch(rows.slice(start, max_rows), first.untyped)
 
-    for batch, untyped in batches:
-        own = batch.get_total_buffer_size()
-        if held and (
-            size + own > BATCH_BYTES or (batch.schema, untyped) != (held[0].schema, held_untyped)
+
+def _joinable_groups(batches: Iterator[_Batch]) -> Iterator[list[_Batch]]:
+    group: list[_Batch] = []
+    group_bytes = 0
+    for batch in batches:
+        n_bytes = batch.rows.get_total_buffer_size()
+        if group and (
+            group_bytes + n_bytes > BATCH_BYTES
+            or batch.rows.schema != group[0].rows.schema
+            or batch.untyped != group[0].untyped
         ):
-            yield from flush()
-            held, size = [], 0
-        held, held_untyped, size = [*held, batch], untyped, size + own
-    if held:
-        yield from flush()
+            yield group
+            group = []
+            group_bytes = 0
+        group.append(batch)
+        group_bytes += n_bytes
+    if group:
+        yield group

@@ -1,4 +1,4 @@
-"""An input with its meaning settled: any run of its rows, as features and what describes them."""
+"""An input with its schema, from which any rows can be read as features, ids and labels."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from bsse.ingest.features import CellProblems, encode, read_features
+from bsse.ingest.features import CellProblems, read_features, read_floats
 from bsse.ingest.kept import KeptCells
 from bsse.io.batch_store import BatchStore
 from bsse.io.matrix import Matrix
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ColumnLocation:
-    """Where the cells of an id, label, target or group are."""
+    """A column of the data, or of its `--meta` table."""
 
     in_meta: bool
     key: str
@@ -31,13 +31,13 @@ class ColumnLocation:
 
 @dataclass(frozen=True)
 class Source:
-    """Plain data, so that a build can store it for its workers."""
+    """A scanned input. It holds plain data alone, so that a build can store it for its workers."""
 
     schema: Schema
     rows: Table | Matrix
-    beside: Table | None  # --meta
+    meta_rows: Table | None  # the `--meta` table
     columns: list[tuple[str, Column]]  # a table's features, with their keys
-    homes: dict[str, ColumnLocation]  # by the schema's names
+    homes: dict[str, ColumnLocation]  # the id, label, targets and group, by the schema's names
     decimal: Decimal | None
     warnings: list[str]
     first_row: int = 0  # the id of row 0, where rows have no other
@@ -47,42 +47,54 @@ class Source:
     def n_rows(self) -> int:
         return self.rows.n_rows
 
-    def features(self, start: int, stop: int, gaps: CellProblems | None = None) -> np.ndarray:
-        """The columns' own features, NaN where missing. `gaps` counts what is amiss."""
+    def features(self, start: int, stop: int, problems: CellProblems | None = None) -> np.ndarray:
+        """Read all features but the sketch, with NaN where missing, and count any `problems`."""
         if isinstance(self.rows, Matrix):
             features = self.rows.floats(start, stop, self.schema.dtype)
         else:
-            features = self._read(self.columns, range(start, stop), self.schema.dtype, gaps)
-        if gaps and not self.schema.records:  # An empty cell of a record is left out, not imputed.
-            gaps.count(features)
+            features = self._read(self.columns, range(start, stop), self.schema.dtype, problems)
+        if (
+            problems and not self.schema.records
+        ):  # An empty cell of a record is left out, not imputed.
+            problems.count(features)
         return features
 
     def values(self, start: int, stop: int) -> pa.Table:
-        """A table's cells as they are written, and what they measure: see `bsse.text.fields`."""
+        """Read a table of values, as `bsse.text.fields` describes it."""
         assert isinstance(self.rows, Table)
-        runs = list(self.rows.runs(start, stop, roles=False))
-        found = {
+        slices = list(self.rows.slices(start, stop, roles=False))
+        texts = {
             column.name: pa.concat_arrays(
-                [cells.decoded(key, partial(text.read, listed=column.listed)) for cells in runs]
+                [cells.decoded(key, partial(text.read, listed=column.listed)) for cells in slices]
             )
             for key, column in self.columns
             if column.kind != "list"
         }
-        measured = [own for own in self.columns if own[1].kind not in ("text", "category")]
-        return with_numbers(found, self._read(measured, range(start, stop), "float64", None))
+        measured = [
+            (key, column) for key, column in self.columns if column.kind not in ("text", "category")
+        ]
+        return with_numbers(texts, self._read(measured, range(start, stop), "float64", None))
 
     def rows_of(
-        self, start: int, stop: int, sketcher: "Sketcher | None", gaps: CellProblems | None = None
+        self,
+        start: int,
+        stop: int,
+        sketcher: "Sketcher | None",
+        problems: CellProblems | None = None,
     ) -> tuple[np.ndarray, pa.Table | None]:
-        """All (rows, schema.width) features and, where there is text, the values."""
-        own = self.features(start, stop, gaps)
+        """Read all (rows, schema.width) features and, where there is text, the table of values."""
+        features = self.features(start, stop, problems)
         if sketcher is None:
-            return own, None
+            return features, None
         values = self.values(start, stop)
-        return np.hstack([own, sketcher.sketch(values)]), values
+        return np.hstack([features, sketcher.sketch(values)]), values
 
     def meta(self, start: int, stop: int, names: Collection[str] | None = None) -> pa.Table:
-        """`id`, the label or the targets by their own names, and `group`; or `names` of those."""
+        """Read the columns that describe rows, or only those in `names`.
+
+        They are `id`, the label or the targets under their own names, and `group`. Without an id
+        column the ids are row numbers. A label or a target that the input lacks is null.
+        """
         schema = self.schema
         decoders: dict[str, tuple[str | None, Callable[[pa.Array], pa.Array]]] = {
             "id": (schema.id_column, partial(keys.read_ids, kind=schema.id_type))
@@ -105,34 +117,42 @@ class Source:
         return pa.table(columns)
 
     def kept_rows(self, start: int, stop: int) -> pa.Table | None:
-        cells = {name: own for part in self.kept for name, own in part.read(start, stop).items()}
-        return pa.table({own.name: cells[own.name] for own in self.schema.kept}) if cells else None
+        """Read the kept columns, in the schema's order. Returns None if there are none."""
+        cells: dict[str, pa.Array] = {}
+        for part in self.kept:
+            cells |= part.read(start, stop)
+        if not cells:
+            return None
+        return pa.table({column.name: cells[column.name] for column in self.schema.kept})
 
     def table_of(self, role: str) -> Table:
-        table = self.beside if self.homes[role].in_meta else self.rows
+        """Return the table that holds the column of this name: the data, or its `--meta`."""
+        table = self.meta_rows if self.homes[role].in_meta else self.rows
         assert isinstance(table, Table)
         return table
 
-    def moved(self, rows: BatchStore, beside: BatchStore) -> "Source":
-        meta = self.beside and replace(self.beside, stash=beside)
-        kept = tuple(own.moved(beside if own.in_meta else rows) for own in self.kept)
-        return replace(self, rows=replace(self.rows, stash=rows), beside=meta, kept=kept)
+    def moved(self, rows: BatchStore, meta: BatchStore) -> "Source":
+        """Point to the stores that now hold the batches of the data and of `--meta`."""
+        return replace(
+            self,
+            rows=replace(self.rows, store=rows),
+            meta_rows=replace(self.meta_rows, store=meta) if self.meta_rows else None,
+            kept=tuple(part.moved(meta if part.in_meta else rows) for part in self.kept),
+        )
 
     def _read(
         self,
         columns: list[tuple[str, Column]],
         rows: range,
         dtype: Dtype,
-        gaps: CellProblems | None,
+        problems: CellProblems | None,
     ) -> np.ndarray:
         assert isinstance(self.rows, Table)
         lenient = self.schema.records
         return read_features(
-            self.rows, columns, rows, self.decimal, dtype, gaps or CellProblems(), lenient
+            self.rows, columns, rows, self.decimal, dtype, problems or CellProblems(), lenient
         )
 
     def _targets(self, cells: pa.Array) -> pa.Array:
-        found = encode(
-            Column(name="", kind="number"), self.decimal, "float64", CellProblems(), cells
-        )[:, 0]
-        return pa.array(found, mask=np.isnan(found))
+        targets = read_floats(Column(name="", kind="number"), self.decimal, cells)
+        return pa.array(targets, mask=np.isnan(targets))

@@ -1,4 +1,4 @@
-"""Names of data sets, and where they are."""
+"""The data catalog, a YAML file that gives names to the locations of data sets."""
 
 import os
 from pathlib import Path
@@ -23,7 +23,10 @@ class Catalog(Strict):
 
 
 def resolve(name_or_location: str, catalog: Path | None = None, base: Path = Path()) -> str:
-    """The absolute path or URL of a name in the catalog, or else of a path from `base` or a URL."""
+    """Return the absolute path or URL that a user means.
+
+    A name in the catalog comes first. Anything else is a URL, or a path that starts at `base`.
+    """
     if catalog is None and (base / DEFAULT_CATALOG).is_file():
         catalog = base / DEFAULT_CATALOG
     if catalog is not None and (dataset := _datasets(catalog).get(name_or_location)):
@@ -49,7 +52,7 @@ def _absolute(location: str, base: Path) -> str:
 
 
 def locate(data: Any) -> Any:
-    """A name or path as an absolute location; anything in memory as it is."""
+    """Resolve a name, a path or a list of them. Rows in memory are returned as they are."""
     if isinstance(data, str | os.PathLike):
         return resolve(os.fspath(data))
     return [locate(item) for item in data] if is_location(data) else data

@@ -1,4 +1,4 @@
-"""Job files and the catalog: small YAML documents that people write."""
+"""Reading the small YAML documents that people write: job files and the catalog."""
 
 import warnings
 from pathlib import Path
@@ -9,8 +9,10 @@ import yaml
 from bsse.errors import InputError
 from bsse.io.locations import reading
 
-_DEEPEST = 20
-_MOST_REPEATED = 100_000  # characters and values that aliases may add
+# Far deeper than a job file needs, and far short of Python's limit on recursion.
+_MAX_DEPTH = 20
+# The characters and values that aliases may add. Nested aliases can otherwise fill the memory.
+_MAX_REPEATED = 100_000
 
 
 def read_yaml(path: Path) -> Any:
@@ -18,7 +20,7 @@ def read_yaml(path: Path) -> Any:
         content = path.read_bytes()
     try:
         _check_size(content, path)
-        _check_keys(yaml.compose(content, yaml.SafeLoader), path)
+        _warn_of_repeated_keys(yaml.compose(content, yaml.SafeLoader), path)
         return yaml.safe_load(content)
     except InputError:
         raise
@@ -30,20 +32,25 @@ def read_yaml(path: Path) -> Any:
         raise InputError(f"{path} is not valid YAML: a value cannot be read; quote it") from None
 
 
-def _check_keys(node: yaml.Node | None, path: Path) -> None:
-    """PyYAML keeps the last of two equal keys, without a word."""
+def _warn_of_repeated_keys(node: yaml.Node | None, path: Path) -> None:
+    """Warn of a key that is given twice, as PyYAML would silently keep the last."""
+    if not isinstance(node, yaml.MappingNode):
+        return
     seen: set[str] = set()
-    for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
+    for key, value in node.value:
         if key.value in seen and key.value != "<<":
             warnings.warn(f"{path}: {key.value} is given twice, and the last counts", stacklevel=1)
         seen.add(key.value)
-        _check_keys(value, path)
+        _warn_of_repeated_keys(value, path)
 
 
 def _check_size(content: bytes, path: Path) -> None:
-    """From the parser's events, as building the document is what would not end."""
+    """Refuse a document that nests too deeply, or whose aliases expand too far.
+
+    The parser's events are counted, because building such a document is what would not end.
+    """
     sizes: dict[str | None, float] = {}  # by anchor
-    opened: list[tuple[str | None, float]] = []
+    open_collections: list[tuple[str | None, float]] = []
     written = repeated = 0.0
     for event in yaml.parse(content, yaml.SafeLoader):
         if isinstance(event, yaml.AliasEvent):
@@ -52,13 +59,13 @@ def _check_size(content: bytes, path: Path) -> None:
             sizes[event.anchor] = 1 + len(event.value)
             written += sizes[event.anchor]
         elif isinstance(event, yaml.CollectionStartEvent):
-            opened.append((event.anchor, written + repeated))
-            sizes[event.anchor] = float("inf")  # It must not hold itself.
+            open_collections.append((event.anchor, written + repeated))
+            sizes[event.anchor] = float("inf")  # This refuses a collection that holds itself.
             written += 1
         elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, before = opened.pop()
+            anchor, before = open_collections.pop()
             sizes[anchor] = written + repeated - before
-        if len(opened) > _DEEPEST:
-            raise InputError(f"{path} nests more than {_DEEPEST} levels deep")
-        if repeated > _MOST_REPEATED:
+        if len(open_collections) > _MAX_DEPTH:
+            raise InputError(f"{path} nests more than {_MAX_DEPTH} levels deep")
+        if repeated > _MAX_REPEATED:
             raise InputError(f"the aliases of {path} repeat too much; write the values out")

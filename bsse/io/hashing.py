@@ -1,4 +1,4 @@
-"""Ids and labels as integers that any process computes alike."""
+"""Hashes of ids and labels, which are the same in every process."""
 
 import numpy as np
 import pyarrow as pa
@@ -7,7 +7,7 @@ from bsse.kernels.keys import hash_values
 
 
 def hash_keys(values: pa.Array) -> np.ndarray:
-    """uint64 (values,) for integers or text without nulls, equal where the values are."""
+    """Return a uint64 hash of each value. The values are integers or text, with no nulls."""
     if pa.types.is_integer(values.type):
         return np.array(values, np.int64).view(np.uint64)
     values = values.cast(pa.large_binary())

@@ -10,39 +10,44 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from bsse.io.formats.fragments import SPLIT_BYTES
 from bsse.io.listing import Listing
 from bsse.io.locations import is_location
 from bsse.io.matrix import Matrix
-from bsse.io.splits import TABLE_FORMATS, Splits
+from bsse.io.splits import TABLE_FORMATS, FragmentColumns, Splits
 from bsse.schema.columns.values import plain
 
 
 @dataclass(frozen=True, eq=False)
 class Input:
-    """`name` stands for rows in memory in messages. With `flat_is_row`, 1-D is a single row."""
+    """One input of a command: locations of files, a `Listing` of them, or rows in memory."""
 
     data: Any
-    name: str = "the data"
-    flat_is_row: bool = False
+    name: str = "the data"  # what messages call rows in memory
+    flat_is_row: bool = False  # whether a 1-D array or a dict of single values is one row
+    split_bytes: int = SPLIT_BYTES
 
     @classmethod
     def given(cls, data: Any, name: str, flat_is_row: bool = False) -> "Input | None":
+        """Wrap an optional input, which stays None if the user gave none."""
         return None if data is None else cls(data, name, flat_is_row)
 
     @cached_property
     def listing(self) -> Listing | None:
+        """The input's files, or None for rows in memory."""
         if isinstance(self.data, Listing):
             return self.data
         return Listing.of(self.data) if is_location(self.data) else None
 
     @cached_property
     def rows(self) -> Splits | Matrix:
+        """The input as a table with named columns, or as a matrix. No row is parsed yet."""
         if listing := self.listing:
             if listing.files[0].format in TABLE_FORMATS:
-                return Splits.of_files(listing)
+                return Splits.of_files(listing, self.split_bytes)
             return Matrix.of_files(listing, self.flat_is_row)
         data = self.data
-        if self.flat_is_row and (record := _record(data)) is not None:
+        if self.flat_is_row and (record := _single_record(data)) is not None:
             data = [record]
         if isinstance(data, list) and data and all(isinstance(row, dict) for row in data):
             columns = dict.fromkeys(column for row in data for column in row)
@@ -60,7 +65,7 @@ class Input:
         return self.listing.sources if self.listing else {}
 
     def fingerprint(self) -> str:
-        """A digest that changes when the input does. Files are judged without reading them."""
+        """Return a digest that changes when the input does. Files are not read for it."""
         if self.listing:
             return self.listing.fingerprint
         digest = hashlib.sha256()
@@ -73,34 +78,37 @@ class Input:
             from dask.base import tokenize
 
             yield tokenize(self.data).encode()
-        elif isinstance(rows := self.rows, Splits):
-            rows.first  # noqa: B018  Refuses two columns of one name.
-            (frame,) = rows.fragments
-            for batch in frame.read(frame.header.names, Counter()):
-                batch = pa.record_batch(
-                    [plain(column) for column in batch.columns], batch.schema.names
-                )
-                yield str(batch.schema).encode() + batch.serialize().to_pybytes()
+        elif isinstance(self.rows, Splits):
+            yield from _frame_content(self.rows)
         else:
-            yield repr((rows.n_rows, rows.width, rows.slabs[0].held.dtype)).encode()
-            for block in rows.blocks():
-                parts = (
-                    (block.indptr, block.indices, block.data)
-                    if hasattr(block, "indptr")
-                    else [block]
-                )
-                for part in parts:
-                    yield repr(part.tolist()).encode() if part.dtype == object else part.tobytes()
+            yield from _matrix_content(self.rows)
 
 
 def is_frame(data: Any) -> bool:
+    """Tell whether `data` is a table in memory, with named columns."""
     return isinstance(data, dict) or hasattr(data, "column_names") or hasattr(data, "columns")
 
 
-def _record(data: Any) -> dict[Any, Any] | None:
-    """One row given by column name: a dict of single values, or a row of a pandas frame."""
+def _single_record(data: Any) -> dict[Any, Any] | None:
+    """Return `data` as a dict if it is one row: a dict of single values, or a row of pandas."""
     if hasattr(data, "iloc") and data.ndim == 1 and data.index.inferred_type == "string":
         return dict(data.items())
     if isinstance(data, dict) and any(np.ndim(value) == 0 for value in data.values()):
         return data
     return None
+
+
+def _frame_content(splits: Splits) -> Iterator[bytes]:
+    (frame,) = splits.fragments
+    names = list(FragmentColumns.of(frame).stored.values())
+    for batch in frame.read(names, Counter()):
+        decoded = pa.record_batch([plain(column) for column in batch.columns], names)
+        yield str(decoded.schema).encode() + decoded.serialize().to_pybytes()
+
+
+def _matrix_content(matrix: Matrix) -> Iterator[bytes]:
+    yield repr((matrix.n_rows, matrix.width, matrix.parts[0].array.dtype)).encode()
+    for block in matrix.blocks():
+        is_sparse = hasattr(block, "indptr")
+        for array in (block.indptr, block.indices, block.data) if is_sparse else (block,):
+            yield repr(array.tolist()).encode() if array.dtype == object else array.tobytes()

@@ -4,7 +4,7 @@ import glob
 import hashlib
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
@@ -18,8 +18,8 @@ from bsse.io.formats import lakes
 from bsse.io.locations import describe, filesystem, is_url, reading, shown
 
 Format = Literal["csv", "parquet", "npy", "zarr"]
-Found = dict[str, dict[str, Any]]
-"""What the file system says of each path."""
+FileInfos = dict[str, dict[str, Any]]
+"""What fsspec's `info` says of each path."""
 
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zip")
 _FORMATS: dict[str, Format] = {
@@ -31,28 +31,30 @@ _FORMATS: dict[str, Format] = {
 }
 # Plain text under other names is read when it is named, but not picked out of a folder.
 _ALSO_TEXT = ("", ".txt", ".tab", ".dat", ".data")
+# Each worker looks up about this many of a list of files. More would delay the start of a run.
 _PROBED_FILES = 16
 _ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
-_CHANGE_MARKS = ("size", "mtime", "ETag", "etag", "LastModified", "updated")
+# The keys of a file's info that change with its content. Each store has some of them.
+_VERSION_KEYS = ("size", "mtime", "ETag", "etag", "LastModified", "updated")
 
 
 @dataclass(frozen=True)
 class File:
-    """A Zarr store counts as one file."""
+    """One file of an input. A Zarr store counts as one file."""
 
     location: str
     size: int
-    marks: bytes  # They change when the file does. Stored indexes hold their digests.
-    keys: frozenset[str] | None = None  # the files inside a Zarr store
+    signature: bytes  # It changes when the file does. Stored indexes hold its digest.
+    zarr_keys: frozenset[str] | None = None  # the files inside a Zarr store
 
     @property
     def fingerprint(self) -> str:
-        return hashlib.sha256(self.marks).hexdigest()
+        return hashlib.sha256(self.signature).hexdigest()
 
     @property
     def format(self) -> Format:
         suffix = _suffix(self.location)
-        if self.keys is not None:
+        if self.zarr_keys is not None:
             return "zarr"
         if suffix in _FORMATS or suffix in _ALSO_TEXT:
             return _FORMATS.get(suffix, "csv")
@@ -69,15 +71,18 @@ class Listing:
     name: str
     locations: list[str]
     files: list[File]
-    passed_over: tuple[str, ...] = ()  # files of a folder or glob whose names show no format
+    skipped: tuple[str, ...] = ()  # files of a folder or glob whose names show no format
 
     @classmethod
     def of(cls, data: Any) -> "Listing":
-        """`data` is a file, folder or glob, or a list of them."""
-        given = data if isinstance(data, list | tuple) else [data]
-        locations = [os.fspath(item) for item in given]
-        found = [list_files(location) for location in locations]
-        files = [file for own, _ in found for file in own]
+        """List a file, a folder or a glob, or a list of them. All must be of one format."""
+        items = data if isinstance(data, list | tuple) else [data]
+        locations = [os.fspath(item) for item in items]
+        files: list[File] = []
+        skipped: list[str] = []
+        for data_files, other_files in map(list_files, locations):
+            files += data_files
+            skipped += other_files
         if not files:
             raise InputError(
                 f"{describe(data)} holds no CSV, Parquet or .npy file and no Zarr array"
@@ -88,20 +93,20 @@ class Listing:
             raise InputError(
                 f"{mixed} are of different formats; choose one with a glob like '*.csv'"
             )
-        return cls(describe(data), locations, files, tuple(n for _, own in found for n in own))
+        return cls(describe(data), locations, files, tuple(skipped))
 
     @property
     def warnings(self) -> list[str]:
-        if not self.passed_over:
+        if not self.skipped:
             return []
         return [
-            f"{len(self.passed_over):,} file(s) in {self.name} were not read, as their names end "
-            f"in no format that bsse picks from a folder; the first is {shown(self.passed_over[0])}"
+            f"{len(self.skipped):,} file(s) in {self.name} were not read, as their names end "
+            f"in no format that bsse picks from a folder; the first is {shown(self.skipped[0])}"
         ]
 
     @property
     def fingerprint(self) -> str:
-        return hashlib.sha256(b"".join(file.marks for file in self.files)).hexdigest()
+        return hashlib.sha256(b"".join(file.signature for file in self.files)).hexdigest()
 
     @property
     def sources(self) -> dict[str, str]:
@@ -109,90 +114,124 @@ class Listing:
         return {shown(file.location): file.fingerprint for file in self.files}
 
     def probe(self) -> Callable[[], bool]:
-        """A question for another machine: whether these paths are the same files there."""
-        step = max(len(self.files) // (_PROBED_FILES if len(self.locations) > 1 else 1), 1)
-        probed = {file.location: file for file in (*self.files[::step], self.files[-1])}
-        paths = [f.location if f.keys is None else _zarr_head(f) for f in probed.values()]
-        return partial(_looks_alike, paths, _looks(paths))
+        """Return a function that tells, on another machine, whether it sees these same files.
+
+        It looks at the first and the last file of one location, and at a sample of several.
+        """
+        n_probed = _PROBED_FILES if len(self.locations) > 1 else 1
+        step = max(len(self.files) // n_probed, 1)
+        sample = (*self.files[::step], self.files[-1])
+        locations = list(dict.fromkeys(map(_probed_location, sample)))
+        return partial(_has_signatures, locations, _signatures(locations))
 
     def changed(self) -> str | None:
-        """A file that has been rewritten or removed. Files that have arrived since do no harm."""
-        now: dict[str, bytes] = {}
+        """Name a file that has been rewritten or removed. Files that arrived since do no harm."""
+        signatures: dict[str, bytes] = {}
         for location in self.locations:
             try:
                 files, _ = list_files(location, snapshot=False)
-                now |= {file.location: file.marks for file in files}
             except InputError:
                 return shown(location)
-        return next((shown(f.location) for f in self.files if now.get(f.location) != f.marks), None)
+            signatures |= {file.location: file.signature for file in files}
+        for file in self.files:
+            if signatures.get(file.location) != file.signature:
+                return shown(file.location)
+        return None
 
 
 def list_files(location: str, snapshot: bool = True) -> tuple[list[File], list[str]]:
-    """Sorted by name, and the names of those that are passed over.
+    """Return the data files at a location, sorted by name, and the names of any other files.
 
     With `snapshot`, a Delta table gives only its current files.
     """
     fs, path = filesystem(location)
-    origin = location.rpartition(path)[0] if is_url(location) else ""
+    prefix = location.rpartition(path)[0] if is_url(location) else ""
     with reading(location):
         if glob.has_magic(path) and not fs.exists(path):
             root = path[: re.split(r"[*?\[]", path)[0].rfind("/")]
-            # One level more, where a table's log would be.
+            # The search goes one level deeper than the pattern, where a table's log would be.
             depth = None if "**" in path else path[len(root) :].count("/") + 1
-            matches, found = re.compile(glob_translate(path)).match, _find(fs, root, depth)
-            names, readable = [*filter(matches, found)], (*_FORMATS, *_ALSO_TEXT)
+            infos = _find(fs, root, depth)
+            names = list(filter(re.compile(glob_translate(path)).match, infos))
+            readable = (*_FORMATS, *_ALSO_TEXT)
         else:
-            root, info = path.rstrip("/"), fs.info(path)
+            root = path.rstrip("/")
+            info = fs.info(path)
             if _suffix(path) not in _FORMATS and _is_zarr(fs, root):
                 return [_zarr_store(location, root, _find(fs, root))], []
+            is_folder = info["type"] == "directory"
             # An object store may hold an empty object of the folder's own name.
-            is_file = info["type"] != "directory" and (info["size"] != 0 or not is_url(location))
-            if is_file or not (found := _find(fs, root)).keys() - {root}:
-                return [_file(location, path, info)] if info["type"] != "directory" else [], []
-            names, readable = [*found], (*_FORMATS,)
-    # Spark and editors leave working files whose names start with a dot or an underscore.
-    names = [name for name in names if not any(s in name[len(root) :] for s in ("/.", "/_"))]
-    others = {name for name in names if _suffix(name) not in readable}
-    passed_over = [origin + n for n in sorted(others) if found[n]["size"] != 0]  # no mere markers
-    names = [name for name in names if name not in others]
-    tables = {table for name in found if (table := lakes.table_root(name))} if snapshot else ()
-    for table in sorted(t for t in tables if any(name.startswith(f"{t}/") for name in names)):
-        inside = [name[len(table) + 1 :] for name in found if name.startswith(f"{table}/")]
-        live = {f"{table}/{name}" for name in lakes.live_files(origin + table, inside)}
-        if lost := live - found.keys():
+            may_be_folder = is_folder or (info["size"] == 0 and is_url(location))
+            infos = _find(fs, root) if may_be_folder else {}
+            if not infos.keys() - {root}:
+                return ([] if is_folder else [_file(location, path, info)]), []
+            names = list(infos)
+            readable = tuple(_FORMATS)
+    names = [name for name in names if not _is_hidden(name[len(root) :])]
+    others = sorted(name for name in names if _suffix(name) not in readable)
+    skipped = [prefix + name for name in others if infos[name]["size"] != 0]  # not mere markers
+    names = [name for name in names if _suffix(name) in readable]
+    if snapshot:
+        names = _in_snapshots(names, infos.keys(), prefix)
+    return [_file(prefix + name, name, infos[name]) for name in sorted(names)], skipped
+
+
+def _is_hidden(relative_path: str) -> bool:
+    """Spark and editors leave working files whose names start with a dot or an underscore."""
+    return "/." in relative_path or "/_" in relative_path
+
+
+def _in_snapshots(names: list[str], all_paths: Collection[str], prefix: str) -> list[str]:
+    """Leave out of `names` the files that the log of a Delta table has removed."""
+    for table in sorted({table for path in all_paths if (table := lakes.table_root(path))}):
+        folder = f"{table}/"
+        if not any(name.startswith(folder) for name in names):
+            continue
+        inside = [path.removeprefix(folder) for path in all_paths if path.startswith(folder)]
+        live = {folder + name for name in lakes.live_files(prefix + table, inside)}
+        if lost := live.difference(all_paths):
             raise InputError(
-                f"{shown(origin + min(lost))} is in the table's log, but does not exist"
+                f"{shown(prefix + min(lost))} is in the table's log, but does not exist"
             )
-        names = [name for name in names if name in live or not name.startswith(f"{table}/")]
-    return [_file(origin + name, name, found[name]) for name in sorted(names)], passed_over
+        names = [name for name in names if name in live or not name.startswith(folder)]
+    return names
 
 
-def _zarr_head(store: File) -> str:
-    name = next((name for name in _ZARR_MARKERS if name in (store.keys or ())), _ZARR_MARKERS[0])
-    return f"{store.location.rstrip('/')}/{name}"
+def _probed_location(file: File) -> str:
+    """A Zarr store is probed by its metadata file, and any other file by itself."""
+    if file.zarr_keys is None:
+        return file.location
+    marker = next((name for name in _ZARR_MARKERS if name in file.zarr_keys), _ZARR_MARKERS[0])
+    return f"{file.location.rstrip('/')}/{marker}"
 
 
-def _looks(locations: list[str]) -> list[bytes] | None:
+def _signatures(locations: list[str]) -> list[bytes] | None:
     try:
-        return [_marks(path, fs.info(path)) for fs, path in map(filesystem, locations)]
+        return [_signature(path, fs.info(path)) for fs, path in map(filesystem, locations)]
     except Exception:  # Whatever the cause, this process cannot read them.
         return None
 
 
-def _looks_alike(locations: list[str], looks: list[bytes] | None) -> bool:
-    return looks is not None and _looks(locations) == looks
+def _has_signatures(locations: list[str], expected: list[bytes] | None) -> bool:
+    return expected is not None and _signatures(locations) == expected
 
 
-def _find(fs: AbstractFileSystem, root: str, depth: int | None = None) -> Found:
+def _find(fs: AbstractFileSystem, root: str, depth: int | None = None) -> FileInfos:
+    """List the files under `root`, without the empty objects that mark folders in a store."""
     if "file" in fs.protocol:
         return {path: _local_info(fs, path) for path in _walk(root or "/", depth, set())}
-    found = fs.find(root, maxdepth=depth, detail=True)
-    folders = {name.rpartition("/")[0] for name in found}
-    return {n: info for n, info in found.items() if not n.endswith("/") and n not in folders}
+    infos = fs.find(root, maxdepth=depth, detail=True)
+    folders = {path.rpartition("/")[0] for path in infos}
+    return {
+        path: info for path, info in infos.items() if not path.endswith("/") and path not in folders
+    }
 
 
 def _walk(folder: str, depth: int | None, seen: set[str]) -> Iterator[str]:
-    """fsspec would leave out a linked folder. One that is reached twice is read once."""
+    """Walk a local folder and the folders that it links to, which fsspec would leave out.
+
+    A folder that is reached twice is read once.
+    """
     if depth == 0 or (real := os.path.realpath(folder)) in seen or not os.path.isdir(folder):
         return
     seen.add(real)
@@ -200,7 +239,7 @@ def _walk(folder: str, depth: int | None, seen: set[str]) -> Iterator[str]:
         if not entry.is_dir():
             yield entry.path
         elif os.access(entry, os.R_OK) or not entry.name.startswith((".", "_", "lost+found")):
-            yield from _walk(entry.path, depth and depth - 1, seen)
+            yield from _walk(entry.path, None if depth is None else depth - 1, seen)
 
 
 def _local_info(fs: AbstractFileSystem, path: str) -> dict[str, Any]:
@@ -213,18 +252,18 @@ def _local_info(fs: AbstractFileSystem, path: str) -> dict[str, Any]:
 def _file(location: str, path: str, info: dict[str, Any]) -> File:
     if stamp := info.get("LastModified"):  # S3 words it one way in a listing, another for a file.
         info = info | {"LastModified": stamp.astimezone(tzutc()).replace(microsecond=0)}
-    return File(location, info["size"] or 0, _marks(path, info))
+    return File(location, info["size"] or 0, _signature(path, info))
 
 
-def _zarr_store(location: str, root: str, found: Found) -> File:
-    marks = b"".join(_marks(name, info) for name, info in sorted(found.items()))
-    size = sum(info["size"] or 0 for info in found.values())
-    return File(location, size, marks, frozenset(name[len(root) + 1 :] for name in found))
+def _zarr_store(location: str, root: str, infos: FileInfos) -> File:
+    signature = b"".join(_signature(path, info) for path, info in sorted(infos.items()))
+    size = sum(info["size"] or 0 for info in infos.values())
+    return File(location, size, signature, frozenset(path[len(root) + 1 :] for path in infos))
 
 
-def _marks(path: str, info: dict[str, Any]) -> bytes:
+def _signature(path: str, info: dict[str, Any]) -> bytes:
     over_http = [info["Last-Modified"]] if "Last-Modified" in info else []
-    return repr((shown(path), [*map(info.get, _CHANGE_MARKS), *over_http])).encode()
+    return repr((shown(path), [*map(info.get, _VERSION_KEYS), *over_http])).encode()
 
 
 def _suffix(file: str) -> str:

@@ -17,19 +17,19 @@ def is_url(location: str) -> bool:
 
 
 def is_location(data: Any) -> bool:
-    """Whether `data` is a path, a URL or a list of them, rather than rows in memory."""
+    """Tell whether `data` is a path, a URL or a list of them, rather than rows in memory."""
     items = data if isinstance(data, list | tuple) and data else [data]
     return all(isinstance(item, str | os.PathLike) for item in items)
 
 
 def shown(text: str) -> str:
-    """`text` without the user, password and query string of any URL in it."""
+    """Return `text` without the user, password and query string of any URL in it."""
     text = re.sub(r"(?<=://)[^\s/:@]*(:\S*)?@", "", text)
     return re.sub(r"(://[^\s?]*)\?\S*=\S*", r"\1", text)
 
 
 def describe(data: Any) -> str:
-    """A short name for `data` in messages."""
+    """Return a short name for `data`, to use in messages."""
     if not is_location(data):
         return "the data"
     if isinstance(data, list | tuple):
@@ -38,7 +38,7 @@ def describe(data: Any) -> str:
 
 
 def filesystem(location: str) -> tuple[fsspec.AbstractFileSystem, str]:
-    """The file system of `location`, and the path inside it."""
+    """Return the file system of `location`, and the path inside it."""
     if location.startswith("s3://") and shown(location) != location:
         # The S3 client would refuse it too, but repeat the secret in its message.
         raise InputError(

@@ -1,10 +1,10 @@
-"""The rows of one or more arrays, read where they are or from a copy in the stash."""
+"""An input without named columns: the rows of one or more arrays, dense or sparse."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from typing import Any, Literal
 
 import numpy as np
@@ -20,145 +20,174 @@ from bsse.io.table import overlaps
 from bsse.schema.columns.values import too_large
 from bsse.schema.definition import Dtype
 
+# The values that are read at a time: 32 MB as float64.
 _BLOCK_VALUES = 2**22
-_MOST_BLOCK_VALUES = 2**25  # when a chunk of the input is larger
-_MOST_READS_PER_CHUNK = 512
+# A block grows to this size to cover whole chunks of the input, so that each is decoded once.
+_MAX_BLOCK_VALUES = 2**25
+# A Zarr array is copied first if one of our chunks would take more reads of it than this,
+_MAX_READS_PER_CHUNK = 512
+# or if its chunks have over this many times the rows of ours, and so would be decoded as often.
+_MAX_CHUNK_RATIO = 4
 
 
 @dataclass(frozen=True)
-class Slab:
-    """One array's rows."""
+class MatrixPart:
+    """Consecutive rows of a matrix: a file, a batch in the matrix's store, or an array."""
 
-    kind: Literal["zarr", "npy", "stashed", "held"]
+    kind: Literal["zarr", "npy", "batch", "array"]
     n_rows: int
-    location: str = ""
+    location: str = ""  # the file, or the name of the batch
     chunks: tuple[int, int] = (1, 1)
-    held: Any = None  # anything that can be sliced by rows, in this process alone
+    array: Any = None  # anything that can be sliced by rows; only this process can read it
 
 
 @dataclass(frozen=True)
 class Matrix:
+    """Rows that are read where they lie, or from a copy in `store` that `shared` has made."""
+
     name: str
     width: int
     dtype: Dtype
-    slabs: list[Slab]
+    parts: list[MatrixPart]
     warnings: list[str] = field(default_factory=list)
-    unreal: str = ""  # the dtype, if it can hold ids but no features
-    stash: BatchStore = field(default_factory=BatchStore)
+    non_numeric_dtype: str = ""  # set if the values may be ids, but cannot be features
+    store: BatchStore = field(default_factory=BatchStore)
 
     @classmethod
     def of_files(cls, listing: Listing, flat_is_row: bool = False) -> "Matrix":
-        arrays, slabs, warnings = list[Any](), list[Slab](), list[str]()
+        arrays: list[Any] = []
+        parts: list[MatrixPart] = []
+        warnings: list[str] = []
         for file in listing.files:
-            array: Any = NpyFile(file.location) if file.keys is None else open_zarr(file.location)
-            arrays.append(shaped := _shaped(array, listing.name, flat_is_row))
-            if shaped is not array or (file.keys is None and is_url(file.location)):
-                slabs.append(Slab("held", shaped.shape[0], held=shaped))
-            elif file.keys is None:
-                slabs.append(Slab("npy", array.shape[0], file.location))
+            is_npy = file.zarr_keys is None
+            array: Any = NpyFile(file.location) if is_npy else open_zarr(file.location)
+            shaped = _two_dimensional(array, listing.name, flat_is_row)
+            arrays.append(shaped)
+            if shaped is not array or (is_npy and is_url(file.location)):
+                parts.append(MatrixPart("array", shaped.shape[0], array=shaped))
+            elif file.zarr_keys is None:
+                parts.append(MatrixPart("npy", array.shape[0], file.location))
             else:
-                slabs.append(Slab("zarr", array.shape[0], file.location, array.chunks))
-                warnings += absent_chunks(file.location, array, file.keys)
-        return cls._checked(listing.name, arrays, slabs, warnings)
+                parts.append(MatrixPart("zarr", array.shape[0], file.location, array.chunks))
+                warnings += absent_chunks(file.location, array, file.zarr_keys)
+        return cls._checked(listing.name, arrays, parts, warnings)
 
     @classmethod
     def of_array(cls, name: str, data: Any, flat_is_row: bool = False) -> "Matrix":
-        array = _shaped(_sliceable(data, name), name, flat_is_row)
+        array = _two_dimensional(_sliceable(data, name), name, flat_is_row)
         # Dask computes a chunk whole, so it should be asked for only once.
         chunks = getattr(array, "chunksize", (1, 1))
-        return cls._checked(name, [array], [Slab("held", array.shape[0], "", chunks, array)], [])
+        part = MatrixPart("array", array.shape[0], chunks=chunks, array=array)
+        return cls._checked(name, [array], [part], [])
 
     @classmethod
     def _checked(
-        cls, name: str, arrays: list[Any], slabs: list[Slab], notes: list[str]
+        cls, name: str, arrays: list[Any], parts: list[MatrixPart], warnings: list[str]
     ) -> "Matrix":
         widths = sorted({array.shape[1] for array in arrays})
         if len(widths) > 1:
             raise InputError(f"{name} mixes arrays of {widths[0]} and {widths[-1]} features")
         stored = np.result_type(*(array.dtype for array in arrays))
         dtype: Dtype = "float32" if np.can_cast(stored, np.float32) else "float64"
-        return cls(
-            name, widths[0], dtype, slabs, notes, "" if stored.kind in "biufO" else str(stored)
-        )
+        non_numeric_dtype = "" if stored.kind in "biufO" else str(stored)
+        return cls(name, widths[0], dtype, parts, warnings, non_numeric_dtype)
 
     @property
     def n_rows(self) -> int:
-        return sum(slab.n_rows for slab in self.slabs)
+        return sum(part.n_rows for part in self.parts)
 
     def floats(self, start: int, stop: int, dtype: Dtype) -> np.ndarray:
-        """Some rows, at least one, dense and C-ordered. Too large a value is an error."""
-        starts = [0, *accumulate(slab.n_rows for slab in self.slabs)]
-        runs = [self._read(self.slabs[n], *own) for n, *own in overlaps(starts, start, stop)]
-        dense = [run.toarray() if hasattr(run, "toarray") else run for run in runs]
-        block = self._real(dense[0] if len(dense) == 1 else np.concatenate(dense))
-        if (huge := too_large(block, dtype)) is not None:
+        """Read one or more rows as a dense array in C order. Too large a value is an error."""
+        starts = [0, *accumulate(part.n_rows for part in self.parts)]
+        blocks = [
+            self._read(self.parts[number], first, last)
+            for number, first, last in overlaps(starts, start, stop)
+        ]
+        dense = [block.toarray() if hasattr(block, "toarray") else block for block in blocks]
+        rows = self._as_real(dense[0] if len(dense) == 1 else np.concatenate(dense))
+        if (huge := too_large(rows, dtype)) is not None:
             row, column = np.argwhere(huge)[0]
             raise InputError(
                 f"{self.name}, row {start + row}, column {column} (counting from 0): "
-                f"{block[row, column]} is infinite or too large; use NaN for a missing value"
+                f"{rows[row, column]} is infinite or too large; use NaN for a missing value"
             )
-        return np.ascontiguousarray(block, dtype)
+        return np.ascontiguousarray(rows, dtype)
 
     def blocks(self) -> Iterator[Any]:
-        """The rows as they are stored, dense or sparse, a few million values at a time."""
-        return (self._read(slab, *span) for slab in self.slabs for span in self._spans(slab))
+        """Yield all rows as they are stored, dense or sparse, a few million values at a time."""
+        return (self._read(part, *span) for part in self.parts for span in self._spans(part))
 
-    def shared(self, stash: BatchStore, workers: Runner | None, chunk_rows: int) -> "Matrix":
-        """The same rows for workers to read, `chunk_rows` at a time. None cannot see the files."""
-        slabs = []
-        for number, slab in enumerate(self.slabs):
-            if workers and slab.kind != "held" and self._reads_well(slab, chunk_rows):
-                slabs.append(slab)
+    def shared(self, store: BatchStore, workers: Runner | None, chunk_rows: int) -> "Matrix":
+        """Return the same rows in a form that workers can read `chunk_rows` at a time.
+
+        Parts that they cannot read well in place are copied into `store`. `workers` is None if
+        the workers cannot see the files, and then this process does the copying.
+        """
+        parts: list[MatrixPart] = []
+        copier = replace(self, parts=[], store=store)
+        for number, part in enumerate(self.parts):
+            readers = None if part.kind == "array" else workers
+            if readers and self._reads_well(part, chunk_rows):
+                parts.append(part)
                 continue
-            runner = workers if workers and slab.kind != "held" else LocalRunner()
-            copy = partial(replace(self, slabs=[], stash=stash)._copy, slab, number, chunk_rows)
-            slabs += [own for found in runner.map(copy, self._spans(slab), "read") for own in found]
-        return replace(self, slabs=slabs, stash=stash)
+            copy = partial(copier._copy, part, number, chunk_rows)
+            copies = (readers or LocalRunner()).map(copy, self._spans(part), "read")
+            parts += chain.from_iterable(copies)
+        return replace(self, parts=parts, store=store)
 
-    def _spans(self, slab: Slab) -> Iterator[tuple[int, int]]:
-        width, (rows, columns) = max(self.width, 1), slab.chunks
-        affordable = max(rows * columns, _MOST_BLOCK_VALUES) // width
+    def _spans(self, part: MatrixPart) -> Iterator[tuple[int, int]]:
+        """Divide a part's rows into blocks, each as a start and a stop."""
+        width = max(self.width, 1)
+        rows, columns = part.chunks
+        affordable = max(rows * columns, _MAX_BLOCK_VALUES) // width
         step = max(_BLOCK_VALUES // width, min(rows, affordable), 1)
-        return pairwise([*range(0, slab.n_rows, step), slab.n_rows])
+        return pairwise([*range(0, part.n_rows, step), part.n_rows])
 
-    def _reads_well(self, slab: Slab, chunk_rows: int) -> bool:
-        """Whether one of our chunks costs neither decoding far more rows nor a flood of reads."""
-        if slab.kind != "zarr":
+    def _reads_well(self, part: MatrixPart, chunk_rows: int) -> bool:
+        """Tell whether `chunk_rows` rows can be read without much waste or very many requests."""
+        if part.kind != "zarr":
             return True
-        rows, columns = slab.chunks
-        reads = math.ceil(min(chunk_rows, slab.n_rows) / rows) * math.ceil(self.width / columns)
-        return min(rows, slab.n_rows) <= 4 * chunk_rows and reads <= _MOST_READS_PER_CHUNK
+        rows, columns = part.chunks
+        reads = math.ceil(min(chunk_rows, part.n_rows) / rows) * math.ceil(self.width / columns)
+        is_short = min(rows, part.n_rows) <= _MAX_CHUNK_RATIO * chunk_rows
+        return is_short and reads <= _MAX_READS_PER_CHUNK
 
-    def _copy(self, slab: Slab, number: int, chunk_rows: int, span: tuple[int, int]) -> list[Slab]:
-        block, slabs = self._real(self._read(slab, *span)), []
+    def _copy(
+        self, part: MatrixPart, number: int, chunk_rows: int, span: tuple[int, int]
+    ) -> list[MatrixPart]:
+        block = self._as_real(self._read(part, *span))
+        copies = []
         for start in range(0, block.shape[0], chunk_rows):
-            name, run = f"{number}-{span[0] + start}", block[start : start + chunk_rows]
-            if hasattr(run, "indptr"):  # Sparse rows stay sparse until a task needs them.
-                parts = {"columns": run.indices, "values": run.data}
-                lists = {k: pa.ListArray.from_arrays(run.indptr, v) for k, v in parts.items()}
+            rows = block[start : start + chunk_rows]
+            if hasattr(rows, "indptr"):  # Sparse rows stay sparse until a task needs them.
+                lists = {
+                    "columns": pa.ListArray.from_arrays(rows.indptr, rows.indices),
+                    "values": pa.ListArray.from_arrays(rows.indptr, rows.data),
+                }
             else:
-                lists = {"values": pa.FixedSizeListArray.from_arrays(run.ravel(), self.width)}
-            self.stash.put(name, pa.record_batch(lists))
-            slabs.append(Slab("stashed", run.shape[0], name))
-        return slabs
+                lists = {"values": pa.FixedSizeListArray.from_arrays(rows.ravel(), self.width)}
+            name = f"{number}-{span[0] + start}"
+            self.store.put(name, pa.record_batch(lists))
+            copies.append(MatrixPart("batch", rows.shape[0], name))
+        return copies
 
-    def _read(self, slab: Slab, start: int, stop: int) -> Any:
-        if slab.kind == "zarr":
-            return read_zarr(slab.location, start, stop)
-        if slab.kind != "stashed":
-            run = (NpyFile(slab.location) if slab.kind == "npy" else slab.held)[start:stop]
-            return run if hasattr(run, "indptr") else np.asarray(run)
-        batch = self.stash.get(slab.location)[start:stop]
+    def _read(self, part: MatrixPart, start: int, stop: int) -> Any:
+        if part.kind == "zarr":
+            return read_zarr(part.location, start, stop)
+        if part.kind != "batch":
+            rows = (NpyFile(part.location) if part.kind == "npy" else part.array)[start:stop]
+            return rows if hasattr(rows, "indptr") else np.asarray(rows)
+        batch = self.store.get(part.location)[start:stop]
         values = batch["values"].flatten().to_numpy()
         if batch.num_columns == 1:
             return values.reshape(-1, self.width)
         from scipy.sparse import csr_array
 
         offsets = batch["values"].offsets.to_numpy()
-        parts = values, batch["columns"].flatten().to_numpy(), offsets - offsets[0]
-        return csr_array(parts, shape=(len(batch), self.width))
+        columns = batch["columns"].flatten().to_numpy()
+        return csr_array((values, columns, offsets - offsets[0]), shape=(len(batch), self.width))
 
-    def _real(self, block: Any) -> Any:
+    def _as_real(self, block: Any) -> Any:
         try:
             return block.astype(self.dtype, copy=False)
         except (TypeError, ValueError) as error:
@@ -166,6 +195,7 @@ class Matrix:
 
 
 def _sliceable(data: Any, name: str) -> Any:
+    """Return `data` as something with a known shape that can be sliced by rows."""
     if isinstance(data, np.ma.MaskedArray):
         return np.ma.filled(data.astype(np.result_type(data.dtype, np.float32)), np.nan)
     if hasattr(data, "tocsr"):
@@ -180,7 +210,7 @@ def _sliceable(data: Any, name: str) -> Any:
         raise InputError(f"The rows of {name} differ in length") from None
 
 
-def _shaped(array: Any, name: str, flat_is_row: bool) -> Any:
+def _two_dimensional(array: Any, name: str, flat_is_row: bool) -> Any:
     if flat_is_row and len(array.shape) == 1:
         return np.asarray(array[:]).reshape(min(1, array.shape[0]), array.shape[0])
     if len(array.shape) != 2:

@@ -1,4 +1,4 @@
-"""Result tables as Parquet or CSV files."""
+"""Writing result tables as Parquet, CSV or TSV files."""
 
 import csv
 import io
@@ -20,13 +20,16 @@ from bsse.io.locations import filesystem, is_url, shown
 
 _PARQUET = (".parquet", ".pq")
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
+# A spreadsheet may run a cell that starts like this. An apostrophe before it prevents that.
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 _GUARDED = "^'([\t\r\n]|\\s*[=+\\-@\uff1d\uff0b\uff0d\uff20])"
 _SIGNED_NUMBER = re.compile(r"-\d+(\.\d+)?", re.ASCII)
+# Rows become Python strings this many at a time. More would only take more memory.
+_CSV_BATCH_ROWS = 65_536
 
 
 def check_output(path: str | None, inputs: Iterable[str] = ()) -> None:
-    """Refuse, before the work, a file that `write_file` could not write, or one of the `inputs`."""
+    """Refuse a path that `write_file` could not write, or that is one of the `inputs`."""
     if path is None:
         return
     if _suffix(path) not in (*_PARQUET, *_SEPARATORS):
@@ -40,8 +43,8 @@ def check_output(path: str | None, inputs: Iterable[str] = ()) -> None:
             folder = os.path.dirname(folder)
         if not os.path.isdir(folder) or not os.access(folder, os.W_OK):
             raise InputError(f"Cannot write {path}: {folder} is not a writable folder")
-    read = (_identity(file.location) for data in inputs for file in Listing.of(data).files)
-    if _identity(path) in read:
+    input_files = (_identity(file.location) for data in inputs for file in Listing.of(data).files)
+    if _identity(path) in input_files:
         raise InputError(f"{shown(path)} is also an input, and would be lost; name another file")
 
 
@@ -59,10 +62,14 @@ def _identity(location: str) -> str:
 
 
 def write_file(tables: Iterable[pa.Table], path: str, raw: bool = False) -> None:
-    """Parquet or CSV, by the extension. `raw` turns off CSV's guard against formulas."""
+    """Write one or more tables as one file, in the format that the path's extension names.
+
+    `raw` turns off the apostrophe that CSV gets before text that looks like a formula.
+    """
     check_output(path)
     folder, name = os.path.split(path)
-    first = next(rest := iter(tables))
+    rest = iter(tables)
+    first = next(rest)
     with Folder.at(folder).writing(name) as file:
         if _suffix(path) not in _PARQUET:
             write_csv(chain([first], rest), file, raw, _SEPARATORS[_suffix(path)])
@@ -85,7 +92,11 @@ def write_csv(tables: Iterable[pa.Table], file: IO[bytes], raw: bool, separator:
 
 
 class _CsvLines:
-    """csv.writer quotes only the line ends that it writes, so it is given both and one is kept."""
+    """Writes CSV lines that end in a line feed, and quotes any cell with a carriage return too.
+
+    `csv.writer` quotes only the characters of its own line end. So it is given both characters,
+    and the line end is replaced afterwards.
+    """
 
     def __init__(self, text: IO[str], separator: str) -> None:
         self._text = text
@@ -99,7 +110,7 @@ def _text_rows(tables: Iterable[pa.Table], raw: bool) -> Iterator[Any]:
     for number, table in enumerate(tables):
         if not number:
             yield [[name if raw else _guarded(name) for name in table.column_names]]
-        for batch in table.to_batches(65_536):
+        for batch in table.to_batches(_CSV_BATCH_ROWS):
             yield zip(*(_texts(column, raw) for column in batch.columns), strict=True)
 
 
@@ -120,10 +131,10 @@ def cell_text(value: Any) -> str:
 
 
 def _guarded(text: str) -> str:
-    runs = _FORMULA.match(text) and not _SIGNED_NUMBER.fullmatch(text)
-    return "'" + text if runs else text
+    is_formula = _FORMULA.match(text) and not _SIGNED_NUMBER.fullmatch(text)
+    return "'" + text if is_formula else text
 
 
 def unguarded(texts: pa.Array) -> pa.Array:
-    """Without the apostrophe that `write_csv` puts before a formula."""
+    """Remove the apostrophe that `write_csv` puts before a formula."""
     return pc.replace_substring_regex(texts, _GUARDED, r"\1")

@@ -7,19 +7,24 @@ from typing import Any, Literal
 from bsse.settings import Strict
 from bsse.text.fields import Field
 
+# Rows are dense in memory, and at this width one row of float64 takes half a megabyte.
 MAX_FEATURES = 65_536
+# Each category is a feature, so a column with more values is better compared as text.
 MAX_CATEGORIES = 1_000
+# What reports call the features that text becomes.
 SKETCH_NAME = "(text)"
-_MOST_WRITTEN_NUMBERS = 16
+# A record has a few numbers whose digits matter, such as a postcode. More are measurements.
+_MAX_SPELT_NUMBERS = 16
 
 Decimal = Literal[".", ","]
 Dtype = Literal["float32", "float64"]
 IdType = Literal["int64", "string"]
 LabelType = Literal["int64", "float64", "bool", "string"]
+KeptType = Literal["int64", "float64", "bool", "date32", "timestamp[us]", "string"]
 
 
 def name_key(name: str) -> str:
-    """What two spellings of one column name share: case, spaces and underscores are forgiven."""
+    """Return the key by which a column is matched: `Net weight` and `net_weight` have one key."""
     return "_".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
@@ -29,14 +34,14 @@ class Column(Strict):
     name: str
     kind: Literal["number", "boolean", "date", "category", "list", "text"]
     categories: tuple[str, ...] = ()
-    length: int = 1
+    length: int = 1  # the numbers in each cell of a list column
     day_first: bool | None = None
-    """How 01/02/2024 reads, if the training rows showed it."""
+    """Whether 01/02/2024 is in February. None if the training rows did not show it."""
     listed: bool = False  # whether a text column's cells are lists of texts
 
     @property
     def width(self) -> int:
-        """Text has no features of its own: all of it shares the sketch."""
+        """The number of features. A text column has none, as all text shares the sketch."""
         return 0 if self.kind == "text" else len(self.categories) or self.length
 
     @property
@@ -47,10 +52,10 @@ class Column(Strict):
 
 
 class KeptColumn(Strict):
-    """Stored for `--where` and `--show`."""
+    """A column whose values the index stores, for `--where` and `--show`."""
 
     name: str
-    type: Literal["int64", "float64", "bool", "date32", "timestamp[us]", "string"]
+    type: KeptType
     day_first: bool = False
 
 
@@ -71,7 +76,7 @@ class Schema(Strict):
     decimal: Decimal | None = None
     """None when no number had a comma in it and no mark was given."""
     sketch: int = 0
-    """The features, after all the columns' own, that tokens are projected onto."""
+    """The number of features that tokens are projected onto. They follow those of the columns."""
     records: bool = False
     """Whether rows describe entities. Then every column has tokens, and no cell is unreadable."""
     free_text: bool = False  # whether any column could only be read as text
@@ -83,34 +88,36 @@ class Schema(Strict):
 
     @cached_property
     def fields(self) -> tuple[Field, ...]:
-        """The columns as they are compared."""
+        """The columns as record linkage compares them."""
         kinds: dict[str, Any] = {"list": "vector", "boolean": "measure"}
         if self.many_numbers:
             kinds["number"] = "measure"
-        found, start = [], 0
+        fields = []
+        start = 0
         for column in self.columns:
             width = 0 if column.kind == "category" else column.width
-            found.append(Field(column.name, kinds.get(column.kind, column.kind), start, width))
+            fields.append(Field(column.name, kinds.get(column.kind, column.kind), start, width))
             start += width
-        return tuple(found)
+        return tuple(fields)
 
     @property
     def sketched_fields(self) -> tuple[Field, ...]:
+        """The fields that have tokens: all those of records, and otherwise the text columns."""
         return tuple(field for field in self.fields if self.records or field.kind == "text")
 
     @property
     def many_numbers(self) -> bool:
-        """So many are measurements, rather than postcodes or years."""
-        return sum(column.kind == "number" for column in self.columns) > _MOST_WRITTEN_NUMBERS
+        """Whether the number columns are so many that they are measurements, not codes or years."""
+        return sum(column.kind == "number" for column in self.columns) > _MAX_SPELT_NUMBERS
 
     @property
     def feature_names(self) -> list[str]:
-        own = [name for column in self.columns for name in column.feature_names]
-        return own + [SKETCH_NAME] * self.sketch
+        names = [name for column in self.columns for name in column.feature_names]
+        return names + [SKETCH_NAME] * self.sketch
 
     @property
     def answers(self) -> list[str]:
-        """The label or the targets."""
+        """The names of the columns to predict: the label, or the targets."""
         return [self.label] if self.label else list(self.targets)
 
     @property

@@ -1,4 +1,8 @@
-"""A table's values, as they are stored and as they are compared."""
+"""The values of rows with text, as they are stored and as they are compared.
+
+A *table of values* has a column of text for each field but vectors, with the cells as they were
+written. One more column, `NUMBERS`, holds all the numbers that were read from a row's cells.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,15 +15,18 @@ import pyarrow.compute as pc
 from bsse.text.folding import fold
 
 NUMBERS = "bsse.numbers"
-"""In a table of values, beside a column of text for each field: all that the fields measure."""
 
-_EXACT_DIGITS = 1e15
+# Below this, float64 holds a whole number exactly, so that it can be spelt from its value.
+_EXACT_BELOW = 1e15
 _DAY_SECONDS = 86_400
 
 
 @dataclass(frozen=True)
 class Field:
-    """A column that is compared. Its measures are `numbers[:, start:start + width]`."""
+    """A column that is compared. Its numbers are `Records.numbers[:, start:start + width]`.
+
+    A `number` or a `date` is compared both by its digits and by its size, a `measure` only by size.
+    """
 
     name: str
     kind: Literal["text", "category", "number", "date", "measure", "vector"]
@@ -28,6 +35,7 @@ class Field:
 
     @property
     def is_worded(self) -> bool:
+        """Whether the field's text is cut into words and 3-grams."""
         return self.kind in ("text", "number", "date")
 
     @property
@@ -36,7 +44,7 @@ class Field:
 
 
 def with_numbers(texts: dict[str, pa.Array], numbers: np.ndarray) -> pa.Table:
-    """A table of values."""
+    """Make a table of values from columns of text and a (rows, numbers) array."""
     if not numbers.shape[1]:
         return pa.table(texts)
     lists = pa.FixedSizeListArray.from_arrays(pa.array(numbers.ravel()), numbers.shape[1])
@@ -45,7 +53,7 @@ def with_numbers(texts: dict[str, pa.Array], numbers: np.ndarray) -> pa.Table:
 
 @dataclass(frozen=True)
 class Records:
-    """Some rows' values, as they are compared."""
+    """A table of values, with its numbers and its folded texts ready for comparison."""
 
     fields: tuple[Field, ...]
     values: pa.Table
@@ -55,7 +63,7 @@ class Records:
 
     @cached_property
     def numbers(self) -> np.ndarray:
-        """float64 (rows, measures), NaN where missing."""
+        """The numbers of all fields as float64 (rows, numbers), with NaN where missing."""
         if NUMBERS not in self.values.column_names:
             return np.empty((len(self), 0))
         lists = self.values[NUMBERS].combine_chunks()
@@ -63,7 +71,7 @@ class Records:
 
     @cached_property
     def texts(self) -> list[pa.Array]:
-        """For each field, its folded cells."""
+        """The folded cells of each field. Those of a measure or a vector are null."""
         return [self._text(field) for field in self.fields]
 
     def _text(self, field: Field) -> pa.Array:
@@ -74,7 +82,7 @@ class Records:
             return written
         # What can be read has one spelling, so that 2003.0 is 2003 and no file format matters.
         amounts = self.numbers[:, field.start]
-        exact = pa.array(amounts, mask=~(np.abs(amounts) < _EXACT_DIGITS))
+        exact = pa.array(amounts, mask=~(np.abs(amounts) < _EXACT_BELOW))
         if field.kind == "date":
             days = pc.floor(pc.divide(exact, _DAY_SECONDS)).cast(pa.int32(), safe=False)
             return pc.coalesce(days.cast(pa.date32()).cast(pa.large_string()), written)

@@ -1,10 +1,10 @@
-"""One spelling for text that differs only in case, accents or the width of its characters."""
+"""Folding gives one spelling to texts that differ only in case, accents or character width."""
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 MAX_CHARACTERS = 10_000
-"""Of a cell, only this many are compared."""
+"""Only this many characters of a cell are compared, which bounds the tokens of a row."""
 
 _NO_VALUE = ("", "n/a", "#n/a", "<na>", "null", "unknown", "?", "-")
 _ACCENTS = "[\u0300-\u036f\u064b-\u0652\u0591-\u05c7\u00ad\u200c\u200d\ufeff]"
@@ -22,16 +22,17 @@ _LETTERS = {
 
 
 def fold(cells: pa.Array) -> pa.Array:
-    """Text, or lists of it, as large_string. A cell that says nothing becomes null."""
+    """Fold texts, or lists of texts, into large_string. A cell such as `N/A` becomes null."""
     if pa.types.is_list(cells.type):
         cells = pc.binary_join(cells, " ")
     cells = pc.utf8_slice_codeunits(cells.cast(pa.large_string()), 0, MAX_CHARACTERS)
-    folded, other = pc.ascii_lower(cells), pc.invert(pc.string_is_ascii(cells)).fill_null(False)
-    if other.true_count:
-        texts = pc.utf8_lower(pc.utf8_normalize(cells.filter(other), "NFKD"))
+    folded = pc.ascii_lower(cells)
+    non_ascii = pc.invert(pc.string_is_ascii(cells)).fill_null(False)
+    if non_ascii.true_count:
+        texts = pc.utf8_lower(pc.utf8_normalize(cells.filter(non_ascii), "NFKD"))
         texts = pc.replace_substring_regex(texts, _ACCENTS, "")
         for letter, spelling in _LETTERS.items():
             texts = pc.replace_substring(texts, letter, spelling)
-        folded = pc.replace_with_mask(folded, other, texts)
+        folded = pc.replace_with_mask(folded, non_ascii, texts)
     folded = pc.utf8_trim_whitespace(folded)
     return pc.if_else(pc.is_in(folded, pa.array(_NO_VALUE)), None, folded)

@@ -1,4 +1,8 @@
-"""The weights of tokens, and the features that weighted tokens become."""
+"""Weighting tokens, and projecting a row's weighted tokens onto a fixed number of features.
+
+The features are the row's *sketch*. A token's weight starts as its inverse document frequency,
+here called its rarity, and may then be adjusted by slopes that were learned from examples.
+"""
 
 import io
 from collections.abc import Iterator
@@ -23,16 +27,24 @@ from bsse.kernels.tokens import (
 from bsse.text.fields import Field, Records
 from bsse.text.tokens import NumberScale, tokenise
 
-_FEWEST_COUNTED = 2
-"""Rarer tokens count as this common. Two counted rows that share a word are then as alike as
-two new rows that share one."""
-_MOST_TOKENS = 2**20
+# Rarer tokens count as this common. Two counted rows that share a word are then as alike as two
+# new rows that share one.
+_MIN_COUNT = 2
+# The commonest tokens whose counts a model stores, at 12 bytes each. The others count as rare.
+_MAX_TOKENS = 2**20
+# The baseline's sketch is at least this wide, so that a short code does not get a weak baseline.
 _PLAIN_WIDTH = 1024
+# The values that are tokenised at a time. Their tokens take up to 80 times as much memory.
 _BATCH_BYTES = 2**19
+# Before learning, a 3-gram weighs less than a word, because a word has several of them.
+_GRAM_WEIGHT = 0.75
+# A whole value repeats its words, and a measure agrees in part with most rows.
+_VALUE_WEIGHT = 0.5
+_MEASURE_WEIGHT = 0.5
 
 
 class TokenCounts(NamedTuple):
-    """In how many of `rows` rows each token occurs. A whole row counts as a token too."""
+    """Document frequencies: in how many of `rows` rows each token, or each whole row, occurs."""
 
     hashes: np.ndarray  # uint64, ascending
     counts: np.ndarray
@@ -43,8 +55,9 @@ class TokenCounts(NamedTuple):
         parts = []
         for records in batches(fields, values):
             tokens = tokenise(records, None)
-            owners = np.repeat(np.arange(len(records), dtype=np.uint64), np.diff(tokens.starts))
-            _, once = np.unique(tokens.hashes + owners, return_index=True)
+            rows = np.repeat(np.arange(len(records), dtype=np.uint64), np.diff(tokens.starts))
+            # A token counts once in each row, even if several of the row's cells have it.
+            _, once = np.unique(tokens.hashes + rows, return_index=True)
             hashes = np.concatenate([tokens.hashes[once], row_hashes(tokens)])
             parts.append(cls(*np.unique(hashes, return_counts=True), len(records)))
         return cls.merged(parts)
@@ -57,6 +70,8 @@ class TokenCounts(NamedTuple):
 
 
 class WeightedTokens(NamedTuple):
+    """The tokens of some rows, with arrays that have one entry for each token."""
+
     tokens: Tokens
     rarity: np.ndarray  # float32: the inverse document frequency
     log_rarity: np.ndarray
@@ -65,26 +80,27 @@ class WeightedTokens(NamedTuple):
 
 @dataclass(frozen=True)
 class Sketcher:
-    """A row's sketch is `width` hashed projections of its weighted tokens."""
+    """Turns a table of values into sketches: `width` hashed projections of weighted tokens."""
 
     fields: tuple[Field, ...]
     width: int
     counted: TokenCounts
-    gauge: NumberScale
-    slopes: np.ndarray  # (fields, KINDS, TRAITS)
+    number_scale: NumberScale
+    slopes: np.ndarray  # (fields, KINDS, TRAITS): a token's log weight is linear in its traits
 
     @classmethod
     def unlearned(
-        cls, fields: tuple[Field, ...], width: int, counted: TokenCounts, gauge: NumberScale
+        cls, fields: tuple[Field, ...], width: int, counted: TokenCounts, number_scale: NumberScale
     ) -> Self:
-        kept = np.flatnonzero(counted.counts > _FEWEST_COUNTED)
-        kept = np.sort(kept[np.argsort(-counted.counts[kept], kind="stable")[:_MOST_TOKENS]])
+        """Make a sketcher that weights tokens by their rarity alone."""
+        kept = np.flatnonzero(counted.counts > _MIN_COUNT)
+        kept = np.sort(kept[np.argsort(-counted.counts[kept], kind="stable")[:_MAX_TOKENS]])
         common = TokenCounts(counted.hashes[kept], counted.counts[kept], counted.rows)
-        return cls(fields, width, common, gauge, _plain_slopes(len(fields)))
+        return cls(fields, width, common, number_scale, _plain_slopes(len(fields)))
 
     @cached_property
     def plain(self) -> Self:
-        """With no learning: a token weighs its rarity."""
+        """This sketcher without its learned slopes, so that tokens are weighted by rarity."""
         return replace(self, slopes=_plain_slopes(len(self.fields)))
 
     @property
@@ -92,36 +108,38 @@ class Sketcher:
         return not np.array_equal(self.slopes, self.plain.slopes)
 
     def counts(self, hashes: np.ndarray) -> np.ndarray:
-        """Of the counted rows, how many have each token; 0 if very few do."""
+        """Return how many of the counted rows have each token, or 0 if very few do."""
         return look_up_counts(self._table, hashes)
 
     def weigh(self, records: Records) -> WeightedTokens:
-        tokens = tokenise(records, self.gauge)
-        counts, (rarity, log_rarity) = self.counts(tokens.hashes), self._rarities
-        logs = log_rarity[counts]
-        return WeightedTokens(
-            tokens, rarity[counts], logs, token_weights(tokens, logs, self.slopes)
-        )
+        tokens = tokenise(records, self.number_scale)
+        counts = self.counts(tokens.hashes)
+        rarity, log_rarity = (by_count[counts] for by_count in self._rarities)
+        weights = token_weights(tokens, log_rarity, self.slopes)
+        return WeightedTokens(tokens, rarity, log_rarity, weights)
 
     def sketch(self, values: pa.Table) -> np.ndarray:
-        """float32 (rows, width), whose cosine is about that of the weighted tokens."""
+        """Return float32 (rows, width). Two rows' cosine is about that of their weighted tokens."""
         weighted = map(self.weigh, batches(self.fields, values))
         return np.concatenate([project_tokens(w.tokens, w.weights, self.width) for w in weighted])
 
     def plain_sketch(self, values: pa.Table) -> np.ndarray:
-        """What the code is measured against: no learning, and at least as many projections."""
+        """Return the baseline that a code is measured against: an unlearned, wide sketch."""
         return replace(self.plain, width=max(self.width, _PLAIN_WIDTH)).sketch(values)
 
     def to_bytes(self) -> bytes:
-        arrays = self.counted._asdict() | vars(self.gauge) | {"slopes": self.slopes}
-        np.savez(buffer := io.BytesIO(), allow_pickle=False, **arrays)
+        arrays = self.counted._asdict() | vars(self.number_scale) | {"slopes": self.slopes}
+        buffer = io.BytesIO()
+        np.savez(buffer, allow_pickle=False, **arrays)
         return buffer.getvalue()
 
     @classmethod
     def from_bytes(cls, stored: bytes, fields: tuple[Field, ...], width: int) -> Self:
-        own = np.load(io.BytesIO(stored), allow_pickle=False)
-        counted = TokenCounts(own["hashes"], own["counts"], int(own["rows"]))
-        return cls(fields, width, counted, NumberScale(own["knots"], own["centre"]), own["slopes"])
+        arrays = np.load(io.BytesIO(stored), allow_pickle=False)
+        counted = TokenCounts(arrays["hashes"], arrays["counts"], int(arrays["rows"]))
+        return cls(
+            fields, width, counted, NumberScale(arrays["knots"], arrays["centre"]), arrays["slopes"]
+        )
 
     @cached_property
     def _table(self) -> np.ndarray:
@@ -129,21 +147,21 @@ class Sketcher:
 
     @cached_property
     def _rarities(self) -> tuple[np.ndarray, np.ndarray]:
-        """By a token's count."""
-        counts = np.maximum(np.arange(self.counted.rows + 1), _FEWEST_COUNTED)
+        """The rarity of a token and its logarithm, by its count. Rounding makes all CPUs agree."""
+        counts = np.maximum(np.arange(self.counted.rows + 1), _MIN_COUNT)
         rarity = (np.log1p(self.counted.rows / counts) * 1024).round() / 1024
         return rarity.astype(np.float32), np.log(rarity).round(6).astype(np.float32)
 
 
 def batches(fields: tuple[Field, ...], values: pa.Table) -> Iterator[Records]:
-    """At least one run of rows, each with few enough tokens to stay in the cache."""
+    """Divide a table of values into batches to tokenise. An empty table gives one empty batch."""
     step = max(_BATCH_BYTES * len(values) // max(values.nbytes, 1), 1)
     return (Records(fields, values.slice(at, step)) for at in range(0, max(len(values), 1), step))
 
 
 def _plain_slopes(n_fields: int) -> np.ndarray:
     slopes = np.zeros((n_fields, KINDS, TRAITS))
+    # Trait 0 is the constant, and trait 1 is the logarithm of the rarity.
+    slopes[:, [GRAM, VALUE, MEASURE], 0] = np.log([_GRAM_WEIGHT, _VALUE_WEIGHT, _MEASURE_WEIGHT])
     slopes[..., 1] = 1
-    # A word has several 3-grams, and a measure agrees in part with most rows.
-    slopes[:, [GRAM, VALUE, MEASURE], 0] = np.log([0.75, 0.5, 0.5])
     return slopes

@@ -11,8 +11,12 @@ import pyarrow as pa
 from bsse.kernels.tokens import DIGIT, IDEOGRAPH, LETTER, PUNCTUATION, SPACE, Tokens, fill_tokens
 from bsse.text.fields import Field, Records
 
+# A number's rank is interpolated between this many quantiles. Stored models have as many.
 _KNOTS = 33
+# The code points of the CJK ideographs.
 _IDEOGRAPHS = slice(0x3400, 0xA000)
+# A byte of text gives at most this many tokens, counting words, their parts and their 3-grams.
+_TOKENS_PER_BYTE = 4
 
 
 @dataclass(frozen=True)
@@ -30,35 +34,43 @@ class NumberScale:
         return cls(np.reshape(knots, (-1, _KNOTS)), np.array([c.mean() for c in columns]))
 
     def amounts(self, records: Records, field: Field) -> np.ndarray:
-        """(rows, any) of length 1, or NaN. A number is a point on a half circle, by its rank."""
-        own = records.numbers[:, field.span]
+        """Return a field's numbers as one unit vector for each row, or NaN where missing.
+
+        A vector is centred and scaled. A single number becomes a point on a half circle, by rank.
+        """
+        numbers = records.numbers[:, field.span]
         if field.kind == "vector":
-            centred = own - self.centre[field.span]
+            centred = numbers - self.centre[field.span]
             return centred / (np.sqrt(np.nansum(centred**2, axis=1, keepdims=True)) + 1e-300)
         if not field.width:
-            return own
-        angles = np.interp(own[:, 0], self.knots[field.start], np.linspace(0, np.pi, _KNOTS))
+            return numbers
+        angles = np.interp(numbers[:, 0], self.knots[field.start], np.linspace(0, np.pi, _KNOTS))
         return np.column_stack([np.cos(angles), np.sin(angles)])
 
 
-def tokenise(records: Records, gauge: NumberScale | None) -> Tokens:
-    """Without a `gauge`, only what is written."""
-    fields, cells = records.fields, pa.concat_arrays([own.fill_null("") for own in records.texts])
+def tokenise(records: Records, number_scale: NumberScale | None) -> Tokens:
+    """Cut records into tokens. Without a `number_scale`, their numbers count only as text."""
+    fields = records.fields
+    cells = pa.concat_arrays([texts.fill_null("") for texts in records.texts])
     _, offsets, content = cells.buffers()
     starts = np.frombuffer(offsets, np.int64, len(cells) + 1, 8 * cells.offset).copy()
-    none = np.empty((len(records), 0))
-    amounts = [gauge.amounts(records, field) if gauge else none for field in fields]
+    no_amounts = np.empty((len(records), 0))
+    amounts = [
+        number_scale.amounts(records, field) if number_scale else no_amounts for field in fields
+    ]
     measures = np.ascontiguousarray(np.hstack(amounts), np.float32)
-    room = 4 * int(starts[-1] - starts[0]) + len(cells) + measures.size
+    capacity = _TOKENS_PER_BYTE * int(starts[-1] - starts[0]) + len(cells) + measures.size
     types = np.uint64, np.int32, np.uint8, np.uint8, np.uint8, np.uint8, np.float32
-    out = Tokens(np.zeros(len(records) + 1, np.int64), *(np.empty(room, kind) for kind in types))
+    out = Tokens(
+        np.zeros(len(records) + 1, np.int64), *(np.empty(capacity, kind) for kind in types)
+    )
     fill_tokens(
         np.frombuffer(content or b"", np.uint8).copy(),
         starts,
         np.array([field.is_worded for field in fields]),
         character_classes(),
         measures,
-        np.cumsum([0, *(own.shape[1] for own in amounts)]),
+        np.cumsum([0, *(part.shape[1] for part in amounts)]),
         out,
     )
     return Tokens(out.starts, *(column[: out.starts[-1]] for column in out[1:]))
@@ -66,14 +78,16 @@ def tokenise(records: Records, gauge: NumberScale | None) -> Tokens:
 
 @cache
 def character_classes() -> np.ndarray:
-    """uint8 for each code point under 2**16. Those above count as ideographs, as emoji do.
+    """Return the class of each code point under 2**16, as uint8.
 
-    By Unicode 3.2, which every Python has, so that an upgrade changes no code.
+    Higher ones, such as emoji, count as ideographs. The classes follow Unicode 3.2, which every
+    Python has, so that upgrading Python changes no code.
     """
     by_category = {"Z": SPACE, "Cc": SPACE, "Cf": SPACE, "P": PUNCTUATION, "S": PUNCTUATION}
     by_category |= {"Nd": DIGIT, "So": IDEOGRAPH}
     categories = map(unicodedata.ucd_3_2_0.category, map(chr, range(2**16)))
-    found = [by_category.get(own, by_category.get(own[0], LETTER)) for own in categories]
-    classes = np.array(found, np.uint8)
+    classes = np.array(
+        [by_category.get(name, by_category.get(name[0], LETTER)) for name in categories], np.uint8
+    )
     classes[_IDEOGRAPHS] = IDEOGRAPH
     return classes

@@ -23,23 +23,14 @@ def read():
     """Everything that a source, or data with the options of `open_source`, holds."""
 
     def read(data, **options):
-        source, gaps = (
-            data if isinstance(data, Source) else open_source(data, **options),
-            CellProblems(),
-        )
+        source = data if isinstance(data, Source) else open_source(data, **options)
+        problems = CellProblems()
         return SimpleNamespace(
             schema=source.schema,
             names=source.schema.feature_names,
-            features=source.features(0, source.n_rows, gaps),
+            features=source.features(0, source.n_rows, problems),
             meta=source.meta(0, source.n_rows).to_pydict(),
-            warnings=" | ".join(source.warnings + gaps.warnings(source.schema)),
+            warnings=" | ".join(source.warnings + problems.warnings(source.schema)),
         )
 
     return read
-
-
-@pytest.fixture
-def small_splits(monkeypatch):
-    """A few hundred bytes make a split, so that small files are read in many."""
-    for module in ("formats.delimited", "formats.parquet", "splits"):
-        monkeypatch.setattr(f"bsse.io.{module}.SPLIT_BYTES", 300)

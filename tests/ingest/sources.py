@@ -4,7 +4,8 @@ from bsse.io.inputs import Input
 
 
 def open_source(data, meta=None, **options):
-    return TrainingRows(Input(data), Input.given(meta, "meta"), **options).read()
+    data = data if isinstance(data, Input) else Input(data)
+    return TrainingRows(data, Input.given(meta, "meta"), **options).read()
 
 
 def open_like(data, schema, first_row=0, **options):

@@ -83,7 +83,9 @@ FORMS = {
     "month names": dated("%d %b %Y"),
     "twelve-hour clock": dated("%m/%d/%Y 12:00 AM"),
     "time zone": dated("%Y-%m-%dT01:00:00+01:00"),
-    "pandas index": "," + "".join(f"{n - 1}," * bool(n) + line for n, line in enumerate(LINES)),
+    "pandas index": "".join(
+        f"{index},{line}" for index, line in zip(["", 0, 1, 2, 3], LINES, strict=True)
+    ),
 }
 FILES = {
     "rows.csv.gz": gzip.compress(CLEAN.encode()),
@@ -182,10 +184,10 @@ def test_large_queries_leave_no_temporary_file(tmp_path, monkeypatch, save, read
     (scratch := tmp_path / "scratch").mkdir()
     schema = read(save(CLEAN), id="id").schema
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
-    monkeypatch.setattr("bsse.ingest.queries.SPLIT_BYTES", 0)
-    assert [len(list(scratch.iterdir())) for _ in read_queries(save(CLEAN), schema)] == [1]
+    batches = read_queries(save(CLEAN), schema, spill_bytes=0)
+    assert [len(list(scratch.iterdir())) for _ in batches] == [1]
     with pytest.raises(InputError):
-        list(read_queries(save(CLEAN + "1,2"), schema))
+        list(read_queries(save(CLEAN + "1,2"), schema, spill_bytes=0))
     assert not list(scratch.iterdir())
 
 

@@ -17,7 +17,9 @@ def sheet(path, *rows, separator=",", checks=True):
     lines = [HEADER] + [
         [left, right, answer, "x", "y", check_of(*pair)] for pair, left, right, answer in rows
     ]
-    path.write_text("".join(separator.join(own[: 5 + checks]) + "\n" for own in lines))
+    if not checks:
+        lines = [cells[:-1] for cells in lines]
+    path.write_text("".join(separator.join(cells) + "\n" for cells in lines))
     return path
 
 
@@ -48,7 +50,7 @@ def test_answers_come_in_many_spellings_and_the_rest_are_counted(tmp_path, separ
     ("others", "expected"),
     [("nn", [True, False, False]), ("yy", [False, True, True]), ("yn", [True, False])],
 )
-def test_an_x_means_what_its_file_leaves_unsaid(tmp_path, others, expected):
+def test_an_x_means_yes_unless_its_file_has_a_yes(tmp_path, others, expected):
     rows = [same("a", other, word) for other, word in zip(IDS, "x" + others, strict=False)]
     pairs, found = read(sheet(tmp_path / "r.csv", *rows))
     assert [similar for *_, similar in pairs] == expected

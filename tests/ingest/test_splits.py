@@ -26,6 +26,11 @@ CELLS = st.sampled_from(
 )
 
 
+def in_small_splits(path):
+    """A few hundred bytes make a split, so that a small file is read in many."""
+    return Input(path, split_bytes=300)
+
+
 def lines(*columns):
     return "".join(";".join(map(str, row)) + "\n" for row in zip(*columns, strict=True))
 
@@ -52,36 +57,32 @@ def test_profiles_add_up_alike_in_any_order(batches, random):
         ("007", "x", [[1, 0], [0, 1]]),
     ],
 )
-def test_the_last_split_settles_how_the_first_reads(
-    early, late, features, small_splits, save, read
-):
+def test_the_last_split_settles_how_the_first_reads(early, late, features, save, read):
     path = save("n;x\n" + lines(range(300), [early] * 140 + [late] * 160))
-    assert len(list(Input(path).rows.groups())) > 3
-    assert_array_equal(read(path, id="n").features[[0, -1]], features)
+    assert len(list(in_small_splits(path).rows.groups())) > 3
+    assert_array_equal(read(in_small_splits(path), id="n").features[[0, -1]], features)
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("note", ["plain", '"two\nlines;\n7;x"'])
-def test_ranges_of_a_file_give_each_row_once(end, note, small_splits, save, read):
+def test_ranges_of_a_file_give_each_row_once(end, note, save, read):
     text = "n;note\n" + lines(range(500), [note] * 500)
-    found = read(save(text.replace("\n", end)), ignore=["note"])
+    found = read(in_small_splits(save(text.replace("\n", end))), ignore=["note"])
     assert found.features[:, 0].tolist() == [*range(500)]
 
 
-def test_row_groups_give_each_row_once(small_splits, tmp_path, read):
+def test_row_groups_give_each_row_once(tmp_path, read):
     pq.write_table(pa.table({"n": range(500)}), tmp_path / "t.parquet", row_group_size=70)
-    assert len(list(Input(tmp_path).rows.groups())) > 3
-    assert read(tmp_path).features[:, 0].tolist() == [*range(500)]
+    assert len(list(in_small_splits(tmp_path).rows.groups())) > 3
+    assert read(in_small_splits(tmp_path)).features[:, 0].tolist() == [*range(500)]
 
 
 @pytest.mark.parametrize(("cell", "problem"), [("oops", "not a number"), ("1;2", "3 cells")])
-def test_the_first_fault_is_named_by_its_row_in_its_file(
-    cell, problem, small_splits, tmp_path, save, read
-):
+def test_the_first_fault_is_named_by_its_row_in_its_file(cell, problem, tmp_path, save, read):
     save("n;x\n" + lines(range(90), range(90)), "1.csv")
     save("n;x\n" + lines(range(400), [cell if n in (250, 390) else n for n in range(400)]), "2.csv")
     with pytest.raises(InputError, match=rf"2\.csv, data row 251,.*{problem}"):
-        read(tmp_path)
+        read(in_small_splits(tmp_path))
 
 
 def test_small_files_share_a_task(tmp_path, save, read):
@@ -104,7 +105,7 @@ def test_category_overrides_the_guess(save, read):
         read(data, label="zip", category=["zip"])
 
 
-def test_sparse_rows_are_stashed_sparse(tmp_path):
+def test_sparse_rows_are_stored_sparse(tmp_path):
     rows = scipy.sparse.random_array((500, 20_000), density=1e-3, format="csr", rng=0)
     shared = Matrix.of_array("x", rows).shared(BatchStore(Folder.at(tmp_path)), None, 64)
     assert sum(path.stat().st_size for path in tmp_path.iterdir()) < 3 * rows.data.nbytes

@@ -22,8 +22,8 @@ TEXTS = st.lists(st.text("abcя12 -.", max_size=24), min_size=2, max_size=5)
 def sketcher_of(width=2048, **columns):
     values = pa.table({name: pa.array(cells, pa.string()) for name, cells in columns.items()})
     fields = tuple(Field(name, "text") for name in columns)
-    gauge = NumberScale.fit(np.zeros((1, 0)))
-    return Sketcher.unlearned(fields, width, TokenCounts.of(fields, values), gauge), values
+    scale = NumberScale.fit(np.zeros((1, 0)))
+    return Sketcher.unlearned(fields, width, TokenCounts.of(fields, values), scale), values
 
 
 def weighed(**columns):

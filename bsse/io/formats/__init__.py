@@ -1,1 +1,1 @@
-"""A file for each format: which splits a file has, and how a worker reads one."""
+"""A module for each format, which says how a file is divided and how a worker reads a part."""

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def open_zarr(location: str) -> "zarr.Array":
-    """The array at `location`, read-only. In a group, that is its only 2-D array."""
+    """Open the array at `location` for reading. A group stands for its only 2-D array."""
     import zarr
 
     # A group's consolidated metadata may be stale, but a web server has no other listing.
@@ -29,7 +29,11 @@ def open_zarr(location: str) -> "zarr.Array":
         members = dict(
             node.members(max_depth=None, use_consolidated_for_children=consolidated is None)
         )
-    arrays = {k: a for k, a in members.items() if isinstance(a, zarr.Array) and a.ndim == 2}
+    arrays = {
+        name: node
+        for name, node in members.items()
+        if isinstance(node, zarr.Array) and node.ndim == 2
+    }
     if len(arrays) == 1:
         return next(iter(arrays.values()))
     if not arrays:
@@ -50,49 +54,62 @@ def _store(location: str) -> "str | zarr.storage.FsspecStore":
 
 
 def read_zarr(location: str, start: int, stop: int) -> np.ndarray:
+    """Read a range of rows. If that fails, the error names the chunk that is damaged."""
     array = open_zarr(location)
     try:
         with reading(location, Exception):  # Each codec has errors of its own.
             return np.asarray(array[start:stop])
     except InputError as error:
         sizes = array.shards or array.chunks
-        for place in _places(array, start, stop):
+        for position in _chunk_positions(array, start, stop):
             try:
-                array[tuple(slice(n * s, (n + 1) * s) for n, s in zip(place, sizes, strict=True))]
+                array[
+                    tuple(slice(n * s, (n + 1) * s) for n, s in zip(position, sizes, strict=True))
+                ]
             except Exception:
-                chunk = f"its chunk {_key(array, place)} is truncated or damaged"
+                chunk = f"its chunk {_chunk_key(array, position)} is truncated or damaged"
                 raise InputError(f"Cannot read {shown(location)}: {chunk}") from None
         raise error from None
 
 
 def absent_chunks(location: str, array: "zarr.Array", keys: frozenset[str]) -> list[str]:
-    """A warning, if `keys`, the files of the store, leave some chunks out."""
+    """Return a warning if some chunks have no file. `keys` are the files of the store."""
     if location.startswith("http") or array.ndim != 2:
         return []
-    n_rows, size = array.shape[0], (array.shards or array.chunks)[0]
-    absent = [place for place in _places(array, 0, n_rows) if _key(array, place) not in keys]
-    rows = sum(min(size, n_rows - band * size) for band in {place[0] for place in absent})
+    n_rows = array.shape[0]
+    chunk_rows = (array.shards or array.chunks)[0]
+    absent = [
+        position
+        for position in _chunk_positions(array, 0, n_rows)
+        if _chunk_key(array, position) not in keys
+    ]
+    first_rows = {position[0] * chunk_rows for position in absent}
+    n_affected = sum(min(chunk_rows, n_rows - first) for first in first_rows)
     note = (
-        f"{shown(location)} lacks {len(absent):,} chunk(s), so {rows:,} row(s) hold its fill "
-        f"value, {array.fill_value}. Zarr leaves out a chunk of that value alone, but a failed "
-        "write looks the same"
+        f"{shown(location)} lacks {len(absent):,} chunk(s), so {n_affected:,} row(s) hold its "
+        f"fill value, {array.fill_value}. Zarr leaves out a chunk of that value alone, but a "
+        "failed write looks the same"
     )
     return [note] if absent else []
 
 
-def _places(array: "zarr.Array", start: int, stop: int) -> "product[tuple[int, ...]]":
+def _chunk_positions(array: "zarr.Array", start: int, stop: int) -> "product[tuple[int, ...]]":
+    """Give the grid position of each chunk file that holds some of these rows."""
     rows, *others = array.shards or array.chunks
     across = (range(math.ceil(n / size)) for n, size in zip(array.shape[1:], others, strict=True))
     return product(range(start // rows, math.ceil(stop / rows)), *across)
 
 
-def _key(array: "zarr.Array", place: tuple[int, ...]) -> str:
-    return f"{array.path}/{array.metadata.encode_chunk_key(place)}".lstrip("/")
+def _chunk_key(array: "zarr.Array", position: tuple[int, ...]) -> str:
+    return f"{array.path}/{array.metadata.encode_chunk_key(position)}".lstrip("/")
 
 
 @dataclass
 class NpyFile:
-    """It is mapped afresh for each slice, so that read pages do not pile up."""
+    """A .npy file that can be sliced by rows. One at a URL is downloaded first.
+
+    The file is mapped afresh for each slice, so that the pages already read leave the memory.
+    """
 
     location: str
 

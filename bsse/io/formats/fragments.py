@@ -1,4 +1,7 @@
-"""What every format of table gives: fragments that a worker can read on its own."""
+"""The interface of a table format: a file is divided into fragments that are read separately.
+
+A *split* is the list of fragments that one task reads. A fragment yields its rows in *batches*.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -7,38 +10,41 @@ from typing import Protocol
 
 import pyarrow as pa
 
-SPLIT_BYTES = 2**25  # of files, for one task
-BATCH_BYTES = 2**23  # in memory
-MOST_BATCH_ROWS = 2**16
+# The bytes of files that one task reads. Fewer spread the work better, and cost more tasks.
+SPLIT_BYTES = 2**25
+# The size of a batch in memory. Profiling it makes several copies, which a worker must hold.
+BATCH_BYTES = 2**23
+# However wide its rows are, a batch has this many, as each batch has a cost for each column.
+MIN_BATCH_ROWS = 64
 
 Notes = Counter[str]
-"""Warnings. A count takes the place of `{count}`, so that a file's fragments add theirs up."""
+"""Warnings with their counts, which add up over a file's fragments and replace `{count}`."""
 
 
 @dataclass(frozen=True)
 class Header:
     names: list[str]
     index: frozenset[str] = frozenset()  # the columns that are a frame's index
-    named: bool = True  # False if the columns were numbered for want of names
-    typed: bool = True
+    named: bool = True  # False if the file has no names, so that its columns are numbered
+    typed: bool = True  # False for CSV, where every cell is text
 
 
 class Fragment(Protocol):
-    """A run of one file's rows, or a frame. It is small and picklable, unless it is a frame."""
+    """Consecutive rows of one file, or a whole frame. Unless a frame, it is small to pickle."""
 
     @property
     def name(self) -> str:
-        """The same for all fragments of a file."""
+        """The file's name in messages, which all its fragments share."""
 
     @property
     def weight(self) -> int:
-        """About the bytes that reading it takes."""
+        """An estimate of the bytes that must be read, by which the work is shared out."""
 
     @property
     def header(self) -> Header: ...
 
     def read(self, names: list[str], notes: Notes) -> Iterator[pa.RecordBatch]:
-        """Those columns, in that order."""
+        """Yield the columns `names`, in that order, and count any warnings in `notes`."""
 
 
 class BadRow(Exception):
@@ -46,8 +52,9 @@ class BadRow(Exception):
 
     def __init__(self, offset: int, problem: str) -> None:
         super().__init__(offset, problem)
-        self.offset, self.problem = offset, problem
+        self.offset = offset
+        self.problem = problem
 
 
 class OpenQuote(BadRow):
-    """In a range of a file, this may only mean that the range ends inside a quoted cell."""
+    """A quotation mark was left open. In a part of a file, the part may just end inside a cell."""

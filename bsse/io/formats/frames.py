@@ -8,11 +8,13 @@ import numpy as np
 import pyarrow as pa
 
 from bsse.errors import InputError
-from bsse.io.formats.fragments import BATCH_BYTES, Header, Notes
+from bsse.io.formats.fragments import BATCH_BYTES, MIN_BATCH_ROWS, Header, Notes
 
 
 @dataclass(frozen=True, eq=False)
 class Frame:
+    """A table in memory, as a single fragment."""
+
     name: str
     rows: pa.Table
     weight = 0
@@ -29,12 +31,13 @@ class Frame:
         return typed_header(self.rows.schema, len(self.rows))
 
     def read(self, names: list[str], notes: Notes) -> Iterator[pa.RecordBatch]:
-        batch_rows = max(BATCH_BYTES * len(self.rows) // (self.rows.nbytes + 1), 64)
+        batch_rows = max(BATCH_BYTES * len(self.rows) // (self.rows.nbytes + 1), MIN_BATCH_ROWS)
         batches = iter(self.rows.to_batches(batch_rows))
         return read_typed(batches, names, self.rows.schema, len(self.rows), 0)
 
 
 def typed_header(schema: pa.Schema, n_rows: int) -> Header:
+    """Return the header of a frame or a Parquet file, with the columns of a pandas index."""
     stored = [name for name in _index_columns(schema) if isinstance(name, str)]
     ranges = list(_ranges(schema, n_rows))
     return Header(schema.names + ranges, frozenset(stored + ranges))
@@ -43,12 +46,15 @@ def typed_header(schema: pa.Schema, n_rows: int) -> Header:
 def read_typed(
     batches: Iterator[pa.RecordBatch], names: list[str], schema: pa.Schema, n_rows: int, start: int
 ) -> Iterator[pa.RecordBatch]:
-    """The columns `names` of a table's batches from row `start`, with those that pandas implies."""
-    ranges = {name: own for name, own in _ranges(schema, n_rows).items() if name in names}
+    """Select the columns `names`, and fill in any that pandas stored only as a range.
+
+    The batches begin at row `start` of a table of `n_rows` rows.
+    """
+    ranges = {name: whole for name, whole in _ranges(schema, n_rows).items() if name in names}
     for batch in batches:
         for name, whole in ranges.items():
-            own = whole[start : start + len(batch)]
-            batch = batch.append_column(name, pa.array(np.arange(own.start, own.stop, own.step)))
+            part = whole[start : start + len(batch)]
+            batch = batch.append_column(name, pa.array(np.arange(part.start, part.stop, part.step)))
         start += len(batch)
         yield batch.select(names)
 
@@ -58,13 +64,16 @@ def _index_columns(schema: pa.Schema) -> list[Any]:
 
 
 def _ranges(schema: pa.Schema, n_rows: int) -> dict[str, range]:
-    """pandas stores a named RangeIndex as its bounds. They are stale if rows were cut since."""
-    found = {
+    """Return each named RangeIndex, which pandas stores as its bounds alone.
+
+    One whose length is not the table's is left out, as rows have been cut since it was stored.
+    """
+    ranges = {
         str(index["name"]): range(index["start"], index["stop"], index["step"])
         for index in _index_columns(schema)
         if isinstance(index, dict) and index["name"] not in (None, *schema.names)
     }
-    return {name: own for name, own in found.items() if len(own) == n_rows}
+    return {name: whole for name, whole in ranges.items() if len(whole) == n_rows}
 
 
 def _as_arrow(frame: Any) -> pa.Table:

@@ -1,4 +1,4 @@
-"""Folders whose log says which of their Parquet files are the table."""
+"""Delta, Iceberg and Hudi tables: folders whose log says which Parquet files are current."""
 
 import os
 from urllib.parse import unquote
@@ -12,7 +12,7 @@ _EXPORT = "write its current rows to a folder of Parquet files"
 
 
 def live_files(location: str, paths: list[str]) -> set[str]:
-    """Of the `paths` inside a table's folder, those of its current snapshot."""
+    """Return the files of a table's current snapshot. `paths` are all the files in its folder."""
     tops = {path.partition("/")[0] for path in paths}
     if "_delta_log" in tops:
         return _delta_files(location)
@@ -23,7 +23,7 @@ def live_files(location: str, paths: list[str]) -> set[str]:
 
 
 def table_root(path: str) -> str | None:
-    """The folder of the table that `path` would be a log file of."""
+    """Return the folder of a table if `path` is one of its log files, and otherwise None."""
     for log in ("/_delta_log/", "/.hoodie/", "/metadata/"):
         if log in path and (log != "/metadata/" or ".metadata.json" in path):
             return path.rpartition(log)[0]
@@ -37,11 +37,11 @@ def _delta_files(location: str) -> set[str]:
     except ImportError:
         raise InputError(f"{name} is a Delta table; install bsse[delta] to read it") from None
     # Its client would not use a plain HTTP endpoint that the other S3 client does.
-    plain = is_url(location) and os.environ.get("AWS_ENDPOINT_URL", "").startswith("http:")
+    is_plain_http = is_url(location) and os.environ.get("AWS_ENDPOINT_URL", "").startswith("http:")
     with reading(location, deltalake.exceptions.DeltaError):
-        table = deltalake.DeltaTable(location, storage_options={"allow_http": str(plain)})
-        about = table.metadata()
-        if about.configuration.get("delta.columnMapping.mode", "none") != "none":
+        table = deltalake.DeltaTable(location, storage_options={"allow_http": str(is_plain_http)})
+        metadata = table.metadata()
+        if metadata.configuration.get("delta.columnMapping.mode", "none") != "none":
             raise InputError(f"The Delta table {name} maps its column names; {_EXPORT}")
         features = table.protocol().reader_features or ()
         if "deletionVectors" in features and len(pa.table(table.deletion_vectors())):
@@ -49,7 +49,7 @@ def _delta_files(location: str) -> set[str]:
                 f"The Delta table {name} has deletion vectors; purge them, or {_EXPORT}"
             )
         paths = {unquote(path) for path in pa.table(table.get_add_actions())["path"].to_pylist()}
-    for column in about.partition_columns:
+    for column in metadata.partition_columns:
         if not all(f"/{column}=" in f"/{unquote(path)}" for path in paths):
             raise InputError(f"The paths of the Delta table {name} lack {column!r}; {_EXPORT}")
     return paths

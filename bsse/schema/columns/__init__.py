@@ -1,4 +1,5 @@
-"""A file for each kind of column: what a batch of its cells shows, and the features they become.
+"""A module for each kind of column, which profiles its cells and reads them as features.
 
+A *profile* holds the statistics of a batch of cells, from which the column's kind is inferred.
 Profiles add up with `+`, in any order, to the profile of all their cells.
 """

@@ -1,4 +1,4 @@
-"""Yes and no."""
+"""Columns of true and false, yes and no, or 1 and 0."""
 
 from collections.abc import Iterable, Mapping
 
@@ -13,16 +13,18 @@ FLAGS = {"true": 1.0, "yes": 1.0, "1": 1.0, "false": 0.0, "no": 0.0, "0": 0.0}
 
 
 def are_flags(texts: Iterable[str]) -> bool:
-    """A category's profile lists all that such a column holds, so it needs none of its own."""
+    """Tell whether each of a column's distinct texts is a yes, a no or a missing value."""
     return all(text.lower().removesuffix(".0") in (*FLAGS, *values.MISSING) for text in texts)
 
 
 def read(column: pa.Array, meanings: Mapping[str, float] = FLAGS) -> Read:
+    """Read cells as 1 or 0. Text is looked up in `meanings`, in lower case."""
+
     def look_up(texts: pa.Array) -> Floats:
         places = pc.index_in(pc.replace_substring_regex(texts, r"[.,]0+$", ""), pa.array(meanings))
         return values.as_floats(pa.array(meanings.values()).take(places))
 
     if values.is_text(column.type):
         return values.by_distinct(column, look_up)
-    found, unread = number.read(column)
-    return found, unread | ~(np.isin(found, (0, 1)) | np.isnan(found))
+    numbers, unread = number.read(column)
+    return numbers, unread | ~(np.isin(numbers, (0, 1)) | np.isnan(numbers))

@@ -1,4 +1,4 @@
-"""Text with few values: one feature for each."""
+"""Categorical columns, which are one-hot encoded: each distinct text is a feature."""
 
 import re
 from collections import Counter
@@ -11,13 +11,18 @@ import pyarrow.compute as pc
 from bsse.schema.columns import number, values
 from bsse.schema.definition import MAX_CATEGORIES, Column, Dtype
 
-_FEW = 10
-_SURELY_TEXT = 4 * MAX_CATEGORIES
+# This many values are categories even in a small table, as long as one of them is repeated.
+_FEW_VALUES = 10
+# The distinct texts of a batch that are counted. The margin allows for those that tidying joins.
+_MAX_COUNTED = 4 * MAX_CATEGORIES
 
 
 @dataclass(frozen=True)
 class CategoryProfile:
-    """How often each text occurs. Of too many for categories, the first in sorted order stay."""
+    """How often each text occurs.
+
+    Only the first `MAX_CATEGORIES + 1` in sorted order are kept, which shows if there are too many.
+    """
 
     counts: Counter[str] = field(default_factory=Counter)
 
@@ -28,29 +33,32 @@ class CategoryProfile:
         return CategoryProfile(Counter(dict(sorted(both.items())[: MAX_CATEGORIES + 1])))
 
     def objection(self, asked_for: bool) -> str | None:
-        """Why these cannot be categories."""
-        n_values, n_cells = len(self.counts), self.counts.total()
+        """Say why the texts cannot be categories, or return None if they can.
+
+        `asked_for` is whether the user named the column in `--category`.
+        """
+        n_values = len(self.counts)
+        n_cells = self.counts.total()
         if n_values > MAX_CATEGORIES:
             return f"{'has' if asked_for else 'is text with'} more than {MAX_CATEGORIES:,} values"
-        if n_values > max(n_cells // 2, min(_FEW, n_cells - 1), 1) and not asked_for:
+        if n_values > max(n_cells // 2, min(_FEW_VALUES, n_cells - 1), 1) and not asked_for:
             return f"is text with {n_values} values in {n_cells} rows"
         return None
 
     def names(self) -> tuple[str, ...]:
-        """One for each feature. A 3 in one file is a 3.0 in the next."""
-        twins = {f"{text}.0" for text in self.counts if text.lstrip("-").isdecimal()}
-        return tuple(sorted(self.counts.keys() - twins))
+        """Return the sorted categories. `3.0` is left out beside `3`, as they are one value."""
+        as_floats = {f"{text}.0" for text in self.counts if text.lstrip("-").isdecimal()}
+        return tuple(sorted(self.counts.keys() - as_floats))
 
-    def amount(self) -> str | None:
-        """An example, if most cells are numbers with a unit."""
+    def amount_with_unit(self) -> str | None:
+        """Return an example such as `5%` if most cells are numbers with a unit, or else None."""
         filled = {text: n for text, n in self.counts.items() if text.lower() not in values.MISSING}
-        amounts = [
-            t for t in filled if (bare := t.strip(number.UNITS)) != t and number.spells_number(bare)
-        ]
-        return amounts[0] if 2 * sum(filled[t] for t in amounts) > sum(filled.values()) else None
+        amounts = list(filter(_has_unit, filled))
+        n_amounts = sum(filled[text] for text in amounts)
+        return amounts[0] if 2 * n_amounts > sum(filled.values()) else None
 
     def look_alikes(self, name: str) -> list[str]:
-        """A warning if two values differ only in case or a final stop, as typing slips do."""
+        """Return a warning if two values differ only in case, spacing or a final stop."""
         seen: dict[str, str] = {}
         for text in sorted(self.counts):
             other = seen.setdefault(re.sub(r"\s+", " ", text.casefold()).rstrip("."), text)
@@ -63,19 +71,22 @@ class CategoryProfile:
 
 def profile(column: pa.Array) -> CategoryProfile:
     counts: Counter[str] = Counter()
-    found = pc.value_counts(_texts(column).drop_null())
-    if len(found) > _SURELY_TEXT:  # Only the first would stay, and tidying the rest is slow.
-        found = found.take(pc.bottom_k_unstable(found.field("values"), _SURELY_TEXT))
-    for text, n in zip(*(part.to_pylist() for part in found.flatten()), strict=True):
+    distinct = pc.value_counts(_texts(column).drop_null())
+    if len(distinct) > _MAX_COUNTED:  # Only the first would stay, and tidying the rest is slow.
+        distinct = distinct.take(pc.bottom_k_unstable(distinct.field("values"), _MAX_COUNTED))
+    for text, n in zip(*(part.to_pylist() for part in distinct.flatten()), strict=True):
         counts[values.tidy(text)] += n
     del counts[""]
-    return CategoryProfile() + CategoryProfile(counts)
+    return CategoryProfile() + CategoryProfile(counts)  # Adding drops those past the limit.
 
 
 def encode(
     cells: pa.Array, column: Column, dtype: Dtype, unseen: Counter[tuple[str, str]]
 ) -> np.ndarray:
-    """(n, categories). Values that training never saw are counted in `unseen`."""
+    """One-hot encode the cells as (cells, categories), with NaN for an empty cell.
+
+    A value that training never saw is all zeros, and is counted in `unseen`.
+    """
     if not values.is_scalar(cells.type):
         values.refuse(values.present(cells), "is not a category")
     encoded = _texts(cells).dictionary_encode()
@@ -90,6 +101,11 @@ def encode(
     hot = (slots[positions, None] == np.arange(column.width)).astype(dtype)
     hot[np.array([not text for text in texts])[positions]] = np.nan
     return hot
+
+
+def _has_unit(text: str) -> bool:
+    bare = text.strip(number.UNITS)
+    return bare != text and number.spells_number(bare)
 
 
 def _texts(column: pa.Array) -> pa.Array:

@@ -1,4 +1,8 @@
-"""Dates and times, as seconds since 1970 (UTC unless the text says otherwise) or midnight."""
+"""Columns of dates and times.
+
+A date is read as seconds since 1970, in UTC unless its text names a zone. A time without a date is
+read as seconds since midnight.
+"""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bsse.schema.columns import values
-from bsse.schema.columns.values import Ambiguity, Floats, Place, Read, earliest
+from bsse.schema.columns.values import Ambiguity, AmbiguousCell, Floats, Place, Read, earliest
 
 _YEAR = r"(?:\d{4}|\d\d)"
 _DAYS = (
@@ -25,7 +29,7 @@ _CLOCKS = [
     f"%Y {clock}".format(seconds)
     for clock, seconds in product(("%H:%M{}", "%H:%M{}%z", "%I:%M{}%p"), ("", ":%S", ":%S.%n"))
 ]
-# Arrow's strptime would read 31 February as 3 March.
+# DuckDB parses the dates, because Arrow's strptime would read 31 February as 3 March.
 _SECONDS = r"""
     SELECT CASE WHEN day = '' THEN 0
                 WHEN regexp_matches(day, '^\d{{4}}') THEN epoch(try_strptime(day, '%Y %m %d'))
@@ -39,44 +43,50 @@ _SECONDS = r"""
 
 @dataclass(frozen=True)
 class DateProfile:
+    """How many cells read as dates, and what they show of the order of day and month."""
+
     n_read: int = 0
-    float64: bool = False
+    float64: bool = False  # whether float32 would change a value
     day_votes: int = 0  # cells that only read day first, less those that only read month first
-    doubt: Ambiguity | None = None
+    ambiguity: Ambiguity | None = None  # the first cell such as 01/02/2024
 
     def __add__(self, other: "DateProfile") -> "DateProfile":
         return DateProfile(
             self.n_read + other.n_read,
             self.float64 or other.float64,
             self.day_votes + other.day_votes,
-            earliest(self.doubt, other.doubt),
+            earliest(self.ambiguity, other.ambiguity),
         )
 
     def day_first(self, trained: bool | None) -> bool | None:
-        """None if the order never matters. LookupError if it does, and nothing shows it."""
+        """Tell whether the day comes first, by these cells or else by the `trained` order.
+
+        Returns None if the order never matters. Raises AmbiguousCell if nothing settles it.
+        """
         if self.day_votes:
             return self.day_votes > 0
-        if self.doubt and trained is None:
-            raise LookupError(self.doubt)
+        if self.ambiguity and trained is None:
+            raise AmbiguousCell(self.ambiguity)
         return trained
 
 
 def profile(column: pa.Array, start: Place) -> DateProfile:
-    as_day, not_day = read(column, day_first=True)
-    as_month, not_month = read(column, day_first=False)
+    day_first, not_day_first = read(column, day_first=True)
+    month_first, not_month_first = read(column, day_first=False)
     return DateProfile(
-        int(np.count_nonzero(~np.isnan(np.fmax(as_day, as_month)))),
-        values.needs_float64(as_day) or values.needs_float64(as_month),
-        int(not_month.sum()) - int(not_day.sum()),
-        Ambiguity.first(column, np.abs(as_day - as_month) > 0, start),
+        int(np.count_nonzero(~np.isnan(np.fmax(day_first, month_first)))),
+        values.needs_float64(day_first) or values.needs_float64(month_first),
+        int(not_month_first.sum()) - int(not_day_first.sum()),
+        Ambiguity.first(column, np.abs(day_first - month_first) > 0, start),
     )
 
 
 def read(column: pa.Array, day_first: bool) -> Read:
+    """Read cells as seconds. `day_first` only settles dates such as 01/02/2024."""
     if values.is_text(column.type):
         for kind in (pa.timestamp("us"), pa.timestamp("us", "UTC")):
             with suppress(pa.ArrowInvalid):
-                column[:64].cast(kind)  # Arrow fails slowly.
+                column[: values.TRIAL_CELLS].cast(kind)
                 return values.seconds(column.cast(kind))
         return values.by_distinct(column, partial(_read_texts, day_first))
     if pa.types.is_date(column.type):
@@ -87,7 +97,7 @@ def read(column: pa.Array, day_first: bool) -> Read:
 
 
 def _read_texts(day_first: bool, texts: pa.Array) -> Floats:
-    found = np.full(len(texts), np.nan)
+    seconds = np.full(len(texts), np.nan)
     likely = values.as_mask(pc.match_substring_regex(texts, _PARTS))
     likely &= values.as_mask(pc.match_substring_regex(texts, r"\d"))
     if likely.any():
@@ -96,8 +106,8 @@ def _read_texts(day_first: bool, texts: pa.Array) -> Floats:
         days = [f"{day} {year}" for day in (order, "%d %b", "%b %d") for year in ("%y", "%Y")]
         with _database().cursor() as cursor:
             query = cursor.register("parts", parts).sql(_SECONDS.format(days=days, clocks=_CLOCKS))
-            found[likely] = values.as_floats(pa.table(query)[0])
-    return found
+            seconds[likely] = values.as_floats(pa.table(query)[0])
+    return seconds
 
 
 @cache

@@ -14,9 +14,11 @@ from bsse.schema.definition import IdType, LabelType, Schema
 
 @dataclass(frozen=True)
 class KeyProfile:
-    integers: bool = True
+    """What the cells of an id or label column show of its type."""
+
+    integers: bool = True  # whether int64 holds every value unchanged
     untyped: bool = False  # CSV and folders' names have no types, so their digits may be integers.
-    typed_text: bool = False
+    typed_text: bool = False  # whether a file with types, such as Parquet, calls them text
 
     def __add__(self, other: "KeyProfile") -> "KeyProfile":
         return KeyProfile(
@@ -30,7 +32,7 @@ class KeyProfile:
         return "int64" if self.integers and not self.typed_text else "string"
 
     def label_type(self, types: frozenset[pa.DataType]) -> LabelType:
-        """`types` are those of one label in each file."""
+        """Choose the labels' type. `types` are the Arrow types that the files give one label."""
         if self.untyped:
             return self.id_type
         if types and all(map(pa.types.is_boolean, types)):
@@ -45,13 +47,13 @@ class KeyProfile:
 
 def profile(column: pa.Array, untyped: bool, is_label: bool) -> KeyProfile:
     if untyped and is_label:
-        column = _known(pc.unique(column))
+        column = _integer_spellings(pc.unique(column))
     typed_text = values.is_text(column.type) and not untyped
     return KeyProfile(not typed_text and as_integers(column) is not None, untyped, typed_text)
 
 
 def as_text(column: pa.Array) -> pa.Array:
-    """Each value's text, null where empty. Whole floats lose their fraction: 7.0 is 7."""
+    """Return each value as text, or null if it is empty. The float 7.0 becomes `7`."""
     column = values.nulled(column)
     if pa.types.is_floating(column.type):
         floats = values.as_floats(column)
@@ -62,23 +64,30 @@ def as_text(column: pa.Array) -> pa.Array:
 
 
 def as_integers(column: pa.Array) -> pa.Array | None:
-    """The column as int64, if that changes no value. 007 is not 7."""
-    column, is_text = values.nulled(column), values.is_text(column.type)
+    """Return the column as int64, or None if that would change a value, as it would `007`."""
+    column = values.nulled(column)
+    is_text = values.is_text(column.type)
     if not is_text and not values.is_number(column.type):
         return None
     try:
-        column[:64].cast(pa.int64())  # Arrow fails slowly.
+        column[: values.TRIAL_CELLS].cast(pa.int64())
         integers = column.cast(pa.int64())
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         return None
     return None if is_text and not integers.cast(column.type).equals(column) else integers
 
 
+def first_non_integer(column: pa.Array) -> int:
+    """Return the row of the first cell that `as_integers` cannot read. There must be one."""
+    return next(row for row in range(len(column)) if as_integers(column[row : row + 1]) is None)
+
+
 def read_ids(column: pa.Array, kind: IdType) -> pa.Array:
+    """Read ids as the type `kind`. An empty id, or one of another type, is a BadCell."""
     ids = as_text(column) if kind == "string" else as_integers(column)
     if ids is None:
         raise BadCell(
-            next(i for i in range(len(column)) if as_integers(column[i : i + 1]) is None),
+            first_non_integer(column),
             "unknown kind of id {value}; the rows of this index have plain integer ids "
             "(row numbers, unless --id is given)",
         )
@@ -93,33 +102,26 @@ def label_arrow_type(schema: Schema) -> pa.DataType:
 
 
 def read_labels(column: pa.Array, schema: Schema) -> pa.Array:
-    """Labels in the schema's type. An empty cell or list is null."""
-    if not values.is_list(column.type):
-        rows, flat = np.arange(len(column)), column
-    elif schema.label_is_list:
-        lengths = pc.list_value_length(column).fill_null(0).to_numpy()
-        rows, flat = np.repeat(np.arange(len(column)), lengths), values.plain(column.flatten())
-    else:
+    """Read labels as the schema's type. An empty cell or an empty list becomes null."""
+    if values.is_list(column.type) and not schema.label_is_list:
         raise BadCell(0, "a list, where the index has one label")
+    flat, rows = values.flattened(column)
     kind = schema.label_type
     if (labels := _labels(flat, kind)) is None:
         at = next(i for i in range(len(flat)) if not _labels(flat[i : i + 1], kind))
         raise BadCell(int(rows[at]), f"{{value}} does not fit the index's {kind} labels")
-    if not schema.label_is_list:
-        return labels
-    counts = np.bincount(rows[values.present(labels)], minlength=len(column))
-    offsets = pa.array(np.append(0, counts.cumsum()), pa.int32())
-    return pa.ListArray.from_arrays(offsets, labels.drop_null(), mask=pa.array(counts == 0))
+    return values.as_lists(labels, rows, len(column)) if schema.label_is_list else labels
 
 
 def _labels(flat: pa.Array, kind: LabelType) -> pa.Array | None:
+    """Return single labels as the type `kind`, or None if any of them does not fit it."""
     if kind == "string":
         encoded = as_text(flat).dictionary_encode()
         texts = [unicodedata.normalize("NFC", t).strip() for t in encoded.dictionary.to_pylist()]
         return pa.array(texts, pa.string()).take(encoded.indices)
     if kind == "int64" and values.is_text(flat.type):
         encoded = flat.dictionary_encode()
-        integers = as_integers(_known(encoded.dictionary))
+        integers = as_integers(_integer_spellings(encoded.dictionary))
         return None if integers is None else integers.take(encoded.indices)
     if kind == "int64":
         return as_integers(flat)
@@ -127,7 +129,7 @@ def _labels(flat: pa.Array, kind: LabelType) -> pa.Array | None:
     return None if unread.any() else pa.array(floats, mask=np.isnan(floats)).cast(kind)
 
 
-def _known(texts: pa.Array) -> pa.Array:
-    """Integer labels as R and pandas write them: NA for none, and 3.0 for 3."""
+def _integer_spellings(texts: pa.Array) -> pa.Array:
+    """Undo how R and pandas write integer labels: `NA` becomes null, and `3.0` becomes `3`."""
     missing = pc.is_in(pc.utf8_lower(texts), pa.array(["na", "nan", "n/a", "#n/a", "null"]))
     return pc.if_else(missing, None, pc.replace_substring_regex(texts, r"\.0$", ""))

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bsse.schema.columns import values
-from bsse.schema.columns.values import Ambiguity, Floats, Place, Read, earliest
+from bsse.schema.columns.values import Ambiguity, AmbiguousCell, Floats, Place, Read, earliest
 from bsse.schema.definition import Decimal
 
 _GROUPERS: dict[Decimal, str] = {".": ",", ",": "."}
@@ -22,66 +22,86 @@ _SPELLINGS = {
 }
 _EITHER = re.compile("|".join(_SPELLINGS.values()), re.IGNORECASE)
 _TWO_WAYS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
-_TELLING_CELLS = 20
+# The cells of a batch that are searched for its decimal mark. Each is matched in Python, slowly.
+_MARK_SAMPLE_CELLS = 20
+# float64 gives back any decimal number of up to this many digits.
+_EXACT_DIGITS = 15
 UNITS = "$€£¥% "
 
 
 @dataclass(frozen=True)
 class NumberProfile:
+    """How many cells read as numbers, and what they show of the decimal mark."""
+
     n_read: int = 0
-    n_other: int = 0
-    float64: bool = False
-    comma: bool = False
-    shown: frozenset[Decimal] = frozenset()  # the decimal marks that some cell can only have
-    comma_doubt: Ambiguity | None = None  # as 1,234
-    point_doubt: Ambiguity | None = None  # as 1.234
+    n_other: int = 0  # the cells that are neither numbers nor missing
+    float64: bool = False  # whether float32 would change a value
+    has_comma: bool = False
+    sure_marks: frozenset[Decimal] = frozenset()  # the only decimal mark that some cell can have
+    comma_ambiguity: Ambiguity | None = None  # the first cell such as 1,234
+    point_ambiguity: Ambiguity | None = None  # the first cell such as 1.234
 
     def __add__(self, other: "NumberProfile") -> "NumberProfile":
         return NumberProfile(
             self.n_read + other.n_read,
             self.n_other + other.n_other,
             self.float64 or other.float64,
-            self.comma or other.comma,
-            self.shown | other.shown,
-            earliest(self.comma_doubt, other.comma_doubt),
-            earliest(self.point_doubt, other.point_doubt),
+            self.has_comma or other.has_comma,
+            self.sure_marks | other.sure_marks,
+            earliest(self.comma_ambiguity, other.comma_ambiguity),
+            earliest(self.point_ambiguity, other.point_ambiguity),
         )
 
     @property
-    def prevails(self) -> bool:
-        """Whether the column is numbers. The minority are strays, which reading will name."""
+    def n_cells(self) -> int:
+        """The number of cells that are not missing."""
+        return self.n_read + self.n_other
+
+    @property
+    def is_majority(self) -> bool:
+        """Whether at least half of the cells are numbers, which makes it a column of numbers."""
         return self.n_read >= max(self.n_other, 1)
 
 
 def profile(column: pa.Array, start: Place) -> NumberProfile:
     is_text = values.is_text(column.type)
-    comma = is_text and values.may_hold(column, ",")
-    found, unread = read(column, "," if comma else ".")
-    counts = len(found) - int(np.count_nonzero(np.isnan(found))), int(np.count_nonzero(unread))
-    if not is_text or not counts[0]:
-        return NumberProfile(*counts, values.needs_float64(found))
+    has_comma = is_text and values.may_hold(column, ",")
+    numbers, unread = read(column, "," if has_comma else ".")
+    n_read = len(numbers) - int(np.count_nonzero(np.isnan(numbers)))
+    n_other = int(np.count_nonzero(unread))
+    if not is_text or not n_read:
+        return NumberProfile(n_read, n_other, values.needs_float64(numbers))
     two_ways = values.as_mask(pc.match_substring_regex(column, _TWO_WAYS))
-    shown, doubts = set[Decimal](), []
+    sure_marks: set[Decimal] = set()
+    ambiguities = []
     for mark in ",.":
         marked = values.as_mask(pc.match_substring(column, mark))
-        doubts.append(Ambiguity.first(column, marked & two_ways, start))
-        for text in column.take(np.flatnonzero(marked & ~two_ways)[:_TELLING_CELLS]).to_pylist():
+        ambiguities.append(Ambiguity.first(column, marked & two_ways, start))
+        for text in column.take(
+            np.flatnonzero(marked & ~two_ways)[:_MARK_SAMPLE_CELLS]
+        ).to_pylist():
             fits = [m for m, form in _SPELLINGS.items() if re.fullmatch(form, _spelling(text))]
-            shown.update(fits if len(fits) == 1 else ())
-    float64 = any(doubts) or values.needs_float64(found)
-    return NumberProfile(*counts, float64, comma, frozenset(shown), *doubts)
+            if len(fits) == 1:
+                sure_marks.update(fits)
+    float64 = any(ambiguities) or values.needs_float64(numbers)
+    return NumberProfile(n_read, n_other, float64, has_comma, frozenset(sure_marks), *ambiguities)
 
 
 def decimal_mark(columns: Iterable[NumberProfile], trained: Decimal | None) -> Decimal | None:
-    """The mark that the cells show, or else `trained`. LookupError if some then read two ways."""
+    """Return the decimal mark that the columns' cells show, or else the `trained` one.
+
+    Raises AmbiguousCell if that leaves a cell that reads two ways.
+    """
     whole = sum(columns, NumberProfile())
-    if trained != "," and not whole.comma:
+    if trained != "," and not whole.has_comma:
         return trained
-    if len(whole.shown) == 1:
-        return next(iter(whole.shown))
-    settled = trained and not whole.shown
-    if doubt := (None if settled else whole.comma_doubt) or whole.point_doubt:
-        raise LookupError(doubt)
+    if len(whole.sure_marks) == 1:
+        return next(iter(whole.sure_marks))
+    settled = trained and not whole.sure_marks
+    if whole.comma_ambiguity and not settled:
+        raise AmbiguousCell(whole.comma_ambiguity)
+    if whole.point_ambiguity:
+        raise AmbiguousCell(whole.point_ambiguity)
     return trained
 
 
@@ -90,24 +110,24 @@ def spells_number(text: str) -> bool:
 
 
 def parsed(column: pa.Array, mark: Decimal = ".") -> pa.Array | None:
-    """A text column as float64, if Arrow alone reads all its cells. That is many times faster."""
+    """Parse text as float64 by Arrow's cast, which is fast. Returns None if any cell fails."""
     if mark == ",":
         if values.may_hold(column, "."):
             return None
         column = pc.replace_substring(column, ",", ".")
-    # Arrow fails slowly, so a few cells go first.
     for prepare in (lambda cells: cells, _without_missing):
         with suppress(pa.ArrowInvalid):
-            prepare(column[:64]).cast(pa.float64())
+            prepare(column[: values.TRIAL_CELLS]).cast(pa.float64())
             return prepare(column).cast(pa.float64())
     return None
 
 
 def loses_spelling(column: pa.Array) -> bool:
-    """Whether text without a point has digits that a float would not give back, as 01234 has."""
+    """Tell whether a float would not give back some cell's text, such as `01234` or `+49`."""
     lengths = pc.binary_length(column)
     marked = pc.or_(pc.starts_with(column, "0"), pc.starts_with(column, "+"))
-    return bool(pc.or_(pc.and_(marked, pc.greater(lengths, 1)), pc.greater(lengths, 15)).true_count)
+    padded = pc.and_(marked, pc.greater(lengths, 1))
+    return bool(pc.or_(padded, pc.greater(lengths, _EXACT_DIGITS)).true_count)
 
 
 def without_units(column: pa.Array) -> pa.Array:
@@ -115,7 +135,7 @@ def without_units(column: pa.Array) -> pa.Array:
 
 
 def read(column: pa.Array, mark: Decimal = ".") -> Read:
-    """`mark` only settles what reads both ways, such as 1,234."""
+    """Read cells as numbers. The decimal `mark` only settles cells such as 1,234."""
     if values.is_text(column.type):
         if (floats := parsed(column, mark)) is None:
             return values.by_distinct(column, partial(_read_texts, mark))
@@ -137,10 +157,11 @@ def _without_missing(column: pa.Array) -> pa.Array:
 
 def _read_texts(preferred: Decimal, texts: pa.Array) -> Floats:
     texts = pc.replace_substring(pc.replace_substring(texts, "\u2212", "-"), "\u2019", "'")
-    found = np.full(len(texts), np.nan)
+    numbers = np.full(len(texts), np.nan)
+    # The preferred mark goes last, so that it overwrites the other reading.
     for mark in sorted(_SPELLINGS, key=lambda mark: mark == preferred):
         fits = values.as_mask(pc.match_substring_regex(texts, f"^{_SPELLINGS[mark]}$"))
         groupers = "[,' ]" if mark == "." else "[.' ]"
         bare = pc.replace_substring_regex(texts.filter(fits), rf"^\+|{groupers}", "")
-        found[fits] = values.as_floats(pc.replace_substring(bare, mark, "."))
-    return found
+        numbers[fits] = values.as_floats(pc.replace_substring(bare, mark, "."))
+    return numbers

@@ -1,4 +1,4 @@
-"""All that a column's cells show, as far as its use calls for."""
+"""The profile of a column: all the statistics of its cells that its use calls for."""
 
 from dataclasses import dataclass, field, fields, replace
 from typing import Literal
@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bsse.schema.columns import category, date, keys, number, text, values, vector
+from bsse.schema.columns import boolean, category, date, keys, number, text, values, vector
 from bsse.schema.columns.category import CategoryProfile
 from bsse.schema.columns.date import DateProfile
 from bsse.schema.columns.keys import KeyProfile
@@ -16,31 +16,34 @@ from bsse.schema.columns.values import Place
 from bsse.schema.columns.vector import VectorProfile
 
 Use = Literal[
-    "guess",
-    "guess from text",
+    "guess",  # a feature whose kind is to be inferred
+    "guess from text",  # the same, and its cells stay text even if they look like numbers
     "number",
-    "written number",
+    "written number",  # a number whose cells stay text, as the decimal mark is not yet known
     "date",
     "category",
     "id",
     "label",
-    "kept",
-    "none",
+    "kept",  # a column of `--keep`
+    "none",  # a column that is stored, but not profiled
 ]
-"""`guess` and `number` let plain numbers be parsed at once, and forget how they were written."""
+"""What a column is read for, which decides the statistics that are gathered."""
 
-AS_WRITTEN: dict[Use, Use] = {"guess": "guess from text", "number": "written number"}
+PARSED_EARLY: tuple[Use, ...] = ("guess", "number")
+"""The uses under which a batch of plain numbers is parsed at once, and its text forgotten."""
 
 
 @dataclass(frozen=True)
 class Profile:
+    """The statistics of one column. Those that its use does not call for stay at their defaults."""
+
     types: frozenset[pa.DataType] = frozenset()
-    n_rows: int = 0  # of the files that have the column
-    n_filled: int = 0
-    n_unlisted: int = 0  # numbers that `categories` leaves out
-    n_pointed: int = 0  # batches that had a decimal point, and were parsed with it
-    n_padded: int = 0  # batches with a number such as 007
-    n_timed: int = 0  # batches with a time of day
+    n_rows: int = 0  # the rows of the files that have the column
+    n_filled: int = 0  # the cells that are not null
+    n_uncounted_numbers: int = 0  # the numbers that `categories` leaves out
+    n_batches_with_point: int = 0  # those that were parsed with a point as the decimal mark
+    n_batches_with_padding: int = 0  # those with a number such as 007 or +49
+    n_batches_with_time: int = 0  # those with a time of day
     numbers: NumberProfile = field(default_factory=NumberProfile)
     dates: DateProfile = field(default_factory=DateProfile)
     categories: CategoryProfile = field(default_factory=CategoryProfile)
@@ -48,74 +51,96 @@ class Profile:
     keys: KeyProfile = field(default_factory=KeyProfile)
 
     def __add__(self, other: "Profile") -> "Profile":
-        sums = (getattr(self, f.name) + getattr(other, f.name) for f in fields(self)[1:])
-        return Profile(self.types | other.types, *sums)
+        summed = (item.name for item in fields(self) if item.name != "types")
+        sums = {name: getattr(self, name) + getattr(other, name) for name in summed}
+        return Profile(types=self.types | other.types, **sums)
 
     @property
     def holds_lists(self) -> bool:
-        return (
-            any(map(values.is_list, self.types)) or 2 * self.vectors.lengths.total() > self.n_filled
-        )
+        """Whether the column has a list type, or most of its texts spell lists of numbers."""
+        n_lists = self.vectors.lengths.total()
+        return any(map(values.is_list, self.types)) or 2 * n_lists > self.n_filled
+
+    @property
+    def holds_flags(self) -> bool:
+        """Whether every cell is a yes, a no or a missing value."""
+        return bool(self.categories.counts) and boolean.are_flags(self.categories.counts)
 
 
 def profile(column: pa.Array, use: Use, untyped: bool, start: Place) -> tuple[Profile, pa.Array]:
-    """Of one batch, with the cells to keep: as numbers, where that saves parsing them again."""
-    found = Profile(frozenset([column.type]), len(column), len(column) - column.null_count)
-    if use == "none" or not found.n_filled:
-        return found, column
+    """Profile one batch of a column, which begins at `start`. It is `untyped` if it is from CSV.
+
+    Also returns the cells to store, which are numbers where that saves parsing them again.
+    """
+    basic = Profile(frozenset([column.type]), len(column), len(column) - column.null_count)
+    if use == "none" or not basic.n_filled:
+        return basic, column
     if use in ("id", "label"):
-        return _of_keys(found, column, untyped, use == "label"), column
+        return _profile_keys(basic, column, untyped, use == "label"), column
     if use == "kept":
-        return _of_kept(found, column, untyped, start), column
+        return _profile_kept(basic, column, untyped, start), column
     if use == "date":
-        return replace(found, dates=date.profile(column, start)), column
+        return replace(basic, dates=date.profile(column, start)), column
     if use == "category":
-        return _with_categories(found, column), column
-    kept = column
-    if use in AS_WRITTEN and values.is_text(column.type):
+        return _with_categories(basic, column), column
+    to_store = column
+    if use in PARSED_EARLY and values.is_text(column.type):
         floats = number.parsed(column)
         if floats is not None and not np.isnan(values.as_floats(floats)).all():
-            found, column = replace(found, n_pointed=values.may_hold(column, ".")), floats
-            kept = floats if found.n_pointed or not number.loses_spelling(kept) else kept
+            has_point = values.may_hold(column, ".")
+            basic = replace(basic, n_batches_with_point=int(has_point))
+            if has_point or not number.loses_spelling(column):
+                to_store = floats
+            column = floats
     if use in ("number", "written number"):
-        found = replace(found, numbers=number.profile(column, start))
-    else:
-        found = _guess(found, column, start, use != "guess")
-    return found, kept
+        return replace(basic, numbers=number.profile(column, start)), to_store
+    return _profile_any_kind(basic, column, start, count_numbers=use != "guess"), to_store
 
 
-def _guess(found: Profile, column: pa.Array, start: Place, list_numbers: bool) -> Profile:
+def _profile_any_kind(
+    basic: Profile, column: pa.Array, start: Place, count_numbers: bool
+) -> Profile:
+    """Try the cells as each kind of column in turn, as far as they leave the kind in doubt.
+
+    A batch of numbers alone is counted as categories too only with `count_numbers`.
+    """
     if text.is_list_of_texts(column.type):
-        return found
+        return basic
     if vector.holds_lists(column):
-        found = replace(found, vectors=vector.profile(column))
-        if found.holds_lists:
-            return found
+        basic = replace(basic, vectors=vector.profile(column))
+        if basic.holds_lists:
+            return basic
     numbers = number.profile(column, start)
-    if not numbers.n_other and numbers.n_read and not list_numbers:
-        return replace(found, numbers=numbers, n_unlisted=numbers.n_read)
+    if not numbers.n_other and numbers.n_read and not count_numbers:
+        return replace(basic, numbers=numbers, n_uncounted_numbers=numbers.n_read)
     dates = date.profile(column, start) if numbers.n_other else DateProfile()
-    found = replace(found, numbers=numbers, dates=dates)
-    return found if values.is_date(column.type) else _with_categories(found, column)
+    profiled = replace(basic, numbers=numbers, dates=dates)
+    return profiled if values.is_date(column.type) else _with_categories(profiled, column)
 
 
-def _with_categories(found: Profile, column: pa.Array) -> Profile:
+def _with_categories(profiled: Profile, column: pa.Array) -> Profile:
     if not values.is_scalar(column.type):
-        return found
-    return replace(found, categories=category.profile(column))
+        return profiled
+    return replace(profiled, categories=category.profile(column))
 
 
-def _of_kept(found: Profile, column: pa.Array, untyped: bool, start: Place) -> Profile:
+def _profile_kept(basic: Profile, column: pa.Array, untyped: bool, start: Place) -> Profile:
     if not values.is_scalar(column.type):
-        return found
-    found = replace(_guess(found, column, start, True), keys=keys.profile(column, untyped, False))
+        return basic
+    profiled = _profile_any_kind(basic, column, start, count_numbers=True)
+    profiled = replace(profiled, keys=keys.profile(column, untyped, is_label=False))
     if not values.is_text(column.type):
-        return found
-    padded = pc.match_substring_regex(column, r"^\s*(\+|0\d)").true_count
-    return replace(found, n_padded=bool(padded), n_timed=values.may_hold(column, ":"))
+        return profiled
+    has_padding = pc.match_substring_regex(column, r"^\s*(\+|0\d)").true_count > 0
+    has_time = values.may_hold(column, ":")
+    return replace(
+        profiled, n_batches_with_padding=int(has_padding), n_batches_with_time=int(has_time)
+    )
 
 
-def _of_keys(found: Profile, column: pa.Array, untyped: bool, is_label: bool) -> Profile:
+def _profile_keys(basic: Profile, column: pa.Array, untyped: bool, is_label: bool) -> Profile:
     n_filled = int(values.present(values.nulled(column)).sum())
-    found = replace(found, n_filled=n_filled, keys=keys.profile(column, untyped, is_label))
-    return _with_categories(found, column) if is_label and not found.keys.integers else found
+    profiled = replace(basic, n_filled=n_filled, keys=keys.profile(column, untyped, is_label))
+    if is_label and not profiled.keys.integers:
+        return _with_categories(profiled, column)
+    return profiled
