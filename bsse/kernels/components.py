@@ -1,4 +1,4 @@
-"""Cutting a graph of pairs into small connected pieces."""
+"""Union-find over a graph of pairs: components of bounded size, and components span by span."""
 
 import numpy as np
 
@@ -15,9 +15,9 @@ def _root(parents: np.ndarray, node: int) -> int:
 
 @kernel
 def bounded_components(pairs: np.ndarray, n_nodes: int, limit: int) -> np.ndarray:
-    """Join the ends of each int64 pair in turn, unless the piece would pass `limit` nodes.
+    """Join the ends of each int64 pair in turn, unless their component would exceed `limit` nodes.
 
-    Returns (n_nodes,) int64: for each node, one node that names its piece.
+    Returns (n_nodes,) int64: for each node, one node that names its component.
     """
     parents = np.arange(n_nodes)
     sizes = np.ones(n_nodes, np.int64)
@@ -35,19 +35,22 @@ def bounded_components(pairs: np.ndarray, n_nodes: int, limit: int) -> np.ndarra
 def unite_span(
     parents: np.ndarray, anchors: np.ndarray, first: int, pairs: np.ndarray
 ) -> np.ndarray:
-    """Join (lower, higher) pairs whose higher end is in a span of nodes, from `first` on.
+    """Unite (lower, higher) pairs whose higher end is in the span that starts at node `first`.
 
-    `parents` is the span's forest, where a root is its tree's smallest node. A root's anchor is
-    one node below the span that its tree touches, or -1. Gives the pairs of nodes below the span
-    that this has connected.
+    `parents` is the span's forest, in which a root is its tree's smallest node. A root's anchor is
+    one node below the span that its tree touches, or -1. Both are updated in place. Returns the
+    pairs of nodes below the span that have become connected through it.
     """
-    below, count = np.empty_like(pairs), 0
+    below = np.empty_like(pairs)
+    count = 0
     for pair in range(len(pairs)):
-        touched, root = pairs[pair, 0], _root(parents, pairs[pair, 1] - first)
+        touched = pairs[pair, 0]
+        root = _root(parents, pairs[pair, 1] - first)
         if touched >= first:
             other = _root(parents, touched - first)
             root, other = min(root, other), max(root, other)
-            parents[other], touched = root, anchors[other]
+            parents[other] = root
+            touched = anchors[other]
         low, high = min(anchors[root], touched), max(anchors[root], touched)
         anchors[root] = high if low < 0 else low
         if 0 <= low < high:

@@ -7,9 +7,11 @@ import numpy as np
 
 from bsse.kernels.jit import kernel
 
-GRID_LIMIT = 64.0
-GRID_STEPS = 2.0**16  # in each unit; with the limit, 22 bits, which float32 holds exactly
-TAIL_START = 4.0
+# Scaled features are rounded to a fixed-point grid, so that sums of their products are exact.
+# Stored models rely on all three values.
+GRID_LIMIT = 64.0  # Trades the range of the grid against its resolution.
+GRID_STEPS = 2.0**16  # In each unit. With the limit that makes 22 bits, which float32 holds.
+TAIL_START = 4.0  # In standard deviations. Further values are damped, as they are outliers.
 
 
 @kernel
@@ -21,7 +23,10 @@ def _onto_grid(value: float) -> float:
 def standardise(
     features: np.ndarray, fill: np.ndarray, centre: np.ndarray, scale: np.ndarray
 ) -> np.ndarray:
-    """(n, width) features to float32 on the grid. Past TAIL_START they grow as a square root."""
+    """Turn (n, width) features into float32 z-scores on the grid, with `fill` for missing ones.
+
+    Past TAIL_START, a score grows only as a square root.
+    """
     scaled = np.empty(features.shape, np.float32)
     for row in range(features.shape[0]):
         for column in range(features.shape[1]):
@@ -47,7 +52,8 @@ def interpolate(
         for column in range(features.shape[1]):
             value = np.float64(features[row, column])
             value = fill[column] if np.isnan(value) else value
-            at, step = 0, n_spans // 2
+            at = 0
+            step = n_spans // 2  # A binary search without branches.
             while step:
                 at += step * (knots[column, at + step] <= value)
                 step //= 2
@@ -60,7 +66,7 @@ def interpolate(
 
 @kernel
 def rectify(values: np.ndarray, bias: np.ndarray) -> np.ndarray:
-    """max(values + bias, 0) on the grid, in place, for (n, units) float64 values."""
+    """Replace float64 (n, units) `values` by max(values + bias, 0), rounded to the grid."""
     for row in range(values.shape[0]):
         for unit in range(values.shape[1]):
             values[row, unit] = _onto_grid(max(values[row, unit] + bias[unit], 0.0))
@@ -74,27 +80,31 @@ def sparse_product(inputs: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
     for row in range(len(inputs)):
         sums = values[row]
         for place in range(inputs.shape[1]):
-            value, own = np.float64(inputs[row, place]), coefficients[place]
+            value = np.float64(inputs[row, place])
+            input_coefficients = coefficients[place]
             if value != 0:
                 for output in range(len(sums)):
-                    sums[output] += value * own[output]
+                    sums[output] += value * input_coefficients[output]
     return values
 
 
 @kernel
 def pack_bits(values: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
-    """uint8 (n, bytes): whether each of (n, bits) values is at most its threshold, lowest first."""
-    whole = len(thresholds) // 8
+    """Threshold (n, bits) values, and pack the bits into uint8 (n, bytes), lowest bit first.
+
+    A bit is 1 if its value is at most its threshold.
+    """
+    whole_bytes = len(thresholds) // 8
     codes = np.zeros((len(values), (len(thresholds) + 7) // 8), np.uint8)
     for row in range(len(values)):
-        for byte in range(whole):
+        for byte in range(whole_bytes):
             packed = 0
             for bit in range(8):
                 place = np.uint64(8 * byte + bit)
                 packed |= (values[row, place] <= thresholds[place]) << bit
             codes[row, byte] = packed
-        for last in range(8 * whole, len(thresholds)):
-            codes[row, whole] |= (values[row, last] <= thresholds[last]) << (last & 7)
+        for last in range(8 * whole_bytes, len(thresholds)):
+            codes[row, whole_bytes] |= (values[row, last] <= thresholds[last]) << (last & 7)
     return codes
 
 
@@ -111,7 +121,7 @@ def all_within(features: np.ndarray, limit: float) -> bool:
 def polynomial_values(
     scaled: np.ndarray, columns: np.ndarray, powers: np.ndarray, coefficients: np.ndarray
 ) -> np.ndarray:
-    """(n, outputs) float64 values of `bsse.model.projections.Polynomial`."""
+    """Evaluate a `bsse.model.projections.Polynomial` on each row, as float64 (n, outputs)."""
     n_terms, n_outputs = coefficients.shape
     values = np.zeros((len(scaled), n_outputs))
     places = (3 * columns + powers).astype(np.uint64)

@@ -14,6 +14,7 @@ def comes_before(distance: float, row: int, other_distance: float, other_row: in
 def replace_top(
     distances: np.ndarray, rows: np.ndarray, query: int, size: int, distance: float, row: int
 ) -> None:
+    """Put a row in place of the worst in a query's heap of `size` rows, and sift it down."""
     parent = 0
     while 2 * parent + 1 < size:
         left, right = 2 * parent + 1, min(2 * parent + 2, size - 1)
@@ -29,6 +30,7 @@ def replace_top(
 
 @inlined
 def sort_heaps(distances: np.ndarray, rows: np.ndarray) -> None:
+    """Sort every heap in place, nearest first and ties in row order."""
     for query in range(len(distances)):
         for last in range(distances.shape[1] - 1, 0, -1):
             distance, row = distances[query, last], rows[query, last]

@@ -50,30 +50,31 @@ def counts_bits(typing_context: Any) -> Any:
 
 
 @intrinsic
-def passing_lanes(typing_context: Any, block: Any, lookups: Any, rule: Any, limits: Any) -> Any:
+def passing_lanes(typing_context: Any, block: Any, lookups: Any, scaling: Any, limits: Any) -> Any:
     """For each of `len(limits)` queries, the mask of lanes whose sum is within its limit.
 
     `block` is the address of uint8 (8 * words, 32), and `lookups` that of uint8
-    (queries, 8 * words, 2, 16): the steps for each value of a byte's low and high half.
-    `rule` holds the address of the metric's factors, the number of words, and 1 for equal weights.
-    Sums saturate, which can only let more lanes pass.
+    (queries, 8 * words, 2, 16): the quantised weight of each value of a byte's two nibbles.
+    `scaling` holds the address of the metric's factors, the number of words, and 1 for equal
+    weights. Sums saturate, which can only let more lanes pass.
     """
     masks = types.UniTuple(types.uint64, limits.count)
-    return masks(types.int64, types.int64, rule, limits), _generate_passing_lanes
+    return masks(types.int64, types.int64, scaling, limits), _generate_passing_lanes
 
 
 @intrinsic
 def best_of_lanes(
-    typing_context: Any, blocks: Any, n_blocks: Any, lookup: Any, rule: Any, out: Any
+    typing_context: Any, blocks: Any, n_blocks: Any, lookup: Any, scaling: Any, out: Any
 ) -> Any:
-    """Write each lane's least `sum << 16 | slot` over at most 2,048 blocks to uint32 (32,) `out`.
+    """Write each lane's least `sum << 16 | position` to `out`, which is uint32 (32,).
 
-    The arrays come as addresses, as for `passing_lanes` with one query.
+    Positions must fit in 16 bits, so there are at most 2,048 blocks. The arrays come as addresses,
+    as for `passing_lanes` with one query.
     """
-    return types.void(*[types.int64] * 3, rule, types.int64), _generate_best_of_lanes
+    return types.void(*[types.int64] * 3, scaling, types.int64), _generate_best_of_lanes
 
 
-def _ways(vectors: Vectors, equal_weights: Any) -> Iterator[bool]:
+def _summing_modes(vectors: Vectors, equal_weights: Any) -> Iterator[bool]:
     """Emit a loop's body once for each way to sum on this CPU, saying whether it counts bits."""
     if not vectors.counts_bits:
         yield False
@@ -86,10 +87,10 @@ def _ways(vectors: Vectors, equal_weights: Any) -> Iterator[bool]:
 
 def _generate_passing_lanes(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     vectors = vectors_for(context, builder)
-    block, lookups, rule, limits = args
-    factors, n_words, equal_weights = cgutils.unpack_tuple(builder, rule)
+    block, lookups, scaling, limits = args
+    factors, n_words, equal_weights = cgutils.unpack_tuple(builder, scaling)
     limits = [
-        vectors.spread(one, vectors.sum_kind) for one in cgutils.unpack_tuple(builder, limits)
+        vectors.spread(limit, vectors.sum_kind) for limit in cgutils.unpack_tuple(builder, limits)
     ]
     query_bytes = builder.mul(n_words, I64(WORD_BYTES))
     tables = [builder.add(lookups, builder.mul(query_bytes, I64(q))) for q in range(len(limits))]
@@ -100,7 +101,7 @@ def _generate_passing_lanes(context: Any, builder: Any, signature: Any, args: An
     def within(query: int) -> list[Any]:
         return [builder.icmp_unsigned("<=", builder.load(s), limits[query]) for s in sums[query]]
 
-    for counting in _ways(vectors, equal_weights):
+    for counting in _summing_modes(vectors, equal_weights):
         with cgutils.for_range(builder, n_words) as word:
             vectors.add_word(block, tables, factors, word.index, sums, counting)
             # Leaving early would cost a lone query more in memory stalls than it saves.
@@ -119,24 +120,26 @@ def _generate_passing_lanes(context: Any, builder: Any, signature: Any, args: An
 
 def _generate_best_of_lanes(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     vectors = vectors_for(context, builder)
-    blocks, n_blocks, lookup, rule, out = args
-    factors, n_words, equal_weights = cgutils.unpack_tuple(builder, rule)
+    blocks, n_blocks, lookup, scaling, out = args
+    factors, n_words, equal_weights = cgutils.unpack_tuple(builder, scaling)
     kind = ir.VectorType(I32, vectors.sum_kind.count)
     best = [cgutils.alloca_once_value(builder, kind(-1)) for _ in vectors.parts]
     with cgutils.for_range(builder, n_blocks) as block:
-        first_slot = builder.mul(block.index, I64(LANES))
-        address = builder.add(blocks, builder.mul(first_slot, builder.mul(n_words, I64(8))))
+        first_position = builder.mul(block.index, I64(LANES))
+        address = builder.add(blocks, builder.mul(first_position, builder.mul(n_words, I64(8))))
         sums = vectors.new_sums()
-        for counting in _ways(vectors, equal_weights):
+        for counting in _summing_modes(vectors, equal_weights):
             with cgutils.for_range(builder, n_words) as word:
                 vectors.add_word(address, [lookup], factors, word.index, [sums], counting)
         for lanes, total, least in zip(vectors.parts, sums, best, strict=True):
-            slots = builder.or_(vectors.spread(first_slot, kind), kind(list(lanes)))
+            positions = builder.or_(vectors.spread(first_position, kind), kind(list(lanes)))
             keys = builder.or_(
-                builder.shl(builder.zext(builder.load(total), kind), kind(16)), slots
+                builder.shl(builder.zext(builder.load(total), kind), kind(16)), positions
             )
-            held = builder.load(least)
-            builder.store(builder.select(builder.icmp_unsigned("<", keys, held), keys, held), least)
+            so_far = builder.load(least)
+            builder.store(
+                builder.select(builder.icmp_unsigned("<", keys, so_far), keys, so_far), least
+            )
     for part, least in enumerate(best):
         place = vectors.pointer(out, 4 * kind.count * part, kind)
         builder.store(builder.load(least), place, align=1)

@@ -7,10 +7,10 @@ from bsse.kernels.jit import kernel
 
 @kernel
 def sum_byte_weights(codes: np.ndarray, pairs: np.ndarray, table: np.ndarray) -> np.ndarray:
-    """(pairs,) distances, where (bytes, 256) `table` weighs each pattern of differing bits.
+    """Each pair's distance, where (bytes, 256) `table` weighs each pattern of differing bits.
 
-    Several times faster than `paired_distances`, but it adds in another order, so it serves the
-    loss alone and no distance that a user sees.
+    It is several times faster than `paired_distances`, but it adds in another order. So it serves
+    the loss alone and no distance that a user sees.
     """
     distances = np.zeros(len(pairs))
     for pair in range(len(pairs)):

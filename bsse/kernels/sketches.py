@@ -6,10 +6,13 @@ from bsse.kernels.jit import inlined, kernel
 from bsse.kernels.tokens import KINDS, MEASURE, Tokens, scramble
 
 TRAITS = 5
-"""A log weight is linear in 1 and the logs of rarity, position, length and the cell's words."""
-_WINDOWS = 4096
-_LOGS = np.log(np.arange(1, 257))
-_DRAWS = (-np.log((np.arange(4096) + 0.5) / 4096)).astype(np.float32)  # exponential, by quantile
+"""The features of a token in which its log weight is linear.
+
+They are a constant, and the logs of its rarity, its position, its length and its cell's words.
+"""
+_WINDOWS = 4096  # Twelve bits of a hash place a window. Stored codes rely on this.
+_LOGS = np.log(np.arange(1, 257))  # Positions, lengths and counts of words are single bytes.
+_EXPONENTIAL_QUANTILES = (-np.log((np.arange(4096) + 0.5) / 4096)).astype(np.float32)
 
 
 @inlined
@@ -25,7 +28,10 @@ def _trait(tokens: Tokens, log_rarity: np.ndarray, token: int, trait: int) -> fl
 
 @kernel
 def token_weights(tokens: Tokens, log_rarity: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-    """float32, from (columns, KINDS, TRAITS) slopes. Rounded, so that every CPU agrees."""
+    """Each token's float32 weight under (columns, KINDS, TRAITS) slopes.
+
+    Weights are rounded to 1/4096, so that CPUs whose `exp` differs in the last bit agree.
+    """
     weights = np.empty(len(tokens.hashes), np.float32)
     for token in range(len(weights)):
         total = 0.0
@@ -40,7 +46,7 @@ def token_weights(tokens: Tokens, log_rarity: np.ndarray, slopes: np.ndarray) ->
 def slope_gradient(
     tokens: Tokens, log_rarity: np.ndarray, by_log_weight: np.ndarray, n_columns: int
 ) -> np.ndarray:
-    """A gradient by the slopes, from one by each token's log weight."""
+    """Turn a gradient by each token's log weight into one by the slopes."""
     gradient = np.zeros((n_columns, KINDS, TRAITS))
     for token in range(len(by_log_weight)):
         for trait in range(TRAITS):
@@ -51,9 +57,10 @@ def slope_gradient(
 
 @kernel
 def project_tokens(tokens: Tokens, weights: np.ndarray, width: int) -> np.ndarray:
-    """float32 (rows, width): each row's weights, scaled to length 1, times random signs.
+    """Project each row's token weights, scaled to length 1, on `width` vectors of random signs.
 
-    A token's signs are the product of two windows into fixed sequences, which its hash places.
+    A token's signs are the product of two windows into fixed random sequences, and its hash says
+    where the windows start. Returns float32 (rows, width).
     """
     signs = np.empty((2, _WINDOWS + width), np.float32)
     for side in range(2):
@@ -61,9 +68,10 @@ def project_tokens(tokens: Tokens, weights: np.ndarray, width: int) -> np.ndarra
             signs[side, place] = (
                 1 if scramble(np.uint64(2 * place + side + 1)) >> np.uint64(63) else -1
             )
-    found = np.zeros((len(tokens.starts) - 1, width), np.float32)
-    for row in range(len(found)):
-        sums, squares = found[row], 0.0
+    sketches = np.zeros((len(tokens.starts) - 1, width), np.float32)
+    for row in range(len(sketches)):
+        sums = sketches[row]
+        squares = 0.0
         for token in range(tokens.starts[row], tokens.starts[row + 1]):
             value, weight = tokens.hashes[token], weights[token]
             one = signs[0, np.int64(value >> np.uint64(52)) :]
@@ -73,27 +81,31 @@ def project_tokens(tokens: Tokens, weights: np.ndarray, width: int) -> np.ndarra
             squares += np.float64(weight) ** 2
         if squares:
             sums *= np.float32(1 / np.sqrt(squares))
-    return found
+    return sketches
 
 
 @kernel
 def sampled_tokens(tokens: Tokens, weights: np.ndarray, n_draws: int) -> np.ndarray:
-    """uint16 (rows, draws): bits of a token drawn by its squared weight, alike in all rows.
+    """Weighted MinHash: draw tokens of each row with chances in step with their squared weights.
 
-    Two rows draw the same one about as often as their weight is shared (Moulton and Jiang, 2018).
+    Two rows draw the same token about as often as their weight is shared (Moulton and Jiang,
+    2018). Returns uint16 (rows, draws), with 16 bits of each drawn token's hash.
     """
     drawn = np.zeros((len(tokens.starts) - 1, n_draws), np.uint16)
-    best = np.empty(n_draws, np.float32)
+    earliest = np.empty(n_draws, np.float32)
     for row in range(len(drawn)):
-        best[:] = np.inf
+        earliest[:] = np.inf
         for token in range(tokens.starts[row], tokens.starts[row + 1]):
             if tokens.kinds[token] == MEASURE or not weights[token]:
                 continue
-            value, cost = tokens.hashes[token], np.float32(1) / weights[token] ** 2
+            value = tokens.hashes[token]
+            cost = np.float32(1) / weights[token] ** 2
             for draw in range(n_draws):
-                if draw % 5 == 0:
+                if draw % 5 == 0:  # One 64-bit hash gives five draws of 12 bits.
                     value = scramble(value + np.uint64(draw + 1))
-                wait = _DRAWS[np.int64(value >> np.uint64(12 * (draw % 5))) & 4095] * cost
-                if wait < best[draw]:
-                    best[draw], drawn[row, draw] = wait, tokens.hashes[token] >> np.uint64(24)
+                quantile = np.int64(value >> np.uint64(12 * (draw % 5))) & 4095
+                arrival = _EXPONENTIAL_QUANTILES[quantile] * cost
+                if arrival < earliest[draw]:
+                    earliest[draw] = arrival
+                    drawn[row, draw] = tokens.hashes[token] >> np.uint64(24)
     return drawn

@@ -1,4 +1,4 @@
-"""The loops that choose a threshold: binning, histograms, the sorted sweep and the soft pull.
+"""The loops that choose a threshold: binning, histograms, the sorted sweep, and soft bits.
 
 Pairs are (pairs, 2) uint32, as unsigned places spare numba its check for negative ones.
 """
@@ -7,8 +7,8 @@ import numpy as np
 
 from bsse.kernels.jit import kernel
 
-_BLOCK_ROWS = 1024
-_EDGES_AT_ONCE = 8
+_BLOCK_ROWS = 1024  # So many values and their counts stay in the first-level cache.
+_EDGES_AT_ONCE = 8  # So many edges stay in registers. `bin_values` names each of them.
 
 
 @kernel
@@ -52,7 +52,8 @@ def add_cuts(
     for candidate in range(len(bins)):
         binned, sums = bins[candidate], histogram[candidate]
         for pair in range(len(weights)):
-            left, right, weight = binned[pairs[pair, 0]], binned[pairs[pair, 1]], weights[pair]
+            left, right = binned[pairs[pair, 0]], binned[pairs[pair, 1]]
+            weight = weights[pair]
             # Negating without a branch, as the order of the two bins is unpredictable.
             flip = -np.int64(left > right)
             weight = (weight ^ flip) - flip
@@ -73,7 +74,10 @@ def add_rows(counts: np.ndarray, sums: np.ndarray, bins: np.ndarray, weights: np
 
 @kernel
 def sweep_cuts(order: np.ndarray, pairs: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """(k, n) float64: the weight of pairs cut just above each row, with rows in sorted `order`."""
+    """The weight of the pairs that a threshold just above each row separates, as (k, n).
+
+    `order` (k, n) sorts the rows by each candidate projection, and the result is in that order.
+    """
     cuts = np.zeros(order.shape)
     ranks = np.empty(order.shape[1], np.uint32)
     for candidate in range(len(order)):
@@ -91,7 +95,10 @@ def sweep_cuts(order: np.ndarray, pairs: np.ndarray, weights: np.ndarray) -> np.
 
 @kernel
 def quantile_edges(ascending: np.ndarray, n_edges: int) -> np.ndarray:
-    """(k, n_edges) float32 edges near even quantiles of sorted (k, n) values, midway in a gap."""
+    """Place float32 (k, n_edges) edges near even quantiles of the sorted (k, n) values.
+
+    Each edge lies midway between two different values, if there are any.
+    """
     n_candidates, n_rows = ascending.shape
     edges = np.empty((n_candidates, n_edges), np.float32)
     for candidate in range(n_candidates):
@@ -106,10 +113,11 @@ def quantile_edges(ascending: np.ndarray, n_edges: int) -> np.ndarray:
 
 @kernel
 def pull_partners(soft_bits: np.ndarray, pairs: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """(n, k): for each row, the weighted sum of the (n, k) soft bits of the rows paired with it."""
+    """For each row, the weighted sum of the (n, k) soft bits of the rows paired with it."""
     pulls = np.zeros_like(soft_bits)
     for pair in range(len(weights)):
-        left, right, weight = pairs[pair, 0], pairs[pair, 1], weights[pair]
+        left, right = pairs[pair, 0], pairs[pair, 1]
+        weight = weights[pair]
         for candidate in range(soft_bits.shape[1]):
             pulls[left, candidate] += weight * soft_bits[right, candidate]
         for candidate in range(soft_bits.shape[1]):

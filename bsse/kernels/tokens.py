@@ -7,9 +7,22 @@ import numpy as np
 from bsse.kernels.hamming import mix
 from bsse.kernels.jit import inlined, kernel
 
-SPACE, PUNCTUATION, LETTER, DIGIT, IDEOGRAPH = range(5)  # classes of character
-WORD, NUMBER, MIXED, GRAM, VALUE, MEASURE = range(6)  # kinds of token
+SPACE, PUNCTUATION, LETTER, DIGIT, IDEOGRAPH = range(5)  # The classes of character.
+
+# The kinds of token.
+WORD = 0  # A word without digits.
+NUMBER = 1  # A word of digits alone.
+MIXED = 2  # A word with both.
+GRAM = 3  # Three adjacent characters of a word, or two ideographs.
+VALUE = 4  # The whole cell. It hashes differently in each column.
+MEASURE = 5  # A numeric feature of the cell.
 KINDS = 6
+
+# The flags of a decoded character.
+_CLASS_MASK = 7
+_STARTS_PART = 8  # It follows punctuation, or it or the character before it is an ideograph.
+_STARTS_WORD = 16  # It follows a space, or opens the cell.
+
 _EDGE = np.uint64(1)  # stands before and after a word, in its 3-grams
 
 
@@ -36,10 +49,10 @@ def scramble(value: np.uint64) -> np.uint64:
 
 
 @inlined
-def _hash(points: np.ndarray, start: int, stop: int, salt: int) -> np.uint64:
+def _hash(characters: np.ndarray, start: int, stop: int, salt: int) -> np.uint64:
     value = np.uint64(salt + 2)
     for place in range(start, stop):
-        value = mix(value ^ points[place])
+        value = mix(value ^ characters[place])
     return scramble(value)
 
 
@@ -49,48 +62,52 @@ def _decode(
     start: int,
     stop: int,
     classes: np.ndarray,
-    points: np.ndarray,
-    marks: np.ndarray,
+    characters: np.ndarray,
+    flags: np.ndarray,
 ) -> int:
-    """A cell's characters without spaces and punctuation. Gives their count.
+    """Decode a cell's UTF-8 into `characters`, leaving out spaces and punctuation.
 
-    A mark's low bits are its character's class, and its high ones say what stood before it.
+    Each one's `flags` hold its class, and whether it starts a word or a part of one. Returns the
+    number of characters.
     """
-    count, before = 0, 16
+    n_characters = 0
+    boundary = _STARTS_WORD
     while start < stop:
-        point = np.int64(content[start])
-        extra = 0 if point < 0xC0 else 1 if point < 0xE0 else 2 if point < 0xF0 else 3
-        if extra:
-            point &= 0x3F >> extra
-        for step in range(1, extra + 1):
-            point = point << 6 | content[start + step] & 0x3F
-        start += extra + 1
-        own = classes[point] if point < len(classes) else IDEOGRAPH
-        if own == SPACE:
-            before = 16
-        elif own == PUNCTUATION:
-            before = max(before, 8)
+        character = np.int64(content[start])
+        n_following = (
+            0 if character < 0xC0 else 1 if character < 0xE0 else 2 if character < 0xF0 else 3
+        )
+        if n_following:
+            character &= 0x3F >> n_following
+        for step in range(1, n_following + 1):
+            character = character << 6 | content[start + step] & 0x3F
+        start += n_following + 1
+        character_class = classes[character] if character < len(classes) else IDEOGRAPH
+        if character_class == SPACE:
+            boundary = _STARTS_WORD
+        elif character_class == PUNCTUATION:
+            boundary = max(boundary, _STARTS_PART)
         else:
-            points[count], marks[count] = (
-                point,
-                own | (max(before, 8) if own == IDEOGRAPH else before),
-            )
-            count, before = count + 1, 8 if own == IDEOGRAPH else 0
-    return count
+            ideograph_boundary = _STARTS_PART if character_class == IDEOGRAPH else 0
+            characters[n_characters] = character
+            flags[n_characters] = character_class | max(boundary, ideograph_boundary)
+            n_characters += 1
+            boundary = ideograph_boundary
+    return n_characters
 
 
 @inlined
-def _word_kind(marks: np.ndarray, start: int, stop: int) -> int:
+def _word_kind(flags: np.ndarray, start: int, stop: int) -> int:
     digits = 0
     for place in range(start, stop):
-        digits += marks[place] & 7 == DIGIT
+        digits += flags[place] & _CLASS_MASK == DIGIT
     return NUMBER if digits == stop - start else MIXED if digits else WORD
 
 
 @inlined
 def _add(
     out: Tokens,
-    at: int,
+    n_tokens: int,
     first: int,
     seen: np.ndarray,
     value: np.uint64,
@@ -98,102 +115,140 @@ def _add(
     position: int,
     length: int,
 ) -> int:
-    """Unless the cell, whose tokens begin at `first`, has it. `seen` holds places of tokens."""
+    """Append a token unless its cell has it already, and return the new number of tokens.
+
+    The cell's tokens begin at `first`. `seen` is a hash table of places in `out`, in which the
+    places of earlier cells count as empty.
+    """
     slot = np.int64(value & np.uint64(len(seen) - 1))
     while seen[slot] >= first:
         if out.hashes[seen[slot]] == value:
-            return at
+            return n_tokens
         slot = (slot + 1) & (len(seen) - 1)
-    seen[slot] = at
-    out.hashes[at], out.kinds[at], out.amounts[at] = value, kind, 1
-    out.positions[at], out.lengths[at] = min(position, 255), min(length, 255)
-    return at + 1
+    seen[slot] = n_tokens
+    out.hashes[n_tokens] = value
+    out.kinds[n_tokens] = kind
+    out.amounts[n_tokens] = 1
+    out.positions[n_tokens], out.lengths[n_tokens] = min(position, 255), min(length, 255)
+    return n_tokens + 1
 
 
 @inlined
 def _add_words(
-    out: Tokens, at: int, seen: np.ndarray, points: np.ndarray, marks: np.ndarray, count: int
+    out: Tokens,
+    n_tokens: int,
+    seen: np.ndarray,
+    characters: np.ndarray,
+    flags: np.ndarray,
+    n_characters: int,
 ) -> tuple[int, int]:
-    """What stands between spaces is a word, and so is each part of it between punctuation."""
-    first, start, position = at, 0, 0
-    while start < count:
+    """Append a cell's words and their 3-grams. Returns the numbers of tokens and of words.
+
+    What stands between spaces is a word, and so is each part of it between punctuation.
+    """
+    first = n_tokens
+    start = position = 0
+    while start < n_characters:
         stop = start + 1
-        while stop < count and marks[stop] < 16:
+        while stop < n_characters and flags[stop] < _STARTS_WORD:
             stop += 1
         size = stop - start
-        whole = _hash(points, start, stop, 0)
-        at = _add(out, at, first, seen, whole, _word_kind(marks, start, stop), position, size)
+        whole = _hash(characters, start, stop, 0)
+        n_tokens = _add(
+            out, n_tokens, first, seen, whole, _word_kind(flags, start, stop), position, size
+        )
         for place in range(start, stop):
-            before = points[place - 1] if place > start else _EDGE
-            after = points[place + 1] if place + 1 < stop else _EDGE
-            pair = before << np.uint64(42) | points[place] << np.uint64(21)
-            at = _add(out, at, first, seen, scramble(pair | after), GRAM, position, size)
-            if marks[place] & 7 == IDEOGRAPH and place > start:  # Most words there have two signs.
-                at = _add(out, at, first, seen, scramble(pair), GRAM, position, 2)
+            before = characters[place - 1] if place > start else _EDGE
+            after = characters[place + 1] if place + 1 < stop else _EDGE
+            pair = before << np.uint64(42) | characters[place] << np.uint64(21)
+            n_tokens = _add(
+                out, n_tokens, first, seen, scramble(pair | after), GRAM, position, size
+            )
+            # Most words that are written in ideographs have two of them.
+            if flags[place] & _CLASS_MASK == IDEOGRAPH and place > start:
+                n_tokens = _add(out, n_tokens, first, seen, scramble(pair), GRAM, position, 2)
         part = start
         for place in range(start + 1, stop + 1):
-            if place == stop or marks[place] >= 8:
-                value, kind = _hash(points, part, place, 0), _word_kind(marks, part, place)
-                at = _add(out, at, first, seen, value, kind, position, place - part)
+            if place == stop or flags[place] >= _STARTS_PART:
+                value = _hash(characters, part, place, 0)
+                kind = _word_kind(flags, part, place)
+                n_tokens = _add(out, n_tokens, first, seen, value, kind, position, place - part)
                 part = place
-        start, position = stop, position + 1
-    return at, position
+        start = stop
+        position += 1
+    return n_tokens, position
 
 
 @kernel
 def fill_tokens(
     content: np.ndarray,
     offsets: np.ndarray,
-    worded: np.ndarray,
+    has_words: np.ndarray,
     classes: np.ndarray,
     measures: np.ndarray,
     measure_starts: np.ndarray,
     out: Tokens,
 ) -> None:
-    """Cell `column * rows + row` is `content[offsets[cell]:offsets[cell + 1]]`, in UTF-8.
+    """Write the tokens of every cell to `out`.
 
-    Only `worded` columns are cut into words. Column c also has the float32 (rows, measures) from
-    `measure_starts[c]` on. `out` needs room for 4 tokens a byte, and one a cell and a measure.
+    Cell `column * rows + row` is `content[offsets[cell]:offsets[cell + 1]]`, in UTF-8. Only the
+    columns marked in `has_words` are cut into words. Column c also owns the float32 `measures`
+    (rows, measures) from `measure_starts[c]` to `measure_starts[c + 1]`. `out` needs room for four
+    tokens for each byte, and one for each cell and each measure.
     """
-    n_rows, longest = len(out.starts) - 1, 1
+    n_rows = len(out.starts) - 1
+    longest = 1
     for cell in range(len(offsets) - 1):
         longest = max(longest, offsets[cell + 1] - offsets[cell])
-    points, marks, size = np.empty(longest, np.uint64), np.empty(longest, np.uint8), 64
+    characters = np.empty(longest, np.uint64)
+    flags = np.empty(longest, np.uint8)
+    size = 64
     while size < 8 * longest:
         size *= 2
-    seen, at = np.full(size, -1), 0
+    seen = np.full(size, -1)
+    n_tokens = 0
     for row in range(n_rows):
-        for column in range(len(worded)):
-            cell, first, words = column * n_rows + row, at, 1
-            count = _decode(content, offsets[cell], offsets[cell + 1], classes, points, marks)
-            if count and worded[column]:
-                at, words = _add_words(out, at, seen, points, marks, count)
-            if count:
-                at = _add(out, at, first, seen, _hash(points, 0, count, 1 + column), VALUE, 0, 1)
+        for column in range(len(has_words)):
+            cell = column * n_rows + row
+            first = n_tokens
+            words = 1
+            n_characters = _decode(
+                content, offsets[cell], offsets[cell + 1], classes, characters, flags
+            )
+            if n_characters and has_words[column]:
+                n_tokens, words = _add_words(out, n_tokens, seen, characters, flags, n_characters)
+            if n_characters:
+                whole_value = _hash(characters, 0, n_characters, 1 + column)
+                n_tokens = _add(out, n_tokens, first, seen, whole_value, VALUE, 0, 1)
             for measure in range(measure_starts[column], measure_starts[column + 1]):
                 if not np.isnan(measures[row, measure]):
-                    out.hashes[at], out.kinds[at] = scramble(~np.uint64(measure)), MEASURE
-                    out.positions[at], out.lengths[at] = 0, 1
-                    out.amounts[at] = measures[row, measure]
-                    at += 1
-            out.columns[first:at], out.cell_words[first:at] = column, min(words, 255)
-        out.starts[row + 1] = at
+                    out.hashes[n_tokens] = scramble(~np.uint64(measure))
+                    out.kinds[n_tokens] = MEASURE
+                    out.positions[n_tokens], out.lengths[n_tokens] = 0, 1
+                    out.amounts[n_tokens] = measures[row, measure]
+                    n_tokens += 1
+            out.columns[first:n_tokens] = column
+            out.cell_words[first:n_tokens] = min(words, 255)
+        out.starts[row + 1] = n_tokens
 
 
 @kernel
 def row_hashes(tokens: Tokens) -> np.ndarray:
-    """uint64 (rows,), equal for rows whose cells all read the same."""
-    found = np.zeros(len(tokens.starts) - 1, np.uint64)
-    for row in range(len(found)):
+    """A uint64 hash of each row, which is equal for rows whose cells all read the same."""
+    hashes = np.zeros(len(tokens.starts) - 1, np.uint64)
+    for row in range(len(hashes)):
         for token in range(tokens.starts[row], tokens.starts[row + 1]):
             if tokens.kinds[token] == VALUE:
-                found[row] = scramble(found[row] ^ tokens.hashes[token])
-    return found
+                hashes[row] = scramble(hashes[row] ^ tokens.hashes[token])
+    return hashes
 
 
 @kernel
 def count_table(hashes: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """An open table whose entries are a hash's high 40 bits over its count, which is not 0."""
+    """Build an open-addressed hash table of counts, none of which may be 0.
+
+    An entry holds the high 40 bits of a hash, and below them its count in 24 bits.
+    """
     size = 16
     while size < 3 * len(hashes):
         size *= 2
@@ -208,7 +263,7 @@ def count_table(hashes: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
 @kernel
 def look_up_counts(table: np.ndarray, hashes: np.ndarray) -> np.ndarray:
-    """int32, and 0 for a hash that the table lacks."""
+    """The int32 count of each hash in a `count_table`, or 0 if the table lacks it."""
     counts = np.zeros(len(hashes), np.int32)
     for place, value in enumerate(hashes):
         slot = np.int64(value & np.uint64(len(table) - 1))

@@ -1,8 +1,9 @@
 """The vector operations of a scan, as LLVM code for the CPU that numba compiles for.
 
 A block holds 32 codes, transposed, so 32 bytes hold the same byte of all of them. A byte shuffle
-then looks up the steps of four bits for all 32 at once, whatever the weights are. A word's even
-bytes are summed in 8 bits, and so are its odd bytes, before both are widened to 16.
+then looks up the quantised weight of a nibble (four bits) for all 32 at once, as Faiss's fast scan
+does for product quantisers. A word's even bytes are summed in 8 bits, and so are its odd bytes,
+before both are widened to 16.
 """
 
 from typing import Any
@@ -10,12 +11,12 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
-LANES = 32
+LANES = 32  # The codes in a block: one byte of each fills an AVX2 register.
 WORD_BYTES = 8 * LANES
 """The size of one word of a block, and also of one word of a query's lookup."""
 
 I8, I16, I32, I64 = (ir.IntType(width) for width in (8, 16, 32, 64))
-_PREFETCH_BYTES = 2048
+_PREFETCH_BYTES = 2048  # How far ahead: too near comes late, and too far runs past short cells.
 _TABLE, _BYTES, _WIDE_BYTES = (ir.VectorType(I8, count) for count in (16, LANES, 2 * LANES))
 
 
@@ -27,7 +28,7 @@ def vectors_for(context: Any, builder: Any) -> "Vectors":
 
 
 class Vectors:
-    """Plain element moves, which are right on any CPU. LLVM may fold them into its own shuffle."""
+    """Emits plain element moves, which are right on any CPU. LLVM may fold them into a shuffle."""
 
     counts_bits = False
     """Whether `add_word` can count differing bits, from lookups that repeat the query's bytes."""
@@ -51,22 +52,23 @@ class Vectors:
         sums: list[list[Any]],
         counting: bool,
     ) -> None:
-        """Add the steps of one word of a block's codes to each query's sums."""
+        """Add the quantised weights of one word of a block's codes to each query's sums."""
         builder = self.builder
         offset = builder.mul(word, I64(WORD_BYTES))
-        codes, tables = builder.add(block, offset), [builder.add(one, offset) for one in lookups]
+        codes = builder.add(block, offset)
+        tables = [builder.add(lookup, offset) for lookup in lookups]
         # A lone query waits on memory, where several wait on arithmetic.
         if len(tables) == 1 and self.prefetches:
             for line in range(0, WORD_BYTES, 64):
                 self.prefetch(codes, _PREFETCH_BYTES + line)
         factor = self._load(builder.add(factors, builder.mul(word, I64(2))), 0, I16)
         for groups in self._sum_groups(codes, tables, counting):
-            for group, own in zip(groups, sums, strict=True):
-                for part, total in zip(self._widen(group, factor), own, strict=True):
+            for group, query_sums in zip(groups, sums, strict=True):
+                for part, total in zip(self._widen(group, factor), query_sums, strict=True):
                     builder.store(self._add(builder.load(total), part), total)
 
     def lane_mask(self, flags: list[Any]) -> Any:
-        """From a vector of booleans for each part to one integer, with a bit for each lane."""
+        """Pack each part's vector of booleans into one integer, with a bit for each lane."""
         lanes = [lane for part in self.parts for lane in part]
         ordered = self._shuffle(flags[0], flags[-1], [lanes.index(lane) for lane in range(LANES)])
         return self.builder.zext(self.builder.bitcast(ordered, I32), I64)
@@ -86,21 +88,21 @@ class Vectors:
         self.builder.call(function, [pointer, I32(0), I32(3), I32(1)])  # Read, keep, data.
 
     def _sum_groups(self, codes: Any, tables: list[Any], counting: bool) -> Any:
-        """For each group, every query's 8-bit sums. The queries share the split into halves."""
+        """Yield every query's 8-bit sums, first of a word's even bytes and then of its odd ones."""
         for first in range(2):
             totals = [_BYTES(None)] * len(tables)
             for offset in range(first * LANES, WORD_BYTES, 2 * LANES):
-                halves = self._halves(self._load(codes, offset, _BYTES))
+                nibbles = self._nibbles(self._load(codes, offset, _BYTES))
                 for query, table in enumerate(tables):
                     low, high = (
-                        self._look_up(self._load(table, offset + 16 * side, _TABLE), half)
-                        for side, half in enumerate(halves)
+                        self._look_up(self._load(table, offset + 16 * side, _TABLE), nibble)
+                        for side, nibble in enumerate(nibbles)
                     )
-                    # Steps stay under 128, so this sum cannot wrap, and a plain add is cheaper.
+                    # Table entries are under 128, so a plain add, which is cheaper, cannot wrap.
                     totals[query] = self._add(totals[query], self.builder.add(low, high))
             yield totals
 
-    def _halves(self, values: Any) -> list[Any]:
+    def _nibbles(self, values: Any) -> list[Any]:
         kind = values.type
         return [self.builder.and_(values, kind(15)), self.builder.lshr(values, kind(4))]
 
@@ -108,15 +110,15 @@ class Vectors:
         halves = []
         for start in (0, 16):
             part = self._shuffle(indices, indices, list(range(start, start + 16)))
-            found = _TABLE(None)
+            looked_up = _TABLE(None)
             for lane in map(I32, range(16)):
                 step = self.builder.extract_element(table, self.builder.extract_element(part, lane))
-                found = self.builder.insert_element(found, step, lane)
-            halves.append(found)
+                looked_up = self.builder.insert_element(looked_up, step, lane)
+            halves.append(looked_up)
         return self._shuffle(halves[0], halves[1], list(range(LANES)))
 
     def _widen(self, values: Any, factor: Any) -> list[Any]:
-        """Each part's lanes in 16 bits, times `factor`."""
+        """Widen each part's lanes to 16 bits, and multiply them by `factor`."""
         kind = self.sum_kind
         pairs = self.builder.bitcast(values, kind)
         parts = self.builder.and_(pairs, kind(255)), self.builder.lshr(pairs, kind(8))
@@ -146,7 +148,8 @@ class _Avx2(Vectors):
         return self._call("llvm.x86.avx2.pshuf.b", twice, indices)
 
     def _widen(self, values: Any, factor: Any) -> list[Any]:
-        kind, name = self.sum_kind, "llvm.x86.avx2.pmadd.ub.sw"
+        kind = self.sum_kind
+        name = "llvm.x86.avx2.pmadd.ub.sw"
         even = self.spread(factor, kind)
         picks = [self.builder.bitcast(p, _BYTES) for p in (even, self.builder.shl(even, kind(8)))]
         return [self._call(name, values, pick, result=kind) for pick in picks]
@@ -160,23 +163,25 @@ class _Avx512(Vectors):
     parts = (range(LANES),)
 
     def _sum_groups(self, codes: Any, tables: list[Any], counting: bool) -> Any:
-        builder, totals = self.builder, [_WIDE_BYTES(None)] * len(tables)
+        builder = self.builder
+        totals = [_WIDE_BYTES(None)] * len(tables)
         starts = [_WIDE_BYTES([side] * LANES + [32 + side] * LANES) for side in (0, 16)]
         for offset in range(0, WORD_BYTES, 2 * LANES):
             values = self._load(codes, offset, _WIDE_BYTES)
-            places = list(map(builder.or_, self._halves(values), starts))
+            places = list(map(builder.or_, self._nibbles(values), starts))
             for query, address in enumerate(tables):
                 table = self._load(address, offset, _WIDE_BYTES)
                 if counting:
-                    steps = self._call("llvm.ctpop.v64i8", builder.xor(values, table))
-                    totals[query] = builder.add(totals[query], steps)
+                    weights = self._call("llvm.ctpop.v64i8", builder.xor(values, table))
+                    totals[query] = builder.add(totals[query], weights)
                 else:
                     name = "llvm.x86.avx512.permvar.qi.512"
-                    steps = builder.add(*(self._call(name, table, place) for place in places))
-                    totals[query] = self._add(totals[query], steps)
+                    weights = builder.add(*(self._call(name, table, place) for place in places))
+                    totals[query] = self._add(totals[query], weights)
         yield totals
 
     def _widen(self, values: Any, factor: Any) -> list[Any]:
         order = [lane + group for lane in range(LANES) for group in (0, LANES)]
-        paired, factors = self._shuffle(values, values, order), self.spread(factor, _WIDE_BYTES)
+        paired = self._shuffle(values, values, order)
+        factors = self.spread(factor, _WIDE_BYTES)
         return [self._call("llvm.x86.avx512.pmaddubs.w.512", paired, factors, result=self.sum_kind)]

@@ -7,7 +7,10 @@ from bsse.kernels.jit import kernel
 
 @kernel
 def heaviest_labels(labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """(queries,) from two of (queries, k). -1 is no label, and a tie goes to the smaller."""
+    """The label with the most weight among each query's neighbours. A tie goes to the smaller.
+
+    Both arrays are (queries, k). The label -1 stands for none, here and in the result.
+    """
     winners = np.full(len(labels), -1)
     for query in range(len(labels)):
         most = 0.0
@@ -18,5 +21,6 @@ def heaviest_labels(labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
             for place in range(labels.shape[1]):
                 total += weights[query, place] * (labels[query, place] == label)
             if total > most or (total == most and label < winners[query]):
-                most, winners[query] = total, label
+                most = total
+                winners[query] = label
     return winners

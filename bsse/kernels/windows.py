@@ -10,27 +10,27 @@ from bsse.kernels.jit import kernel
 def nearest_in_windows(
     queries: np.ndarray, centres: np.ndarray, rows: np.ndarray, reach: int, k: int, inside: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Places in `rows` and counts of differing bits, (queries, k), nearest first and -1 if none.
+    """Find each query's k nearest among the rows within `reach` places of its centre.
 
-    Codes are uint64 (rows, words). A query meets the rows within `reach` places of its centre.
-    With `inside`, the row at the centre is the query itself.
+    Codes are uint64 (rows, words). Returns places in `rows` (-1 if there are too few) and Hamming
+    distances, both (queries, k) and nearest first. With `inside`, the row at the centre is the
+    query itself, and is left out.
     """
     places = np.full((len(queries), k), -1)
     counts = np.full((len(queries), k), 64 * rows.shape[1] + 1)
     for query in range(len(queries)):
         centre, code = centres[query], queries[query]
         for place in range(max(centre - reach, 0), min(centre + reach + 1, len(rows))):
-            count, other = 0, rows[place]
+            other = rows[place]
+            count = 0
             for word in range(len(code)):
                 count += count_ones(code[word] ^ other[word])
             if count >= counts[query, k - 1] or (inside and place == centre):
                 continue
-            slot = k - 1
-            while slot and counts[query, slot - 1] > count:
-                counts[query, slot], places[query, slot] = (
-                    counts[query, slot - 1],
-                    places[query, slot - 1],
-                )
-                slot -= 1
-            counts[query, slot], places[query, slot] = count, place
+            rank = k - 1
+            while rank and counts[query, rank - 1] > count:
+                counts[query, rank] = counts[query, rank - 1]
+                places[query, rank] = places[query, rank - 1]
+                rank -= 1
+            counts[query, rank], places[query, rank] = count, place
     return places, counts

@@ -1,6 +1,5 @@
 """Stored codes and their tables, without any learning."""
 
-from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -53,9 +52,8 @@ def as_version(store, weights, layout, files):
     return version
 
 
-def index_codes(runner, path, codes, weights, ids=None, span_rows=CodeStore.span_rows, **settings):
+def index_codes(runner, path, codes, weights, ids=None, **settings):
     store, files = store_codes(path / "version", codes, len(weights), ids)
-    store = replace(store, span_rows=span_rows)
     layout = plan_tables(runner, store, weights, BuildSettings(bits=len(weights), **settings))
     layout, written = write_tables(runner, store, Folder.at(path / "work"), layout, weights)
     return as_version(store, weights, layout, files | written)
