@@ -12,7 +12,9 @@ import pytest
 
 import bsse
 from bsse.errors import InputError
-from bsse.search import predictor
+from bsse.search.loaded import as_table
+from bsse.search.predictor import Predictor
+from bsse.search.searcher import Searcher
 from tests.search import brute
 from tests.support import QUICK, products, run_bsse, stored_codes
 
@@ -110,7 +112,7 @@ def test_predict_gives_a_list_for_list_labels(client, tmp_path):
     assert np.mean([a == b for a, b in zip(predicted, tags(QUERIES), strict=True)]) > 0.8
 
 
-def test_predict_regresses_several_targets_whatever_fits_in_memory(client, tmp_path, monkeypatch):
+def test_predict_regresses_several_targets_whatever_fits_in_memory(client, tmp_path):
     features = np.random.default_rng(0).normal(size=(450, 3))
     targets = features @ [[1, 0], [2, 0], [0, -3]]
     meta = pa.table({"a": targets[50:, 0], "b": targets[50:, 1]})
@@ -118,8 +120,8 @@ def test_predict_regresses_several_targets_whatever_fits_in_memory(client, tmp_p
     predicted = index.predict(features[:50])
     assert index.version.neighbourhood.needs_features
     assert np.abs(np.column_stack([predicted["a"], predicted["b"]]) - targets[:50]).mean() < 0.3
-    monkeypatch.setattr(predictor, "CACHE_BYTES", 0)
-    assert bsse.open_index(tmp_path).predict(features[:50]) == predicted
+    uncached = Predictor(index.version, cache_bytes=0).predict(features[:50])
+    assert as_table(uncached) == predicted.drop_columns("query_id")
 
 
 def test_join_returns_the_pairs_that_a_radius_search_finds(index, client):
@@ -134,7 +136,6 @@ def test_join_returns_the_pairs_that_a_radius_search_finds(index, client):
     [
         (lambda index: index.search(QUERIES, k=0), "k must"),
         (lambda index: index.search(QUERIES, radius=-1), "radius must"),
-        (lambda index: index.search(ROWS, k=10**9), "lower k"),
         (lambda index: index.judge(QUERIES, ROWS), "30.*240"),
         (lambda index: index.judge(QUERIES, QUERIES, prior=1), "prior"),
         (lambda index: index.join(radius=-1), "radius"),
@@ -142,10 +143,15 @@ def test_join_returns_the_pairs_that_a_radius_search_finds(index, client):
         (lambda index: index.join(QUERIES, clusters="c.csv"), "inside the index"),
     ],
 )
-def test_bad_questions_are_named(index, monkeypatch, ask, cause):
-    monkeypatch.setattr("bsse.search.searcher.MAX_RESULTS", 1000)
+def test_bad_questions_are_named(index, ask, cause):
     with pytest.raises(InputError, match=cause):
         ask(index)
+
+
+def test_a_search_for_too_many_results_is_refused(index):
+    searcher = Searcher(index.version, max_results=1000)
+    with pytest.raises(InputError, match="lower k"):
+        searcher.find(codes_of(index, ROWS), k=10**9, radius=None, exact=False, where=None)
 
 
 def test_searching_loads_no_heavy_library(index, home):
@@ -164,7 +170,8 @@ def expected(index, home):
     (home / "info.json").write_text(run_bsse("info", "out/products", "--json", cwd=home).stdout)
     run_bsse("encode", "out/products", "queries.csv", "-o", "keys.parquet", cwd=home)
     keys, new_keys = (np.array(index.encode(r)["buckets"].to_pylist()) for r in (ROWS, QUERIES))
-    shared, distances = (keys[:, None] == keys).any(axis=2), distances_between(index, ROWS, ROWS)
+    shared = (keys[:, None] == keys).any(axis=2)
+    distances = distances_between(index, ROWS, ROWS)
     candidates = np.flatnonzero(shared[7])
     nearest = candidates[np.argsort(distances[7, candidates], kind="stable")[:10]]
     sizes = [np.unique(column, return_counts=True)[1] for column in keys.T]

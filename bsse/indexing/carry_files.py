@@ -7,11 +7,14 @@ from bsse.folder import Checksums, Folder
 from bsse.storage.versions import Version
 
 LINKS_IN_A_TASK = 32
+"""Trades the cost of starting tasks against parallel work on S3, where a link is a copy."""
 
 
 def link_files(runner: Runner, old: Version, target: Folder, names: list[str]) -> Checksums:
-    runs = (names[at : at + LINKS_IN_A_TASK] for at in range(0, len(names), LINKS_IN_A_TASK))
-    runner.map(partial(_link, old.folder, target), runs, "link")
+    """Link these files of `old` into `target`, and return their checksums."""
+    starts = range(0, len(names), LINKS_IN_A_TASK)
+    batches = (names[start : start + LINKS_IN_A_TASK] for start in starts)
+    runner.map(partial(_link, old.folder, target), batches, "link")
     return {name: old.manifest.files[name] for name in names}
 
 

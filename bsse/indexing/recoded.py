@@ -1,4 +1,4 @@
-"""Rows whose entries in the tables no longer hold: the deleted, and those with a new code."""
+"""The rows whose entries in the tables are out of date: deleted rows, and those with a new code."""
 
 from typing import NamedTuple, Self
 
@@ -11,14 +11,22 @@ from bsse.storage.chunks import as_lists, matrix_of
 
 
 class Recoded(NamedTuple):
+    """Each task that rewrites a chunk saves its own, and `merge` then joins them for `load`."""
+
     slots: np.ndarray
     ids: pa.Array
     old_codes: np.ndarray
-    new_codes: np.ndarray
-    lives: np.ndarray  # bool
+    new_codes: np.ndarray  # zeros for a deleted row
+    lives: np.ndarray  # bool: false for a deleted row
 
     def save(self, work: Folder, chunk: int) -> None:
-        columns = [as_lists(own) if getattr(own, "ndim", 1) == 2 else own for own in self]
+        columns = [
+            self.slots,
+            self.ids,
+            as_lists(self.old_codes),
+            as_lists(self.new_codes),
+            self.lives,
+        ]
         BatchStore(work).put(f"recoded/{chunk}", pa.record_batch(columns, self._fields))
 
     @staticmethod

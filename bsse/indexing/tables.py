@@ -1,13 +1,13 @@
 """Tuning, writing and extending the bucket tables and the cells, on the workers.
 
-Each task sorts one span of rows and leaves a file for each shard in the work folder. Then each
-shard's files are linked into the version, or merged if it has many small ones. No task changes
-what another reads, so any of them can be killed, or run twice.
+Each task sorts one run of rows and leaves a file for each shard in the work folder. When an index
+changes, its files that hold a deleted or recoded row are also written again, without that row.
+`shard_files` then places all files in the new version. No task changes what another reads, so any
+of them can be killed, or run twice.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
 from operator import call
 from typing import NamedTuple
@@ -16,9 +16,16 @@ import numpy as np
 import pyarrow as pa
 
 from bsse.execution.runner import Runner
-from bsse.folder import Checksum, Checksums, Folder
-from bsse.indexing.carry_files import LINKS_IN_A_TASK
+from bsse.folder import Checksums, Folder
 from bsse.indexing.recoded import Recoded
+from bsse.indexing.shard_files import (
+    FileTask,
+    Merge,
+    WrittenFile,
+    placing_tasks,
+    write_file,
+    write_shards,
+)
 from bsse.kernels.hamming import as_words
 from bsse.kernels.keys import make_keys
 from bsse.search.scan import CodeIndex
@@ -26,39 +33,40 @@ from bsse.search.tuning.layout import tune_layout
 from bsse.settings import BuildSettings
 from bsse.storage.buckets import bucket_file_without, bucket_files, merge_bucket_files
 from bsse.storage.cell_files import CellReader, cell_file_without, cell_files, merge_cell_files
-from bsse.storage.codes import CodeStore
-from bsse.storage.files import read_checked
+from bsse.storage.codes import CodeStore, is_worth_splitting
 from bsse.storage.layout import CellLayout, ShardFile, TableFile, TableLayout
+from bsse.storage.names import bucket_file, cell_file
 from bsse.storage.versions import Version
 
-MOST_SMALL_FILES = 16
-_RECODED_ROWS = 1 << 19
-_RUN_BYTES = 1 << 28
-_MERGED_BYTES = 1 << 26
-_FEWEST_SPLIT_ROWS = 1 << 15
-"""Above this, there are at least two runs of each kind, to keep two workers busy."""
+_ENTRY_BYTES = 24  # About what an entry's table, bucket and place take while it is sorted.
 
 
 @dataclass(frozen=True)
-class _File:
-    folder: Folder
-    part: TableFile
-    checksum: Checksum
+class TableLimits:
+    """The sizes of the tasks that write the tables, and when their files are merged."""
 
-    def read(self) -> bytes:
-        return read_checked(self.folder, self.part.path, {self.part.path: self.checksum})
+    run_bytes: int = 1 << 28
+    """The entries that one task sorts. It trades a worker's memory against the number of files."""
+    recoded_rows: int = 1 << 19
+    """The recoded rows that one task sorts, which is the same trade."""
+    merged_bytes: int = 1 << 26
+    """The entries of a merged file, all of which the merging task holds in memory."""
+    max_small_files: int = 16
+    """A shard with more has them merged. It trades a query's reads against an append's writes."""
 
 
-_Task = Callable[[], list[_File]]
-_Entries = tuple[np.ndarray, pa.ChunkedArray, np.ndarray]  # slots, ids and codes
+DEFAULT_LIMITS = TableLimits()
+
+_RowData = tuple[np.ndarray, pa.ChunkedArray, np.ndarray]  # slots, ids and codes
+_RemoveRows = Callable[[WrittenFile, Recoded], ShardFile | None]
 
 
-class _Rows(NamedTuple):
-    """What one task sorts."""
+class _Run(NamedTuple):
+    """Rows that one task sorts. The name goes into the names of their files."""
 
     name: str
-    size: int
-    read: Callable[[], _Entries]
+    n_rows: int
+    read: Callable[[], _RowData]
 
 
 def plan_tables(
@@ -68,16 +76,21 @@ def plan_tables(
     settings: BuildSettings,
     held_out: np.ndarray | None = None,
 ) -> TableLayout:
-    """Tune to `settings.recall`, with queries from the rows `held_out` of training."""
+    """Tune a layout to `settings.recall`, with queries from the rows `held_out` of training."""
     held_out = np.zeros(0, np.int64) if held_out is None else held_out
     return tune_layout(store, weights, settings, held_out, runner)
 
 
 def write_tables(
-    runner: Runner, store: CodeStore, work: Folder, layout: TableLayout, weights: np.ndarray
+    runner: Runner,
+    store: CodeStore,
+    work: Folder,
+    layout: TableLayout,
+    weights: np.ndarray,
+    limits: TableLimits = DEFAULT_LIMITS,
 ) -> tuple[TableLayout, Checksums]:
     """Write `buckets/` and `cells/` beside the codes. The layout comes back with their files."""
-    return TableWriter(runner, store, work, layout).write(weights)
+    return TableWriter(runner, store, work, layout, limits).write(weights)
 
 
 def extend_tables(
@@ -87,26 +100,37 @@ def extend_tables(
     work: Folder,
     weights: np.ndarray,
     recoded: Callable[[], Recoded] | None = None,
+    limits: TableLimits = DEFAULT_LIMITS,
 ) -> tuple[TableLayout, Checksums]:
-    """As `write_tables`, but only new rows are sorted, and files with `recoded` ones rewritten."""
-    first = old.store.n_rows - (len(store.gone) - len(old.store.gone))
-    return TableWriter(runner, store, work, old.manifest.tables, old, first, recoded).write(weights)
+    """Like `write_tables`, but start from the files of `old`, and sort only what has changed.
+
+    `recoded` loads the rows whose old entries must go. Tasks call it, so that it is not sent.
+    """
+    n_deleted = len(store.gone) - len(old.store.gone)
+    first_new = old.store.n_rows - n_deleted
+    writer = TableWriter(runner, store, work, old.manifest.tables, limits, old, first_new, recoded)
+    return writer.write(weights)
 
 
 @dataclass(frozen=True)
 class TableWriter:
-    """Adds the rows from `first` on. Any cluster writes the same files from the same rows."""
+    """Writes the tables of `store`. Any cluster writes the same files from the same rows.
+
+    The rows before `first_new` are taken from the files of the version `old`.
+    """
 
     runner: Runner
     store: CodeStore
     work: Folder
     layout: TableLayout
+    limits: TableLimits = DEFAULT_LIMITS
     old: Version | None = None
-    first: int = 0
+    first_new: int = 0
     recoded: Callable[[], Recoded] | None = None
 
     def write(self, weights: np.ndarray) -> tuple[TableLayout, Checksums]:
-        buckets, cells = self.write_buckets(), self.write_cells(weights)
+        buckets = self.write_buckets()
+        cells = self.write_cells(weights)
         update = {
             "rows": self.store.n_rows,
             "bucket_parts": tuple(file.part for file in buckets),
@@ -115,134 +139,127 @@ class TableWriter:
         checksums = {file.part.path: file.checksum for file in buckets + cells}
         return self.layout.model_copy(update=update), checksums
 
-    def write_buckets(self) -> list[_File]:
-        """A run is some of the tables for one span of rows."""
-        layout, runs = self.layout, []
-        for rows in self._runs(self.store.spans(self.first)):
-            needed = -(-rows.size * layout.tables * self._entry_bytes // _RUN_BYTES)
-            n_runs = min(layout.tables, max(needed, 1 + (rows.size > _FEWEST_SPLIT_ROWS)))
-            for tables in np.array_split(np.arange(layout.tables), n_runs):
+    def write_buckets(self) -> list[WrittenFile]:
+        """Each task sorts one run of rows for as many tables as it has memory for."""
+        layout = self.layout
+        sorts = []
+        for run in self._runs(self.store.spans(self.first_new)):
+            n_tasks = -(-run.n_rows * layout.tables * self._entry_bytes // self.limits.run_bytes)
+            n_tasks = max(n_tasks, 2 if is_worth_splitting(run.n_rows) else 1)
+            for tables in np.array_split(np.arange(layout.tables), min(n_tasks, layout.tables)):
                 keys = {table: layout.keys[table] for table in tables.tolist()}
-                runs.append(partial(_sort_buckets, rows, keys, layout.shards, self.work))
-        files = self._old_files(
-            layout.bucket_parts, _without_buckets, partial(_bucket_shards, layout)
-        )
-        return self._place(runs, files, _merge_buckets, self._entry_bytes, "buckets")
+                sorts.append(partial(_sort_buckets, run, keys, layout.shards, self.work))
+        shards_of = partial(_bucket_shards, layout)
+        files = self._old_files(layout.bucket_parts, _remove_from_buckets, shards_of)
+        files += self._run_tasks(sorts, "sort buckets")
+        return self._place(files, _merge_buckets, self._entry_bytes, "place buckets")
 
-    def write_cells(self, weights: np.ndarray) -> list[_File]:
-        cells, spans = self.layout.cells, self.store.spans(self.first)
-        if len(spans) == 1 and (size := len(spans[0])) > _FEWEST_SPLIT_ROWS:
-            spans = [spans[0][: size // 2], spans[0][size // 2 :]]
-        runs = [partial(_sort_cells, rows, cells, weights, self.work) for rows in self._runs(spans)]
-        homes = partial(_cells_of, cells, weights)
-        without = partial(_without_cells, cells, homes)
-        files = self._old_files(self.layout.cell_parts, without, lambda c: homes(c) % cells.shards)
+    def write_cells(self, weights: np.ndarray) -> list[WrittenFile]:
+        cells = self.layout.cells
+        runs = self._runs(self.store.parallel_spans(self.first_new))
+        sorts = [partial(_sort_cells, run, cells, weights, self.work) for run in runs]
+        files = self._old_files(
+            self.layout.cell_parts,
+            partial(_remove_from_cells, cells, weights),
+            lambda codes: _cells_of(cells, weights, codes) % cells.shards,
+        )
+        files += self._run_tasks(sorts, "sort cells")
         entry_bytes = self._entry_bytes + self.store.codes.width
-        return self._place(runs, files, partial(_merge_cells, cells), entry_bytes, "cells")
+        return self._place(files, partial(_merge_cells, cells), entry_bytes, "place cells")
 
     @cached_property
     def _entry_bytes(self) -> int:
-        return self.runner.call(partial(_entry_bytes, self.store), "measure ids")
+        return _ENTRY_BYTES + self.runner.call(partial(_text_id_bytes, self.store), "measure ids")
 
-    def _runs(self, spans: list[range]) -> list[_Rows]:
-        runs = [
-            _Rows(
-                f"{self.store.codes.slots_of(np.array(rows.start)):012d}",
-                len(rows),
-                partial(_span, self.store, rows),
+    def _runs(self, spans: list[range]) -> list[_Run]:
+        """One run for each span of new rows, and more for the rows that have a new code."""
+        runs = []
+        for rows in spans:
+            first_slot = self.store.codes.slots_of(np.array(rows.start))
+            runs.append(
+                _Run(f"{first_slot:012d}", len(rows), partial(_read_span, self.store, rows))
             )
-            for rows in spans
-        ]
-        if self.recoded and self.old:
-            count, name = int(self.recoded().lives.sum()), self.store.folder.url.rpartition("/")[2]
-            parts = (slice(at, at + _RECODED_ROWS) for at in range(0, count, _RECODED_ROWS))
-            runs += [
-                _Rows(
-                    f"{name}-{part.start}",
-                    min(part.stop, count) - part.start,
-                    partial(_living, self.recoded, part),
-                )
-                for part in parts
-            ]
+        if self.recoded:
+            n_recoded = int(self.recoded().lives.sum())
+            version_name = self.store.folder.url.rpartition("/")[2]
+            for start in range(0, n_recoded, self.limits.recoded_rows):
+                stop = min(start + self.limits.recoded_rows, n_recoded)
+                read = partial(_read_recoded, self.recoded, slice(start, stop))
+                runs.append(_Run(f"{version_name}-{start}", stop - start, read))
         return runs
 
     def _old_files(
         self,
         parts: Sequence[TableFile],
-        without: Callable[[_File, Recoded], ShardFile | None],
+        remove: _RemoveRows,
         shards_of: Callable[[np.ndarray], np.ndarray],
-    ) -> list[_File]:
-        """With no entry of a recoded row. Only the shards of their old codes are read."""
-        old = self.old
-        files = [_File(old.folder, p, old.manifest.files[p.path]) for p in parts] if old else []
+    ) -> list[WrittenFile]:
+        """The old version's files, with the entries of the recoded rows taken out.
+
+        `shards_of` says which shards can hold some codes, so that only their files are read.
+        """
+        if self.old is None:
+            return []
+        checksums = self.old.manifest.files
+        files = [WrittenFile(self.old.folder, part, checksums[part.path]) for part in parts]
         if not self.recoded:
             return files
         shards = set(np.unique(shards_of(self.recoded().old_codes)).tolist())
-        held = [file for file in files if file.part.shard in shards]
-        thin = partial(_thin, without, self.recoded, self.work)
-        thinned = dict(zip(held, self.runner.map(thin, held, "remove entries"), strict=True))
-        return [thinned.get(file, file) for file in files]
+        affected = [file for file in files if file.part.shard in shards]
+        rewrite = partial(_rewrite, remove, self.recoded, self.work)
+        results = self.runner.map(rewrite, affected, "remove entries")
+        rewritten = dict(zip(affected, results, strict=True))
+        return [rewritten.get(file, file) for file in files]
 
     def _place(
-        self,
-        runs: Sequence[_Task],
-        files: list[_File],
-        merge: Callable[[list[_File]], ShardFile],
-        entry_bytes: int,
-        name: str,
-    ) -> list[_File]:
-        """Make the runs, then link or merge them and the old `files` into the new version."""
+        self, files: list[WrittenFile], merge: Merge, entry_bytes: int, description: str
+    ) -> list[WrittenFile]:
+        max_entries = self.limits.merged_bytes // entry_bytes
         target = self.store.folder
-        shards: dict[int, list[_File]] = {}
-        for file in files + self._run(runs, f"sort {name}"):
-            shards.setdefault(file.part.shard, []).append(file)
-        tasks: list[_Task] = []
-        unchanged: list[_File] = []
-        for files in shards.values():
-            kept, groups = _plan_merges(files, _MERGED_BYTES // entry_bytes)
-            unchanged += kept
-            tasks += [partial(_merge, merge, group, target) for group in groups]
-        for start in range(0, len(unchanged), LINKS_IN_A_TASK):
-            tasks.append(partial(_link, unchanged[start : start + LINKS_IN_A_TASK], target))
-        return self._run(tasks, f"place {name}")
+        tasks = placing_tasks(files, target, merge, max_entries, self.limits.max_small_files)
+        return self._run_tasks(tasks, description)
 
-    def _run(self, tasks: Sequence[_Task], description: str) -> list[_File]:
+    def _run_tasks(self, tasks: Sequence[FileTask], description: str) -> list[WrittenFile]:
         return [file for files in self.runner.map(call, tasks, description) for file in files]
 
 
-def _entry_bytes(store: CodeStore) -> int:
-    """About what an entry takes in memory: its table, bucket and place, and a text id."""
+def _text_id_bytes(store: CodeStore) -> int:
+    """The mean size of the last chunk's ids, or 0 if they are integers."""
     ids = store.read_rows(store.n_chunks - 1, ["id"])["id"]
-    return 24 + (0 if pa.types.is_integer(ids.type) else ids.nbytes // max(len(ids), 1))
+    return 0 if pa.types.is_integer(ids.type) else ids.nbytes // max(len(ids), 1)
 
 
-def _span(store: CodeStore, rows: range) -> _Entries:
+def _read_span(store: CodeStore, rows: range) -> _RowData:
     slots = store.codes.slots_in(rows)
     return slots, store.read_ids(rows), store.codes.read_rows(rows.start, rows.stop)
 
 
-def _living(recoded: Callable[[], Recoded], part: slice) -> _Entries:
+def _read_recoded(recoded: Callable[[], Recoded], part: slice) -> _RowData:
+    """Read a part of the recoded rows that have not been deleted."""
     rows = recoded()
-    own = np.flatnonzero(rows.lives)[part]
-    return rows.slots[own], pa.chunked_array([rows.ids.take(own)]), rows.new_codes[own]
+    places = np.flatnonzero(rows.lives)[part]
+    return rows.slots[places], pa.chunked_array([rows.ids.take(places)]), rows.new_codes[places]
+
+
+def _rewrite(
+    remove: _RemoveRows, recoded: Callable[[], Recoded], work: Folder, file: WrittenFile
+) -> WrittenFile:
+    """Write a file to `work` without the recoded rows. A file that has none stays where it is."""
+    content = remove(file, recoded())
+    if content is None or content.entries == file.part.entries:
+        return file
+    return write_file(work, file.part.path, file.part.shard, content)
+
+
+# The steps for the bucket tables.
 
 
 def _sort_buckets(
-    rows: _Rows, keys: dict[int, list[int]], shards: int, work: Folder
-) -> list[_File]:
-    _, ids, codes = rows.read()
-    path = f"buckets/shard={{shard}}/part-{min(keys):04d}-{rows.name}.parquet"
-    return _write_shards(work, path, bucket_files(codes, ids, keys, shards))
-
-
-def _sort_cells(rows: _Rows, layout: CellLayout, weights: np.ndarray, work: Folder) -> list[_File]:
-    slots, ids, codes = rows.read()
-    files = cell_files(slots, ids, codes, _cells_of(layout, weights, codes), layout)
-    return _write_shards(work, f"cells/{{shard}}/part-{rows.name}.cells", files)
-
-
-def _cells_of(layout: CellLayout, weights: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    return CodeIndex(layout.centroid_codes(), weights).search(codes, 1)[1].ravel()
+    run: _Run, keys: dict[int, list[int]], shards: int, work: Folder
+) -> list[WrittenFile]:
+    _, ids, codes = run.read()
+    path_of = partial(bucket_file, first_table=min(keys), run=run.name)
+    return write_shards(work, path_of, bucket_files(codes, ids, keys, shards))
 
 
 def _bucket_shards(layout: TableLayout, codes: np.ndarray) -> np.ndarray:
@@ -252,78 +269,35 @@ def _bucket_shards(layout: TableLayout, codes: np.ndarray) -> np.ndarray:
     )
 
 
-def _thin(
-    without: Callable[[_File, Recoded], ShardFile | None],
-    recoded: Callable[[], Recoded],
-    work: Folder,
-    file: _File,
-) -> _File:
-    thinned = without(file, recoded())
-    if thinned is None or thinned.entries == file.part.entries:
-        return file
-    return _write(work, file.part.path, file.part.shard, thinned)
-
-
-def _without_buckets(file: _File, rows: Recoded) -> ShardFile | None:
+def _remove_from_buckets(file: WrittenFile, rows: Recoded) -> ShardFile | None:
     return bucket_file_without(file.read(), rows.ids)
 
 
-def _without_cells(
-    layout: CellLayout, homes: Callable[[np.ndarray], np.ndarray], file: _File, rows: Recoded
-) -> ShardFile:
-    return cell_file_without(
-        CellReader(file.folder, file.part, layout), rows.slots, homes(rows.old_codes)
-    )
-
-
-def _plan_merges(files: list[_File], most_entries: int) -> tuple[list[_File], list[list[_File]]]:
-    """A shard's files to keep, and the groups to merge. Large files are never sorted again."""
-    small = [file for file in files if file.part.entries < most_entries // 2]
-    if len(small) <= MOST_SMALL_FILES:
-        return files, []
-    groups: list[list[_File]] = [[]]
-    entries = 0
-    # By name is by table, so that a merged file spans few tables.
-    for file in sorted(small, key=lambda file: file.part.path):
-        if entries + file.part.entries > most_entries:
-            groups.append([])
-            entries = 0
-        groups[-1].append(file)
-        entries += file.part.entries
-    return [file for file in files if file.part.entries >= most_entries // 2], groups
-
-
-def _link(files: list[_File], target: Folder) -> list[_File]:
-    for file in files:
-        target.link(file.part.path, file.folder)
-    return [replace(file, folder=target) for file in files]
-
-
-def _merge(
-    merge: Callable[[list[_File]], ShardFile], files: list[_File], target: Folder
-) -> list[_File]:
-    """The merged file takes the name of the first one."""
-    return [_write(target, files[0].part.path, files[0].part.shard, merge(files))]
-
-
-def _merge_buckets(files: list[_File]) -> ShardFile:
+def _merge_buckets(files: list[WrittenFile]) -> ShardFile:
     return merge_bucket_files([file.read() for file in files])
 
 
-def _merge_cells(layout: CellLayout, files: list[_File]) -> ShardFile:
+# The same steps for the cells.
+
+
+def _sort_cells(
+    run: _Run, layout: CellLayout, weights: np.ndarray, work: Folder
+) -> list[WrittenFile]:
+    slots, ids, codes = run.read()
+    files = cell_files(slots, ids, codes, _cells_of(layout, weights, codes), layout)
+    return write_shards(work, partial(cell_file, run=run.name), files)
+
+
+def _cells_of(layout: CellLayout, weights: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    return CodeIndex(layout.centroid_codes(), weights).nearest_rows(codes)
+
+
+def _remove_from_cells(
+    layout: CellLayout, weights: np.ndarray, file: WrittenFile, rows: Recoded
+) -> ShardFile:
+    reader = CellReader(file.folder, file.part, layout)
+    return cell_file_without(reader, rows.slots, _cells_of(layout, weights, rows.old_codes))
+
+
+def _merge_cells(layout: CellLayout, files: list[WrittenFile]) -> ShardFile:
     return merge_cell_files([CellReader(file.folder, file.part, layout) for file in files])
-
-
-def _write_shards(folder: Folder, path: str, files: Iterable[ShardFile]) -> list[_File]:
-    """In threads, so that the waits for storage overlap."""
-    with ThreadPoolExecutor(8) as pool:
-        writes = [
-            pool.submit(_write, folder, path.format(shard=shard), shard, file)
-            for shard, file in enumerate(files)
-        ]
-    return [write.result() for write in writes]
-
-
-def _write(folder: Folder, path: str, shard: int, file: ShardFile) -> _File:
-    part = TableFile(path=path, shard=shard, entries=file.entries, head_crc=file.head_crc)
-    return _File(folder, part, folder.write(path, file.content))

@@ -1,1 +1,1 @@
-"""Finding and using the nearest codes."""
+"""Nearest-neighbour search over codes: the exact scan, cells, filters, joins and prediction."""

@@ -55,8 +55,6 @@ class StoredColumns:
             condition = parse_condition(
                 condition, lambda name: fields.setdefault((own := self.field(name)).name, own)
             )
-        elif not isinstance(condition, pc.Expression):
-            raise InputError("where must be a condition in SQL, or a PyArrow expression")
         store, place = self._store, "." * (1 + max(map(len, fields), default=0))  # no column's name
         passing = np.zeros(store.codes.n_slots, bool)
         for chunk in [None] if store.n_rows <= _CACHED_ROWS else range(store.n_chunks):

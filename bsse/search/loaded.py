@@ -1,4 +1,4 @@
-"""Cells in memory, and the results of searching them."""
+"""Cells that have been read into memory, and the results of searching them."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -12,127 +12,156 @@ import pyarrow.compute as pc
 from bsse.kernels.blocks import Blocks
 from bsse.kernels.hamming import Metric
 from bsse.kernels.scan import NO_ROW
-from bsse.search.scan import Matches, pack_blocks, within
+from bsse.search.scan import Matches, nearest, pack_blocks, within
 
-_PROBE_OVERHEAD_ROWS = 20_000  # Choosing cells takes as long as scanning this many rows.
-_PROBED_ROW_COST = 2.5  # Against a scan, which shares each block among several queries.
-_TYPES = {np.dtype(np.int64): pa.int64(), np.dtype(np.float64): pa.float64()}
-_TAKE = pc.get_function("array_take")
+_ARROW_TYPES = {np.dtype(np.int64): pa.int64(), np.dtype(np.float64): pa.float64()}
+_ARRAY_TAKE = pc.get_function("array_take")
 
 
 class Neighbours(NamedTuple):
-    """Sorted by query, distance and slot."""
+    """A search's result: one entry for each query and neighbour, by query, distance and slot."""
 
-    queries: np.ndarray
+    queries: np.ndarray  # the queries' numbers
     distances: np.ndarray
-    slots: np.ndarray
+    slots: np.ndarray  # where the neighbours are stored
     ids: pa.Array
 
     def take(self, places: np.ndarray) -> "Neighbours":
-        numbers = self.queries[places], self.distances[places], self.slots[places]
-        return Neighbours(*numbers, self.ids.take(places))
+        return Neighbours(
+            self.queries[places], self.distances[places], self.slots[places], self.ids.take(places)
+        )
 
     def first(self, k: int) -> "Neighbours":
+        """Keep each query's `k` nearest."""
         return self.take(np.flatnonzero(ranks(self.queries) <= k))
 
     @classmethod
     def joined(cls, parts: list["Neighbours"]) -> "Neighbours":
+        """Put the parts end to end, without sorting them again."""
         queries, distances, slots, ids = zip(*parts, strict=True)
-        numbers = np.concatenate(queries), np.concatenate(distances), np.concatenate(slots)
-        return cls(*numbers, pa.concat_arrays(ids))
+        return cls(
+            np.concatenate(queries),
+            np.concatenate(distances),
+            np.concatenate(slots),
+            pa.concat_arrays(ids),
+        )
 
 
 @dataclass(frozen=True)
 class LoadedCells:
-    """In the order of the slots. `blocks.rows` are places in the other arrays."""
+    """The rows of some cells, in the order of their slots, and their codes laid out for scanning.
 
-    words: np.ndarray
-    homes: np.ndarray  # each row's cell
+    The row numbers in `blocks` are places in the other arrays.
+    """
+
+    words: np.ndarray  # uint64 (rows, words): the codes
+    cells: np.ndarray  # each row's cell
     slots: np.ndarray
     ids: pa.Array
     blocks: Blocks
-    cell_starts: np.ndarray
+    cell_starts: np.ndarray  # each cell's first block, and the end of the last cell
 
     @classmethod
     def of(
-        cls, words: np.ndarray, homes: np.ndarray, slots: np.ndarray, ids: pa.Array, n_cells: int
+        cls, words: np.ndarray, cells: np.ndarray, slots: np.ndarray, ids: pa.Array, n_cells: int
     ) -> Self:
-        return cls(words, homes, slots, ids, *pack_blocks(words, homes, n_cells))
+        return cls(words, cells, slots, ids, *pack_blocks(words, cells, n_cells))
 
-    def only(self, passing: np.ndarray, by_cell: bool = False) -> "LoadedCells":
-        """`passing` is bool for each slot. Rows scan faster if they are not `by_cell`."""
-        own = np.flatnonzero(passing[self.slots])
-        parts = self.words[own], self.homes[own] * by_cell, self.slots[own], self.ids.take(own)
-        return LoadedCells.of(*parts, len(self.cell_starts) - 1)
+    def only(self, passing: np.ndarray, keep_cells: bool = False) -> "LoadedCells":
+        """Keep the rows whose slots are true in `passing`.
 
-    def describe(self, matches: Matches) -> Neighbours:
-        numbers, distances, places = matches
-        return Neighbours(numbers, distances, self.slots[places], self.ids_at(places))
+        Without `keep_cells` they all go into one cell, whose fuller blocks are faster to scan.
+        """
+        kept = np.flatnonzero(passing[self.slots])
+        cells = self.cells[kept] if keep_cells else np.zeros(len(kept), np.int64)
+        n_cells = len(self.cell_starts) - 1
+        return self.of(self.words[kept], cells, self.slots[kept], self.ids.take(kept), n_cells)
+
+    def neighbours(self, matches: Matches) -> Neighbours:
+        """Give the matches of a scan of `blocks` their slots and ids."""
+        queries, distances, places = matches
+        return Neighbours(queries, distances, self.slots[places], self.ids_at(places))
 
     def ids_at(self, places: np.ndarray) -> pa.Array:
-        numbers = self._id_numbers
-        return pick(self.ids, places) if numbers is None else as_array(numbers[places])
+        if self._integer_ids is None:
+            return take_unchecked(self.ids, places)
+        return as_array(self._integer_ids[places])
 
     @cached_property
-    def _id_numbers(self) -> np.ndarray | None:
+    def _integer_ids(self) -> np.ndarray | None:
         return self.ids.to_numpy() if self.ids.type == pa.int64() else None
 
 
-def gather(
-    pieces: Iterable[LoadedCells], search: Callable[[Blocks], Matches], k: int | None = None
+def scan_pieces(
+    pieces: Iterable[LoadedCells], metric: Metric, queries: np.ndarray, k: int
 ) -> Neighbours:
-    """Run `search` over one piece at a time."""
-    found = None
-    for loaded in pieces:
-        new = loaded.describe(search(loaded.blocks))
-        if found is not None:
-            new = Neighbours.joined([found, new])
-            new = new.take(np.lexsort((new.slots, new.distances, new.queries)))
-            new = new if k is None else new.first(k)
-        found = new
-    return found or Neighbours(
-        np.zeros(0, np.int64), np.zeros(0), np.zeros(0, np.int64), pa.nulls(0)
-    )
+    """Find each query's exact `k` nearest rows, holding one piece at a time."""
+    return _search_each(pieces, lambda blocks: as_matches(*nearest(blocks, metric, queries, k)), k)
 
 
-def gather_within(
+def scan_pieces_within(
     pieces: Iterable[LoadedCells], metric: Metric, queries: np.ndarray, radius: float, limit: float
 ) -> Neighbours:
+    """Find all rows within `radius` of each query. More than `limit` in all are an error."""
+
     def search(blocks: Blocks) -> Matches:
         nonlocal limit
         matches = within(blocks, metric, queries, radius, limit)
         limit -= len(matches[0])
         return matches
 
-    return gather(pieces, search)
+    return _search_each(pieces, search)
 
 
-def scan_is_faster(n_rows: int, touched: float, k: int) -> bool:
-    return _PROBE_OVERHEAD_ROWS + _PROBED_ROW_COST * (touched * n_rows + k) > n_rows
-
-
-def pick(values: pa.Array, places: np.ndarray) -> pa.Array:
-    """`values.take(places)`, without the checks that cost more than taking ten."""
-    return _TAKE.call([values, as_array(places)])
-
-
-def as_array(numbers: np.ndarray) -> pa.Array:
-    """`pa.array` of int64 or float64 (n,), without its guesses at what it was given."""
-    memory = pa.py_buffer(np.ascontiguousarray(numbers))
-    return pa.Array.from_buffers(_TYPES[numbers.dtype], len(numbers), [None, memory], 0)
-
-
-def as_table(columns: dict[str, np.ndarray | pa.Array]) -> pa.Table:
-    arrays = [as_array(own) if type(own) is np.ndarray else own for own in columns.values()]
-    return pa.Table.from_arrays(arrays, list(columns))
-
-
-def ranks(numbers: np.ndarray) -> np.ndarray:
-    """1, 2, ... within each run of the ascending query numbers."""
-    counts = np.bincount(numbers)
-    return np.arange(1, len(numbers) + 1) - (counts.cumsum() - counts).repeat(counts)
+def _search_each(
+    pieces: Iterable[LoadedCells], search: Callable[[Blocks], Matches], k: int | None = None
+) -> Neighbours:
+    """Merge the results of searching each piece. With `k`, only each query's nearest are kept."""
+    merged = None
+    for piece in pieces:
+        neighbours = piece.neighbours(search(piece.blocks))
+        if merged is None:
+            merged = neighbours
+            continue
+        merged = Neighbours.joined([merged, neighbours])
+        merged = merged.take(np.lexsort((merged.slots, merged.distances, merged.queries)))
+        if k is not None:
+            merged = merged.first(k)
+    if merged is None:
+        return Neighbours(np.zeros(0, np.int64), np.zeros(0), np.zeros(0, np.int64), pa.nulls(0))
+    return merged
 
 
 def as_matches(distances: np.ndarray, rows: np.ndarray) -> Matches:
-    found = rows != NO_ROW
-    return found.nonzero()[0], distances[found], rows[found]
+    """Flatten a scan's (queries, k) result, leaving out its padding."""
+    is_row = rows != NO_ROW
+    return is_row.nonzero()[0], distances[is_row], rows[is_row]
+
+
+def ranks(queries: np.ndarray) -> np.ndarray:
+    """Count 1, 2, ... within each run of the ascending query numbers."""
+    counts = np.bincount(queries)
+    return np.arange(1, len(queries) + 1) - (counts.cumsum() - counts).repeat(counts)
+
+
+# PyArrow's usual entry points inspect their arguments, which takes longer than a single query's
+# ten results are worth. These three skip that.
+
+
+def take_unchecked(values: pa.Array, places: np.ndarray) -> pa.Array:
+    """The same as `values.take(places)`, for int64 places."""
+    return _ARRAY_TAKE.call([values, as_array(places)])
+
+
+def as_array(numbers: np.ndarray) -> pa.Array:
+    """The same as `pa.array(numbers)`, for int64 or float64 (n,)."""
+    memory = pa.py_buffer(np.ascontiguousarray(numbers))
+    return pa.Array.from_buffers(_ARROW_TYPES[numbers.dtype], len(numbers), [None, memory], 0)
+
+
+def as_table(columns: dict[str, np.ndarray | pa.Array]) -> pa.Table:
+    """The same as `pa.table(columns)`, for Arrow arrays and those that `as_array` takes."""
+    arrays = [
+        as_array(column) if type(column) is np.ndarray else column for column in columns.values()
+    ]
+    return pa.Table.from_arrays(arrays, list(columns))

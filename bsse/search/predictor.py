@@ -1,4 +1,4 @@
-"""Predicting from the labelled rows of a stored index."""
+"""Predicting a query's label or targets from the labelled rows of a stored index."""
 
 from collections.abc import Callable
 
@@ -8,148 +8,190 @@ import pyarrow.compute as pc
 
 from bsse.errors import InputError
 from bsse.search.cells import CACHE_BYTES, CellSearch
-from bsse.search.loaded import pick
+from bsse.search.loaded import take_unchecked
 from bsse.search.prediction import WITNESSES, local_spread, regress, vote, vote_signs
 from bsse.search.scan import CodeIndex
 from bsse.search.subsets import Subset
 from bsse.storage.versions import Version
 
-_BATCH_VALUES = 1 << 21
-_SCANNED_ROWS = 1 << 18
+_BATCH_VALUES = 1 << 21  # Bounds a batch's arrays of (queries, k, features) to 16 MB each.
+_VALUES_WITHOUT_FEATURES = 8  # About how many numbers a neighbour takes if no features are needed.
+_MAX_SCANNED_ROWS = 1 << 18  # Trades exact neighbours against the time of a full scan.
+_WHY_NO_ANSWERS = {"none": "built without examples", "pairs": "learned from pairs"}
 
 Columns = dict[str, np.ndarray | pa.Array]
 
 
 class Predictor:
-    """Holds the answers of the labelled rows. It scans them exactly, unless they are very many."""
+    """Predicts from the nearest labelled rows, whose codes and answers it holds in memory.
 
-    def __init__(self, version: Version, cells: CellSearch | None = None) -> None:
+    `rows` are the labelled rows, and `answers` their label or targets. They are scanned exactly,
+    unless they are very many and there are `cells` to probe. Their features are held too if the
+    prediction needs them and they fit in `cache_bytes`.
+    """
+
+    def __init__(
+        self, version: Version, cells: CellSearch | None = None, cache_bytes: int = CACHE_BYTES
+    ) -> None:
         if version.neighbourhood is None:
-            hows = {"none": "built without examples", "pairs": "learned from pairs"}
-            how = hows.get(version.training.kind, "built without its label or target")
+            reason = _WHY_NO_ANSWERS.get(version.training.kind, "built without its label or target")
             raise InputError(
-                f"this index was {how}, so it has nothing to predict; "
+                f"this index was {reason}, so it has nothing to predict; "
                 "build it with --label or --target"
             )
-        self.neighbourhood, self._embedding = version.neighbourhood, version.embedding
-        self._confidence, schema, store = version.confidence, version.schema, version.store
-        self._is_label, self._names = schema.label is not None, schema.answers
-        answers, rows = [], []
-        for chunk in range(store.n_chunks):
-            # By position, as a label may itself be called `row`, `id` or `code`.
-            table = store.read_rows(chunk).select(range(3, 3 + len(self._names)))
-            empty = [column.is_null(nan_is_null=True).to_numpy() for column in table.columns]
-            labelled = np.flatnonzero(~np.any(empty, axis=0))
-            answers.append(table.rename_columns(self._names).take(labelled))
-            rows.append(labelled + store.rows_of(chunk).start)
-        self.answers, self.rows = pa.concat_tables(answers).combine_chunks(), np.concatenate(rows)
-        if not len(self.rows):
-            raise InputError(f"no row of the index has a value for {self._names[0]!r}")
+        schema = version.schema
+        self.neighbourhood = version.neighbourhood
+        self.rows, self.answers = _labelled_rows(version)
+        self.neighbours = _neighbour_search(version, cells, self.rows)
+        self._embedding = version.embedding
+        self._confidence = version.confidence
+        self._names = schema.answers
+        self._is_label = schema.label is not None
         if self._is_label:
-            self._labels, self._values = _numbered(self.answers[0].combine_chunks())
+            self._label_numbers, self._labels = _number_labels(self.answers[0].combine_chunks())
         else:
             self._targets = np.column_stack(self.answers.columns).astype(np.float64)
-        self.neighbours = _searcher(version, cells, self.rows)
-        self._stored, self._scaled = version.features, None
-        fits = 8 * schema.width * len(self.rows) <= CACHE_BYTES
-        if self._stored and self.neighbourhood.needs_features and fits:
-            self._scaled = self._embedding.scaler.transform(self._stored.take(self.rows))
+        self._stored_features = version.features
+        self._scaled_features = None
+        fits = 8 * schema.width * len(self.rows) <= cache_bytes
+        if version.features and self.neighbourhood.needs_features and fits:
+            features = version.features.take(self.rows)
+            self._scaled_features = self._embedding.scaler.transform(features)
 
     def predict(self, features: np.ndarray, details: bool = False) -> Columns:
-        """The label or target columns, for (queries, width) features."""
+        """Predict the label or target columns for (queries, width) features.
+
+        `details` adds a label's probability, or each target's interval.
+        """
         if details and self._confidence is None:
             raise InputError(
                 "this index has no held-out predictions to take --details from; build it again, "
                 "with more examples if it had few"
             )
-        k = self.neighbourhood.k
-        near = self.neighbours(self._embedding.encode(features), max(k, WITNESSES))
-        return self._read(features, *near, details)
+        codes = self._embedding.encode(features)
+        distances, places = self.neighbours(codes, max(self.neighbourhood.k, WITNESSES))
+        return self._predict_in_batches(features, distances, places, details)
 
     def read(self, features: np.ndarray, distances: np.ndarray, places: np.ndarray) -> pa.Table:
-        """The same from given neighbours: (queries, k or more) places in `rows`, nearest first."""
-        return pa.table(self._read(features, distances, places, details=False))
+        """Predict from neighbours that the caller has found.
 
-    def _read(
+        `places` (queries, k or more) are their places in `rows`, nearest first.
+        """
+        return pa.table(self._predict_in_batches(features, distances, places, details=False))
+
+    def _predict_in_batches(
         self, features: np.ndarray, distances: np.ndarray, places: np.ndarray, details: bool
     ) -> Columns:
-        width = features.shape[1] if self.neighbourhood.needs_features else 8
-        step = max(1, _BATCH_VALUES // (self.neighbourhood.k * width))
-        read = self._vote if self._is_label else self._regress
-        blocks = (slice(at, at + step) for at in range(0, max(len(features), 1), step))
-        first, *rest = (read(features[b], distances[b], places[b], details) for b in blocks)
-        if not rest:
-            return first
-        return dict(
-            zip(first, pa.concat_tables(map(pa.table, [first, *rest])).columns, strict=True)
-        )
+        width = features.shape[1] if self.neighbourhood.needs_features else _VALUES_WITHOUT_FEATURES
+        batch_rows = max(1, _BATCH_VALUES // (self.neighbourhood.k * width))
+        batches = []
+        for start in range(0, max(len(features), 1), batch_rows):
+            rows = slice(start, start + batch_rows)
+            if self._is_label:
+                batches.append(self._vote(distances[rows], places[rows], details))
+            else:
+                batches.append(
+                    self._regress(features[rows], distances[rows], places[rows], details)
+                )
+        if len(batches) == 1:
+            return batches[0]
+        table = pa.concat_tables(map(pa.table, batches))
+        return dict(zip(table.column_names, table.columns, strict=True))
 
-    def _vote(
-        self, _: np.ndarray, distances: np.ndarray, places: np.ndarray, details: bool
-    ) -> Columns:
-        k, (name,), labels = self.neighbourhood.k, self._names, self._labels[places]
+    def _vote(self, distances: np.ndarray, places: np.ndarray, details: bool) -> Columns:
+        k = self.neighbourhood.k
+        (name,) = self._names
+        labels = self._label_numbers[places]
         winners = vote(distances[:, :k], labels[:, :k], self.neighbourhood)
-        found: Columns = {name: pick(self._values, winners[winners >= 0])}
-        if pa.types.is_list(kind := self.answers[0].type):
+        predicted = take_unchecked(self._labels, winners[winners >= 0])
+        if pa.types.is_list(label_type := self.answers[0].type):
             starts = np.append(0, (winners >= 0).sum(axis=1).cumsum())
-            found[name] = pa.ListArray.from_arrays(starts, found[name], kind)
+            predicted = pa.ListArray.from_arrays(starts, predicted, label_type)
+        columns: Columns = {name: predicted}
         if details and self._confidence:
             agrees = (labels[:, :WITNESSES] == winners[:, :1, None]).any(axis=2)
             *slopes, intercept = self._confidence.slopes
-            odds = vote_signs(distances[:, :WITNESSES], agrees) @ slopes + intercept
-            found[f"{name}_probability"] = 0.5 + 0.5 * np.tanh(odds / 2)
-        return found
+            log_odds = vote_signs(distances[:, :WITNESSES], agrees) @ slopes + intercept
+            # This is the logistic function, in a form that cannot overflow.
+            columns[f"{name}_probability"] = 0.5 + 0.5 * np.tanh(log_odds / 2)
+        return columns
 
     def _regress(
         self, features: np.ndarray, distances: np.ndarray, places: np.ndarray, details: bool
     ) -> Columns:
-        k, targets, sure = self.neighbourhood.k, self._targets[places], self._confidence
-        offsets = (
-            self._offsets(features, places[:, :k]) if self.neighbourhood.needs_features else None
-        )
-        guesses = regress(distances[:, :k], targets[:, :k], self.neighbourhood, offsets)
-        parts = {"": guesses}
-        if details and sure:
-            spreads = local_spread(distances[:, :WITNESSES], targets[:, :WITNESSES]) + sure.floors
-            parts |= {
-                "_low": guesses + spreads * sure.lows,
-                "_high": guesses + spreads * sure.highs,
-            }
-        names = enumerate(self._names)
-        return {name + end: own[:, place] for place, name in names for end, own in parts.items()}
+        k = self.neighbourhood.k
+        targets = self._targets[places]
+        offsets = None
+        if self.neighbourhood.needs_features:
+            offsets = self._feature_offsets(features, places[:, :k])
+        predicted = regress(distances[:, :k], targets[:, :k], self.neighbourhood, offsets)
+        by_suffix = {"": predicted}
+        if details and self._confidence:
+            spreads = local_spread(distances[:, :WITNESSES], targets[:, :WITNESSES])
+            spreads += self._confidence.floors
+            by_suffix["_low"] = predicted + spreads * self._confidence.lows
+            by_suffix["_high"] = predicted + spreads * self._confidence.highs
+        return {
+            name + suffix: values[:, target]
+            for target, name in enumerate(self._names)
+            for suffix, values in by_suffix.items()
+        }
 
-    def _offsets(self, features: np.ndarray, places: np.ndarray) -> np.ndarray:
+    def _feature_offsets(self, features: np.ndarray, places: np.ndarray) -> np.ndarray:
+        """Each neighbour's scaled features less its query's, as (queries, k, width)."""
         scale = self._embedding.scaler.transform
-        if self._scaled is not None:
-            return self._scaled[places] - scale(features)[:, None]
-        assert self._stored is not None
+        if self._scaled_features is not None:
+            return self._scaled_features[places] - scale(features)[:, None]
+        assert self._stored_features is not None
         distinct, inverse = np.unique(places, return_inverse=True)
-        return scale(self._stored.take(self.rows[distinct]))[inverse] - scale(features)[:, None]
+        neighbours = scale(self._stored_features.take(self.rows[distinct]))
+        return neighbours[inverse] - scale(features)[:, None]
 
 
-def _numbered(labels: pa.Array) -> tuple[np.ndarray, pa.Array]:
-    """(rows, most labels of a row) padded with -1, and the sorted labels that those number."""
+def _labelled_rows(version: Version) -> tuple[np.ndarray, pa.Table]:
+    """The rows that have a label or every target, and those values."""
+    store = version.store
+    names = version.schema.answers
+    rows, answers = [], []
+    for chunk in range(store.n_chunks):
+        table = store.read_answers(chunk)
+        is_missing = [column.is_null(nan_is_null=True).to_numpy() for column in table.columns]
+        labelled = np.flatnonzero(~np.any(is_missing, axis=0))
+        answers.append(table.rename_columns(names).take(labelled))
+        rows.append(labelled + store.rows_of(chunk).start)
+    if not any(map(len, rows)):
+        raise InputError(f"no row of the index has a value for {names[0]!r}")
+    return np.concatenate(rows), pa.concat_tables(answers).combine_chunks()
+
+
+def _number_labels(labels: pa.Array) -> tuple[np.ndarray, pa.Array]:
+    """Number the labels in sorted order, and return each row's numbers and the sorted labels.
+
+    The numbers are (rows, most labels of a row), padded with -1.
+    """
     is_list = pa.types.is_list(labels.type)
     counts = labels.value_lengths().to_numpy() if is_list else np.ones(len(labels), np.int64)
     flat = labels.flatten() if is_list else labels
-    values, padded = flat.unique().sort(), np.full((len(labels), counts.max()), -1)
-    padded[np.arange(counts.max()) < counts[:, None]] = pc.index_in(flat, values)
-    return padded, values
+    distinct = flat.unique().sort()
+    numbers = np.full((len(labels), counts.max()), -1)
+    numbers[np.arange(counts.max()) < counts[:, None]] = pc.index_in(flat, distinct)
+    return numbers, distinct
 
 
-def _searcher(
+def _neighbour_search(
     version: Version, cells: CellSearch | None, rows: np.ndarray
 ) -> Callable[[np.ndarray, int], tuple[np.ndarray, np.ndarray]]:
-    """From codes and k to the distances and places in `rows`, each (queries, k)."""
+    """Make a search among `rows`. It gives distances and places in `rows`, both (queries, k)."""
     codes = version.store.codes
-    if cells and len(rows) > _SCANNED_ROWS:
-        places = np.full(codes.n_slots, -1)
-        places[codes.slots_of(rows)] = np.arange(len(rows))
-        if (subset := Subset(cells, places >= 0)).is_sublinear:
+    if cells and len(rows) > _MAX_SCANNED_ROWS:
+        place_of_slot = np.full(codes.n_slots, -1)
+        place_of_slot[codes.slots_of(rows)] = np.arange(len(rows))
+        subset = Subset(cells, place_of_slot >= 0)
 
-            def search(queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-                found = subset.find(queries, k)
-                return found.distances.reshape(-1, k), places[found.slots].reshape(-1, k)
+        def probe(queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+            _, distances, slots, _ = subset.find(queries, k)
+            return distances.reshape(-1, k), place_of_slot[slots].reshape(-1, k)
 
-            return search
+        if subset.is_sublinear:
+            return probe
     return CodeIndex(codes.take(rows), version.embedding.weights).search

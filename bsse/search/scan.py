@@ -23,7 +23,7 @@ from bsse.kernels.hamming import (
 from bsse.kernels.scan import scan_cells, scan_nearest, scan_within
 from bsse.kernels.vectors import LANES
 
-_PAIRS_AT_ONCE = 1 << 20
+_BATCH_PAIRS = 1 << 20  # Bounds the buffer of a scan within a radius to about 24 MB.
 
 Result = TypeVar("Result")
 Matches = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -49,30 +49,38 @@ class CodeIndex:
     def search(
         self, queries: ArrayLike, k: int = 10, threads: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Distances (float64) and rows (int64) of the nearest, each (queries, min(k, rows))."""
+        """Find each query's `k` nearest rows, or all rows if there are fewer.
+
+        Returns their float64 distances and their int64 row numbers, both (queries, k).
+        """
         check_count("k", k)
         k = min(k, len(self))
-        found = _in_threads(
+        parts = _in_threads(
             lambda words: nearest(self.blocks, self.metric, words, k), self._words(queries), threads
         )
-        distances, rows = map(np.concatenate, zip(*found, strict=True))
+        distances, rows = map(np.concatenate, zip(*parts, strict=True))
         return distances, rows
+
+    def nearest_rows(self, queries: ArrayLike) -> np.ndarray:
+        """The one row that is nearest to each query, as int64 (queries,)."""
+        _, rows = self.search(queries, 1)
+        return rows.ravel()
 
     def search_radius(
         self, queries: ArrayLike, radius: float, threads: int = 1
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """All rows at most `radius` away, as `(starts, distances, rows)`.
+        """Find all rows at most `radius` from each query, as `(starts, distances, rows)`.
 
         The matches of query `i` are `distances[starts[i]:starts[i + 1]]`, and likewise `rows`.
         """
         check_radius(radius)
 
         def search_part(words: np.ndarray) -> Matches:
-            numbers, distances, rows = within(self.blocks, self.metric, words, radius)
-            return np.bincount(numbers, minlength=len(words)), distances, rows
+            query_numbers, distances, rows = within(self.blocks, self.metric, words, radius)
+            return np.bincount(query_numbers, minlength=len(words)), distances, rows
 
-        found = _in_threads(search_part, self._words(queries), threads)
-        counts, distances, rows = map(np.concatenate, zip(*found, strict=True))
+        parts = _in_threads(search_part, self._words(queries), threads)
+        counts, distances, rows = map(np.concatenate, zip(*parts, strict=True))
         return np.append(0, np.cumsum(counts)), distances, rows
 
     def _words(self, queries: ArrayLike) -> np.ndarray:
@@ -87,27 +95,28 @@ class CodeIndex:
 def pack_blocks(words: np.ndarray, cells: np.ndarray, n_cells: int) -> tuple[Blocks, np.ndarray]:
     """Lay codes out for scanning, cell after cell, and return the first block of each cell too.
 
-    Identical codes, which must be in one cell, share a slot: labels make millions of them.
+    Identical codes, which must be in one cell, share one position, since a code that was learned
+    from labels can give millions of rows the same bits.
     """
-    firsts = first_copies(words)
-    distinct = np.flatnonzero(firsts == np.arange(len(words)))
+    first_copy = first_copies(words)
+    distinct = np.flatnonzero(first_copy == np.arange(len(words)))
     order, starts = group_order(cells[distinct], n_cells)
     sizes = np.diff(starts)
     cell_starts = np.append(0, np.cumsum(-(-sizes // LANES)))
     distinct = distinct[order]
-    slots = np.empty(len(words), np.int64)
-    slots[distinct] = np.arange(len(distinct)) + np.repeat(
+    positions = np.empty(len(words), np.int64)
+    positions[distinct] = np.arange(len(distinct)) + np.repeat(
         cell_starts[:-1] * LANES - starts[:-1], sizes
     )
     sources = np.full(cell_starts[-1] * LANES, -1)
-    sources[slots[distinct]] = distinct
-    rows, slot_starts = group_order(slots[firsts], len(sources))
-    lone_rows = np.where(np.diff(slot_starts) == 1, sources, -1)
-    return Blocks(to_lanes(words, sources), slot_starts, rows, lone_rows), cell_starts
+    sources[positions[distinct]] = distinct
+    rows, row_starts = group_order(positions[first_copy], len(sources))
+    single_rows = np.where(np.diff(row_starts) == 1, sources, -1)
+    return Blocks(to_lanes(words, sources), row_starts, rows, single_rows), cell_starts
 
 
 def to_lanes(words: np.ndarray, sources: np.ndarray) -> np.ndarray:
-    """The rows `sources` of `words` as transposed blocks."""
+    """Transpose the codes `words[sources]` into blocks. A source of -1 leaves its lane empty."""
     lanes = empty_lanes(-(-len(sources) // LANES), words.shape[1])
     fill_lanes(lanes, words, sources)
     return lanes
@@ -121,7 +130,7 @@ def probe(
     queries: np.ndarray,
     k: int,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """As `nearest`, but among the cells within `margin` (see `scan_cells`)."""
+    """Like `nearest`, but scan only the cells within `margin`, as `scan_cells` describes."""
     metric = centroids.metric
     return scan_cells(blocks, cell_starts, centroids.blocks, metric, queries, int(k), float(margin))
 
@@ -129,7 +138,7 @@ def probe(
 def nearest(
     blocks: Blocks, metric: Metric, queries: np.ndarray, k: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Distances and rows (queries, k), padded with inf and NO_ROW if there are too few rows."""
+    """Return distances and rows (queries, k), padded with inf and NO_ROW if rows are too few."""
     if not k:
         return np.empty((len(queries), 0)), np.empty((len(queries), 0), np.int64)
     return scan_nearest(blocks, metric, queries, int(k))
@@ -138,34 +147,50 @@ def nearest(
 def within(
     blocks: Blocks, metric: Metric, queries: np.ndarray, radius: float, limit: float = np.inf
 ) -> Matches:
-    """Every row within `radius` of a query, sorted by query, distance and row; `limit` at most."""
+    """Find every row within `radius` of a query, sorted by query, distance and row.
+
+    More than `limit` matches are an error.
+    """
     spans = np.tile([0, len(blocks.starts) - 1], (len(queries), 1))
-    found = []
+    batches = []
     for batch in slots_within(blocks.lanes, metric, queries, spans, radius):
-        found.append(batch)
-        limit -= (blocks.starts[batch[2] + 1] - blocks.starts[batch[2]]).sum()
+        batches.append(batch)
+        _, _, positions = batch
+        limit -= (blocks.starts[positions + 1] - blocks.starts[positions]).sum()
         if limit < 0:
             raise InputError(
                 f"radius {radius:.6g} matches too many rows to return at once; "
                 "lower it, ask in batches, or use join"
             )
-    numbers, distances, slots = map(np.concatenate, zip(*found, strict=True))
-    copies = blocks.starts[slots + 1] - blocks.starts[slots]
-    places = np.repeat(blocks.starts[slots + 1] - np.cumsum(copies), copies)
+    query_numbers, distances, positions = map(np.concatenate, zip(*batches, strict=True))
+    # Each position stands for all the rows that have its code.
+    copies = blocks.starts[positions + 1] - blocks.starts[positions]
+    places = np.repeat(blocks.starts[positions + 1] - np.cumsum(copies), copies)
     rows = blocks.rows[places + np.arange(len(places))]
-    numbers, distances = np.repeat(numbers, copies), np.repeat(distances, copies)
-    order = np.lexsort((rows, distances, numbers))
-    return numbers[order], distances[order], rows[order]
+    query_numbers, distances = np.repeat(query_numbers, copies), np.repeat(distances, copies)
+    order = np.lexsort((rows, distances, query_numbers))
+    return query_numbers[order], distances[order], rows[order]
 
 
 def slots_within(
-    lanes: np.ndarray, metric: Metric, queries: np.ndarray, spans: np.ndarray, radius: float
+    lanes: np.ndarray,
+    metric: Metric,
+    queries: np.ndarray,
+    spans: np.ndarray,
+    radius: float,
+    batch_pairs: int = _BATCH_PAIRS,
 ) -> Iterator[Matches]:
-    """At least one batch, of bounded size, of the slots in each query's span and in `radius`."""
+    """Yield the positions in `lanes` that are within `radius` of each query.
+
+    A query is compared with the positions `spans[query, 0]:spans[query, 1]`. There is at least one
+    batch, and none is much larger than `batch_pairs` or than a few queries' spans.
+    """
     lengths = spans[:, 1] - spans[:, 0]
-    room = min(lengths.sum(), _PAIRS_AT_ONCE + TILE * lengths.max(initial=0))
-    pairs, distances = np.empty((room, 2), np.int64), np.empty(room)
-    first, lookups = 0, empty_lookups(TILE, queries.shape[1])
+    capacity = min(lengths.sum(), batch_pairs + TILE * lengths.max(initial=0))
+    pairs = np.empty((capacity, 2), np.int64)
+    distances = np.empty(capacity)
+    lookups = empty_lookups(TILE, queries.shape[1])
+    first = 0
     while True:
         done, count = scan_within(
             lanes, metric, queries[first:], spans[first:], float(radius), lookups, pairs, distances

@@ -11,24 +11,29 @@ from bsse.errors import InputError
 from bsse.ingest.one_row import id_column
 from bsse.search.cells import CellSearch
 from bsse.search.columns import StoredColumns
-from bsse.search.loaded import Neighbours, as_array, pick, ranks
-from bsse.search.subsets import TRIAL_QUERIES, Subset
+from bsse.search.loaded import Neighbours, as_array, ranks, take_unchecked
+from bsse.search.subsets import TUNING_QUERIES, Subset
 from bsse.storage.versions import Version
 
 MAX_RESULTS = 100_000_000
-"""The most rows that one search may return: queries times k, or all the matches in a radius."""
+"""The most rows that one search may return. So many take several gigabytes of memory."""
 
-_KEPT_FILTERS = 4
-_NAMES = ["query_id", "rank", "id", "distance"]
+_CACHED_FILTERS = 4  # Each holds a copy of the codes that pass it.
+_RESULT_COLUMNS = ["query_id", "rank", "id", "distance"]
 
 
 class Searcher:
-    def __init__(self, version: Version) -> None:
-        self._version, self._filtering = version, Lock()
+    """Answers the searches of one version. Threads can share it."""
+
+    def __init__(self, version: Version, max_results: int = MAX_RESULTS) -> None:
         self.cells = CellSearch(version.folder, version.manifest.tables, version.embedding.weights)
         self.columns = StoredColumns(version)
-        self._subset_of_text = lru_cache(_KEPT_FILTERS)(self._subset)
-        self._last: tuple[pc.Expression, Subset] | None = None  # Expressions cannot be hashed.
+        self._version = version
+        self._max_results = max_results
+        self._filtering = Lock()
+        self._cached_subset = lru_cache(_CACHED_FILTERS)(self._new_subset)
+        # PyArrow's expressions cannot be hashed, so only the last one is remembered.
+        self._last_expression: tuple[pc.Expression, Subset] | None = None
 
     def find(
         self,
@@ -39,46 +44,52 @@ class Searcher:
         where: str | pc.Expression | None,
         own_slots: np.ndarray | None = None,
     ) -> Neighbours:
-        """No query finds the row at its place in `own_slots`."""
-        among = self.cells if where is None else self._passing(where)
+        """Find each query's `k` nearest rows that pass `where`, or all of them within `radius`.
+
+        If the queries are stored rows, `own_slots` has their slots, so that none finds itself.
+        """
+        rows = self.cells if where is None else self._subset(where)
         if radius is not None:
-            found = among.find_within(codes, radius, MAX_RESULTS)
-        elif len(codes) * min(k, self._version.manifest.rows) <= MAX_RESULTS:
-            exact = exact or (where is not None and len(codes) < TRIAL_QUERIES)
-            found = among.find(codes, k + (own_slots is not None), exact)
+            neighbours = rows.find_within(codes, radius, self._max_results)
+        elif len(codes) * min(k, self._version.manifest.rows) <= self._max_results:
+            exact = exact or (where is not None and len(codes) < TUNING_QUERIES)
+            neighbours = rows.find(codes, k if own_slots is None else k + 1, exact)
         else:
             raise InputError(
-                f"k = {k:,} for {len(codes):,} queries is more than {MAX_RESULTS:,} results; "
+                f"k = {k:,} for {len(codes):,} queries is more than {self._max_results:,} results; "
                 "lower k, or ask in batches"
             )
         if own_slots is None:
-            return found
-        found = found.take(np.flatnonzero(found.slots != own_slots[found.queries]))
-        return found.first(k) if radius is None else found
+            return neighbours
+        others = neighbours.take(np.flatnonzero(neighbours.slots != own_slots[neighbours.queries]))
+        return others.first(k) if radius is None else others
 
     def nearest_to_one(self, code: np.ndarray, k: int, query_id: int | str) -> pa.Table:
-        """`find` and `table` for one query, which has no need of their bookkeeping."""
+        """A fast path that gives one plain query the same result as `find` and `table`."""
         ids, distances = self.cells.probe_one(code, k)
         columns = [id_column(query_id, k), _ranks_to(k), ids, as_array(distances)]
-        return pa.Table.from_arrays(columns, _NAMES)
+        return pa.Table.from_arrays(columns, _RESULT_COLUMNS)
 
-    def table(self, found: Neighbours, query_ids: pa.Array, shown: list[str]) -> pa.Table:
-        ids = found.ids if len(found.ids) else pa.array([], self._version.schema.id_type)
-        columns = [pick(query_ids, found.queries), ranks(found.queries), ids, found.distances]
-        columns += [self.columns.take(name, found.slots) for name in shown]
-        return pa.Table.from_arrays(columns, _NAMES + shown)
-
-    def _passing(self, where: str | pc.Expression) -> Subset:
-        with self._filtering:
-            if not isinstance(where, pc.Expression):
-                return (
-                    self._subset_of_text(where) if isinstance(where, str) else self._subset(where)
-                )
-            if self._last is None or not self._last[0].equals(where):
-                self._last = where, self._subset(where)
-            return self._last[1]
+    def table(self, neighbours: Neighbours, query_ids: pa.Array, shown: list[str]) -> pa.Table:
+        """The table that a search returns, with the neighbours' values in the `shown` columns."""
+        queries, distances, slots, ids = neighbours
+        if not len(ids):
+            ids = pa.array([], self._version.schema.id_type)
+        columns = [take_unchecked(query_ids, queries), ranks(queries), ids, distances]
+        columns += [self.columns.take(name, slots) for name in shown]
+        return pa.Table.from_arrays(columns, _RESULT_COLUMNS + shown)
 
     def _subset(self, where: str | pc.Expression) -> Subset:
+        with self._filtering:
+            if isinstance(where, str):
+                return self._cached_subset(where)
+            if not isinstance(where, pc.Expression):
+                raise InputError("where must be a condition in SQL, or a PyArrow expression")
+            if self._last_expression is None or not self._last_expression[0].equals(where):
+                self._last_expression = where, self._new_subset(where)
+            return self._last_expression[1]
+
+    def _new_subset(self, where: str | pc.Expression) -> Subset:
         return Subset(self.cells, self.columns.passing(where))
 
 

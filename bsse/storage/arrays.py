@@ -10,6 +10,7 @@ import numpy as np
 
 from bsse.folder import Checksums, Folder
 from bsse.storage.files import read_checked
+from bsse.storage.names import ZARR_HEADER, array_chunk_file, array_header_file
 
 
 def none_gone() -> np.ndarray:
@@ -18,7 +19,11 @@ def none_gone() -> np.ndarray:
 
 @dataclass(frozen=True)
 class StoredArray:
-    """Rows count from 0 with no gaps. A row's *slot* is where it is stored, and never changes."""
+    """A two-dimensional array of which some rows may have been deleted.
+
+    A row's *slot* is where it is stored, and never changes. *Rows* are numbered from 0 without the
+    deleted ones, so a deletion lowers the numbers of the rows after it.
+    """
 
     folder: Folder
     name: str
@@ -41,7 +46,7 @@ class StoredArray:
         return self.slots_of(np.arange(rows.start, rows.stop))
 
     def rows_at(self, slots: np.ndarray) -> np.ndarray:
-        """For a slot that is gone, the next row."""
+        """The row in each slot. A deleted slot gives the next row."""
         return slots - self.gone.searchsorted(slots)
 
     def rows_of(self, chunk: int) -> range:
@@ -53,7 +58,7 @@ class StoredArray:
         return range(first, last + 1)
 
     def chunk_name(self, chunk: int) -> str:
-        return f"{self.name}/c/{chunk}/0"
+        return array_chunk_file(self.name, chunk)
 
     def write_header(self) -> Checksums:
         import zarr
@@ -67,8 +72,8 @@ class StoredArray:
             compressors=None,
             zarr_format=3,
         )
-        name = f"{self.name}/zarr.json"
-        return {name: self.folder.write(name, memory["zarr.json"].to_bytes())}
+        name = array_header_file(self.name)
+        return {name: self.folder.write(name, memory[ZARR_HEADER].to_bytes())}
 
     def write_chunk(self, chunk: int, values: np.ndarray) -> Checksums:
         """Write all the rows of one chunk. Zarr wants the last chunk padded to full size."""
@@ -78,11 +83,11 @@ class StoredArray:
         return {name: self.folder.write(name, padded.data.cast("B"))}
 
     def read_chunk(self, chunk: int) -> np.ndarray:
-        """(rows of the chunk, width), read-only."""
+        """Read a chunk's rows as (rows, width). The result may be read-only."""
         return self._read_padded(chunk)[self._filled(chunk)]
 
     def read_rows(self, start: int, stop: int) -> np.ndarray:
-        """A run of rows, which must not be empty."""
+        """Read a run of rows, which must not be empty."""
         parts = []
         for chunk in self.chunks_of(range(start, stop)):
             first = self.rows_of(chunk).start
@@ -90,7 +95,7 @@ class StoredArray:
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def take(self, rows: np.ndarray) -> np.ndarray:
-        """The given rows in the given order, reading only the chunks that hold them."""
+        """Read these rows in this order, reading only the chunks that hold them."""
         taken = np.empty((len(rows), self.width), self.dtype)
         chunks, places = np.divmod(self.slots_of(rows), self.chunk_rows)
         for chunk in np.unique(chunks):
@@ -103,6 +108,7 @@ class StoredArray:
         return np.frombuffer(content, self.dtype).reshape(self.chunk_rows, self.width)
 
     def _filled(self, chunk: int) -> slice | np.ndarray:
+        """The places in a padded chunk that hold rows."""
         rows = self.rows_of(chunk)
         if not len(self.gone):
             return slice(len(rows))

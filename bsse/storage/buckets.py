@@ -1,4 +1,8 @@
-"""The bucket tables' Parquet files, each sorted by table and bucket."""
+"""The Parquet files of the bucket tables, which SQL engines read.
+
+An entry is a `table_id`, a `bucket` (the row's key in that table) and the row's `id`. Each file is
+sorted by table and bucket, and holds only buckets of one shard.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -13,18 +17,21 @@ from bsse.kernels.keys import make_many_keys, sort_entries
 from bsse.storage.codes import parquet_table
 from bsse.storage.layout import ShardFile
 
-_ROW_GROUP = 1 << 16
-_PACKED = "DELTA_BINARY_PACKED"
+_ROW_GROUP = 1 << 16  # Smaller groups let a reader skip more, but add more metadata.
+_MIN_ROW_GROUP = _ROW_GROUP // 4  # Fewer entries wait for the next table's, to share a group.
+_DELTA_ENCODING = "DELTA_BINARY_PACKED"
 
-_Gather = Callable[[pa.ChunkedArray], pa.Array | pa.ChunkedArray]
+_IdLookup = Callable[[pa.ChunkedArray], pa.Array | pa.ChunkedArray]
+"""Gives the ids of the rows at some places."""
 
 
 def bucket_files(
     codes: np.ndarray, ids: pa.ChunkedArray, keys: Mapping[int, Sequence[int]], shards: int
 ) -> Iterator[ShardFile]:
-    """One file for each shard, with these rows' entries in the tables that `keys` has bits for."""
-    words, gather = as_words(codes), _id_gatherer(ids)
-    writers = [_Writer(gather, ids.type) for _ in range(shards)]
+    """Make a file for each shard, with these rows' entries in the tables that `keys` lists."""
+    words = as_words(codes)
+    look_up_ids = _id_lookup(ids)
+    writers = [_BucketWriter(look_up_ids, ids.type) for _ in range(shards)]
     for table, unsorted in zip(keys, make_many_keys(words, keys.values()), strict=True):
         buckets, places, starts = sort_entries(unsorted, shards)
         entries = _entries(np.full(len(words), table, np.int16), buckets, places)
@@ -38,25 +45,25 @@ def merge_bucket_files(contents: list[bytes]) -> ShardFile:
     buckets, places, _ = sort_entries(np.array(unsorted["bucket"]), 1)
     table_ids = unsorted["table_id"].to_numpy()[places]
     order, _ = group_order(table_ids.astype(np.int64), int(table_ids.max(initial=0)) + 1)
-    writer = _Writer(_id_gatherer(unsorted["id"]), unsorted["id"].type)
+    writer = _BucketWriter(_id_lookup(unsorted["id"]), unsorted["id"].type)
     writer.add(_entries(table_ids[order], buckets[order], places[order]))
     return writer.finish()
 
 
 def bucket_file_without(content: bytes, ids: pa.Array) -> ShardFile | None:
-    """None if it holds none of them."""
+    """Write a file again without the entries of these ids. Returns None if it has none."""
     stored = pq.ParquetFile(pa.BufferReader(content))
-    held = (
-        pc.is_in(stored.read(["id"], use_threads=False)["id"], ids)
-        if stored.num_row_groups
-        else None
-    )
-    if held is None or not pc.any(held).as_py():
+    if not stored.num_row_groups:
         return None
-    writer, start = _Writer(lambda own: own, ids.type), 0
+    is_removed = pc.is_in(stored.read(["id"], use_threads=False)["id"], ids)
+    if not pc.any(is_removed).as_py():
+        return None
+    # These entries hold their ids already, so there is nothing to look up.
+    writer = _BucketWriter(lambda stored_ids: stored_ids, ids.type)
+    start = 0
     for group in range(stored.num_row_groups):
         entries = stored.read_row_group(group, use_threads=False)
-        writer.add(entries.filter(pc.invert(held.slice(start, len(entries)))))
+        writer.add(entries.filter(pc.invert(is_removed.slice(start, len(entries)))))
         start += len(entries)
     return writer.finish()
 
@@ -65,7 +72,7 @@ def _entries(table_ids: np.ndarray, buckets: np.ndarray, places: np.ndarray) -> 
     return pa.table({"table_id": table_ids, "bucket": buckets, "place": places})
 
 
-def _id_gatherer(ids: pa.ChunkedArray) -> _Gather:
+def _id_lookup(ids: pa.ChunkedArray) -> _IdLookup:
     """Ids that count up, as row numbers do, are computed, which is faster than looking them up."""
     whole = ids.combine_chunks()
     if len(whole) and pa.types.is_integer(whole.type) and (np.diff(whole) == 1).all():
@@ -74,15 +81,16 @@ def _id_gatherer(ids: pa.ChunkedArray) -> _Gather:
     return partial(pc.take, whole)
 
 
-class _Writer:
-    """Encodes entries as they come, so that the memory of one table serves for the next."""
+class _BucketWriter:
+    """Writes one file. It encodes entries as they come, so one table's memory serves the next."""
 
-    def __init__(self, gather: _Gather, id_type: pa.DataType) -> None:
+    def __init__(self, look_up_ids: _IdLookup, id_type: pa.DataType) -> None:
         types = {"table_id": pa.int16(), "bucket": pa.int64(), "id": id_type}
         self._schema = pa.schema([pa.field(*column, nullable=False) for column in types.items()])
-        self._gather, self._sink = gather, pa.BufferOutputStream()
-        self._held: list[pa.Table] = []
-        self._added = self._written = 0
+        self._look_up_ids = look_up_ids
+        self._sink = pa.BufferOutputStream()
+        self._pending: list[pa.Table] = []
+        self._n_added = self._n_written = 0
         # Measured: packing differences is faster than compressing, and leaves little to compress.
         packs_ids = pa.types.is_integer(id_type)
         self._writer = pq.ParquetWriter(
@@ -94,29 +102,33 @@ class _Writer:
                 "id": "none" if packs_ids else "zstd",
             },
             use_dictionary=False,
-            column_encoding={"bucket": _PACKED, "id": _PACKED if packs_ids else "PLAIN"},
+            column_encoding={
+                "bucket": _DELTA_ENCODING,
+                "id": _DELTA_ENCODING if packs_ids else "PLAIN",
+            },
             write_statistics=["table_id", "bucket"],
             sorting_columns=[pq.SortingColumn(0), pq.SortingColumn(1)],
             write_batch_size=_ROW_GROUP,
         )
 
     def add(self, entries: pa.Table) -> None:
-        self._held.append(entries)
-        self._added += len(entries)
-        if self._added - self._written >= _ROW_GROUP // 4:
+        self._pending.append(entries)
+        self._n_added += len(entries)
+        if self._n_added - self._n_written >= _MIN_ROW_GROUP:
             self._flush()
 
     def finish(self) -> ShardFile:
-        if self._held:
+        if self._pending:
             self._flush()
         self._writer.close()
-        return ShardFile(memoryview(self._sink.getvalue()), self._written)
+        return ShardFile(memoryview(self._sink.getvalue()), self._n_written)
 
     def _flush(self) -> None:
-        """Ids take the place of their positions a row group at a time, as text ones are large."""
-        entries, self._held = pa.concat_tables(self._held, promote_options="permissive"), []
+        """Write the pending entries. Ids are looked up a row group at a time, as text is large."""
+        entries = pa.concat_tables(self._pending, promote_options="permissive")
+        self._pending = []
         for start in range(0, len(entries), _ROW_GROUP):
             table_ids, buckets, places = entries[start : start + _ROW_GROUP].columns
-            columns = [table_ids, buckets.cast(pa.int64()), self._gather(places)]
+            columns = [table_ids, buckets.cast(pa.int64()), self._look_up_ids(places)]
             self._writer.write_table(pa.table(columns, schema=self._schema))
-        self._written = self._added
+        self._n_written = self._n_added

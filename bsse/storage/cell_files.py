@@ -18,10 +18,11 @@ from bsse.storage.files import damaged, missing
 from bsse.storage.layout import CellLayout, ShardFile, TableFile
 
 _DIRECTORY = np.dtype(("<i8", 3))
+_NO_ENTRIES = pa.table({})
 
 
 def codes_of(entries: pa.Table) -> np.ndarray:
-    """The `code` column as uint8 (rows, bytes)."""
+    """View the `code` column as uint8 (rows, bytes)."""
     column = entries["code"].combine_chunks()
     width = column.type.byte_width
     content = np.frombuffer(
@@ -37,13 +38,13 @@ def cell_files(
     cells: np.ndarray,
     layout: CellLayout,
 ) -> Iterator[ShardFile]:
-    """One file for each shard, with these rows in the given cells."""
+    """Make a file for each shard. `cells` has the cell of each row."""
     order, starts = group_order(cells, layout.count)
     entries = pa.table({"row": slots, "id": ids, "code": code_column(codes)})
     entries = entries.take(order)
     for shard in range(layout.shards):
-        own = range(shard, layout.count, layout.shards)
-        yield _cell_file([entries[starts[cell] : starts[cell + 1]] for cell in own])
+        shard_cells = range(shard, layout.count, layout.shards)
+        yield _cell_file([entries[starts[cell] : starts[cell + 1]] for cell in shard_cells])
 
 
 def merge_cell_files(readers: list["CellReader"]) -> ShardFile:
@@ -51,15 +52,16 @@ def merge_cell_files(readers: list["CellReader"]) -> ShardFile:
     for reader in readers:
         for cell, entries in reader.read(reader.cells):
             pieces[cell].append(entries)
-    return _cell_file([pa.concat_tables(p) if p else pa.table({}) for p in pieces.values()])
+    return _cell_file([pa.concat_tables(tables or [_NO_ENTRIES]) for tables in pieces.values()])
 
 
 def cell_file_without(reader: "CellReader", slots: np.ndarray, cells: np.ndarray) -> ShardFile:
-    """`cells` are those that the `slots` are in."""
-    items = dict.fromkeys(reader.cells, pa.table({})) | dict(reader.read(reader.cells))
+    """Write a file again without the rows in `slots`. `cells` has the cell of each of them."""
+    items = dict.fromkeys(reader.cells, _NO_ENTRIES) | dict(reader.read(reader.cells))
     for cell in items.keys() & set(cells.tolist()):
-        if len(own := items[cell]):
-            items[cell] = own.filter(~np.isin(own["row"].to_numpy(), slots[cells == cell]))
+        if len(entries := items[cell]):
+            is_removed = np.isin(entries["row"].to_numpy(), slots[cells == cell])
+            items[cell] = entries.filter(~is_removed)
     return _cell_file(list(items.values()))
 
 
@@ -88,13 +90,14 @@ class CellReader:
         self._directory: np.ndarray | None = None
 
     def read(self, cells: Iterable[int]) -> Iterator[tuple[int, pa.Table]]:
-        """Those of the ascending `cells` that have rows in this file, with their entries."""
+        """Yield those of the ascending `cells` that have rows in this file, with their entries."""
         items = np.array([self.cells.index(cell) for cell in cells if cell in self.cells])
         if not len(items):
             return
         if self._directory is None:
             head = self._read(0, len(self.cells) * _DIRECTORY.itemsize)
             self._directory = np.frombuffer(self._checked(head, self.part.head_crc), _DIRECTORY)
+        # Adjacent cells are fetched in one request.
         for run in np.split(items, np.flatnonzero(np.diff(items) > 1) + 1):
             places = self._directory[run].tolist()
             first = places[0][0]

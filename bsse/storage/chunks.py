@@ -12,6 +12,7 @@ from bsse.storage.codes import CodeStore, parquet_bytes
 
 
 def as_lists(matrix: np.ndarray) -> pa.Array:
+    """Turn a matrix into an Arrow column of fixed-size lists. `matrix_of` undoes it."""
     return pa.FixedSizeListArray.from_arrays(pa.array(matrix.ravel()), matrix.shape[1])
 
 
@@ -28,6 +29,8 @@ def as_structs(table: pa.Table) -> pa.Array:
 
 @dataclass(frozen=True)
 class Chunk:
+    """The contents of one chunk's files. What an index does not store is None."""
+
     meta: pa.Table  # `id`, and the label or targets
     codes: np.ndarray
     features: np.ndarray | None = None
@@ -36,9 +39,9 @@ class Chunk:
 
     @classmethod
     def read(cls, store: CodeStore, features: StoredArray | None, chunk: int) -> Self:
-        files, rows = store.files_of(chunk), store.read_rows(chunk)
+        files = store.files_of(chunk)
         return cls(
-            rows.remove_column(2).remove_column(0),
+            store.read_rows(chunk).remove_column(2).remove_column(0),  # without `code` and `row`
             store.read_codes(chunk),
             features.read_chunk(chunk) if features else None,
             store.read_values(chunk) if store.values_name(chunk) in files else None,
@@ -57,18 +60,19 @@ class Chunk:
         return written
 
     def packed(self, slots: np.ndarray) -> pa.Table:
-        """One table, whose rows can be sent, picked and sorted."""
+        """Pack everything into one table, whose rows can be sent, picked and sorted together."""
         parts = {
-            name: as_lists(own) if isinstance(own, np.ndarray) else as_structs(own)
-            for name, own in vars(self).items()
-            if own is not None
+            name: as_lists(part) if isinstance(part, np.ndarray) else as_structs(part)
+            for name, part in vars(self).items()
+            if part is not None
         }
         return pa.table({"slot": slots} | parts)
 
     @classmethod
     def unpacked(cls, table: pa.Table) -> Self:
+        """Undo `packed`."""
         columns = {name: table[name].combine_chunks() for name in table.column_names[1:]}
-        for name, own in columns.items():
-            is_table = pa.types.is_struct(own.type)
-            columns[name] = pa.Table.from_struct_array(own) if is_table else matrix_of(own)
+        for name, part in columns.items():
+            is_table = pa.types.is_struct(part.type)
+            columns[name] = pa.Table.from_struct_array(part) if is_table else matrix_of(part)
         return cls(**columns)

@@ -1,4 +1,4 @@
-"""A version's rows: `codes.zarr`, and the same chunks with their ids in `rows/`."""
+"""A version's rows, in chunks: their codes, their ids and answers, and their stored columns."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -11,9 +11,20 @@ import pyarrow.parquet as pq
 from bsse.folder import Checksums, Folder
 from bsse.storage.arrays import StoredArray, none_gone
 from bsse.storage.files import read_checked
-from bsse.storage.names import CODES, FEATURES, KEPT, PLAIN_FEATURES, ROWS, VALUES, chunk_file
+from bsse.storage.names import (
+    CODES,
+    FEATURES,
+    KEPT,
+    PLAIN_FEATURES,
+    ROWS,
+    VALUES,
+    array_chunk_file,
+    chunk_file,
+)
 
 _SPAN_BYTES = 1 << 25  # Bounds the memory of a task's codes when they are long.
+_MIN_SPLIT_ROWS = 1 << 15  # For fewer rows, a second task costs more to start than it saves.
+_ROW_COLUMNS = 3  # A file of `rows/` has `row`, `id` and `code` before the label or targets.
 
 
 def parquet_bytes(table: pa.Table) -> bytes:
@@ -27,21 +38,33 @@ def parquet_table(content: bytes, columns: list[str] | None = None) -> pa.Table:
 
 
 def take_rows(read: Callable[[int], pa.Table], starts: np.ndarray, rows: np.ndarray) -> pa.Table:
-    """`rows` in their order, reading only the parts that hold them. Those begin at `starts`."""
+    """Take `rows`, in their order, from a table in parts, reading only the parts that hold them.
+
+    `read` gives a part by its number, and `starts` has each part's first row.
+    """
     order = np.argsort(rows, kind="stable")
     runs = np.split(rows[order], rows[order].searchsorted(starts[1:]))
     parts = [read(part).take(run - starts[part]) for part, run in enumerate(runs) if len(run)]
     return pa.concat_tables(parts or [read(0).slice(0, 0)]).take(np.argsort(order))
 
 
+def is_worth_splitting(n_rows: int) -> bool:
+    """Whether work on so many rows is quicker in two tasks than in one."""
+    return n_rows > _MIN_SPLIT_ROWS
+
+
 def code_column(codes: np.ndarray) -> pa.Array:
-    """uint8 (rows, bytes) as fixed-size binary, without a copy."""
+    """View uint8 (rows, bytes) codes as an Arrow array of fixed-size binary, without a copy."""
     return pa.Array.from_buffers(pa.binary(codes.shape[1]), len(codes), [None, pa.py_buffer(codes)])
 
 
 @dataclass(frozen=True)
 class CodeStore:
-    """Chunk c holds the slots from `c * chunk_rows`. One task writes each whole chunk."""
+    """Reads and writes the files of a version's rows.
+
+    Chunk c holds the slots from `c * chunk_rows` on, and one task writes each whole chunk.
+    `StoredArray` explains slots and `gone`. `checksums` is None while the files are being written.
+    """
 
     folder: Folder
     n_rows: int
@@ -58,34 +81,43 @@ class CodeStore:
 
     @property
     def codes(self) -> StoredArray:
-        """uint8 (rows, ceil(bits / 8))."""
+        """The codes, as uint8 (rows, ceil(bits / 8))."""
         return self.array(CODES, -(-self.n_bits // 8), "uint8")
 
     def rows_of(self, chunk: int) -> range:
         return self.codes.rows_of(chunk)
 
     def spans(self, first: int = 0) -> list[range]:
-        """The rows from `first` on, in even runs whose codes and ids one task can hold."""
+        """Cut the rows from `first` on into even runs whose codes and ids one task can hold."""
         rows = self.n_rows - first
         count = -(-rows // min(self.span_rows, _SPAN_BYTES // self.codes.width))
         edges = [first + rows * span // max(count, 1) for span in range(count + 1)]
         return [range(start, stop) for start, stop in pairwise(edges)]
 
+    def parallel_spans(self, first: int = 0) -> list[range]:
+        """Like `spans`, but halve a single large span, so that two workers have work."""
+        spans = self.spans(first)
+        if len(spans) != 1 or not is_worth_splitting(len(spans[0])):
+            return spans
+        half = len(spans[0]) // 2
+        return [spans[0][:half], spans[0][half:]]
+
     def chunks_of(self, rows: range) -> range:
         return self.codes.chunks_of(rows)
 
     def only(self, rows: range) -> "CodeStore":
-        """For a task to carry: with the checksums of those rows' files alone."""
+        """A copy that is small enough to send to a task, with only these rows' checksums."""
         return self.only_chunks(self.chunks_of(rows))
 
     def only_chunks(self, chunks: Iterable[int]) -> "CodeStore":
-        if (known := self.checksums) is None:
+        if self.checksums is None:
             return self
-        return replace(self, checksums={n: known[n] for c in chunks for n in self.files_of(c)})
+        names = (name for chunk in chunks for name in self.files_of(chunk))
+        return replace(self, checksums={name: self.checksums[name] for name in names})
 
     def files_of(self, chunk: int) -> list[str]:
-        """Of a store that has been written."""
-        arrays = (f"{name}/c/{chunk}/0" for name in (self.codes.name, FEATURES, PLAIN_FEATURES))
+        """The names of a chunk's files. They are known only once the store has its checksums."""
+        arrays = (array_chunk_file(name, chunk) for name in (CODES, FEATURES, PLAIN_FEATURES))
         names = self.rows_name(chunk), self.values_name(chunk), self.kept_name(chunk), *arrays
         return [name for name in names if name in (self.checksums or ())]
 
@@ -99,7 +131,7 @@ class CodeStore:
         return self.take(lambda chunk: self.read_rows(chunk, ["id"]), rows)["id"]
 
     def ids(self) -> Iterator[pa.Array]:
-        """Every id, a chunk at a time."""
+        """Yield every id, a chunk at a time."""
         return (self.read_rows(c, ["id"])["id"].combine_chunks() for c in range(self.n_chunks))
 
     def rows_name(self, chunk: int) -> str:
@@ -116,7 +148,7 @@ class CodeStore:
         return parquet_table(content, columns)
 
     def read_values(self, chunk: int) -> pa.Table:
-        """Only a table with text keeps its values: see `bsse.text.fields`."""
+        """Read the values of the feature columns, which only an index with text stores."""
         return parquet_table(read_checked(self.folder, self.values_name(chunk), self.checksums))
 
     def write_values(self, chunk: int, values: pa.Table) -> Checksums:
@@ -124,19 +156,24 @@ class CodeStore:
         return {name: self.folder.write(name, parquet_bytes(values))}
 
     def take(self, read: Callable[[int], pa.Table], rows: np.ndarray) -> pa.Table:
-        """Any rows of `read_rows` or `read_values`."""
+        """Take any rows of what `read` gives by chunk, such as `read_rows` or `read_values`."""
         return take_rows(read, self.codes.rows_at(np.arange(self.n_chunks) * self.chunk_rows), rows)
 
     def read_codes(self, chunk: int) -> np.ndarray:
         return self.codes.read_chunk(chunk)
 
     def read_rows(self, chunk: int, columns: list[str] | None = None) -> pa.Table:
-        """`row` (the slot), `id`, `code`, and the label or target columns."""
+        """Read a chunk's `row` (the slot), `id`, `code`, and label or target columns."""
         content = read_checked(self.folder, self.rows_name(chunk), self.checksums)
         return parquet_table(content, columns)
 
+    def read_answers(self, chunk: int) -> pa.Table:
+        """Read a chunk's label or targets. By position, as they may be called `row` or `code`."""
+        table = self.read_rows(chunk)
+        return table.select(range(_ROW_COLUMNS, table.num_columns))
+
     def write_chunk(self, chunk: int, codes: np.ndarray, meta: pa.Table) -> Checksums:
-        """`meta` has `id` first, then the label or target columns."""
+        """Write a chunk's codes and rows. `meta` has `id`, and then the label or targets."""
         rows = self.rows_of(chunk)
         table = meta.add_column(0, "row", pa.array(self.codes.slots_in(rows)))
         table = table.add_column(2, "code", code_column(codes).cast(pa.binary()))
@@ -145,7 +182,7 @@ class CodeStore:
         return written | self.codes.write_chunk(chunk, codes)
 
     def array(self, name: str, width: int, dtype: str) -> StoredArray:
-        shape = self.n_rows, width
+        """An array with the same rows, chunks and deleted slots as this store."""
         return StoredArray(
-            self.folder, name, *shape, dtype, self.chunk_rows, self.checksums, self.gone
+            self.folder, name, self.n_rows, width, dtype, self.chunk_rows, self.checksums, self.gone
         )

@@ -24,7 +24,7 @@ class SizeClass(Strict):
 
 
 class CellLayout(Strict):
-    """The table that `search` reads, in which a row's key is its nearest centroid."""
+    """The inverted file that `search` reads. Each row is in the cell of its nearest centroid."""
 
     centroids: str
     """The centroids' codes, one after another, in hex."""
@@ -33,15 +33,17 @@ class CellLayout(Strict):
     margin: float
     """A query probes cells up to `margin` k-th distances further away than its nearest cell."""
     recall: float
+    """The share of a held-out query's exact 10 nearest rows that are in the cells it probes."""
     touched: float
+    """The share of all rows that are in those cells."""
 
     def centroid_codes(self) -> np.ndarray:
-        """uint8 (count, bytes), all different."""
+        """The centroids as uint8 (count, bytes). They are all different."""
         return np.frombuffer(bytes.fromhex(self.centroids), np.uint8).reshape(self.count, -1)
 
 
 class TableFile(Strict):
-    """One file of a shard."""
+    """The manifest's record of one file of a shard."""
 
     path: str
     shard: int
@@ -51,7 +53,7 @@ class TableFile(Strict):
 
 
 class ShardFile(NamedTuple):
-    """A part before it is written."""
+    """The contents of one file of a shard, before it is written."""
 
     content: bytes | memoryview
     entries: int

@@ -36,6 +36,7 @@ DELETED_SLOTS = "gone.npy"
 LINKED_TABLE = "link"
 BUCKETS = "buckets"
 CELLS = "cells"
+ZARR_HEADER = "zarr.json"  # Inside the folder of each array.
 
 MODEL = "model"
 EMBEDDING = "model/embedding.npz"
@@ -63,3 +64,21 @@ RECORD_FILES: dict[type[BaseModel], str] = {
 def chunk_file(folder: str, chunk: int) -> str:
     """The Parquet file of one chunk in `ROWS`, `VALUES` or `KEPT`."""
     return f"{folder}/part-{chunk:06d}.parquet"
+
+
+def array_header_file(array: str) -> str:
+    return f"{array}/{ZARR_HEADER}"
+
+
+def array_chunk_file(array: str, chunk: int) -> str:
+    """Where Zarr 3 keeps one chunk of `CODES`, `FEATURES` or `PLAIN_FEATURES`."""
+    return f"{array}/c/{chunk}/0"
+
+
+def bucket_file(shard: int, first_table: int, run: str) -> str:
+    """The file of one sorted run of bucket entries. SQL engines read `shard=` as a column."""
+    return f"{BUCKETS}/shard={shard}/part-{first_table:04d}-{run}.parquet"
+
+
+def cell_file(shard: int, run: str) -> str:
+    return f"{CELLS}/{shard}/part-{run}.cells"

@@ -3,20 +3,28 @@
 from collections.abc import Iterator
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from bsse.errors import DamagedIndexError
+from bsse.io.hashing import hash_keys
+from bsse.kernels.hamming import as_words
+from bsse.kernels.keys import digest_entries, hash_values, make_keys
 from bsse.progress import progress_bar
-from bsse.storage.consistency import check_tables
-from bsse.storage.names import MANIFEST
+from bsse.storage.cell_files import CellReader, codes_of
+from bsse.storage.files import damaged
+from bsse.storage.layout import TableFile
+from bsse.storage.names import BUCKETS, CELLS, CODES, MANIFEST, ROWS
 from bsse.storage.versions import Version
 
 
 def verify(version: Version) -> list[str]:
-    """Every problem found, one sentence each. Contents are compared once the files are whole."""
+    """List the problems, one sentence each. Contents are compared only if the files are whole."""
     return list(check_files(version)) or list(_check_rows(version)) or check_tables(version)
 
 
 def check_files(version: Version) -> Iterator[str]:
+    """Yield a sentence for each file that is missing, fails its checksum, or does not belong."""
     listed = version.manifest.files
     with progress_bar("verify", sum(checksum.size for checksum in listed.values()), "B") as bar:
         for name, checksum in sorted(listed.items()):
@@ -26,8 +34,8 @@ def check_files(version: Version) -> Iterator[str]:
                 yield str(error)
             bar.update(checksum.size)
     for name in version.folder.files():
-        # A stray file here would be read as part of a table.
-        if name.startswith(("buckets/", "rows/")) and name not in listed:
+        # An SQL engine would read a stray file in these folders as part of a table.
+        if name.startswith((f"{BUCKETS}/", f"{ROWS}/")) and name not in listed:
             yield f"{version.folder.url}/{name} is not in {MANIFEST}"
 
 
@@ -35,7 +43,74 @@ def _check_rows(version: Version) -> Iterator[str]:
     store = version.store
     for chunk in range(store.n_chunks):
         rows = store.read_rows(chunk, ["row", "code"])
-        slots = store.codes.slots_in(store.rows_of(chunk))
-        numbered = np.array_equal(rows["row"], slots)
-        if not numbered or b"".join(rows["code"].to_pylist()) != store.read_codes(chunk).tobytes():
-            yield f"{version.folder.url}/{store.rows_name(chunk)} disagrees with codes.zarr"
+        same_slots = np.array_equal(rows["row"], store.codes.slots_in(store.rows_of(chunk)))
+        same_codes = b"".join(rows["code"].to_pylist()) == store.read_codes(chunk).tobytes()
+        if not (same_slots and same_codes):
+            yield f"{version.folder.url}/{store.rows_name(chunk)} disagrees with {CODES}"
+
+
+def check_tables(version: Version) -> list[str]:
+    """List the problems of the bucket tables and the cells, each of which must hold every row once.
+
+    The entries that a table should have, and those that it has, are each reduced to a sum of
+    hashes. A sum does not depend on the entries' order, so one file at a time is enough.
+    """
+    try:
+        differs = _expected_sums(version) != _stored_sums(version)
+    except DamagedIndexError as error:
+        return [str(error)]
+    names = [f"table {table} of {BUCKETS}/" for table in range(version.manifest.tables.tables)]
+    names.append(f"{CELLS}/")
+    return [f"{names[place]} does not match the codes" for place in np.flatnonzero(differs)]
+
+
+def _expected_sums(version: Version) -> np.ndarray:
+    """From the codes, compute a uint64 sum for each bucket table, and a last one for the cells."""
+    store = version.store
+    keys = version.manifest.tables.keys
+    sums = np.zeros(len(keys) + 1, np.uint64)
+    for chunk in range(store.n_chunks):
+        codes = store.read_codes(chunk)
+        words = as_words(codes)
+        id_hashes = hash_keys(store.read_rows(chunk, ["id"])["id"].combine_chunks())
+        # Arrays wrap around silently, where NumPy would warn of a scalar's overflow.
+        for table, bits in enumerate(keys):
+            sums[[table]] += digest_entries(make_keys(words, bits), id_hashes).sum()
+        sums[-1:] += _sum_cell_entries(store.codes.slots_in(store.rows_of(chunk)), id_hashes, codes)
+    return sums
+
+
+def _stored_sums(version: Version) -> np.ndarray:
+    """Compute the same sums as `_expected_sums` from the tables' own files."""
+    layout = version.manifest.tables
+    sums = np.zeros(layout.tables + 1, np.uint64)
+    for part in layout.bucket_parts:
+        for table_ids, digests in _bucket_digests(version, part):
+            np.add.at(sums[:-1], table_ids, digests)
+    for part in layout.cell_parts:
+        reader = CellReader(version.folder, part, layout.cells)
+        for _, entries in reader.read(reader.cells):
+            id_hashes = hash_keys(entries["id"].combine_chunks())
+            sums[-1:] += _sum_cell_entries(np.array(entries["row"]), id_hashes, codes_of(entries))
+    return sums
+
+
+def _bucket_digests(version: Version, part: TableFile) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield the tables and the digests of a file's entries, checking their order and shard."""
+    layout = version.manifest.tables
+    last_table = last_bucket = 0
+    for batch in pq.ParquetFile(pa.BufferReader(version.read(part.path))).iter_batches():
+        table_ids, buckets = np.array(batch["table_id"]), np.array(batch["bucket"])
+        table_steps = np.diff(table_ids, prepend=last_table)
+        steps = np.where(table_steps, table_steps, np.diff(buckets, prepend=last_bucket))
+        if (steps < 0).any():
+            raise damaged(version.folder, part.path, "not sorted by table and bucket")
+        if (buckets % layout.shards != part.shard).any() or table_ids[-1] >= layout.tables:
+            raise damaged(version.folder, part.path, "holding entries that belong elsewhere")
+        last_table, last_bucket = table_ids[-1], buckets[-1]
+        yield table_ids, digest_entries(buckets, hash_keys(batch["id"]))
+
+
+def _sum_cell_entries(slots: np.ndarray, id_hashes: np.ndarray, codes: np.ndarray) -> np.uint64:
+    code_hashes = hash_values(codes.flatten(), np.arange(len(codes) + 1) * codes.shape[1])
+    return digest_entries(slots, id_hashes ^ code_hashes).sum()

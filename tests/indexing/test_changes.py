@@ -1,5 +1,6 @@
 """Replacing, deleting and erasing rows, against a plain dictionary."""
 
+from functools import partial
 from pathlib import Path
 
 import duckdb
@@ -10,6 +11,7 @@ import pytest
 
 import bsse
 from benchmarks.people import people
+from bsse.indexing.tables import TableLimits, extend_tables
 from bsse.storage.publish import rollback
 from bsse.storage.verify import verify
 from tests.support import QUICK, products, run_bsse, unpack_released
@@ -71,7 +73,8 @@ def assert_agrees(out, rows):
 )
 def test_any_history_agrees_with_a_dictionary(seed, start, client, tmp_path, monkeypatch):
     monkeypatch.setattr("bsse.staging.staged_input.rows_per_chunk", lambda width: 64)
-    monkeypatch.setattr("bsse.indexing.tables.MOST_SMALL_FILES", 3)
+    merging_soon = partial(extend_tables, limits=TableLimits(max_small_files=3))
+    monkeypatch.setattr("bsse.indexing.change.extend_tables", merging_soon)
     rng, out, made = np.random.default_rng(seed), tmp_path / "linear", 400
     rows = {row["sku"]: row for row in products().to_pylist()}
 

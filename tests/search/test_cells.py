@@ -32,45 +32,50 @@ def stored(runner, tmp_path_factory):
     return store.folder, layout, WEIGHTS
 
 
-@pytest.fixture(autouse=True)
-def probing_always_pays(monkeypatch):
-    monkeypatch.setattr("bsse.search.loaded._PROBE_OVERHEAD_ROWS", 0)
+def probing_search(stored, cache_bytes=cells.CACHE_BYTES):
+    """A search that probes cells, although so few rows would be quicker to scan."""
+    return CellSearch(*stored, cache_bytes, probe_overhead_rows=0)
 
 
 @settings(max_examples=100)
 @given(brute.awkward_cases(), st.sampled_from([1, 10, 1000]), st.sampled_from([0, 0.5, 2]))
 def test_probed_rows_are_ranked_as_brute_force_ranks_them(case, k, margin):
     codes, queries, weights = case
-    k, centroids = min(k, len(codes)), CodeIndex(np.unique(codes[:40], axis=0), weights)
-    homes = centroids.search(codes, 1)[1].ravel()
+    k = min(k, len(codes))
+    centroids = CodeIndex(np.unique(codes[:40], axis=0), weights)
+    homes = centroids.nearest_rows(codes)
     packed = pack_blocks(as_words(codes), homes, len(centroids))
     distances, rows = probe(*packed, centroids, margin, as_words(queries), k)
 
     true = brute.all_distances(queries, codes, weights)
-    gaps = brute.all_distances(queries, np.unique(codes[:40], axis=0), weights)
-    for query, found in enumerate(rows):
-        probed = gaps[query, homes] <= gaps[query].min() + margin * distances[query, -1]
-        candidates = np.union1d(np.flatnonzero(probed | (margin == 2)), found)
+    centroid_distances = brute.all_distances(queries, np.unique(codes[:40], axis=0), weights)
+    for query, result in enumerate(rows):
+        probed = (
+            centroid_distances[query, homes]
+            <= centroid_distances[query].min() + margin * distances[query, -1]
+        )
+        candidates = np.union1d(np.flatnonzero(probed | (margin == 2)), result)
         best = candidates[np.argsort(true[query, candidates], kind="stable")[:k]]
-        np.testing.assert_equal((distances[query], found), (true[query, best], best))
+        np.testing.assert_equal((distances[query], result), (true[query, best], best))
 
 
 @pytest.mark.parametrize("k", [1, 10, 300])
 def test_reading_for_one_query_gives_the_answer_of_a_loaded_index(stored, k):
-    together = CellSearch(*stored).nearest(QUERIES, k)
+    together = probing_search(stored).nearest(QUERIES, k)
     assert len(together) == k * len(QUERIES)
-    assert CellSearch(*stored, cache_bytes=158 * 19_999).nearest(QUERIES, k) == together
+    assert probing_search(stored, cache_bytes=158 * 19_999).nearest(QUERIES, k) == together
 
 
 def test_one_query_reads_a_small_part_of_the_cells(stored, monkeypatch):
-    sizes, read_range = [], Folder.read_range
+    sizes = []
+    read_range = Folder.read_range
 
     def counted(folder, name, start, stop):
         sizes.append(stop - start)
         return read_range(folder, name, start, stop)
 
     monkeypatch.setattr(Folder, "read_range", counted)
-    CellSearch(*stored).nearest(QUERIES[:1], 10)
+    probing_search(stored).nearest(QUERIES[:1], 10)
     total = sum(path.stat().st_size for path in Path(stored[0].url).glob("cells/*/*"))
     assert 0 < sum(sizes) < total / 4
 
@@ -80,18 +85,18 @@ def test_exact_searches_equal_brute_force_whatever_fits_in_memory(stored, cache_
     distances, rows = brute.nearest(QUERIES[:4], CODES, WEIGHTS, len(CODES))
     smaller = set()
     for radius in [0, 3, 6, 15]:
-        found = CellSearch(*stored, cache_bytes).within(QUERIES[:4], radius)
-        np.testing.assert_equal(np.array(found["id"]), rows[distances <= radius] + 100)
-        pairs = set(zip(found["query"].to_pylist(), found["row"].to_pylist(), strict=True))
+        result = probing_search(stored, cache_bytes).within(QUERIES[:4], radius)
+        np.testing.assert_equal(np.array(result["id"]), rows[distances <= radius] + 100)
+        pairs = set(zip(result["query"].to_pylist(), result["row"].to_pylist(), strict=True))
         assert smaller <= pairs
         smaller = pairs
-    found = CellSearch(*stored, cache_bytes).nearest(QUERIES[:4], 30, exact=True)
-    np.testing.assert_equal(np.array(found["row"]), rows[:, :30].ravel())
-    np.testing.assert_equal(np.array(found["distance"]), distances[:, :30].ravel())
+    result = probing_search(stored, cache_bytes).nearest(QUERIES[:4], 30, exact=True)
+    np.testing.assert_equal(np.array(result["row"]), rows[:, :30].ravel())
+    np.testing.assert_equal(np.array(result["distance"]), distances[:, :30].ravel())
 
 
 def test_no_queries_and_too_large_a_k(stored):
-    search = CellSearch(*stored)
+    search = probing_search(stored)
     assert search.nearest(QUERIES[:0], 10).column_names == ["query", "distance", "row", "id"]
     assert len(search.within(QUERIES[:0], 1)) == 0
     assert len(search.nearest(QUERIES[:1], 10**9)) == len(CODES)
@@ -99,7 +104,7 @@ def test_no_queries_and_too_large_a_k(stored):
 
 def test_a_radius_that_matches_too_much_is_refused(stored):
     with pytest.raises(InputError, match="too many rows"):
-        CellSearch(*stored, cache_bytes=0).within(QUERIES[:1], 100, limit=len(CODES) - 1)
+        probing_search(stored, cache_bytes=0).within(QUERIES[:1], 100, limit=len(CODES) - 1)
 
 
 def test_damage_anywhere_in_a_file_is_an_error(stored):
@@ -112,6 +117,6 @@ def test_damage_anywhere_in_a_file_is_an_error(stored):
         for content in [*damaged, first_cell_emptied, whole[:-1], b"", None]:
             path.unlink() if content is None else path.write_bytes(content)
             with pytest.raises(DamagedIndexError, match=path.name):
-                CellSearch(*stored).nearest(QUERIES, 10, exact=True)
+                probing_search(stored).nearest(QUERIES, 10, exact=True)
     finally:
         path.write_bytes(whole)

@@ -16,7 +16,8 @@ from tests.search import brute
 def test_pairs_equal_brute_force_among_rows_that_share_a_bucket(case, inside, key_bits, quantile):
     codes, others, weights = case
     right = codes[:150]
-    left, rng = right if inside else others, np.random.default_rng(0)
+    left = right if inside else others
+    rng = np.random.default_rng(0)
     keys = [rng.permutation(len(weights))[:key_bits].tolist() for _ in range(3)]
     differing = np.unpackbits(left[:, None] ^ right, axis=2, bitorder="little")
     shared = sum(~differing[..., key].any(axis=2) for key in keys)
@@ -24,7 +25,8 @@ def test_pairs_equal_brute_force_among_rows_that_share_a_bucket(case, inside, ke
     distances = brute.all_distances(left, right, weights)
     radius = np.quantile(np.append(distances, 0), quantile, method="lower")
 
-    found, count = [], 0
+    matches = []
+    count = 0
     for table, bits in enumerate(keys):
         candidates = BucketPairs.of(None if inside else as_words(left), as_words(right), bits)
         count += candidates.count
@@ -32,9 +34,9 @@ def test_pairs_equal_brute_force_among_rows_that_share_a_bucket(case, inside, ke
             for lefts, near, rights in candidates.stripe(stripe, 2).within(
                 weights, radius, keys[:table]
             ):
-                found += zip(lefts, rights, near, strict=True)
+                matches += zip(lefts, rights, near, strict=True)
     pairs = np.argwhere((shared > 0) & (distances <= radius))
-    assert sorted(found) == [(a, b, distances[a, b]) for a, b in pairs]
+    assert sorted(matches) == [(a, b, distances[a, b]) for a, b in pairs]
     assert count == shared.sum()
 
 
@@ -57,17 +59,16 @@ def test_a_wide_radius_is_sized_up_from_part_of_the_rows():
         NearPairs.find(queries, rows, as_words(codes[rows]), np.ones(16), 9, True)
         for rows in (range(15_000), range(15_000, 20_000))
     ]
-    near, true = (
-        NearPairs.merged(halves),
-        (brute.all_distances(codes[:500], codes, np.ones(16)) <= 9).sum(),
-    )
+    near = NearPairs.merged(halves)
+    true = (brute.all_distances(codes[:500], codes, np.ones(16)) <= 9).sum()
     assert 0 < abs(near.total / (true - 500) - 1) < 0.01
     assert np.bitwise_count(near.differing).max() == 9
 
 
 def test_keys_grow_with_the_rows_and_reach_the_recall_where_the_sample_has_no_pairs():
     rng = np.random.default_rng(0)
-    words, none = rng.integers(2**64, size=(20_000, 2), dtype=np.uint64), np.zeros(0, int)
+    words = rng.integers(2**64, size=(20_000, 2), dtype=np.uint64)
+    none = np.zeros(0, int)
     small, large = (
         KeyChooser(
             None,
@@ -81,5 +82,5 @@ def test_keys_grow_with_the_rows_and_reach_the_recall_where_the_sample_has_no_pa
     assert len(large.keys[0]) >= len(small.keys[0]) + 8
     flips = np.argsort(rng.random((5000, 128))) < 10
     for chosen in (small, large):
-        found = np.any([~flips[:, key].any(axis=1) for key in chosen.keys], axis=0).mean()
-        assert found > 0.945 and abs(found - chosen.recall) < 0.015
+        recall = np.any([~flips[:, key].any(axis=1) for key in chosen.keys], axis=0).mean()
+        assert recall > 0.945 and abs(recall - chosen.recall) < 0.015

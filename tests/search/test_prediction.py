@@ -21,16 +21,16 @@ def test_local_regression_is_weighted_ridge_regression_at_the_query(width):
     random = np.random.default_rng(0)
     distances, offsets = np.sort(random.random((4, 20))), random.normal(size=(4, 20, width))
     targets = offsets[..., :2] + random.normal(size=(4, 20, 2))
-    found = regress(distances, targets, Neighbourhood(k=20, ridge=2.0), offsets)
+    predicted = regress(distances, targets, Neighbourhood(k=20, ridge=2.0), offsets)
     for query, weights in enumerate(neighbour_weights(distances, 2.0)):
         plane = Ridge(2.0 * weights @ weights).fit(offsets[query], targets[query], weights)
-        np.testing.assert_allclose(found[query], plane.intercept_)
+        np.testing.assert_allclose(predicted[query], plane.intercept_)
 
 
 def test_a_prediction_stays_within_the_neighbours_targets():
     offsets = np.array([[[100.0], [101], [102]]])
-    found = regress(np.zeros((1, 3)), offsets - 100, Neighbourhood(k=3, ridge=0.01), offsets)
-    assert found.tolist() == [[0]]
+    predicted = regress(np.zeros((1, 3)), offsets - 100, Neighbourhood(k=3, ridge=0.01), offsets)
+    assert predicted.tolist() == [[0]]
 
 
 def test_without_a_ridge_it_is_a_mean_that_needs_no_features():

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from llvmlite.binding import get_host_cpu_features
 
 from bsse.errors import InputError
-from bsse.search import scan
-from bsse.search.scan import CodeIndex
+from bsse.kernels.hamming import as_words, make_metric
+from bsse.search.scan import CodeIndex, slots_within, to_lanes
 from tests.search import brute
 
 
@@ -18,8 +18,8 @@ from tests.search import brute
 @given(brute.awkward_cases(), st.sampled_from([1, 10, 1000]), st.sampled_from([1, 3]))
 def test_nearest_rows_equal_brute_force(case, k, threads):
     codes, queries, weights = case
-    found = CodeIndex(codes, weights).search(queries, k, threads)
-    np.testing.assert_equal(found, brute.nearest(queries, codes, weights, k))
+    result = CodeIndex(codes, weights).search(queries, k, threads)
+    np.testing.assert_equal(result, brute.nearest(queries, codes, weights, k))
 
 
 @settings(max_examples=100)
@@ -29,9 +29,9 @@ def test_rows_within_a_radius_equal_brute_force(case, quantile, threads):
     distances, rows = brute.nearest(queries, codes, weights, len(codes))
     radius = np.quantile(np.append(distances, 0), quantile, method="lower")
     near = distances <= radius
-    found = CodeIndex(codes, weights).search_radius(queries, radius, threads)
+    result = CodeIndex(codes, weights).search_radius(queries, radius, threads)
     np.testing.assert_equal(
-        found, (np.append(0, near.sum(1).cumsum()), distances[near], rows[near])
+        result, (np.append(0, near.sum(1).cumsum()), distances[near], rows[near])
     )
 
 
@@ -52,15 +52,22 @@ def test_many_rows_and_long_codes_without_weights(n_rows, n_bits):
 def test_the_filter_loses_little_however_fast_the_weights_fall(decay):
     weights = 1 / np.arange(1, 1025) ** decay
     metric = CodeIndex(np.zeros((1, 128), np.uint8), weights).metric
-    steps = metric.steps.view(np.uint8)[:, 0].reshape(16, -1).mean(axis=1) * 16
+    steps = metric.nibble_tables.view(np.uint8)[:, 0].reshape(16, -1).mean(axis=1) * 16
     assert 0.9 < steps @ metric.factors / metric.scale / (weights.sum() / 2) < 1 + 1e-9
 
 
-def test_matches_that_overflow_the_buffer_all_arrive(monkeypatch):
-    monkeypatch.setattr(scan, "_PAIRS_AT_ONCE", 10)
+def test_matches_that_overflow_the_buffer_all_arrive():
     codes = brute.clustered_codes(np.random.default_rng(0), 50, 64)
-    _, _, rows = CodeIndex(codes).search_radius(codes, np.inf)
-    np.testing.assert_equal(rows, brute.nearest(codes, codes, np.ones(64), 50)[1].ravel())
+    words = as_words(codes)
+    lanes = to_lanes(words, np.arange(50))
+    spans = np.tile([0, 50], (50, 1))
+    metric = make_metric(np.ones(64))
+    batches = list(slots_within(lanes, metric, words, spans, np.inf, batch_pairs=10))
+    queries, distances, rows = map(np.concatenate, zip(*batches, strict=True))
+    assert len(batches) > 1 and sorted(50 * queries + rows) == list(range(2500))
+    np.testing.assert_equal(
+        distances, brute.all_distances(codes, codes, np.ones(64))[queries, rows]
+    )
 
 
 def test_an_empty_index_finds_nothing():

@@ -4,8 +4,8 @@ import pytest
 from bsse.execution.runner import LocalRunner
 from bsse.folder import Folder
 from bsse.search.scan import CodeIndex
+from bsse.search.tuning.ground_truth import find_ground_truth
 from bsse.search.tuning.layout import tune_layout
-from bsse.search.tuning.trial import draw_trial
 from bsse.settings import BuildSettings
 from bsse.storage.codes import CodeStore
 from tests.search import brute
@@ -84,13 +84,14 @@ def test_an_override_that_misses_the_recall_stores_what_it_reaches(tmp_path):
 
 
 def test_neighbours_do_not_depend_on_the_split_even_if_a_whole_span_is_held_out(tmp_path):
-    rng, weights = np.random.default_rng(0), np.ones(16)
+    rng = np.random.default_rng(0)
+    weights = np.ones(16)
     codes = rng.integers(0, 256, (40_000, 2), dtype=np.uint8)
     store = CodeStore(Folder.at(tmp_path), len(codes), 16, len(codes))
     store.codes.write_chunk(0, codes)
     for held_out in (np.arange(20_000), np.arange(0, 40_000, 50)):
-        trial = draw_trial(store, weights, held_out, rng, LocalRunner())
+        truth = find_ground_truth(store, weights, held_out, rng, LocalRunner())
         others = np.delete(codes, held_out, axis=0)
-        distances, rows = CodeIndex(others, weights).search(trial.queries, 32)
-        np.testing.assert_array_equal(trial.distances, distances)
-        np.testing.assert_array_equal(trial.neighbours, others[rows])
+        distances, rows = CodeIndex(others, weights).search(truth.queries, 32)
+        np.testing.assert_array_equal(truth.distances, distances)
+        np.testing.assert_array_equal(truth.neighbours, others[rows])

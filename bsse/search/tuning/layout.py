@@ -1,4 +1,4 @@
-"""All the choices about an index's tables."""
+"""Choosing the whole layout of an index's tables: the keys, the cells and the shards."""
 
 from functools import partial
 from operator import call
@@ -9,14 +9,14 @@ import numpy as np
 from bsse.execution.runner import Runner
 from bsse.kernels.hamming import as_words, first_copies
 from bsse.search.tuning.centroids import tune_cells
+from bsse.search.tuning.ground_truth import K, find_ground_truth
 from bsse.search.tuning.keys import tune_keys
-from bsse.search.tuning.trial import K, draw_trial
 from bsse.settings import BuildSettings
 from bsse.storage.codes import CodeStore
 from bsse.storage.layout import TableLayout
 
 _SHARD_COUNTS = (3, 7, 13, 31, 61, 127, 251)  # Primes, so that every bit of a key counts.
-_SHARD_ENTRIES = 1 << 22
+_SHARD_ENTRIES = 1 << 22  # Trades the size of a shard's files against their number.
 
 
 def tune_layout(
@@ -26,16 +26,16 @@ def tune_layout(
     held_out: np.ndarray,
     runner: Runner,
 ) -> TableLayout:
-    """A layout without files. `runner` does the heavy work; nothing here grows with the rows."""
+    """Tune a layout, which has no files yet. The work that grows with the rows is `runner`'s."""
     rng = np.random.default_rng(settings.seed)
-    trial = draw_trial(store, weights, held_out, rng, runner)
+    truth = find_ground_truth(store, weights, held_out, rng, runner)
     cells: Any
     choice: Any
     cells, choice = runner.map(
         call,
         [
-            partial(tune_cells, trial, weights, settings.recall),
-            partial(tune_keys, trial, store.n_bits, settings),
+            partial(tune_cells, truth, weights, settings.recall),
+            partial(tune_keys, truth, store.n_bits, settings),
         ],
         "tune",
     )
@@ -50,11 +50,12 @@ def tune_layout(
         curve=choice.tried,
         bucket_sizes=choice.bucket_sizes,
         largest_bucket=choice.largest_bucket,
-        crowded=_crowded_share(trial.sample),
+        crowded=_crowded_share(truth.sample),
         cells=cells,
     )
 
 
 def _crowded_share(codes: np.ndarray) -> float:
+    """The share of rows whose code is also that of K or more others."""
     copies = np.bincount(first_copies(as_words(codes)))
     return float(copies[copies > K].sum() / len(codes))
