@@ -26,12 +26,12 @@ TRAINING_PHOTOGRAPHS = (
     "text.png",
 )
 TEST_PHOTOGRAPHS = ("camera.png", "coffee.png", "gravel.png")
-SIDE = 21
-_LARGEST_SHIFT = 4
-_MARGIN = 20  # a turned and shifted patch stays inside the photograph
-_LEAST_TEXTURE = 12  # deviation of a patch's grey levels, out of 255
-_DIRECTIONS = 36
-_BATCH = 1024
+SIDE = 21  # A patch's width in pixels. It is odd, so that a patch has a centre pixel.
+_LARGEST_SHIFT = 4  # In pixels, as in the experiment.
+_MARGIN = 20  # So far from the edge, a turned and shifted patch stays inside the photograph.
+_LEAST_TEXTURE = 12  # The deviation of grey levels, out of 255. Flatter patches all look alike.
+_DIRECTIONS = 36  # The bins of SIFT's histogram of orientations.
+_BATCH = 1024  # The patches that a thread describes at once, which bounds its memory.
 
 
 class Photograph:
@@ -46,15 +46,14 @@ class Photograph:
         self._textured = np.argwhere(inner > _LEAST_TEXTURE**2) + _MARGIN
 
     def patches(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """(count, 21, 21) uint8 patches at random textured points."""
+        """Cut uint8 (count, 21, 21) patches at random textured points."""
         return self._cut(rng.choice(self._textured, count), rng)
 
     def similar_pairs(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """(2 * count, 21, 21) uint8 patches, of which 2i and 2i + 1 are similar."""
+        """Cut uint8 (2 * count, 21, 21) patches, of which 2i and 2i + 1 are similar."""
         centres = np.repeat(rng.choice(self._textured, count), 2, axis=0).astype(np.float64)
-        shifts = (
-            _LARGEST_SHIFT * np.sqrt(rng.random(count)) * np.exp(2j * np.pi * rng.random(count))
-        )
+        lengths = _LARGEST_SHIFT * np.sqrt(rng.random(count))  # uniform over the disc
+        shifts = lengths * np.exp(2j * np.pi * rng.random(count))
         centres[1::2] += np.column_stack([shifts.real, shifts.imag])
         return self._cut(centres, rng)
 
@@ -63,14 +62,14 @@ class Photograph:
         angles = rng.uniform(0, 360, len(centres))
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
         for patch, (row, column), angle in zip(patches, centres.tolist(), angles, strict=True):
-            placing = cv2.getRotationMatrix2D((SIDE // 2, SIDE // 2), angle, 1)
-            placing[:, 2] += column - SIDE // 2, row - SIDE // 2
-            patch[:] = cv2.warpAffine(self._grey, placing, (SIDE, SIDE), flags=flags)
+            transform = cv2.getRotationMatrix2D((SIDE // 2, SIDE // 2), angle, 1)
+            transform[:, 2] += column - SIDE // 2, row - SIDE // 2
+            patch[:] = cv2.warpAffine(self._grey, transform, (SIDE, SIDE), flags=flags)
         return patches
 
 
 def describe(patches: np.ndarray) -> np.ndarray:
-    """(n, 128) uint8 SIFT descriptors (Lowe 2004), each at its patch's dominant orientation."""
+    """Compute uint8 (n, 128) SIFT descriptors (Lowe 2004), at each patch's main orientation."""
     batches = [patches[start : start + _BATCH] for start in range(0, len(patches), _BATCH)]
     with ThreadPoolExecutor(cv2.getNumberOfCPUs()) as pool:
         return np.vstack(list(pool.map(_describe_batch, batches)))
@@ -87,7 +86,7 @@ def _describe_batch(patches: np.ndarray) -> np.ndarray:
 
 
 def _orientations(patches: np.ndarray) -> np.ndarray:
-    """In degrees: the peak of each patch's histogram of gradient directions."""
+    """The peak of each patch's histogram of gradient directions, in degrees."""
     smooth = ndimage.gaussian_filter(patches.astype(np.float32), 1, axes=(1, 2))
     down, across = np.gradient(smooth, axis=(1, 2))
     offsets = np.arange(SIDE) - SIDE // 2
@@ -95,7 +94,6 @@ def _orientations(patches: np.ndarray) -> np.ndarray:
     bins = np.rint(np.arctan2(down, across) * (_DIRECTIONS / (2 * np.pi))).astype(int) % _DIRECTIONS
     bins += _DIRECTIONS * np.arange(len(patches))[:, None, None]
     strengths = (np.hypot(down, across) * window).ravel()
-    votes = np.bincount(bins.ravel(), strengths, _DIRECTIONS * len(patches)).reshape(
-        -1, _DIRECTIONS
-    )
+    votes = np.bincount(bins.ravel(), strengths, _DIRECTIONS * len(patches))
+    votes = votes.reshape(-1, _DIRECTIONS)
     return ndimage.gaussian_filter1d(votes, 1, mode="wrap").argmax(axis=1) * (360 / _DIRECTIONS)

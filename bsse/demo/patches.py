@@ -16,7 +16,7 @@ from bsse.learning.selection.assessment import roc_area
 from bsse.model.embedding import Embedding
 from bsse.progress import progress_bar
 
-_TEST_PAIRS = 4000  # similar ones, from each test photograph
+_TEST_PAIRS = 4000  # Similar pairs from each test photograph. More steady the score, but slowly.
 
 
 @dataclass(frozen=True)
@@ -58,23 +58,25 @@ def make_patches(folder: Path, n_rows: int = 210_000) -> PatchFiles:
         training = [cutting.Photograph(name) for name in cutting.TRAINING_PHOTOGRAPHS]
     except ImportError as error:
         raise InputError(f"the demo needs {error.name}; install bsse[demo]") from None
-    files, rng = PatchFiles(folder), np.random.default_rng(0)
+    files = PatchFiles(folder)
+    rng = np.random.default_rng(0)
     folder.mkdir(parents=True, exist_ok=True)
-    each = n_rows // len(training)
-    n_pairs, described = 2 * each // 5, []
+    rows_each = n_rows // len(training)
+    n_pairs = 2 * rows_each // 5
+    described = []
     with progress_bar("describing patches", len(training), "photograph") as bar:
         for photograph in training:
             paired = photograph.similar_pairs(n_pairs, rng)
-            unlabelled = photograph.patches(each - len(paired), rng)
+            unlabelled = photograph.patches(rows_each - len(paired), rng)
             described.append(cutting.describe(np.vstack([paired, unlabelled])))
             bar.update()
     descriptors = np.vstack(described)
     chunks = rows_per_chunk(descriptors.shape[1]), descriptors.shape[1]
     zarr.create_array(files.descriptors, data=descriptors, chunks=chunks, overwrite=True)
-    left = (each * np.arange(len(training))[:, None] + 2 * np.arange(n_pairs)).ravel()
+    left = (rows_each * np.arange(len(training))[:, None] + 2 * np.arange(n_pairs)).ravel()
     pq.write_table(pa.table({"left": left, "right": left + 1}), files.pairs)
     names = [Path(name).stem for name in cutting.TRAINING_PHOTOGRAPHS]
-    pq.write_table(pa.table({"photograph": np.repeat(names, each)}), files.meta)
+    pq.write_table(pa.table({"photograph": np.repeat(names, rows_each)}), files.meta)
     unseen = [cutting.Photograph(name) for name in cutting.TEST_PHOTOGRAPHS]
     patches = [photograph.similar_pairs(min(_TEST_PAIRS, n_pairs), rng) for photograph in unseen]
     np.save(files.test, cutting.describe(np.vstack(patches)))
@@ -82,7 +84,7 @@ def make_patches(folder: Path, n_rows: int = 210_000) -> PatchFiles:
 
 
 def scored_pairs(n_rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """Pairs of test rows, and which are similar: each 2i with 2i + 1, against random pairs."""
+    """List the test pairs and which are similar: each row 2i with 2i + 1, then random pairs."""
     similar = np.arange(n_rows).reshape(-1, 2)
     dissimilar = unlisted_pairs(n_rows, similar, 2 * n_rows, np.random.default_rng(0))
     pairs = np.vstack([similar, dissimilar])
@@ -90,14 +92,10 @@ def scored_pairs(n_rows: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def evaluate(embedding: Embedding, folder: Path) -> RocAreas:
-    """ROC areas on the test photographs of the data set in `folder`."""
+    """Measure the ROC areas on the test photographs of the data set in `folder`."""
     descriptors = np.load(PatchFiles(folder).test)
     pairs, similar = scored_pairs(len(descriptors))
-    return RocAreas(
-        l1=roc_area(
-            np.abs(np.subtract(*descriptors[pairs.T].astype(np.int16))).sum(axis=1), similar
-        ),
-        code=roc_area(
-            code_distances(embedding.encode(descriptors), pairs, embedding.weights), similar
-        ),
-    )
+    left, right = descriptors[pairs.T].astype(np.int16)
+    by_l1 = np.abs(left - right).sum(axis=1)
+    by_code = code_distances(embedding.encode(descriptors), pairs, embedding.weights)
+    return RocAreas(l1=roc_area(by_l1, similar), code=roc_area(by_code, similar))

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 Format = Callable[[float], str]
 
-_MOST_TICKS = 6
+_MAX_TICKS = 6  # More labels would overlap on a narrow screen.
 
 
 @dataclass(frozen=True)
-class Scale:
+class Axis:
     title: str
     low: float
     high: float
@@ -37,13 +37,13 @@ class Series:
 
 @dataclass(frozen=True)
 class Chart:
-    x: Scale
-    y: Scale
+    x: Axis
+    y: Axis
     lines: list[Series]
     dots: list[Series] = field(default_factory=list)
 
     def points(self, series: Series) -> list[tuple[float, float]]:
-        """(left, top) in percent."""
+        """Each point's distance from the left and from the top, in percent of the plot."""
         pairs = zip(series.x, series.y, strict=True)
         return [(self.x.place(x), round(100 - self.y.place(y), 2)) for x, y in pairs]
 
@@ -56,7 +56,7 @@ class Bar:
 
 
 def short(value: float) -> str:
-    """1,500,000 as 1.5M."""
+    """Abbreviate a large number: 1,500,000 becomes 1.5M."""
     for size, suffix in ((1e9, "G"), (1e6, "M"), (1e4, "k")):
         if value >= size:
             return f"{value / (1e3 if suffix == 'k' else size):.3g}{suffix}"
@@ -67,22 +67,22 @@ def share(value: float) -> str:
     return f"{value * 100:.6f}".rstrip("0").rstrip(".") + "%"
 
 
-def linear_axis(title: str, low: float, high: float, label: Format = short) -> Scale:
+def linear_axis(title: str, low: float, high: float, label: Format = short) -> Axis:
     """An axis from a round number at or below `low` to one at or above `high`."""
     high = high if high > low else low + 1
-    unit = 10.0 ** math.floor(math.log10((high - low) / _MOST_TICKS))
+    unit = 10.0 ** math.floor(math.log10((high - low) / _MAX_TICKS))
     for step in (unit * factor for factor in (1, 2, 5, 10, 20, 50)):
         first, last = math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9)
-        if last - first < _MOST_TICKS:
+        if last - first < _MAX_TICKS:
             break
     ticks = {n * step: label(round(n * step, 12)) for n in range(first, last + 1)}
-    return Scale(title, first * step, last * step, ticks)
+    return Axis(title, first * step, last * step, ticks)
 
 
-def log_axis(title: str, low: float, high: float, base: int, label: Format = short) -> Scale:
+def log_axis(title: str, low: float, high: float, base: int, label: Format = short) -> Axis:
     first = math.floor(math.log(low, base) + 1e-9)
     last = max(first + 1, math.ceil(math.log(high, base) - 1e-9))
     # Labels of powers are long, so there is room for fewer of them.
-    step = math.ceil((last - first) / (_MOST_TICKS - 2))
+    step = math.ceil((last - first) / (_MAX_TICKS - 2))
     ticks = {float(base) ** n: label(float(base) ** n) for n in range(last, first - 1, -step)}
-    return Scale(title, float(base) ** first, float(base) ** last, ticks, logarithmic=True)
+    return Axis(title, float(base) ** first, float(base) ** last, ticks, logarithmic=True)

@@ -13,33 +13,33 @@ from bsse.report.charts import Bar, Chart, Series, linear_axis, log_axis, share
 from bsse.storage.layout import TableLayout
 from bsse.words import counted, percent
 
-_TOP_FEATURES = 12
-_MOST_RECALL_SHOWN = 0.99
-_OTHER_KEY_LENGTHS = 2
-_MOST_SIZE_CLASSES = 10
+_TOP_FEATURES = 12  # So many bars are about as tall as the chart beside them.
+_MAX_SIZE_CLASSES = 10  # The same, for the bars of bucket sizes.
+_MAX_RECALL_SHOWN = 0.99  # The last hundredth takes wide radii, which would squeeze the rest.
+_LINE_STYLES = ("main", "baseline", "third")  # The style sheet has three colours for lines.
 
 
-def roc(assessment: PairMetrics) -> Chart:
-    code, l1 = assessment.roc, assessment.l1_roc
-    rival, area = _baseline(assessment)
+def roc(pair_metrics: PairMetrics) -> Chart:
+    code, l1 = pair_metrics.roc, pair_metrics.l1_roc
+    baseline, area = _baseline(pair_metrics)
     return Chart(
         linear_axis("Dissimilar pairs let in", 0, 1, share),
         linear_axis("Similar pairs found", 0, 1, share),
         [
-            Series(f"This code, area {assessment.roc_area:.3f}", "main", code.x, code.y),
-            Series(f"{rival}, area {area:.3f}", "rival", l1.x, l1.y),
+            Series(f"This code, area {pair_metrics.roc_area:.3f}", "main", code.x, code.y),
+            Series(f"{baseline}, area {area:.3f}", "baseline", l1.x, l1.y),
             Series("Guessing", "guide", [0, 1], [0, 1]),
         ],
     )
 
 
-def distances(assessment: PairMetrics) -> Chart:
-    similar, dissimilar = assessment.similar_distances, assessment.dissimilar_distances
-    radius = assessment.calibration.radius
+def distances(pair_metrics: PairMetrics) -> Chart:
+    similar, dissimilar = pair_metrics.similar_distances, pair_metrics.dissimilar_distances
+    radius = pair_metrics.calibration.radius
     y = linear_axis("Share of pairs", 0, max(similar.y + dissimilar.y), share)
     lines = [
         _steps("Similar", "main area", similar),
-        _steps("Dissimilar", "rival area", dissimilar),
+        _steps("Dissimilar", "baseline area", dissimilar),
     ]
     return Chart(
         linear_axis("Distance", 0, max(radius, *lines[0].x, *lines[1].x)),
@@ -48,23 +48,25 @@ def distances(assessment: PairMetrics) -> Chart:
     )
 
 
-def join_quality(chances: DistanceCalibration) -> Chart:
-    precision, recall = chances.precision_and_recall()
-    shown = slice(0, max(int(recall.searchsorted(_MOST_RECALL_SHOWN)) + 2, 2))
-    radii, radius = chances.distances[shown], chances.radius
+def join_quality(calibration: DistanceCalibration) -> Chart:
+    precision, recall = calibration.precision_and_recall()
+    shown = slice(0, max(int(recall.searchsorted(_MAX_RECALL_SHOWN)) + 2, 2))
+    radii = calibration.distances[shown]
+    radius = calibration.radius
     return Chart(
         linear_axis("Radius", 0, max(radius, *radii)),
         linear_axis("Share of pairs", 0, 1, share),
         [
             Series("Precision", "main", radii, precision[shown].tolist()),
-            Series("Recall", "rival", radii, recall[shown].tolist()),
+            Series("Recall", "baseline", radii, recall[shown].tolist()),
             Series(f"Default radius {radius:.4g}", "marker", [radius, radius], [0, 1]),
         ],
     )
 
 
-def quality_by_bits(assessment: PairMetrics) -> Chart:
-    curve, (rival, l1) = assessment.roc_area_by_bits, _baseline(assessment)
+def quality_by_bits(pair_metrics: PairMetrics) -> Chart:
+    curve = pair_metrics.roc_area_by_bits
+    baseline, l1 = _baseline(pair_metrics)
     x = log_axis("Bits", 1, max(curve.x), 2)
     areas = [*curve.y, l1]
     return Chart(
@@ -72,7 +74,7 @@ def quality_by_bits(assessment: PairMetrics) -> Chart:
         linear_axis("ROC area", min(*areas, 0.95), max(areas)),
         [
             Series("The first bits of this code", "main", curve.x, curve.y),
-            Series(rival, "rival", [x.low, x.high], [l1, l1]),
+            Series(baseline, "baseline", [x.low, x.high], [l1, l1]),
         ],
         [Series("", "main", curve.x[-1:], curve.y[-1:])],
     )
@@ -82,9 +84,7 @@ def recall(layout: TableLayout) -> Chart:
     """One line for the chosen key length, and one for each of the nearest others tried."""
     lengths = sorted({p.key_bits for p in layout.curve}, key=lambda n: abs(n - layout.key_bits))
     lines = []
-    for length, style in zip(
-        lengths[: 1 + _OTHER_KEY_LENGTHS], ("main", "rival", "third"), strict=False
-    ):
+    for length, style in zip(lengths, _LINE_STYLES, strict=False):
         points = sorted((p.touched, p.recall) for p in layout.curve if p.key_bits == length)
         lines.append(Series(f"{length}-bit keys", style, *zip(*points, strict=True)))
     dots = [
@@ -105,22 +105,24 @@ def matcher_quality(quality: PairQuality, threshold: float) -> Chart:
         linear_axis("Share of pairs", min(0.9, *quality.precisions, *quality.recalls), 1, share),
         [
             Series("Precision", "main", quality.thresholds, quality.precisions),
-            Series("Recall", "rival", quality.thresholds, quality.recalls),
+            Series("Recall", "baseline", quality.thresholds, quality.recalls),
             Series(f"Default threshold {threshold:g}", "marker", [threshold] * 2, [0, 1]),
         ],
     )
 
 
 def cluster_sizes(shares: dict[int, float]) -> list[Bar]:
-    return [Bar(_sizes(size // 2 + 1, size), own, percent(own)) for size, own in shares.items()]
+    return [Bar(_sizes(size // 2 + 1, size), part, percent(part)) for size, part in shares.items()]
 
 
 def features(names: Iterable[str], importance: Iterable[float]) -> list[Bar]:
-    """Features of one name, as the text's are, count together."""
+    """Features of the same name, as those of a text's sketch are, count together."""
     totals = Counter[str]()
-    for name, own in zip(names, importance, strict=True):
-        totals.update({name: own})
-    return [Bar(name, own, percent(own)) for name, own in totals.most_common(_TOP_FEATURES)]
+    for name, weight in zip(names, importance, strict=True):
+        totals.update({name: weight})
+    return [
+        Bar(name, weight, percent(weight)) for name, weight in totals.most_common(_TOP_FEATURES)
+    ]
 
 
 def _sizes(low: int, high: int) -> str:
@@ -130,7 +132,7 @@ def _sizes(low: int, high: int) -> str:
 def bucket_sizes(layout: TableLayout) -> list[Bar]:
     ordered = sorted(layout.bucket_sizes, key=lambda size: size.up_to)
     classes = list(dropwhile(lambda size: not size.share, ordered))
-    step = -(-len(classes) // _MOST_SIZE_CLASSES) or 1
+    step = -(-len(classes) // _MAX_SIZE_CLASSES) or 1
     bars = []
     for start in range(0, len(classes), step):
         merged = classes[start : start + step]
@@ -150,11 +152,11 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
-def _baseline(assessment: PairMetrics) -> tuple[str, float]:
+def _baseline(pair_metrics: PairMetrics) -> tuple[str, float]:
     """The better plain distance, which is the one that the verdict quotes."""
-    if assessment.l1_roc_area >= assessment.standardised_l1_roc_area:
-        return "L1", assessment.l1_roc_area
-    return "Standardised L1", assessment.standardised_l1_roc_area
+    if pair_metrics.l1_roc_area >= pair_metrics.standardised_l1_roc_area:
+        return "L1", pair_metrics.l1_roc_area
+    return "Standardised L1", pair_metrics.standardised_l1_roc_area
 
 
 def _steps(name: str, style: str, histogram: Curve) -> Series:

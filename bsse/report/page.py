@@ -9,15 +9,17 @@ from bsse.report import figures
 from bsse.report.summary import Findings, facts, recipe_name
 from bsse.words import counted, inert, percent
 
-_LONGEST_CELL = 80
+_LONGEST_CELL = 80  # Characters. Longer values are cut, to keep the tables readable.
 
 
 def render_report(
-    found: Findings, examples: pa.Table, shown: dict[int, list[tuple[str, Any]]] | None = None
+    findings: Findings, examples: pa.Table, shown: dict[int, list[tuple[str, Any]]] | None = None
 ) -> str:
-    """`examples` has the columns query_id, rank, id and distance, and maybe labels or targets.
+    """Render the report as HTML.
 
-    `shown` has the named id and values of each row that the matcher's record names.
+    `examples` are example neighbours, with the columns `query_id`, `rank`, `id` and `distance`, and
+    maybe labels or targets. `shown` has the (column, value) cells of each row that is in one of
+    the matcher's example pairs.
     """
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("bsse.report", "templates"),
@@ -35,10 +37,10 @@ def render_report(
         "recipe_name": recipe_name,
     }
     return environment.get_template("report.html").render(
-        **found._asdict(),
-        verdict=found.verdict,
-        facts=facts(found),
-        warnings=found.warnings,
+        **findings._asdict(),
+        verdict=findings.verdict,
+        facts=facts(findings),
+        warnings=findings.warnings,
         figures=figures,
         shown=shown,
         examples=examples.to_pylist(),

@@ -10,8 +10,8 @@ from bsse.model.distance_calibration import DistanceCalibration
 from bsse.model.matching import MatcherInfo, RoundSummary
 from bsse.model.records import PairMetrics, Recipe, TaskMetrics, TrainingInfo
 from bsse.report.verdict import (
+    ACTIVE_LEARNING_VERDICT,
     FIGURES,
-    PICKED_CODE,
     Verdict,
     matcher_verdict,
     number,
@@ -20,10 +20,14 @@ from bsse.report.verdict import (
 )
 from bsse.schema.definition import SKETCH_NAME
 from bsse.storage.manifest import Manifest
+from bsse.storage.names import VERSIONS
 from bsse.storage.versions import Version, current_name, version_names
 from bsse.words import counted, inert, percent
 
-_SETTLED = 0.02  # changed decisions for each match
+# Labelling may stop when either count, for each match, is under its limit. Lower limits would ask
+# for more answers, and gain less with each.
+_SETTLED_CHANGES = 0.02  # decisions that the last round changed
+_SETTLED_DOUBTS = 0.01  # pairs that are still doubtful
 
 
 class Findings(NamedTuple):
@@ -31,56 +35,62 @@ class Findings(NamedTuple):
 
     manifest: Manifest
     training: TrainingInfo
-    assessment: PairMetrics | None
-    grade: TaskMetrics | None = None
-    chances: DistanceCalibration | None = None
-    matching: MatcherInfo | None = None
+    pair_metrics: PairMetrics | None
+    task_metrics: TaskMetrics | None = None
+    calibration: DistanceCalibration | None = None
+    matcher: MatcherInfo | None = None
     round: RoundSummary | None = None
 
     @classmethod
     def of(cls, version: Version) -> Self:
-        return cls(*(getattr(version, name) for name in cls._fields))
+        return cls(
+            version.manifest,
+            version.training,
+            version.assessment,
+            version.grade,
+            version.chances,
+            version.matching,
+            version.round,
+        )
 
     @property
     def verdict(self) -> Verdict:
-        found, origin = self._of_the_build, self.manifest.origin
+        """The build's verdict. After an append or a deletion, it says which build that was."""
+        original = self._build_verdict
+        origin = self.manifest.origin
         if origin is None:
-            return found
-        rows = f"on {counted(origin.rows, 'row')}, " * bool(origin.rows)
+            return original
+        rows = f"on {counted(origin.rows, 'row')}, " if origin.rows else ""
         build = f"{origin.version}, {rows}{origin.created[:10]}"
         dated = f"This dates from the build ({build}); later rows were not measured."
-        return replace(found, evidence=f"{found.evidence} {dated}")
+        return replace(original, evidence=f"{original.evidence} {dated}")
 
     @property
-    def _of_the_build(self) -> Verdict:
-        if self.matching:
-            return matcher_verdict(self.matching)
+    def _build_verdict(self) -> Verdict:
+        if self.matcher:
+            return matcher_verdict(self.matcher)
         if self.round:
-            return PICKED_CODE
-        return verdict(self.grade, self.assessment)
+            return ACTIVE_LEARNING_VERDICT
+        return verdict(self.task_metrics, self.pair_metrics)
 
     @property
     def warnings(self) -> list[str]:
-        of_code = self.assessment.warnings if self.assessment else []
+        of_code = self.pair_metrics.warnings if self.pair_metrics else []
         return list(dict.fromkeys([*of_code, *self.training.warnings, *self.manifest.warnings]))
 
 
-def facts(found: Findings) -> list[tuple[str, str]]:
-    manifest, training = found.manifest, found.training
-    tables, n_features = manifest.tables, len(manifest.feature_names)
-    features = counted(n_features, "feature")
-    if n_text := manifest.feature_names.count(SKETCH_NAME):
-        features = "text" + f" and {counted(n_features - n_text, 'other feature')}" * (
-            n_features > n_text
-        )
+def facts(findings: Findings) -> list[tuple[str, str]]:
+    """The (name, value) lines that describe an index and give its main figures."""
+    manifest, training = findings.manifest, findings.training
+    tables = manifest.tables
     group = manifest.settings.get("group")
     grouped = f"; held out by {group}" if group else ""
     return [
-        ("Rows", f"{manifest.rows:,}, with {features}"),
+        ("Rows", f"{manifest.rows:,}, with {_features(manifest.feature_names)}"),
         ("Similar means", _similarity(manifest, training) + grouped),
         ("Code", f"{counted(manifest.bits, 'bit')}; {recipe_name(training.recipe)}"),
-        *(_matching(found.matching) if found.matching else ()),
-        *(round_lines(found.round) if found.round else _measures(found)),
+        *(_matcher_lines(findings.matcher) if findings.matcher else ()),
+        *(round_lines(findings.round) if findings.round else _measure_lines(findings)),
         (
             "Bucket tables",
             f"{tables.tables:,} with {tables.key_bits}-bit keys, "
@@ -95,56 +105,57 @@ def facts(found: Findings) -> list[tuple[str, str]]:
     ]
 
 
-def summary(found: Findings) -> list[tuple[str, str]]:
-    """(name, value) lines: the verdict, the facts, and one line for each warning."""
+def summary(findings: Findings) -> list[tuple[str, str]]:
+    """The (name, value) lines of the verdict, the facts and each warning."""
     return [
-        ("Verdict", f"{found.verdict.headline}."),
-        ("Evidence", found.verdict.evidence),
-        *facts(found),
-        *(("Warning", text) for text in found.warnings),
+        ("Verdict", f"{findings.verdict.headline}."),
+        ("Evidence", findings.verdict.evidence),
+        *facts(findings),
+        *(("Warning", text) for text in findings.warnings),
     ]
 
 
-def scores(found: Findings) -> dict[str, Any]:
+def scores(findings: Findings) -> dict[str, Any]:
     """The verdict and every figure, for programs. What was not measured is None."""
     measured = {"roc_area", "roc_area_interval", "l1_roc_area", "standardised_l1_roc_area"}
     assessed = dict.fromkeys(["radius", "prior", *sorted(measured)])
-    if found.assessment:
-        assessed |= found.assessment.calibration.model_dump(include={"radius", "prior"})
-        assessed |= found.assessment.model_dump(mode="json", include=measured)
-    chances = found.chances.among(found.manifest.rows) if found.chances else None
+    if findings.pair_metrics:
+        assessed |= findings.pair_metrics.calibration.model_dump(include={"radius", "prior"})
+        assessed |= findings.pair_metrics.model_dump(mode="json", include=measured)
+    calibration = (
+        findings.calibration.among(findings.manifest.rows) if findings.calibration else None
+    )
     return assessed | {
-        "verdict": asdict(found.verdict),
-        "recipe": found.training.recipe.model_dump(),
-        "grade": found.grade.model_dump() if found.grade else None,
-        "matcher": found.matching and found.matching.model_dump(exclude={"sightings"}),
-        "round": found.round and found.round.model_dump(),
-        "join_radius": chances.radius if chances else assessed["radius"],
-        "join_prior": chances.prior if chances else assessed["prior"],
-        "warnings": found.warnings,
+        "verdict": asdict(findings.verdict),
+        "recipe": findings.training.recipe.model_dump(),
+        "grade": findings.task_metrics.model_dump() if findings.task_metrics else None,
+        "matcher": findings.matcher and findings.matcher.model_dump(exclude={"sightings"}),
+        "round": findings.round and findings.round.model_dump(),
+        "join_radius": calibration.radius if calibration else assessed["radius"],
+        "join_prior": calibration.prior if calibration else assessed["prior"],
+        "warnings": findings.warnings,
     }
 
 
 def describe_versions(index: Folder) -> list[dict[str, Any]]:
-    """A damaged version is listed too, since this is how one finds another to roll back to."""
-    found, current = [], current_name(index)
+    """Describe every version, damaged ones too: this is how one finds another to roll back to."""
+    current = current_name(index)
+    descriptions = []
     for name in version_names(index):
-        folder, own = (
-            index / "versions" / name,
-            dict.fromkeys(("created", "command", "rows", "parent")),
-        )
+        folder = index / VERSIONS / name
+        details = dict.fromkeys(("created", "command", "rows", "parent"))
         try:
             version = Version(folder, Manifest.read(folder))
-            own |= version.manifest.model_dump(include=set(own))
-            own["verdict"] = Findings.of(version).verdict.headline
+            details |= version.manifest.model_dump(include=set(details))
+            details["verdict"] = Findings.of(version).verdict.headline
         except DamagedIndexError as error:
-            own["verdict"] = str(error)
-        found.append({"version": name, "current": name == current} | own)
-    return found
+            details["verdict"] = str(error)
+        descriptions.append({"version": name, "current": name == current} | details)
+    return descriptions
 
 
 def comparison(figures: dict[str, Any]) -> list[tuple[str, str]]:
-    """(name, value) lines for what `evaluate` found."""
+    """The (name, value) lines of the figures that `evaluate` returns."""
     lines = [("Test rows", f"{figures['queries']:,}, against {figures['rows']:,} of the index")]
     titles = {name: title for name, (title, _) in FIGURES.items()} | {"roc_area": "ROC area"}
     for name, value in figures.items():
@@ -156,13 +167,13 @@ def comparison(figures: dict[str, Any]) -> list[tuple[str, str]]:
 
 
 def as_text(lines: list[tuple[str, str]]) -> str:
-    """Aligned plain text, in which control characters are only shown."""
+    """Lay lines out as aligned plain text. Control characters are shown, and do nothing."""
     width = max(len(name) for name, _ in lines)
     return "\n".join(f"{name:<{width}}  {inert(value)}" for name, value in lines)
 
 
 def as_markdown(lines: list[tuple[str, str]]) -> str:
-    """A Markdown table, in which users' text cannot become a link, an image or HTML."""
+    """Lay lines out as a Markdown table, in which users' text cannot become a link or HTML."""
     rows = [f"| **{name}** | {_escaped(value)} |" for name, value in lines]
     return "\n".join(["| | |", "|---|---|", *rows])
 
@@ -171,78 +182,88 @@ def recipe_name(recipe: Recipe) -> str:
     return f"{recipe.method}, {recipe.projection} projections, {recipe.scaling} scaling"
 
 
-def round_lines(found: RoundSummary) -> list[tuple[str, str]]:
+def round_lines(progress: RoundSummary) -> list[tuple[str, str]]:
+    """The (name, value) lines on how far active learning has come, and whether to go on."""
     state = (
-        f"after {counted(found.answers, 'answer')}, about {counted(found.matches, 'pair')} "
-        f"matching and {found.doubtful:,} doubtful"
+        f"after {counted(progress.answers, 'answer')}, about {counted(progress.matches, 'pair')} "
+        f"matching and {progress.doubtful:,} doubtful"
     )
     lines = [("Round", state)]
-    if found.changed is not None:
-        share = found.changed / max(found.matches, 1)
-        settled = share < _SETTLED or found.doubtful < _SETTLED / 2 * found.matches
-        advice = "you can stop" if settled and found.matches else "another round may help"
-        changed = f"about {counted(found.changed, 'decision')} since the version before"
+    if progress.changed is not None:
+        share = progress.changed / max(progress.matches, 1)
+        settled = share < _SETTLED_CHANGES or progress.doubtful < _SETTLED_DOUBTS * progress.matches
+        advice = "you can stop" if settled and progress.matches else "another round may help"
+        changed = f"about {counted(progress.changed, 'decision')} since the version before"
         lines.append(("Changed", f"{changed}; {advice}"))
-    for own in found.disputes:
-        said = "yes" if own.probability < 0.5 else "no"
-        pair = inert(f"{own.left} and {own.right}")
-        lines.append(("Disputed", f"{said} for {pair}, which match at {percent(own.probability)}"))
+    for dispute in progress.disputes:
+        said = "yes" if dispute.probability < 0.5 else "no"
+        pair = inert(f"{dispute.left} and {dispute.right}")
+        probability = percent(dispute.probability)
+        lines.append(("Disputed", f"{said} for {pair}, which match at {probability}"))
     return lines
 
 
-def _measures(found: Findings) -> list[tuple[str, str]]:
-    return [
-        *(_figures(found.grade) if found.grade else _prediction(found.training, found.assessment)),
-        *(_judging(found.assessment) if found.assessment else ()),
-        *(_joining(found.chances.among(found.manifest.rows)) if found.chances else ()),
-    ]
-
-
-def _matching(about: MatcherInfo) -> list[tuple[str, str]]:
-    lines = [("Matcher", f"a pair matches from a probability of {about.threshold:g}")]
-    if about.partners_proposed is not None:
-        share = percent(about.partners_proposed)
-        lines.append(
-            (
-                "Candidates",
-                f"hold a partner for {share} of the rows known to have one",
-            )
-        )
+def _measure_lines(findings: Findings) -> list[tuple[str, str]]:
+    if findings.task_metrics:
+        lines = _task_lines(findings.task_metrics)
+    else:
+        lines = _prediction_lines(findings.training, findings.pair_metrics)
+    if findings.pair_metrics:
+        lines += _pair_lines(findings.pair_metrics)
+    if findings.calibration:
+        lines += _join_lines(findings.calibration.among(findings.manifest.rows))
     return lines
 
 
-def _figures(grade: TaskMetrics) -> list[tuple[str, str]]:
-    return [
-        (
-            FIGURES[name][0],
-            f"{with_interval(name, own)}; {grade.plain_distance} {number(name, own.plain)}",
-        )
-        for name, own in grade.figures.items()
-    ]
+def _features(names: list[str]) -> str:
+    n_others = len(names) - names.count(SKETCH_NAME)
+    if SKETCH_NAME not in names:
+        return counted(n_others, "feature")
+    return f"text and {counted(n_others, 'other feature')}" if n_others else "text"
 
 
-def _judging(assessment: PairMetrics) -> list[tuple[str, str]]:
-    interval = assessment.roc_area_interval
+def _matcher_lines(matcher: MatcherInfo) -> list[tuple[str, str]]:
+    lines = [("Matcher", f"a pair matches from a probability of {matcher.threshold:g}")]
+    if matcher.partners_proposed is not None:
+        share = percent(matcher.partners_proposed)
+        lines.append(("Candidates", f"hold a partner for {share} of the rows known to have one"))
+    return lines
+
+
+def _task_lines(task_metrics: TaskMetrics) -> list[tuple[str, str]]:
+    lines = []
+    for name, estimate in task_metrics.figures.items():
+        title, _ = FIGURES[name]
+        baseline = f"{task_metrics.plain_distance} {number(name, estimate.plain)}"
+        lines.append((title, f"{with_interval(name, estimate)}; {baseline}"))
+    return lines
+
+
+def _pair_lines(pair_metrics: PairMetrics) -> list[tuple[str, str]]:
+    interval = pair_metrics.roc_area_interval
     spread = f"95% interval {interval[0]:.4f} to {interval[1]:.4f}; " if interval else ""
-    l1, standardised = assessment.l1_roc_area, assessment.standardised_l1_roc_area
+    l1, standardised = pair_metrics.l1_roc_area, pair_metrics.standardised_l1_roc_area
     plain = f"L1 {l1:.4f}, standardised L1 {standardised:.4f}"
     return [
-        ("ROC area", f"{assessment.roc_area:.4f} ({spread}{plain})"),
-        ("Radius", f"{assessment.calibration.radius:.4g}"),
+        ("ROC area", f"{pair_metrics.roc_area:.4f} ({spread}{plain})"),
+        ("Radius", f"{pair_metrics.calibration.radius:.4g}"),
     ]
 
 
-def _joining(chances: DistanceCalibration) -> list[tuple[str, str]]:
-    precision, recall = chances.expected(chances.radius)
+def _join_lines(calibration: DistanceCalibration) -> list[tuple[str, str]]:
+    precision, recall = calibration.expected(calibration.radius)
     expected = f"{percent(precision)} precision and {percent(recall)} recall"
-    guessed = ", as far as the examples show a row's partners" * chances.partners_guessed
-    return [("Join radius", f"{chances.radius:.4g}, for about {expected}{guessed}")]
+    if calibration.partners_guessed:
+        expected += ", as far as the examples show a row's partners"
+    return [("Join radius", f"{calibration.radius:.4g}, for about {expected}")]
 
 
-def _prediction(training: TrainingInfo, assessment: PairMetrics | None) -> list[tuple[str, str]]:
-    if assessment is None or assessment.prediction is None:
+def _prediction_lines(
+    training: TrainingInfo, pair_metrics: PairMetrics | None
+) -> list[tuple[str, str]]:
+    if pair_metrics is None or pair_metrics.prediction is None:
         return []
-    share = percent(max(assessment.prediction, 0))
+    share = percent(max(pair_metrics.prediction, 0))
     if training.kind == "label":
         return [("Predict", f"right for {share} of held-out rows")]
     return [("Predict", f"explains {share} of the held-out variance")]
@@ -255,8 +276,10 @@ def _similarity(manifest: Manifest, training: TrainingInfo) -> str:
         return f"near values of {', '.join(manifest.settings.get('target', ()))}"
     if training.kind == "none":
         return "near by the plain distance"
-    return "listed as a similar pair" + " (semi-supervised)" * training.semi_supervised
+    if training.semi_supervised:
+        return "listed as a similar pair (semi-supervised)"
+    return "listed as a similar pair"
 
 
 def _escaped(text: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>|&~!:@$]", lambda found: f"&#{ord(found[0])};", inert(text))
+    return re.sub(r"[\\`*_\[\]<>|&~!:@$]", lambda match: f"&#{ord(match[0])};", inert(text))

@@ -8,13 +8,15 @@ from bsse.model.matching import AnswerCounts, MatcherInfo
 from bsse.model.records import Estimate, PairMetrics, TaskMetrics
 from bsse.words import counted, percent
 
-_NEAR_CHANCE = 0.6
-_DEPENDABLE = 0.75
-_NEAR_PERFECT = 0.999
-_CLEAR_GAIN = 0.1
+# These limits are judgements of wording. They choose a verdict's words and tone, and nothing else.
+_NEAR_CHANCE = 0.6  # A lower ROC area is "little better than guessing", which scores 0.5.
+_DEPENDABLE = 0.75  # A lower ROC area or F1 is never called good.
+_POOR_F1 = 0.5  # With a lower F1, a matcher makes over twice as many mistakes as right matches.
+_NEAR_PERFECT = 0.999  # Above this ROC area, a gain over plain distance means nothing.
+_CLEAR_GAIN = 0.1  # Mending a smaller share of plain distance's mistakes is "a little better".
 _ALIKE = 0.15  # Figures further apart than this share are both named, however uncertain.
-_LITTLE_EXPLAINED = 0.1  # of the targets' variance
-_FEWEST_OF_A_KIND = 15  # answers
+_LITTLE_EXPLAINED = 0.1  # Explaining less of the variance is "little better than guessing".
+_MIN_ANSWERS_OF_A_KIND = 15  # Fewer answers of yes, or of no, are "too few to rely on".
 _ERROR = "mean_squared_error"
 
 # For each figure: its name, and what it means when it is given a value.
@@ -37,7 +39,7 @@ class Verdict:
     evidence: str
 
 
-PICKED_CODE = Verdict(
+ACTIVE_LEARNING_VERDICT = Verdict(
     "fair",
     "The answers set how near a match is",
     "Pairs that are picked for being hard are no fair sample, so they measure neither precision "
@@ -45,29 +47,32 @@ PICKED_CODE = Verdict(
 )
 
 
-def verdict(grade: TaskMetrics | None, assessment: PairMetrics | None) -> Verdict:
-    if grade:
-        return _by_task(grade, assessment) if assessment else _unlearned(grade)
-    if assessment:
-        return _by_pairs(assessment)
+def verdict(task_metrics: TaskMetrics | None, pair_metrics: PairMetrics | None) -> Verdict:
+    """The verdict on a code: by its task's figures where it has them, or else by pairs."""
+    if task_metrics:
+        return _by_task(task_metrics, pair_metrics) if pair_metrics else _unlearned(task_metrics)
+    if pair_metrics:
+        return _by_pairs(pair_metrics)
     return Verdict("fair", "Nothing was learned", "This is a code of the plain distance.")
 
 
-def matcher_verdict(about: MatcherInfo) -> Verdict:
-    if not about.supervised:
+def matcher_verdict(matcher: MatcherInfo) -> Verdict:
+    if not matcher.supervised:
         evidence = (
             "It taught itself from the rows that are most alike, and nothing has checked it. "
             "`bsse suggest` lists the pairs whose answers would teach it most."
         )
         return Verdict("fair", "With no examples, this matcher is an unsupervised guess", evidence)
-    if about.answered:
-        return _by_answers(about.answered)
-    if about.quality is None:
+    if matcher.answered:
+        return _by_answers(matcher.answered)
+    if matcher.quality is None:
         evidence = "It could not be checked on other entities. Add examples."
         return Verdict("fair", "Too few examples to tell how good this matcher is", evidence)
-    f1, precision, recall = (about.quality.figures[name] for name in ("f1", "precision", "recall"))
+    f1, precision, recall = (
+        matcher.quality.figures[name] for name in ("f1", "precision", "recall")
+    )
     evidence = (
-        f"On {about.quality.pairs:,} held-out candidate pairs, its F1 is "
+        f"On {matcher.quality.pairs:,} held-out candidate pairs, its F1 is "
         f"{with_interval('f1', f1)}. With no learning, token cosine gets {percent(f1.plain)} at "
         "its best threshold."
     )
@@ -80,10 +85,11 @@ def matcher_verdict(about: MatcherInfo) -> Verdict:
         f"and {percent(precision.value)} of its matches are right"
     )
     tone: Literal["good", "fair", "poor"] = "good" if f1.low >= _DEPENDABLE else "fair"
-    return Verdict("poor" if f1.value < 0.5 else tone, headline, evidence)
+    return Verdict("poor" if f1.value < _POOR_F1 else tone, headline, evidence)
 
 
 def number(name: str, value: float) -> str:
+    """Write a value as the figure of this name is usually written."""
     if name == "roc_area":
         return f"{value:.4f}"
     return f"{value:,.4g}" if name == _ERROR else percent(value)
@@ -94,91 +100,101 @@ def with_interval(name: str, figure: Estimate) -> str:
     return f"{number(name, figure.value)} (95% interval {low} to {high})"
 
 
-def _by_answers(found: AnswerCounts) -> Verdict:
-    total = found.yes + found.no
+def _by_answers(answers: AnswerCounts) -> Verdict:
+    total = answers.yes + answers.no
+    foreseen = percent(answers.foreseen / total)
     evidence = (
-        f"Of {found.yes:,} yes and {found.no:,} no, it foresaw {percent(found.foreseen / total)} "
+        f"Of {answers.yes:,} yes and {answers.no:,} no, it foresaw {foreseen} "
         "without having seen them. Pairs that are picked for being hard are no fair sample, so "
         "precision and recall over all pairs are not measured."
     )
-    if found.seem_mixed_up:
+    if answers.seem_mixed_up:
         headline = (
-            f"{found.contrary:,} of {found.plain:,} plain cases were answered the other way. Check "
-            "that yes and no are not swapped, and that `similar` was not sorted alone"
+            f"{answers.contrary:,} of {answers.plain:,} plain cases were answered the other way. "
+            "Check that yes and no are not swapped, and that `similar` was not sorted alone"
         )
         return Verdict("poor", headline, evidence)
-    if not found.no:
+    if not answers.no:
         evidence = "Until then it is an unsupervised guess. If a blank means no, fill in n."
         return Verdict("fair", "This matcher needs some answers that are no", evidence)
     headline = f"This matcher learned from {counted(total, 'answer')} and the unlabelled rows"
-    headline += ", which is too few to rely on" * (min(found.yes, found.no) < _FEWEST_OF_A_KIND)
+    if min(answers.yes, answers.no) < _MIN_ANSWERS_OF_A_KIND:
+        headline += ", which is too few to rely on"
     return Verdict("fair", headline, evidence)
 
 
-def _unlearned(grade: TaskMetrics) -> Verdict:
-    ((name, figure),) = grade.figures.items()
+def _unlearned(task_metrics: TaskMetrics) -> Verdict:
+    ((name, figure),) = task_metrics.figures.items()
+    _, meaning = FIGURES[name]
     return Verdict(
         "fair",
-        f"Nothing was learned: this is a code of {grade.plain_distance} distance",
-        f"Among {grade.rows:,} rows it {FIGURES[name][1].format(with_interval(name, figure))} "
+        f"Nothing was learned: this is a code of {task_metrics.plain_distance} distance",
+        f"Among {task_metrics.rows:,} rows it {meaning.format(with_interval(name, figure))} "
         "by that distance. More --bits find more, and examples let it learn.",
     )
 
 
-def _by_task(grade: TaskMetrics, assessment: PairMetrics) -> Verdict:
+def _by_task(task_metrics: TaskMetrics, pair_metrics: PairMetrics) -> Verdict:
     """A loss by any figure comes first. Otherwise the headline is the task's own figure."""
-    first = next(iter(grade.figures))
-    name, plain = grade.lost or first, f"{grade.plain_distance} distance"
-    figure, (_, meaning) = grade.figures[name], FIGURES[name]
-    does, theirs = meaning.format(number(name, figure.value)), number(name, figure.plain)
+    first = next(iter(task_metrics.figures))
+    name = task_metrics.lost or first
+    plain = f"{task_metrics.plain_distance} distance"
+    figure = task_metrics.figures[name]
+    _, meaning = FIGURES[name]
+    achieves = meaning.format(number(name, figure.value))
+    baseline = number(name, figure.plain)
     evidence = (
-        f"On {grade.queries:,} held-out queries among {grade.rows:,} rows, it "
-        f"{meaning.format(with_interval(name, figure))}. With no learning, {plain} gets {theirs}."
+        f"On {task_metrics.queries:,} held-out queries among {task_metrics.rows:,} rows, it "
+        f"{meaning.format(with_interval(name, figure))}. With no learning, {plain} gets {baseline}."
     )
-    explained = assessment.prediction if grade.task == "targets" else None
-    if explained is not None and grade.linear_error is not None:
+    explained = pair_metrics.prediction if task_metrics.task == "targets" else None
+    if explained is not None and task_metrics.linear_error is not None:
         evidence += (
-            f" A linear fit gets {number(_ERROR, grade.linear_error)}. "
+            f" A linear fit gets {number(_ERROR, task_metrics.linear_error)}. "
             f"The code explains {percent(max(explained, 0))} of the variance."
         )
-    if grade.lost:
+    if task_metrics.lost:
         return Verdict(
-            "poor", f"This code is worse than {plain}. {grade.remedy}".rstrip("."), evidence
+            "poor", f"This code is worse than {plain}. {task_metrics.remedy}".rstrip("."), evidence
         )
     if figure.standing == "better":
-        beaten = grade.linear_error is not None and grade.linear_error < figure.low
-        headline = f"This code {does}, against {theirs} for {plain}"
-        return Verdict(
-            "fair" if beaten else "good",
-            headline + ", but a linear fit does better" * beaten,
-            evidence,
-        )
-    if assessment.roc_area < _NEAR_CHANCE if explained is None else explained < _LITTLE_EXPLAINED:
-        return Verdict("poor", f"This code {does}, which is little better than guessing", evidence)
-    headline = f"This code {does}, about as {plain} does"
+        headline = f"This code {achieves}, against {baseline} for {plain}"
+        if task_metrics.linear_error is not None and task_metrics.linear_error < figure.low:
+            return Verdict("fair", f"{headline}, but a linear fit does better", evidence)
+        return Verdict("good", headline, evidence)
+    if explained is None:
+        is_near_chance = pair_metrics.roc_area < _NEAR_CHANCE
+    else:
+        is_near_chance = explained < _LITTLE_EXPLAINED
+    if is_near_chance:
+        headline = f"This code {achieves}, which is little better than guessing"
+        return Verdict("poor", headline, evidence)
+    headline = f"This code {achieves}, about as {plain} does"
     if not math.isclose(figure.value, figure.plain, rel_tol=_ALIKE):
-        headline = f"This code {does}, against {theirs} for {plain}, a gap that may be luck"
-    for other, own in grade.figures.items():
-        if own.standing == "better":
-            gain = f"{number(other, own.value)} against {number(other, own.plain)}"
+        headline = f"This code {achieves}, against {baseline} for {plain}, a gap that may be luck"
+    for other, estimate in task_metrics.figures.items():
+        if estimate.standing == "better":
+            gain = f"{number(other, estimate.value)} against {number(other, estimate.plain)}"
             return Verdict(
                 "good", f"{headline}, with a better {FIGURES[other][0].lower()}: {gain}", evidence
             )
     return Verdict("fair", headline, evidence)
 
 
-def _by_pairs(assessment: PairMetrics) -> Verdict:
-    """For a format 1 index, and for examples too few to hold out. It takes the better L1."""
-    area, n_pairs = assessment.roc_area, assessment.similar_pairs + assessment.dissimilar_pairs
-    plain = max(assessment.l1_roc_area, assessment.standardised_l1_roc_area)
+def _by_pairs(pair_metrics: PairMetrics) -> Verdict:
+    """Judge by ROC area, against the better L1. This serves format 1, and very few examples."""
+    area = pair_metrics.roc_area
+    n_pairs = pair_metrics.similar_pairs + pair_metrics.dissimilar_pairs
+    source = "held-out" if pair_metrics.held_out else "training"
+    plain = max(pair_metrics.l1_roc_area, pair_metrics.standardised_l1_roc_area)
     gain = (area - plain) / (1 - plain) if plain < 1 else 0
-    rival = "L1" if plain == assessment.l1_roc_area else "L1 on standardised features"
+    baseline = "L1" if plain == pair_metrics.l1_roc_area else "L1 on standardised features"
     evidence = (
-        f"On {n_pairs:,} {'held-out' if assessment.held_out else 'training'} pairs, the code puts "
+        f"On {n_pairs:,} {source} pairs, the code puts "
         f"a similar pair nearer than a dissimilar one {percent(area)} of the time. "
-        f"Plain distance ({rival}) does so {percent(plain)} of the time."
+        f"Plain distance ({baseline}) does so {percent(plain)} of the time."
     )
-    if not assessment.held_out:
+    if not pair_metrics.held_out:
         return Verdict("fair", "Too few examples to tell how good this code is", evidence)
     if area < _DEPENDABLE:
         evidence += " Noisy labels or targets cap this figure; better features would raise it."

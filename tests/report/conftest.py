@@ -27,9 +27,10 @@ def curve(x, y):
 @pytest.fixture
 def records():
     """Findings and examples, with hostile text throughout."""
-    rates, centres = np.linspace(0, 1, 50), np.arange(40) + 0.5
+    rates = np.linspace(0, 1, 50)
+    centres = np.arange(40) + 0.5
     near, far = (np.exp(-((centres - mean) ** 2) / 40) / 11 for mean in (8, 24))
-    assessment = PairMetrics(
+    pair_metrics = PairMetrics(
         calibration=LogisticCalibration(radius=15.5, intercept=4, slope=-0.3),
         held_out=True,
         similar_pairs=1200,
@@ -85,7 +86,7 @@ def records():
     columns = {"query_id": HOSTILE, "rank": [1] * 5, "id": HOSTILE, "distance": [0.25] * 5}
     examples = pa.table(columns | {HOSTILE[0]: [HOSTILE, None, [], ["a"], ["b"]]})
     figure = Estimate(value=0.9, low=0.87, high=0.93, plain=0.8, standing="better")
-    grade = TaskMetrics(
+    task_metrics = TaskMetrics(
         task="classes",
         plain_distance="cosine",
         queries=500,
@@ -93,7 +94,7 @@ def records():
         folds=5,
         figures={"accuracy": figure},
     )
-    chances = DistanceCalibration(
+    calibration = DistanceCalibration(
         distances=[5, 10, 100], shares=[0.01, 0.09, 0.9], probabilities=[0.9, 0.2, 0.001]
     )
-    return Findings(manifest, training, assessment, grade, chances), examples
+    return Findings(manifest, training, pair_metrics, task_metrics, calibration), examples

@@ -59,16 +59,16 @@ def test_the_page_fetches_nothing_and_users_text_stays_text(records):
 
 
 def test_a_degenerate_build_still_gets_a_page(records):
-    (manifest, training, assessment, *_), examples = records
+    (manifest, training, pair_metrics, *_), examples = records
     flat = Curve(x=[0.5], y=[1])
     layout = manifest.tables.model_copy(update={"curve": [], "bucket_sizes": [], "touched": 0})
     curves = {"similar_distances": flat, "dissimilar_distances": flat}
-    found = Findings(
+    findings = Findings(
         manifest.model_copy(update={"tables": layout, "seconds": {"ingest": 0.0}, "warnings": []}),
         training.model_copy(update={"trials": [], "reason": ""}),
-        assessment.model_copy(update=curves | {"roc_area_by_bits": Curve(x=[1], y=[1])}),
+        pair_metrics.model_copy(update=curves | {"roc_area_by_bits": Curve(x=[1], y=[1])}),
     )
-    html = render_report(found, examples.slice(0, 0))
+    html = render_report(findings, examples.slice(0, 0))
     assert "nothing to choose" in html and not re.search(r"\b(nan|inf)\b", html)
 
 
@@ -85,8 +85,8 @@ def test_a_degenerate_build_still_gets_a_page(records):
     ],
 )
 def test_without_a_grade_the_verdict_is_by_pairs(records, change, tone, words):
-    found = verdict(None, records[0].assessment.model_copy(update=change))
-    assert found.tone == tone and words in found.headline
+    result = verdict(None, records[0].pair_metrics.model_copy(update=change))
+    assert result.tone == tone and words in result.headline
 
 
 def figure(standing, value=0.9):
@@ -123,8 +123,8 @@ def figure(standing, value=0.9):
     ],
 )
 def test_the_verdict_does_not_flatter(records, change, tone, words):
-    found = verdict(records[0].grade.model_copy(update=change), records[0].assessment)
-    assert found.tone == tone and words in found.headline
+    result = verdict(records[0].task_metrics.model_copy(update=change), records[0].pair_metrics)
+    assert result.tone == tone and words in result.headline
 
 
 def test_the_short_forms_keep_users_text_inert(records):
