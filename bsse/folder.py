@@ -88,7 +88,8 @@ class Folder:
 
     def path(self, name: str = "") -> str:
         """Return the path by which `fs` knows a file, or the folder itself."""
-        return str(self.fs._strip_protocol(f"{self.url}/{name}"))
+        # Azure's file system would keep a final slash, which the others drop.
+        return str(self.fs._strip_protocol(f"{self.url}/{name}" if name else self.url))
 
     def exists(self, name: str = "") -> bool:
         return bool(self.fs.exists(self.path(name)))
@@ -99,11 +100,13 @@ class Folder:
             paths = self.fs.ls(self.path(), detail=False)
         except FileNotFoundError:
             return []
-        return sorted(path.rstrip("/").rpartition("/")[2] for path in paths)
+        marker = f"{self.path()}/"  # the empty object by which S3's console makes a folder
+        return sorted(path.rstrip("/").rpartition("/")[2] for path in paths if path != marker)
 
     def files(self) -> list[str]:
-        """List every file at any depth, sorted."""
-        return sorted(path[len(self.path()) + 1 :] for path in self.fs.find(self.path()))
+        """List every file at any depth, sorted. The objects that mark folders are no files."""
+        paths = (path for path in self.fs.find(self.path()) if not path.endswith("/"))
+        return sorted(path[len(self.path()) + 1 :] for path in paths)
 
     def read(self, name: str) -> bytes:
         return bytes(self.fs.cat_file(self.path(name)))
