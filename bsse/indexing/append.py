@@ -121,6 +121,8 @@ def _unseen(data: Input, meta: Input | None, seen: dict[str, str], changed: bool
         )
     done = seen.keys() - altered if changed else seen.keys()
     files = [file for file in data.listing.files if shown(file.location) not in done]
+    if files and not changed:
+        data.listing.refuse_if_rewritten(seen)
     name = describe([file.location for file in files])
     return replace(data.listing, name=name, files=files) if files else None
 

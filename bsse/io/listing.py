@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from dateutil.tz import tzutc
 from fsspec import AbstractFileSystem
@@ -15,7 +15,7 @@ from fsspec.utils import glob_translate
 
 from bsse.errors import InputError
 from bsse.io.formats import lakes
-from bsse.io.locations import describe, filesystem, is_url, reading, shown
+from bsse.io.locations import describe, filesystem, is_url, locator, reading, shown
 
 Format = Literal["csv", "parquet", "npy", "zarr"]
 FileInfos = dict[str, dict[str, Any]]
@@ -64,6 +64,25 @@ class File:
         )
 
 
+class Snapshot(NamedTuple):
+    """The current files of a Delta table, or of a partition of one, as `shown` names them."""
+
+    folder: str  # It ends in a slash.
+    files: set[str]
+
+    def lacks(self, file: str) -> bool:
+        """Tell whether a file lies, or lay, in the folder but is no longer part of the table."""
+        return file.startswith(self.folder) and file not in self.files
+
+
+class Contents(NamedTuple):
+    """What one location holds."""
+
+    files: list[File]  # sorted by name
+    skipped: list[str]  # the files whose names show no format
+    snapshots: list[Snapshot]
+
+
 @dataclass(frozen=True)
 class Listing:
     """The files behind some locations, as they were at one moment."""
@@ -72,17 +91,15 @@ class Listing:
     locations: list[str]
     files: list[File]
     skipped: tuple[str, ...] = ()  # files of a folder or glob whose names show no format
+    snapshots: tuple[Snapshot, ...] = ()
 
     @classmethod
     def of(cls, data: Any) -> "Listing":
         """List a file, a folder or a glob, or a list of them. All must be of one format."""
         items = data if isinstance(data, list | tuple) else [data]
         locations = [os.fspath(item) for item in items]
-        files: list[File] = []
-        skipped: list[str] = []
-        for data_files, other_files in map(list_files, locations):
-            files += data_files
-            skipped += other_files
+        listed = [list_files(location) for location in locations]
+        files = [file for contents in listed for file in contents.files]
         if not files:
             raise InputError(
                 f"{describe(data)} holds no CSV, Parquet or .npy file and no Zarr array"
@@ -93,7 +110,9 @@ class Listing:
             raise InputError(
                 f"{mixed} are of different formats; choose one with a glob like '*.csv'"
             )
-        return cls(describe(data), locations, files, tuple(skipped))
+        skipped = tuple(name for contents in listed for name in contents.skipped)
+        snapshots = tuple(table for contents in listed for table in contents.snapshots)
+        return cls(describe(data), locations, files, skipped, snapshots)
 
     @property
     def warnings(self) -> list[str]:
@@ -113,6 +132,20 @@ class Listing:
         """Each file's fingerprint, so that a later append can tell which are new."""
         return {shown(file.location): file.fingerprint for file in self.files}
 
+    def refuse_if_rewritten(self, seen: Collection[str]) -> None:
+        """Refuse to take only the new files of a Delta table that has dropped a file once `seen`.
+
+        A compaction, an update or a deletion writes old rows into new files. `seen` are the keys
+        of an earlier listing's `sources`.
+        """
+        for table in self.snapshots:
+            if any(map(table.lacks, seen)):
+                raise InputError(
+                    f"The Delta table {table.folder.rstrip('/')} has been compacted or changed "
+                    "since it was taken in, so its new files may repeat rows of the index. Use "
+                    "--sync in place of --new-files, or rebuild an index that has no --id"
+                )
+
     def probe(self) -> Callable[[], bool]:
         """Return a function that tells, on another machine, whether it sees these same files.
 
@@ -129,7 +162,7 @@ class Listing:
         signatures: dict[str, bytes] = {}
         for location in self.locations:
             try:
-                files, _ = list_files(location, snapshot=False)
+                files = list_files(location, snapshot=False).files
             except InputError:
                 return shown(location)
             signatures |= {file.location: file.signature for file in files}
@@ -139,13 +172,9 @@ class Listing:
         return None
 
 
-def list_files(location: str, snapshot: bool = True) -> tuple[list[File], list[str]]:
-    """Return the data files at a location, sorted by name, and the names of any other files.
-
-    With `snapshot`, a Delta table gives only its current files.
-    """
+def list_files(location: str, snapshot: bool = True) -> Contents:
+    """List one location. With `snapshot`, a Delta table gives only its current files."""
     fs, path = filesystem(location)
-    prefix = location.rpartition(path)[0] if is_url(location) else ""
     with reading(location):
         if glob.has_magic(path) and not fs.exists(path):
             root = path[: re.split(r"[*?\[]", path)[0].rfind("/")]
@@ -158,43 +187,57 @@ def list_files(location: str, snapshot: bool = True) -> tuple[list[File], list[s
             root = path.rstrip("/")
             info = fs.info(path)
             if _suffix(path) not in _FORMATS and _is_zarr(fs, root):
-                return [_zarr_store(location, root, _find(fs, root))], []
+                return Contents([_zarr_store(location, root, _find(fs, root))], [], [])
             is_folder = info["type"] == "directory"
             # An object store may hold an empty object of the folder's own name.
             may_be_folder = is_folder or (info["size"] == 0 and is_url(location))
             infos = _find(fs, root) if may_be_folder else {}
             if not infos.keys() - {root}:
-                return ([] if is_folder else [_file(location, path, info)]), []
+                return Contents([] if is_folder else [_file(location, path, info)], [], [])
             names = list(infos)
             readable = tuple(_FORMATS)
     names = [name for name in names if not _is_hidden(name[len(root) :])]
     others = sorted(name for name in names if _suffix(name) not in readable)
-    skipped = [prefix + name for name in others if infos[name]["size"] != 0]  # not mere markers
+    locate = locator(location)
+    skipped = [locate(name) for name in others if infos[name]["size"] != 0]  # not mere markers
     names = [name for name in names if _suffix(name) in readable]
-    if snapshot:
-        names = _in_snapshots(names, infos.keys(), prefix)
-    return [_file(prefix + name, name, infos[name]) for name in sorted(names)], skipped
+    snapshots = _snapshots(location, root, names, infos) if snapshot else []
+    files = [_file(locate(name), name, infos[name]) for name in sorted(names)]
+    for table in snapshots:
+        files = [file for file in files if not table.lacks(shown(file.location))]
+    return Contents(files, skipped, snapshots)
 
 
 def _is_hidden(relative_path: str) -> bool:
-    """Spark and editors leave working files whose names start with a dot or an underscore."""
-    return "/." in relative_path or "/_" in relative_path
+    """Spark and editors leave working files whose names start with a dot or an underscore.
+
+    A partition such as `_region=eu/` is not hidden, to Spark either.
+    """
+    *folders, file = relative_path.split("/")
+    names = [*(folder for folder in folders if "=" not in folder or folder[0] == "."), file]
+    return any(name.startswith((".", "_")) for name in names)
 
 
-def _in_snapshots(names: list[str], all_paths: Collection[str], prefix: str) -> list[str]:
-    """Leave out of `names` the files that the log of a Delta table has removed."""
-    for table in sorted({table for path in all_paths if (table := lakes.table_root(path))}):
-        folder = f"{table}/"
+def _snapshots(location: str, root: str, names: list[str], infos: FileInfos) -> list[Snapshot]:
+    """Read the log of each table that holds any of `names`, whether below `root` or above it."""
+    fs, _ = filesystem(location)
+    tables = {table for path in infos if (table := lakes.table_root(path))}
+    if enclosing := lakes.enclosing_table(fs, root):
+        tables.add(enclosing)
+    locate = locator(location)
+    snapshots = []
+    for table in sorted(tables):
+        folder = f"{root if table == enclosing else table}/"
         if not any(name.startswith(folder) for name in names):
             continue
-        inside = [path.removeprefix(folder) for path in all_paths if path.startswith(folder)]
-        live = {folder + name for name in lakes.live_files(prefix + table, inside)}
-        if lost := live.difference(all_paths):
+        in_table = (f"{table}/{name}" for name in lakes.live_files(locate(table)))
+        live = {path for path in in_table if path.startswith(folder)}
+        if lost := live - infos.keys():
             raise InputError(
-                f"{shown(prefix + min(lost))} is in the table's log, but does not exist"
+                f"{shown(locate(min(lost)))} is in the table's log, but does not exist"
             )
-        names = [name for name in names if name in live or not name.startswith(folder)]
-    return names
+        snapshots.append(Snapshot(shown(locate(folder)), {shown(locate(path)) for path in live}))
+    return snapshots
 
 
 def _probed_location(file: File) -> str:

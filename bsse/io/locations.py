@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,6 +10,10 @@ import fsspec
 
 from bsse.errors import InputError
 from bsse.folder import open_filesystem
+
+_USER = re.compile(r"(?P<scheme>\b\w+://)[^\s/:@]*(?P<password>:\S*)?@")
+# In `abfss://container@account.dfs.core.windows.net`, what looks like a user is the container.
+_AZURE_SCHEMES = ("abfs://", "abfss://", "az://")
 
 
 def is_url(location: str) -> bool:
@@ -24,8 +28,13 @@ def is_location(data: Any) -> bool:
 
 def shown(text: str) -> str:
     """Return `text` without the user, password and query string of any URL in it."""
-    text = re.sub(r"(?<=://)[^\s/:@]*(:\S*)?@", "", text)
+    text = _USER.sub(_without_user, text)
     return re.sub(r"(://[^\s?]*)\?\S*=\S*", r"\1", text)
+
+
+def _without_user(match: re.Match[str]) -> str:
+    is_container = match["scheme"] in _AZURE_SCHEMES and not match["password"]
+    return match[0] if is_container else match["scheme"]
 
 
 def describe(data: Any) -> str:
@@ -49,6 +58,21 @@ def filesystem(location: str) -> tuple[fsspec.AbstractFileSystem, str]:
         return open_filesystem(location)
     except (ImportError, ValueError) as error:
         raise InputError(shown(f"Cannot open {location}: {error}")) from None
+
+
+def locator(location: str) -> Callable[[str], str]:
+    """Return the inverse of `filesystem`: a function from a path in the same store to its URL.
+
+    A path need not be the end of its URL. `abfss://box@account.dfs.core.windows.net/a` is `box/a`.
+    """
+    if not is_url(location):
+        return lambda path: path
+    if location.startswith("file://"):
+        return lambda path: f"file://{path}"
+    scheme, _, rest = location.partition("://")
+    store_url = f"{scheme}://{rest.partition('/')[0]}"
+    store_path = filesystem(store_url)[1].rstrip("/")
+    return lambda path: store_url + path.removeprefix(store_path)
 
 
 @contextmanager
