@@ -12,6 +12,7 @@ from bsse.io.inputs import Input
 from bsse.io.matrix import Matrix
 from bsse.schema.columns.profile import Profile, Use
 from bsse.schema.definition import MAX_FEATURES, Column, Decimal, Schema, name_key
+from bsse.text.folding import LATEST_FOLDING
 
 TEXT_BITS = 1024
 """The default for records with free text, which need more bits than measurements do."""
@@ -142,7 +143,7 @@ class TrainingRows:
         width = sum(column.width for column in columns) + fields.get("sketch", 0)
         _check_width(plan.rows.name, width)
         decimal = self._decimal or plan.decimal_mark(keyed, self._targets, None)
-        schema = Schema(columns=tuple(columns), decimal=decimal, **fields)
+        schema = Schema(columns=tuple(columns), decimal=decimal, folding=LATEST_FOLDING, **fields)
         locations = {self._name(location): location for location in plan.roles}
         return Source(schema, plan.rows, plan.meta_rows, keyed, locations, decimal, warnings)
 

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from bsse.settings import Strict
 from bsse.text.fields import Field
+from bsse.text.folding import FIRST_FOLDING, Folding
 
 # Rows are dense in memory, and at this width one row of float64 takes half a megabyte.
 MAX_FEATURES = 65_536
@@ -81,6 +82,8 @@ class Schema(Strict):
     """Whether rows describe entities. Then every column has tokens, and no cell is unreadable."""
     free_text: bool = False  # whether any column could only be read as text
     kept: tuple[KeptColumn, ...] = ()
+    folding: Folding = FIRST_FOLDING
+    """Which spellings of a text count as one. Indexes of formats 1 and 2 do not store it."""
 
     @property
     def width(self) -> int:
@@ -96,7 +99,8 @@ class Schema(Strict):
         start = 0
         for column in self.columns:
             width = 0 if column.kind == "category" else column.width
-            fields.append(Field(column.name, kinds.get(column.kind, column.kind), start, width))
+            kind = kinds.get(column.kind, column.kind)
+            fields.append(Field(column.name, kind, start, width, self.folding))
             start += width
         return tuple(fields)
 

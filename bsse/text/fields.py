@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bsse.text.folding import fold
+from bsse.text.folding import FIRST_FOLDING, Folding, fold
 
 NUMBERS = "bsse.numbers"
 
@@ -32,6 +32,7 @@ class Field:
     kind: Literal["text", "category", "number", "date", "measure", "vector"]
     start: int = 0
     width: int = 0
+    folding: Folding = FIRST_FOLDING
 
     @property
     def is_worded(self) -> bool:
@@ -77,7 +78,7 @@ class Records:
     def _text(self, field: Field) -> pa.Array:
         if field.kind in ("measure", "vector"):
             return pa.nulls(len(self), pa.large_string())
-        written = fold(self.values[field.name].combine_chunks())
+        written = fold(self.values[field.name].combine_chunks(), field.folding)
         if not field.width:
             return written
         # What can be read has one spelling, so that 2003.0 is 2003 and no file format matters.
