@@ -4,6 +4,7 @@ import logging
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from bsse.io.batch_store import BatchStore
 from bsse.io.formats.fragments import SPLIT_BYTES
 from bsse.io.inputs import Input
 from bsse.io.splits import Splits
-from bsse.schema.definition import Decimal, Schema
+from bsse.schema.definition import Decimal, Schema, name_key
 
 if TYPE_CHECKING:
     from bsse.text.sketcher import Sketcher
@@ -41,10 +42,11 @@ class Rows(NamedTuple):
     features: np.ndarray
     known: pa.Table  # `id`, with any label or targets
     values: pa.Table | None = None  # the table of values, if the index reads text
+    has_ids: bool = False  # whether `id` is from the id column, and not the rows' numbers
 
     def take(self, rows: np.ndarray) -> "Rows":
         values = None if self.values is None else self.values.take(rows)
-        return Rows(self.features[rows], self.known.take(rows), values)
+        return Rows(self.features[rows], self.known.take(rows), values, self.has_ids)
 
 
 def read_queries(
@@ -60,7 +62,7 @@ def read_queries(
 
     Files of `spill_bytes` or more are parsed into a temporary folder, and not into memory.
     """
-    queries = Input(data, "the queries", flat_is_row=True)
+    queries = Input(_vector_as_row(data, schema), "the queries", flat_is_row=True)
     rows = RowsUnderSchema(queries, schema, decimal=decimal, answers=False)
     return _batches(rows, ["id"], sketcher, warn, spill_bytes)
 
@@ -74,9 +76,31 @@ def read_tests(
     batches = list(_batches(rows, None, sketcher, _log, SPLIT_BYTES))
     if not batches:
         raise InputError(f"There are no rows in {tests.rows.name}")
-    features, known, values = zip(*batches, strict=True)
+    features, known, values, has_ids = zip(*batches, strict=True)
     texts = pa.concat_tables(values) if sketcher else None
-    return Rows(np.concatenate(features), pa.concat_tables(known), texts)
+    return Rows(np.concatenate(features), pa.concat_tables(known), texts, has_ids[0])
+
+
+def _vector_as_row(data: Any, schema: Schema) -> Any:
+    """Take `{"emb": [0.1, 0.2]}` for one row if `emb` holds vectors, and not for two rows."""
+    if not isinstance(data, dict):
+        return data
+    vectors = {name_key(column.name) for column in schema.columns if column.kind == "list"}
+    for name, cell in data.items():
+        if not _is_vector(cell):
+            continue
+        if schema.named and name_key(str(name)) in vectors:
+            return [data]
+        # An index of an array has no names, so there a lone column of its width is the vector.
+        if not schema.named and len(data) == 1 and len(cell) == schema.width:
+            return [data]
+    return data
+
+
+def _is_vector(cell: Any) -> bool:
+    if isinstance(cell, np.ndarray):
+        return cell.ndim == 1 and cell.dtype.kind in "fiu"
+    return isinstance(cell, list | tuple) and any(isinstance(item, Real) for item in cell)
 
 
 def _batches(
@@ -96,10 +120,11 @@ def _batches(
 
         source = rows.read(reader)
         problems = CellProblems()
+        has_ids = source.schema.id_column in source.homes
         step = min(_MAX_BATCH_ROWS, max(1, _BATCH_VALUES // source.schema.width))
         for start in range(0, source.n_rows, step):
             stop = min(start + step, source.n_rows)
             features, values = source.rows_of(start, stop, sketcher, problems)
-            yield Rows(features, source.meta(start, stop, names), values)
+            yield Rows(features, source.meta(start, stop, names), values, has_ids)
     for warning in source.warnings + problems.warnings(source.schema):
         warn(warning)

@@ -4,6 +4,8 @@ import os
 from pathlib import Path
 from typing import Any, Literal
 
+import pyarrow as pa
+
 from bsse.errors import InputError
 from bsse.io.documents import read_yaml
 from bsse.io.locations import is_location, is_url
@@ -52,7 +54,12 @@ def _absolute(location: str, base: Path) -> str:
 
 
 def locate(data: Any) -> Any:
-    """Resolve a name, a path or a list of them. Rows in memory are returned as they are."""
+    """Resolve a name, a path or a list of them. Rows in memory are returned as they are.
+
+    A stream of Arrow batches can be read only once, so it is read into a table here.
+    """
+    if isinstance(data, pa.RecordBatchReader):
+        return data.read_all()
     if isinstance(data, str | os.PathLike):
         return resolve(os.fspath(data))
     return [locate(item) for item in data] if is_location(data) else data

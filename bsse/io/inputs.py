@@ -86,16 +86,21 @@ class Input:
 
 def is_frame(data: Any) -> bool:
     """Tell whether `data` is a table in memory, with named columns."""
-    return isinstance(data, dict) or hasattr(data, "column_names") or hasattr(data, "columns")
+    has_columns = hasattr(data, "column_names") or hasattr(data, "columns")
+    return has_columns or isinstance(data, dict | pa.RecordBatchReader)
 
 
 def _single_record(data: Any) -> dict[Any, Any] | None:
     """Return `data` as a dict if it is one row: a dict of single values, or a row of pandas."""
     if hasattr(data, "iloc") and data.ndim == 1 and data.index.inferred_type == "string":
         return dict(data.items())
-    if isinstance(data, dict) and any(np.ndim(value) == 0 for value in data.values()):
+    if isinstance(data, dict) and any(map(_is_single_value, data.values())):
         return data
     return None
+
+
+def _is_single_value(value: Any) -> bool:
+    return not isinstance(value, list | tuple) and np.ndim(value) == 0
 
 
 def _frame_content(splits: Splits) -> Iterator[bytes]:

@@ -3,11 +3,12 @@ import sys
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
 from bsse.errors import InputError
-from bsse.ingest.queries import read_queries
+from bsse.ingest.queries import read_queries, read_tests
 from tests.ingest.sources import open_source
 
 TRAINING = {"id": [1, 2, 3, 4], "Net weight": [0.1, 2, 3, 4], "colour": ["red", "blue"] * 2}
@@ -16,8 +17,8 @@ BARE = open_source(np.zeros((2, 3), np.float32)).schema
 
 
 def one_batch(data, schema, **options):
-    ((features, known, _),) = read_queries(data, schema, **options)
-    return features, known["id"].to_pylist()
+    (rows,) = read_queries(data, schema, **options)
+    return rows.features, rows.known["id"].to_pylist()
 
 
 def test_columns_match_by_name_and_gaps_are_counted(save, caplog):
@@ -84,3 +85,32 @@ def test_reading_queries_loads_no_heavy_library():
     code = "import sys, bsse.ingest.queries, bsse.cli.output; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"pandas", "zarr", "dask", "duckdb", "scipy"} & set(loaded)
+
+
+@pytest.mark.parametrize("vector", [[1, 2, 3], (1.0, 2.0, 3.0), np.array([1, 2, 3], np.float32)])
+def test_a_dict_of_one_vector_is_one_query(vector):
+    embedded = open_source({"emb": [[0, 0, 1], [0, 1, 0]]}).schema
+    for schema in (embedded, BARE):
+        features, ids = one_batch({"emb": vector}, schema)
+        assert features.tolist() == [[1, 2, 3]] and ids == [0]
+    with pytest.raises(InputError, match="has 2 values where 3 are expected"):
+        one_batch({"emb": vector[:2]}, embedded)
+
+
+@pytest.mark.parametrize("vectors", [[[1, 2, 3], [4, 5, 6]], np.arange(1, 7).reshape(2, 3)])
+def test_a_dict_of_several_vectors_is_several_queries(vectors):
+    schema = open_source({"emb": [[0, 0, 1], [0, 1, 0]]}).schema
+    assert one_batch({"emb": vectors}, schema)[0].tolist() == [[1, 2, 3], [4, 5, 6]]
+    assert one_batch({"emb": [None, [1, 2, 3]]}, schema)[0][1].tolist() == [1, 2, 3]
+
+
+def test_a_stream_of_batches_is_a_table():
+    table = pa.table(TRAINING)
+    assert open_source(table.to_reader(max_chunksize=1), id="id").schema == NAMED
+    assert one_batch(table.to_reader(max_chunksize=3), NAMED)[1] == [1, 2, 3, 4]
+
+
+def test_test_rows_say_whether_their_ids_are_their_own():
+    table = pa.table(TRAINING)
+    assert read_tests(table, NAMED, None, None, None).take(np.array([1])).has_ids
+    assert not read_tests(table.drop_columns("id"), NAMED, None, None, None).has_ids

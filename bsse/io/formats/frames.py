@@ -76,7 +76,13 @@ def _ranges(schema: pa.Schema, n_rows: int) -> dict[str, range]:
     return {name: whole for name, whole in ranges.items() if len(whole) == n_rows}
 
 
+def _matrix_as_list(column: Any) -> Any:
+    return list(column) if isinstance(column, np.ndarray) and column.ndim == 2 else column
+
+
 def _as_arrow(frame: Any) -> pa.Table:
+    if isinstance(frame, dict):  # Arrow takes a column of vectors as a list, but not as a matrix.
+        frame = {name: _matrix_as_list(column) for name, column in frame.items()}
     try:
         return pa.table(frame)
     except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
