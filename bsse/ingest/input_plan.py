@@ -158,7 +158,8 @@ class InputPlan:
             return source
         inferred = tuple(column for part in parts for _, column in part.columns)
         schema = source.schema.model_copy(update={"kept": source.schema.kept or inferred})
-        return replace(source, schema=schema, kept=tuple(parts))
+        warnings = source.warnings + [warning for part in parts for warning in part.warnings]
+        return replace(source, schema=schema, kept=tuple(parts), warnings=warnings)
 
     def _input(self, in_meta: bool) -> Input:
         return self.meta if self.meta and in_meta else self.data

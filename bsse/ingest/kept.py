@@ -31,6 +31,7 @@ class KeptCells:
     in_meta: bool
     columns: list[tuple[str, KeptColumn]]  # with their keys
     decimal: Decimal | None
+    warnings: list[str]
 
     def read(self, start: int, stop: int) -> dict[str, pa.Array]:
         return {
@@ -58,6 +59,7 @@ def read_kept(
     request = ScanRequest.of_roles(wanted, "kept")
     scanned = scan(splits, request, replace(reader, store=_kept_store(reader.store)))
     columns = []
+    warnings = []
     for key, stored in wanted.items():
         scanned.require_scalar(key)
         name = scanned.table.names[key]
@@ -66,9 +68,10 @@ def read_kept(
             day_first = ambiguities.day_first(scanned, key, stored.day_first if stored else None)
             column = column.model_copy(update={"day_first": bool(day_first)})
         columns.append((key, column))
+        warnings += _type_warnings(column, scanned.profiles[key], is_new=stored is None)
     numeric = [key for key, column in columns if column.type == "float64"]
     mark = user_mark or ambiguities.decimal_mark(scanned, numeric, features_mark)
-    return KeptCells(scanned.table, in_meta, columns, mark)
+    return KeptCells(scanned.table, in_meta, columns, mark, warnings)
 
 
 def _kept_store(store: BatchStore) -> BatchStore:
@@ -90,9 +93,34 @@ def _infer_type(profile: Profile) -> KeptType:
     if any(map(values.is_date, types)) or profile.dates.n_read >= max(numbers.n_cells, 1):
         has_times = profile.n_batches_with_time or not profile.keys.untyped
         return "timestamp[us]" if has_times else "date32"
-    if not numbers.n_other:
-        return "string" if profile.n_batches_with_padding else "float64"
-    return "bool" if profile.holds_flags else "string"
+    if numbers.n_other:
+        return "bool" if profile.holds_flags else "string"
+    if profile.keys.untyped:  # A column of `NA` alone may be Namibia.
+        return "string" if profile.n_batches_with_code or not numbers.n_read else "float64"
+    is_past_int64 = all(map(_is_whole_number, types)) and not profile.keys.integers
+    return "string" if is_past_int64 else "float64"
+
+
+def _is_whole_number(kind: pa.DataType) -> bool:
+    return pa.types.is_integer(kind) or (pa.types.is_decimal(kind) and kind.scale == 0)
+
+
+def _type_warnings(column: KeptColumn, profile: Profile, is_new: bool) -> list[str]:
+    """Warn if a few cells have made a new column text, or if an existing type changes a cell."""
+    if column.type == "float64" and profile.n_batches_with_code:
+        return [
+            f"The index keeps column {column.name!r} as numbers, so a value such as 03909 or +49 "
+            "loses its first character, and one of over 15 digits is rounded; a rebuild keeps text"
+        ]
+    n_cells = profile.numbers.n_cells
+    n_read = max(profile.numbers.n_read, profile.dates.n_read)
+    is_mostly_read = n_cells < 2 * n_read < 2 * n_cells
+    if is_new and column.type == "string" and not profile.keys.typed_text and is_mostly_read:
+        return [
+            f"Column {column.name!r} is kept as text, because {n_cells - n_read:,} of its values "
+            "are not numbers or dates as the others are"
+        ]
+    return []
 
 
 def _read(column: KeptColumn, decimal: Decimal | None, cells: pa.Array) -> pa.Array:

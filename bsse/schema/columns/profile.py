@@ -32,6 +32,9 @@ Use = Literal[
 PARSED_EARLY: tuple[Use, ...] = ("guess", "number")
 """The uses under which a batch of plain numbers is parsed at once, and its text forgotten."""
 
+# A number that starts with + or 0, or whose whole part has 16 digits or more, perhaps in groups.
+_CODE = r"^\s*(\+|0\d|-?\d{16}|-?\d{1,3}([.,'\pZ]\d{3}){5})"
+
 
 @dataclass(frozen=True)
 class Profile:
@@ -42,7 +45,7 @@ class Profile:
     n_filled: int = 0  # the cells that are not null
     n_uncounted_numbers: int = 0  # the numbers that `categories` leaves out
     n_batches_with_point: int = 0  # those that were parsed with a point as the decimal mark
-    n_batches_with_padding: int = 0  # those with a number such as 007 or +49
+    n_batches_with_code: int = 0  # those with digits that a float would not give back
     n_batches_with_time: int = 0  # those with a time of day
     numbers: NumberProfile = field(default_factory=NumberProfile)
     dates: DateProfile = field(default_factory=DateProfile)
@@ -131,11 +134,9 @@ def _profile_kept(basic: Profile, column: pa.Array, untyped: bool, start: Place)
     profiled = replace(profiled, keys=keys.profile(column, untyped, is_label=False))
     if not values.is_text(column.type):
         return profiled
-    has_padding = pc.match_substring_regex(column, r"^\s*(\+|0\d)").true_count > 0
+    has_code = pc.match_substring_regex(column, _CODE).true_count > 0
     has_time = values.may_hold(column, ":")
-    return replace(
-        profiled, n_batches_with_padding=int(has_padding), n_batches_with_time=int(has_time)
-    )
+    return replace(profiled, n_batches_with_code=int(has_code), n_batches_with_time=int(has_time))
 
 
 def _profile_keys(basic: Profile, column: pa.Array, untyped: bool, is_label: bool) -> Profile:
