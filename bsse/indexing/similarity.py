@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from bsse.errors import InputError
 from bsse.execution.runner import Runner
-from bsse.ingest.pairs import Pairs, PairTable
+from bsse.ingest.pairs import OnUnknown, Pairs, PairTable
 from bsse.learning.examples.reading import GROUP, LabelColumns, read_similarity
 from bsse.learning.examples.records import Similarity
 from bsse.staging.staged_input import StagedInput
@@ -64,11 +64,13 @@ def load_exam(staged: StagedInput) -> np.ndarray:
 
 def _as_rows(pairs: PairTable, staged: StagedInput) -> Pairs:
     own = partial(_ids, replace(staged, link=None)), staged.source.schema.id_type
+    # An unknown row number more likely means that all of them count from 1, so it is refused.
+    unknown: OnUnknown = "skip unless most" if staged.source.schema.id_column else "refuse"
     if staged.link is None:
-        return pairs.pairs(*own)
+        return pairs.pairs(*own, unknown)
     linked = partial(_ids, staged.link), staged.link.source.schema.id_type
     try:
-        links = pairs.across(linked, own)
+        links = pairs.across(linked, own, unknown=unknown)
     except InputError as error:
         raise InputError(
             f"{error}. With --link, `left` holds that table's ids and `right` DATA's"

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bsse.errors import InputError
+from bsse.io.output import is_csv, unguard
 from bsse.io.table import Table
 from bsse.schema.columns import boolean, keys, values
 
@@ -48,6 +49,8 @@ class Sheet(NamedTuple):
     pairs: np.ndarray  # (pairs, 2) rows, each in its own side's table
     answers: np.ndarray  # YES, NO or UNSURE
     warnings: list[str]
+    unknown: np.ndarray  # (sides, answers) bool: the answered cells that name no row
+    lines: np.ndarray  # the row in the sheet of each of those answers
 
 
 def is_sheet(columns: Collection[str]) -> bool:
@@ -64,10 +67,13 @@ def check_of(left_id: object, right_id: object) -> str:
     return "k" + hashlib.blake2b(f"{left_id}\0{right_id}".encode(), digest_size=4).hexdigest()
 
 
-def read_sheet(table: Table, sides: list[str], ids: list[Iterator[pa.Array]]) -> Sheet:
+def read_sheet(
+    table: Table, sides: list[str], ids: list[Iterator[pa.Array]], skip_unknown: bool = False
+) -> Sheet:
     """Read the answers, and find the rows of their pairs.
 
     `sides` are the keys of the columns `left` and `right`, and `ids` yield each side's table's ids.
+    With `skip_unknown`, a pair with an id that names no row is left out, and is no error.
     """
     answers, warnings = read_answers(table)
     lines = np.flatnonzero(answers != BLANK)
@@ -75,7 +81,12 @@ def read_sheet(table: Table, sides: list[str], ids: list[Iterator[pa.Array]]) ->
     by_side = [_candidates(cells, stream) for cells, stream in zip(written, ids, strict=True)]
     checks = _texts(table, CHECK).take(lines).to_pylist()
     pairs = np.full((len(lines), 2), -1)
+    # An empty cell is a mistake, and never the id of a deleted row.
+    unknown = np.array([[not matches for matches in side] for side in by_side], bool)
+    unknown &= np.array([values.present(cells) for cells in written])
     for place, line in enumerate(lines):
+        if skip_unknown and unknown[:, place].any():
+            continue
         candidates = [side[place] for side in by_side]
         fitting = [
             (left.row, right.row)
@@ -88,7 +99,7 @@ def read_sheet(table: Table, sides: list[str], ids: list[Iterator[pa.Array]]) ->
             cells = [side[place].as_py() for side in written]
             raise _unidentified(table, int(line), sides, cells, candidates)
     identified = pairs[:, 0] >= 0
-    return Sheet(pairs[identified], answers[lines][identified], warnings)
+    return Sheet(pairs[identified], answers[lines][identified], warnings, unknown, lines)
 
 
 def read_answers(table: Table) -> tuple[np.ndarray, list[str]]:
@@ -128,6 +139,8 @@ def has_answers(table: Table) -> bool:
 def as_written(table: Table) -> pa.Table:
     """Return every cell as text. An x is spelt out, as more answers could change its meaning."""
     cells = {name: _texts(table, key) for key, name in table.names.items()}
+    if is_csv(table.files[0]):  # Writing the cells again will guard them again.
+        cells = {name: _unguarded(column) for name, column in cells.items()}
     said = _texts(table, "similar")
     answers, _ = read_answers(table)
     spelt = pa.array([WORDS.get(answer) for answer in answers], pa.string())
@@ -139,6 +152,10 @@ def as_written(table: Table) -> pa.Table:
 
 def _texts(table: Table, key: str) -> pa.Array:
     return table.role(key, keys.as_text, 0, table.n_rows)
+
+
+def _unguarded(cells: pa.Array) -> pa.Array:
+    return pa.array([cell and unguard(cell) for cell in cells.to_pylist()], pa.string())
 
 
 def _loosened(ids: pa.Array) -> pa.Array:

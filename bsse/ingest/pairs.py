@@ -1,8 +1,9 @@
 """Reading a table of pairs that the user calls similar or dissimilar, and finding their rows."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from bsse.errors import InputError
 from bsse.ingest import answer_sheets
+from bsse.ingest.guarded_ids import Ids, restore_ids
 from bsse.ingest.scan import Reader, ScanRequest, scan
 from bsse.io.inputs import Input
 from bsse.io.splits import Splits
@@ -23,8 +25,12 @@ _SIDES = ("left", "right")
 # Each look-up hashes all the wanted ids again, so it covers as many ids as fit easily in memory.
 _LOOK_UP_IDS = 2_000_000
 
-Ids = Callable[[], Iterator[pa.Array]]
-"""A function that yields a table's ids, in the order of its rows."""
+OnUnknown = Literal["refuse", "skip", "skip unless most"]
+"""What becomes of pairs with an id that no row has, as after a deletion.
+
+Skipped pairs are counted in a warning. "skip unless most" refuses a table in which most of the ids
+on either side are unknown, as that is more likely the wrong file.
+"""
 
 
 @dataclass(frozen=True)
@@ -95,19 +101,24 @@ class PairRows:
         """Read every column of the table, which may have no rows."""
         return scan(self._splits, ScanRequest.of_roles(self._splits.first.stored), Reader()).table
 
-    def read(self, reader: Reader | None = None, verdicts: bool = True) -> "PairTable":
-        """Parse the table. Without `verdicts`, its column `similar` is disregarded."""
+    def read(
+        self, reader: Reader | None = None, verdicts: bool = True, allow_empty: bool = False
+    ) -> "PairTable":
+        """Parse the table. Without `verdicts`, its column `similar` is disregarded.
+
+        A table with only a header is refused, unless `allow_empty`.
+        """
         similar = self._splits.key("similar")
         wanted = frozenset([*self._sides, similar, answer_sheets.CHECK])
         scanned = scan(self._splits, ScanRequest.of_roles(wanted), reader or Reader())
         table = scanned.table
         warnings = self.given.warnings + scanned.warnings
-        if not table.n_rows:
+        if not table.n_rows and not allow_empty:
             raise InputError(f"There are no pairs in {table.name}")
         for key in scanned.profiles:
             scanned.require_scalar(key)
-        if not verdicts:
-            return PairTable(table, self._sides, None, warnings)
+        if not verdicts or not table.n_rows:
+            return PairTable(table, self._sides, None, warnings, self._splits.typed)
         others = [name for key, name in table.names.items() if key not in wanted | scanned.indexes]
         if others and similar not in scanned.profiles:
             warnings.append(
@@ -117,9 +128,8 @@ class PairRows:
         lacking = [file for header, file in scanned.headers.items() if similar not in header]
         if lacking and similar in scanned.profiles:
             raise InputError(f"{lacking[0]} has no column 'similar', as the other files do; add it")
-        return PairTable(
-            table, self._sides, similar if similar in scanned.profiles else None, warnings
-        )
+        similar_key = similar if similar in scanned.profiles else None
+        return PairTable(table, self._sides, similar_key, warnings, self._splits.typed)
 
 
 @dataclass(frozen=True)
@@ -130,10 +140,11 @@ class PairTable:
     sides: list[str]  # the keys of the columns `left` and `right`
     similar: str | None  # the key of the column `similar`, if there is one
     warnings: list[str]
+    typed: bool = True  # False for CSV, whose ids may have a guarding apostrophe
 
-    def pairs(self, ids: Ids, id_type: IdType) -> Pairs:
+    def pairs(self, ids: Ids, id_type: IdType, unknown: OnUnknown = "refuse") -> Pairs:
         """Return the cleaned pairs of rows inside one table."""
-        return self.across((ids, id_type), (ids, id_type)).cleaned()
+        return self.across((ids, id_type), (ids, id_type), unknown=unknown).cleaned()
 
     def links(self, left_ids: pa.ChunkedArray, right_ids: Ids, right_type: IdType) -> Pairs:
         """Return the pairs of rows across two tables, as listed. At least one must be similar."""
@@ -143,37 +154,73 @@ class PairTable:
             raise InputError("There is no similar pair")
         return links
 
-    def across(self, *sides: tuple[Ids, IdType]) -> Pairs:
+    def across(self, *sides: tuple[Ids, IdType], unknown: OnUnknown = "refuse") -> Pairs:
         """Return the pairs as they are listed, with each side's ids looked up in its own table."""
         table = self.table
+        if not table.n_rows:
+            no_rows = np.zeros(0, np.int64)
+            return Pairs(no_rows, no_rows, np.zeros(0, bool), self.warnings)
         if self.similar and answer_sheets.is_sheet(table.names):
-            return self._answered([ids() for ids, _ in sides])
-        wanted = [
-            table.role(key, partial(keys.read_ids, kind=kind), 0, table.n_rows)
-            for key, (_, kind) in zip(self.sides, sides, strict=True)
-        ]
+            return self._answered([ids() for ids, _ in sides], unknown)
+        listed = [self._ids(key, *side) for key, side in zip(self.sides, sides, strict=True)]
         rows = np.array(
-            [_row_numbers(listed, ids()) for listed, (ids, _) in zip(wanted, sides, strict=True)]
+            [_row_numbers(wanted, ids()) for wanted, (ids, _) in zip(listed, sides, strict=True)]
         )
-        if (rows < 0).any():
-            side, row = divmod(int(rows.argmin()), table.n_rows)
-            n_unknown = int((rows < 0).sum())
-            more = f" ({n_unknown:,} unknown in all)" if n_unknown > 1 else ""
-            raise InputError(
-                f"{table.place(row, self.sides[side])}: unknown id {wanted[side][row].as_py()!r}"
-                f"{more}; pairs name values of the --id column, or else row numbers from 0"
-            )
+        warnings = self._check_unknown(listed, rows < 0, np.arange(table.n_rows), unknown)
         similar = np.ones(table.n_rows, bool)
         if self.similar:
             similar = values.as_mask(table.role(self.similar, _verdicts, 0, table.n_rows))
-        return Pairs(rows[0], rows[1], similar, self.warnings)
+        known = (rows >= 0).all(axis=0)
+        return Pairs(rows[0, known], rows[1, known], similar[known], self.warnings + warnings)
 
-    def _answered(self, ids: list[Iterator[pa.Array]]) -> Pairs:
-        sheet = answer_sheets.read_sheet(self.table, self.sides, ids)
+    def _ids(self, key: str, ids: Ids, id_type: IdType) -> pa.Array:
+        cells = self.table.role(key, partial(_read_ids, id_type), 0, self.table.n_rows)
+        if self.typed or id_type != "string":
+            return cells
+        return restore_ids(cells, ids, self.table.name)
+
+    def _answered(self, ids: list[Iterator[pa.Array]], unknown: OnUnknown) -> Pairs:
+        table = self.table
+        sheet = answer_sheets.read_sheet(table, self.sides, ids, skip_unknown=unknown != "refuse")
+        warnings = self.warnings + sheet.warnings
+        if unknown != "refuse":
+            columns = (table.role(key, keys.as_text, 0, table.n_rows) for key in self.sides)
+            listed = [column.take(sheet.lines) for column in columns]
+            warnings += self._check_unknown(listed, sheet.unknown, sheet.lines, unknown)
         decided = sheet.answers != answer_sheets.UNSURE
         left, right = sheet.pairs[decided].T
         similar = sheet.answers[decided] == answer_sheets.YES
-        return Pairs(left, right, similar, self.warnings + sheet.warnings, sheet.pairs[~decided])
+        return Pairs(left, right, similar, warnings, sheet.pairs[~decided])
+
+    def _check_unknown(
+        self, listed: list[pa.Array], is_unknown: np.ndarray, lines: np.ndarray, unknown: OnUnknown
+    ) -> list[str]:
+        """Refuse unknown ids, or return a warning that counts their pairs.
+
+        `listed` are the ids of each side, `is_unknown` is (sides, pairs), and `lines` are the
+        pairs' rows in the table.
+        """
+        if not is_unknown.any():
+            return []
+        # Distinct ids are counted, as one deleted row may be in a great many pairs.
+        are_most = any(
+            2 * len(pc.unique(ids.filter(marked))) > len(pc.unique(ids))
+            for ids, marked in zip(listed, is_unknown, strict=True)
+        )
+        side, pair = np.argwhere(is_unknown)[0].tolist()
+        place = self.table.place(int(lines[pair]), self.sides[side])
+        first = f"{place}: unknown id {listed[side][pair].as_py()!r}"
+        if unknown == "refuse" or (unknown == "skip unless most" and are_most):
+            n_unknown = int(is_unknown.sum())
+            more = f" ({n_unknown:,} unknown in all)" if n_unknown > 1 else ""
+            raise InputError(
+                f"{first}{more}; pairs name values of the --id column, or else row numbers from 0"
+            )
+        n_skipped = int(is_unknown.any(axis=0).sum())
+        return [
+            f"{n_skipped:,} pair(s) were skipped, as they name a row that is not there, perhaps a "
+            f"deleted one. The first is at {first}"
+        ]
 
 
 def _as_table(pairs: Input) -> Splits:
@@ -184,6 +231,12 @@ def _as_table(pairs: Input) -> Splits:
         raise InputError(f"An array of pairs has shape (n, 2), not ({rows.n_rows}, {rows.width})")
     array = np.concatenate(list(rows.blocks()) or [np.empty((0, 2))])
     return Splits.of_frame(rows.name, dict(zip((*_SIDES, "similar"), array.T, strict=False)))
+
+
+def _read_ids(id_type: IdType, cells: pa.Array) -> pa.Array:
+    return keys.read_ids(
+        cells if id_type == "string" else keys.without_zero_fraction(cells), id_type
+    )
 
 
 def _row_numbers(wanted: pa.Array, ids: Iterator[pa.Array]) -> NDArray[np.int64]:

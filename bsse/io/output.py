@@ -10,7 +10,6 @@ from itertools import chain
 from typing import IO, Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from bsse.errors import InputError
@@ -22,7 +21,6 @@ _PARQUET = (".parquet", ".pq")
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 # A spreadsheet may run a cell that starts like this. An apostrophe before it prevents that.
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
-_GUARDED = "^'([\t\r\n]|\\s*[=+\\-@\uff1d\uff0b\uff0d\uff20])"
 _SIGNED_NUMBER = re.compile(r"-\d+(\.\d+)?", re.ASCII)
 # Rows become Python strings this many at a time. More would only take more memory.
 _CSV_BATCH_ROWS = 65_536
@@ -109,7 +107,7 @@ class _CsvLines:
 def _text_rows(tables: Iterable[pa.Table], raw: bool) -> Iterator[Any]:
     for number, table in enumerate(tables):
         if not number:
-            yield [[name if raw else _guarded(name) for name in table.column_names]]
+            yield [[name if raw else guard(name) for name in table.column_names]]
         for batch in table.to_batches(_CSV_BATCH_ROWS):
             yield zip(*(_texts(column, raw) for column in batch.columns), strict=True)
 
@@ -119,7 +117,7 @@ def _texts(column: pa.Array, raw: bool) -> list[str]:
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
         return column.cast(pa.string()).fill_null("").to_pylist()
     texts = [cell_text(value) for value in column.to_pylist()]
-    return texts if raw else [_guarded(text) for text in texts]
+    return texts if raw else [guard(text) for text in texts]
 
 
 def cell_text(value: Any) -> str:
@@ -130,11 +128,19 @@ def cell_text(value: Any) -> str:
     return "" if value is None else str(value)
 
 
-def _guarded(text: str) -> str:
-    is_formula = _FORMULA.match(text) and not _SIGNED_NUMBER.fullmatch(text)
-    return "'" + text if is_formula else text
+def guard(text: str) -> str:
+    """Put an apostrophe before text that a spreadsheet would run as a formula.
+
+    Such text gets one more even if it already starts with apostrophes, so that `unguard` can undo
+    this: `=2` becomes `'=2`, and `'=2` becomes `''=2`.
+    """
+    return "'" + text if _is_formula(text.lstrip("'")) else text
 
 
-def unguarded(texts: pa.Array) -> pa.Array:
-    """Remove the apostrophe that `write_csv` puts before a formula."""
-    return pc.replace_substring_regex(texts, _GUARDED, r"\1")
+def unguard(text: str) -> str:
+    """Remove the apostrophe that `guard` adds."""
+    return text.removeprefix("'") if _is_formula(text.lstrip("'")) else text
+
+
+def _is_formula(text: str) -> bool:
+    return bool(_FORMULA.match(text)) and not _SIGNED_NUMBER.fullmatch(text)

@@ -70,7 +70,7 @@ class Dedupe:
             runner, tables = session.runner, {}
             if previous and earlier:
                 reader = Ingest(session.work, lambda: runner).reader(previous, "previous")
-                tables["previous"] = earlier.read(reader, version.schema.id_type)
+                tables["previous"] = earlier.read(reader, version.schema.id_type, version.store.ids)
             desk = RecordPartitions.lay_out(
                 runner, session.work / "desk", [version.store], bool(version.schema.sketch)
             )

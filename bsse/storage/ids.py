@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bsse.ingest.id_lists import headline_of, read_id_list
+from bsse.ingest.id_lists import read_id_list
 from bsse.storage.codes import parquet_bytes, parquet_table
 from bsse.storage.names import ID_BOUNDS
 from bsse.storage.versions import Version
@@ -60,9 +60,5 @@ def find_rows(version: Version, ids: pa.Array) -> np.ndarray:
 
 def named_rows(version: Version, given: Any) -> tuple[pa.Array, np.ndarray]:
     """The ids of a list or a table, as they are written, and the row of each or -1."""
-    written, ids = read_id_list(given, version.schema)
-    if headline := headline_of(given, version.schema):
-        first, own = read_id_list([headline], version.schema)
-        if find_rows(version, own)[0] >= 0:
-            written, ids = pa.concat_arrays([first, written]), pa.concat_arrays([own, ids])
+    written, ids = read_id_list(given, version.schema, version.store.ids)
     return written, find_rows(version, ids)

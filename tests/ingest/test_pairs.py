@@ -4,9 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import bsse
 from bsse.errors import InputError
 from bsse.ingest.pairs import PairRows, clean_pairs
 from bsse.io.inputs import Input
+from tests.support import products
 
 
 def read_pairs(data, ids, id_type):
@@ -78,3 +80,54 @@ def test_a_verdict_column_under_another_name_is_pointed_out(save):
 def test_bad_pairs_name_their_cause(text, message, save):
     with pytest.raises(InputError, match=message):
         read_pairs(save(text), integer_ids, "int64")
+
+
+def test_integer_ids_may_have_been_written_as_floats(save):
+    pairs = read_pairs(save("left,right\n5.0,6.0\n"), integer_ids, "int64")
+    assert listed(pairs) == [(2, 3, True)]
+    with pytest.raises(InputError, match="unknown kind of id"):
+        read_pairs(save(f"left,right\n{2**53}.0,6\n"), integer_ids, "int64")
+
+
+@pytest.mark.parametrize("header", ["left,right,similar", "left,right,similar,bsse_check"])
+def test_pairs_with_an_unknown_id_can_be_skipped_and_counted(header, save):
+    def across(lines, unknown):
+        end = "," if "check" in header else ""
+        path = save(header + "\n" + "".join(f"{line}{end}\n" for line in lines))
+        side = text_ids, "string"
+        return PairRows(Input(path)).read().across(side, side, unknown=unknown)
+
+    few = ["b,c,no", "gone,b,yes", "gone,c,yes", "gone,007,yes", "c,007,yes"]
+    for unknown in ("skip", "skip unless most"):
+        pairs = across(few, unknown)
+        assert listed(pairs) == [(2, 3, False), (3, 0, True)]
+        (warning,) = pairs.warnings
+        assert warning.startswith("3 pair(s) were skipped")
+        assert warning.endswith("data row 2, column 'left': unknown id 'gone'")
+    most = ["b,x,yes", "c,y,yes", "b,c,yes"]
+    assert listed(across(most, "skip")) == [(2, 3, True)]
+    for lines, unknown in [(few, "refuse"), (most, "skip unless most")]:
+        with pytest.raises(InputError, match="unknown id"):
+            across(lines, unknown)
+    with pytest.raises(InputError, match="data row 1, column 'right'"):
+        across(["b,,yes"], "skip")
+
+
+def test_a_header_alone_can_be_accepted(save):
+    table = PairRows(Input(save("left,right,similar,note\n"))).read(allow_empty=True)
+    pairs = table.across((text_ids, "string"), (text_ids, "string"))
+    assert listed(pairs) == [] and pairs.warnings == []
+
+
+def test_a_build_skips_the_pairs_of_deleted_rows_but_not_unknown_row_numbers(tmp_path, client):
+    rows = products(60).drop_columns("kind")
+    skus = rows["sku"].to_pylist()
+    options = {"method": "whitened", "bits": 8, "client": client}
+    pairs = {"left": skus[::2], "right": skus[1::2]}
+    index = bsse.build(rows[2:], tmp_path / "a", id="sku", pairs=pairs, **options)
+    assert "1 pair(s) were skipped" in str(index.info()["warnings"])
+    with pytest.raises(InputError, match="unknown id 'p00000'"):
+        bsse.build(rows[40:], tmp_path / "b", id="sku", pairs=pairs, **options)
+    from_one = np.arange(1, 61).reshape(-1, 2)
+    with pytest.raises(InputError, match="unknown id 60"):
+        bsse.build(rows, tmp_path / "c", ignore="sku", pairs=from_one, **options)

@@ -4,9 +4,10 @@ import pyarrow as pa
 import pytest
 
 from bsse import InputError
-from bsse.ingest.answer_sheets import check_of
+from bsse.ingest.answer_sheets import as_written, check_of
 from bsse.ingest.pairs import PairRows
 from bsse.io.inputs import Input
+from bsse.io.output import write_file
 
 IDS = ["007", "7", "0042", "=1+1", "a", "b", "12345678901234567890", "1.50"]
 HEADER = ["left", "right", "similar", "left_name", "right_name", "bsse_check"]
@@ -87,3 +88,10 @@ def test_rounds_may_differ_in_separator_and_notes(tmp_path):
     )
     for location in (tmp_path, tmp_path / "round*.csv"):
         assert read(location)[0] == [("a", "b", True), ("a", "0042", False)]
+
+
+def test_a_sheet_that_is_saved_again_gains_no_apostrophes(tmp_path):
+    path = sheet(tmp_path / "r.csv", (("a", "=1+1"), "a", "'=1+1", "y"))
+    before = path.read_text()
+    write_file([as_written(PairRows(Input(str(path))).whole())], str(path))
+    assert path.read_text() == before

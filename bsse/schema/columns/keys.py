@@ -77,6 +77,16 @@ def as_integers(column: pa.Array) -> pa.Array | None:
     return None if is_text and not integers.cast(column.type).equals(column) else integers
 
 
+def without_zero_fraction(column: pa.Array) -> pa.Array:
+    """Turn the text `7.0` into `7`, as pandas writes integers so once a value is missing.
+
+    A number of over 15 digits stays as it is, since it may have been rounded on its way.
+    """
+    if not values.is_text(column.type):
+        return column
+    return pc.replace_substring_regex(column, r"^(-?\d{1,15})[.,]0{1,2}$", r"\1")
+
+
 def first_non_integer(column: pa.Array) -> int:
     """Return the row of the first cell that `as_integers` cannot read. There must be one."""
     return next(row for row in range(len(column)) if as_integers(column[row : row + 1]) is None)
