@@ -20,7 +20,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from benchmarks.pose_render import WIDTH, edge_histograms, render
 from bsse import CodeIndex
-from bsse.learning.examples.pairs import distinct
+from bsse.evaluation.pairs import distinct
 from bsse.learning.examples.records import rows_per_chunk
 
 N_ROWS, N_PAIRS, N_QUERIES = 200_000, 100_000, 1000

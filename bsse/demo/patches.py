@@ -9,10 +9,10 @@ import pyarrow.parquet as pq
 import zarr
 
 from bsse.errors import InputError
-from bsse.learning.examples.pairs import unlisted_pairs
+from bsse.evaluation.distances import code_distances
+from bsse.evaluation.metrics import roc_area
+from bsse.evaluation.pairs import unlisted_pairs
 from bsse.learning.examples.records import rows_per_chunk
-from bsse.learning.pair_calibration import code_distances
-from bsse.learning.selection.assessment import roc_area
 from bsse.model.embedding import Embedding
 from bsse.progress import progress_bar
 

@@ -1,94 +1,81 @@
-"""How good a matcher is on held-out candidates, beside a threshold on the token cosine."""
+"""How good a matcher is on held-out candidate pairs, beside a threshold on the token cosine.
+
+`probabilities` are the matcher's, and each pair has a weight: the number of candidates that it
+stands for. `truth` is as `bsse.evaluation.metrics.match_counts` takes it.
+"""
 
 import numpy as np
 
-from bsse.evaluation.intervals import FOLDS_WIDENING
+from bsse.evaluation.intervals import estimate_match_metrics
+from bsse.evaluation.metrics import match_counts, match_metrics
 from bsse.model.matching import ExamplePair, PairQuality
-from bsse.model.records import Estimate
 
-_THRESHOLDS = np.linspace(0.02, 0.98, 49)
-_RESAMPLES = 400
-_DISPUTED, _MOST_DISPUTED = 0.1, 10  # the chance of an answer under which it is listed
-_NAMES = "f1", "precision", "recall"
-
-
-def best_threshold(found: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> float:
-    """For calibrated probabilities F1 peaks at half of itself (Lipton and others, 2014)."""
-    f1 = _figures(_tally(found >= 0.5, truth, weights).sum(axis=0))[0]
-    return round(float(np.clip(f1 / 2, 0.3, 0.5)), 2)
+_CURVE_THRESHOLDS = np.linspace(0.02, 0.98, 49)  # steps of 0.02, for the report's curve
+_LOWEST_THRESHOLD = 0.3  # A weak matcher's best F1 would otherwise accept very unlikely pairs.
+_DISPUTED_BELOW = 0.1  # An answer is disputed when the matcher's odds against it are over 9 to 1.
+_MOST_DISPUTED = 10  # few enough for a person to check again
 
 
-def disputed(pairs: np.ndarray, similar: np.ndarray, found: np.ndarray) -> list[ExamplePair]:
-    """The answers that `found` makes least likely."""
-    chances = np.where(similar, found, 1 - found)
+def best_threshold(probabilities: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> float:
+    """Return the probability from which to call a pair a match.
+
+    For calibrated probabilities, F1 peaks at a threshold of half that F1 (Lipton and others, 2014).
+    """
+    f1 = match_metrics(match_counts(probabilities >= 0.5, truth, weights).sum(axis=0)).f1
+    return round(float(np.clip(f1 / 2, _LOWEST_THRESHOLD, 0.5)), 2)
+
+
+def disputed(
+    pairs: np.ndarray, similar: np.ndarray, probabilities: np.ndarray
+) -> list[ExamplePair]:
+    """Return the pairs whose answer, `similar`, the matcher finds least likely."""
+    of_answers = np.where(similar, probabilities, 1 - probabilities)
     return [
-        ExamplePair(left=pairs[p, 0], right=pairs[p, 1], probability=found[p])
-        for p in np.argsort(chances, kind="stable")[:_MOST_DISPUTED]
-        if chances[p] < _DISPUTED
+        ExamplePair(left=pairs[pair, 0], right=pairs[pair, 1], probability=probabilities[pair])
+        for pair in np.argsort(of_answers, kind="stable")[:_MOST_DISPUTED]
+        if of_answers[pair] < _DISPUTED_BELOW
     ]
 
 
 def pair_quality(
-    found: np.ndarray,
+    probabilities: np.ndarray,
     cosines: np.ndarray,
-    similar: np.ndarray,
+    truth: np.ndarray,
     weights: np.ndarray,
     units: np.ndarray,
     threshold: float,
 ) -> PairQuality:
-    """Intervals come from resampling whole units. The cosine gets its best threshold for free."""
-    order = np.argsort(-cosines, kind="stable")
-    running = _figures(
-        _tally(np.ones(len(order), bool), similar, weights)[order].cumsum(axis=0) * [1, 1, 0]
-        + [0, 0, weights @ similar]
+    """Measure the matcher at `threshold`, and the cosine at its best threshold in hindsight.
+
+    `units` is equal for pairs that were held out together.
+    """
+    unit_numbers = np.unique(units, return_inverse=True)[1]
+
+    def counts_by_unit(predicted: np.ndarray) -> np.ndarray:
+        counts = match_counts(predicted, truth, weights)
+        return np.column_stack([np.bincount(unit_numbers, column) for column in counts.T])
+
+    figures = estimate_match_metrics(
+        counts_by_unit(probabilities >= threshold),
+        counts_by_unit(cosines >= _best_cut(cosines, truth, weights)),
+        match_weight=weights @ truth,
     )
-    plain = cosines >= cosines[order[running[0].argmax()]]
-    numbers = np.unique(units, return_inverse=True)[1]
-    tallies = [
-        np.column_stack([np.bincount(numbers, own) for own in _tally(said, similar, weights).T])
-        for said in (found >= threshold, plain)
+    totals = [
+        match_counts(probabilities >= cut, truth, weights).sum(axis=0) for cut in _CURVE_THRESHOLDS
     ]
-    # Smooth weights, so that a few units without an error do not pass for certainty.
-    rng = np.random.default_rng(0)
-    draws = rng.exponential(size=(_RESAMPLES, len(tallies[0])))
-    slips = rng.gamma(
-        0.5, weights @ similar / max(np.count_nonzero(tallies[0][:, 2]), 1), (_RESAMPLES, 3)
-    ) * [0, 1, 1]
-    own, theirs = (_figures(draws @ tally + slips) for tally in tallies)
-    figures = {}
-    for place, name in enumerate(_NAMES):
-        value, rival = (_figures(tally.sum(axis=0))[place] for tally in tallies)
-        low, high = value + FOLDS_WIDENING * (np.quantile(own[place], [0.025, 0.975]) - value)
-        least, most = np.quantile(own[place] - theirs[place], [0.025, 0.975])
-        figures[name] = Estimate(
-            value=value,
-            low=np.clip(low, 0, value),
-            high=np.clip(high, value, 1),
-            plain=rival,
-            standing="better" if least > 0 else "worse" if most < 0 else "level",
-        )
-    curve = _figures(
-        np.array([_tally(found >= t, similar, weights).sum(axis=0) for t in _THRESHOLDS])
-    )
+    curve = match_metrics(np.array(totals))
     return PairQuality(
         pairs=int(np.count_nonzero(weights)),
         figures=figures,
-        thresholds=_THRESHOLDS.round(2).tolist(),
-        precisions=curve[1].tolist(),
-        recalls=curve[2].tolist(),
+        thresholds=_CURVE_THRESHOLDS.round(2).tolist(),
+        precisions=curve.precision.tolist(),
+        recalls=curve.recall.tolist(),
     )
 
 
-def _tally(said: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """(pairs, 3): the weight that is rightly matched, that is matched, and that should be.
-
-    `truth` is above 1 for a pair that also stands for hidden ones.
-    """
-    return np.column_stack([said * truth, said, truth]) * weights[:, None]
-
-
-def _figures(tallies: np.ndarray) -> np.ndarray:
-    right, said, true = np.moveaxis(tallies, -1, 0)
-    right = np.minimum(right, said)  # An estimate of hidden pairs may overshoot.
-    precision = (right + 1e-12) / (said + 1e-12)
-    return np.array([2 * right / (said + true + 1e-12), precision, right / (true + 1e-12)])
+def _best_cut(scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> float:
+    """Return the score from which to accept pairs for the highest F1."""
+    descending = np.argsort(-scores, kind="stable")
+    running = match_counts(np.ones(len(scores), bool), truth, weights)[descending].cumsum(axis=0)
+    running[:, 2] = weights @ truth  # The true matches are the same wherever the cut is.
+    return scores[descending[match_metrics(running).f1.argmax()]]

@@ -25,9 +25,9 @@ def higher_is_better(name: str, values: np.ndarray) -> np.ndarray:
 # Search
 
 
-def precision_at(k: int, hits: np.ndarray) -> np.ndarray:
-    """Return the share of each query's `k` nearest rows that are relevant."""
-    return hits[:, :k].mean(axis=1)
+def precision_at(k: int, hits: np.ndarray, per_query: bool = True) -> np.ndarray:
+    """Return the share of the `k` nearest rows that are relevant, for each query or over all."""
+    return hits[:, :k].mean(axis=1 if per_query else None)
 
 
 def recall_at(k: int, hits: np.ndarray, n_relevant: np.ndarray | int) -> np.ndarray:

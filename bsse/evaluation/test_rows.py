@@ -1,6 +1,6 @@
-"""An index's quality on the user's own test rows, beside the plain distance's."""
+"""`bsse evaluate`: an index's quality on the user's own test rows, beside the plain distance's."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,217 +8,258 @@ import numpy as np
 import pyarrow as pa
 
 from bsse.errors import InputError
-from bsse.evaluation.labels import number_labels, share_a_label
+from bsse.evaluation.distances import (
+    STANDARDISED_L1,
+    CosineDistance,
+    NearestRows,
+    PlainDistance,
+    code_distances,
+    nearest_in_chunks,
+    plain_distance,
+)
+from bsse.evaluation.labels import labels_match, number_together
+from bsse.evaluation.metrics import (
+    ACCURACY,
+    SQUARED_ERROR,
+    K,
+    mean_squared_error,
+    precision_at,
+    recall_at,
+    roc_area,
+)
+from bsse.evaluation.pairs import TargetPairs, with_flags
 from bsse.ingest.pairs import Pairs
 from bsse.ingest.queries import Rows
-from bsse.kernels.hamming import as_words, paired_distances
-from bsse.learning.examples.pairs import TargetPairs
-from bsse.learning.selection.assessment import roc_area
-from bsse.learning.selection.fold_scorer import K, nearest
 from bsse.model.drift import Moments
-from bsse.model.spaces import STANDARDISED_L1, TOKENS, PlainSpace
+from bsse.model.records import TOKEN_COSINE
 from bsse.search.predictor import Predictor
 from bsse.search.scan import CodeIndex
 from bsse.storage.versions import Version
 
-_BLOCK_VALUES = 2**22
-_ROC_PAIRS = 2**15
-_TARGET_ROWS = 2048  # from each side, among which near targets are sought
+_BATCH_VALUES = 2**22  # Bounds the features that are held at one time to measure pairs.
+_ROC_PAIRS = 2**15  # of each kind; the error of drawing them is then about 0.003 at most
+_TARGET_ROWS = 2048  # from each side; bounds the search for pairs with near targets
 
 Figures = dict[str, float | int | str | None]
-NearestRows = tuple[np.ndarray, np.ndarray]  # (queries, k) distances, and places among the rows
 
 
 @dataclass(frozen=True)
-class _Contest:
-    """Test rows against some of the index's rows, by the code and by the plain distance."""
+class _CodeSearch:
+    """Test rows that search some of the index's rows exactly, by their codes."""
 
     version: Version
     tests: Rows
     rows: np.ndarray  # ascending
 
-    @property
-    def features(self) -> np.ndarray:
-        return self.tests.features
+    @cached_property
+    def _queries(self) -> np.ndarray:
+        return self.version.embedding.encode(self.tests.features)
+
+    def nearest(self, k: int) -> NearestRows:
+        index = CodeIndex(self.version.store.codes.take(self.rows), self.version.embedding.weights)
+        return NearestRows(*index.search(self._queries, min(k, len(self.rows))))
+
+    def distances(self, pairs: np.ndarray) -> np.ndarray:
+        """Return the distances of (n, 2) pairs of a test row and a position in `rows`."""
+        stored = self.version.store.codes.take(self.rows[pairs[:, 1]])
+        positions = np.column_stack([pairs[:, 0], len(self._queries) + np.arange(len(pairs))])
+        codes = np.vstack([self._queries, stored])
+        return code_distances(codes, positions, self.version.embedding.weights)
+
+
+@dataclass(frozen=True)
+class _PlainSearch:
+    """The same search as `_CodeSearch`, by a plain distance."""
+
+    version: Version
+    tests: Rows
+    rows: np.ndarray
+    distance: PlainDistance
 
     @cached_property
-    def _plain_queries(self) -> np.ndarray:
-        sketcher = self.version.sketcher
-        is_records = sketcher and self.version.schema.records
-        return (
-            sketcher.plain_sketch(self.tests.values) if sketcher and is_records else self.features
-        )
+    def _queries(self) -> np.ndarray:
+        if self.version.sketcher and self.version.schema.records:
+            return self.version.sketcher.plain_sketch(self.tests.values)
+        return self.tests.features
 
-    def _plain_rows(self, rows: np.ndarray) -> np.ndarray:
+    def nearest(self, k: int) -> NearestRows:
+        size = self.version.store.chunk_rows
+        starts = range(0, len(self.rows), size)
+        chunks = (self._read(self.rows[start : start + size]) for start in starts)
+        return nearest_in_chunks(self.distance, self._queries, chunks, min(k, len(self.rows)))
+
+    def distances(self, pairs: np.ndarray) -> np.ndarray:
+        rows = self.rows[pairs[:, 1]]
+        distances = np.empty(len(pairs))
+        n_batches = 1 + len(pairs) * self._queries.shape[1] // _BATCH_VALUES
+        for batch in np.array_split(np.argsort(rows), n_batches):  # Each chunk is then read once.
+            left = self.distance.points(self._queries[pairs[batch, 0]])
+            right = self.distance.points(self._read(rows[batch]))
+            distances[batch] = self.distance.paired(left, right)
+        return distances
+
+    def _read(self, rows: np.ndarray) -> np.ndarray:
         version, store = self.version, self.version.store
         if version.sketcher and version.schema.records:
             return version.sketcher.plain_sketch(store.take(store.read_values, rows))
         assert version.features is not None
         return version.features.take(rows)
 
-    @cached_property
-    def plain(self) -> PlainSpace | None:
-        version = self.version
-        if version.schema.records:
-            return PlainSpace(TOKENS, np.zeros(1), np.ones(1))
-        if version.features is None:
-            return None
-        name = version.grade.plain_distance if version.grade else STANDARDISED_L1
-        return PlainSpace.of(
-            name, version.embedding.scaler, np.array(version.record(Moments).spread)
-        )
 
-    def neighbours(self, k: int) -> Iterator[tuple[str, NearestRows]]:
-        """The exact nearest by each distance, under the prefix of its figures."""
-        embedding, k = self.version.embedding, min(k, len(self.rows))
-        codes = self.version.store.codes.take(self.rows)
-        yield "", CodeIndex(codes, embedding.weights).search(embedding.encode(self.features), k)
-        if self.plain:
-            yield "plain_", self._plain_neighbours(self.plain, k)
-
-    def roc_areas(self, pairs: np.ndarray, similar: np.ndarray) -> Figures:
-        """`pairs` holds a test row and a place among the rows."""
-        if similar.all() or not similar.any():
-            return {"roc_area": None}
-        embedding, plain_queries = self.version.embedding, self._plain_queries
-        queries, rows = pairs[:, 0], self.rows[pairs[:, 1]]
-        codes = embedding.encode(self.features)[queries], self.version.store.codes.take(rows)
-        distances = paired_distances(as_words(codes[0]), as_words(codes[1]), embedding.weights)
-        areas: Figures = {"roc_area": roc_area(distances, similar)}
-        if self.plain:
-            order, apart = np.argsort(rows), np.empty(len(rows))  # Each chunk is then read once.
-            for part in np.array_split(
-                order, 1 + len(order) * plain_queries.shape[1] // _BLOCK_VALUES
-            ):
-                sides = plain_queries[queries[part]], self._plain_rows(rows[part])
-                apart[part] = self.plain.paired(*map(self.plain.points, sides))
-            areas["plain_roc_area"] = roc_area(apart, similar)
-        return areas
-
-    def _plain_neighbours(self, space: PlainSpace, k: int) -> NearestRows:
-        size, queries = self.version.store.chunk_rows, space.points(self._plain_queries)
-        distances = np.full((len(queries), k), np.inf, np.float32)
-        places = np.zeros((len(queries), k), np.int64)
-        for start in range(0, len(self.rows), size):
-            points = space.points(self._plain_rows(self.rows[start : start + size]))
-            step = max(_BLOCK_VALUES // len(points), 1)
-            for block in (slice(at, at + step) for at in range(0, len(queries), step)):
-                both = np.hstack([distances[block], space.between(queries[block], points)])
-                distances[block], best = nearest(both, k)
-                earlier = np.take_along_axis(places[block], np.minimum(best, k - 1), 1)
-                places[block] = np.where(best < k, earlier, start + best - k)
-        return distances, places
+_Search = _CodeSearch | _PlainSearch
 
 
 def evaluate_pairs(version: Version, tests: Rows, pairs: Pairs) -> Figures:
-    """`pairs.left` holds rows of `tests`, and `pairs.right` rows of the index."""
+    """Evaluate by listed pairs. `pairs.left` holds rows of `tests`, and `right` of the index."""
     n_rows = version.manifest.rows
-    asked, left = np.unique(pairs.left, return_inverse=True)
-    contest = _Contest(version, tests.take(asked), np.arange(n_rows))
-    listed, similar = np.column_stack([left, pairs.right]), pairs.similar
-    true = np.unique(listed[similar] @ [n_rows, 1])
+    queries, left = np.unique(pairs.left, return_inverse=True)
+    roc_pairs = np.column_stack([left, pairs.right])
+    similar = pairs.similar
+    # A pair's key is its query times the number of rows, plus its row.
+    similar_keys = np.unique(roc_pairs[similar] @ [n_rows, 1])
+    n_relevant = np.bincount(similar_keys // n_rows, minlength=len(queries))
+    has_partner = n_relevant > 0
     if similar.all():  # Random pairs stand in for dissimilar ones.
-        drawn = np.random.default_rng(0).integers((len(asked), n_rows), size=(_ROC_PAIRS, 2))
-        listed = np.vstack([listed, drawn[~np.isin(drawn @ [n_rows, 1], true)]])
-        similar = np.arange(len(listed)) < len(similar)
-    figures, partners = (
-        contest.roc_areas(listed, similar),
-        np.bincount(true // n_rows, minlength=len(asked)),
-    )
-    for prefix, (_, rows) in contest.neighbours(K):
-        hits = np.isin(np.arange(len(asked))[:, None] * n_rows + rows, true)
-        figures |= _retrieval(prefix, hits[partners > 0], partners[partners > 0])
-    return _finished(contest, figures, int(np.count_nonzero(partners)))
+        drawn = np.random.default_rng(0).integers((len(queries), n_rows), size=(_ROC_PAIRS, 2))
+        roc_pairs = np.vstack([roc_pairs, drawn[~np.isin(drawn @ [n_rows, 1], similar_keys)]])
+        similar = np.arange(len(roc_pairs)) < len(similar)
+
+    def measure(search: _Search) -> Figures:
+        keys = np.arange(len(queries))[:, None] * n_rows + search.nearest(K).positions
+        hits = np.isin(keys, similar_keys)[has_partner]
+        return _roc(search, roc_pairs, similar) | _retrieval(hits, n_relevant[has_partner])
+
+    figures = _beside_plain(measure, version, tests.take(queries), np.arange(n_rows))
+    return {"queries": int(has_partner.sum()), **figures}
 
 
 def evaluate_labels_or_targets(version: Version, predictor: Predictor, tests: Rows) -> Figures:
-    """Rows with no label or target, on either side, cannot be judged and are left out."""
+    """Evaluate by the test rows' label or targets. Rows that lack them are left out."""
     answers = tests.known.drop_columns("id")
     empty = [column.is_null(nan_is_null=True).to_numpy() for column in answers.columns]
-    known = np.flatnonzero(~np.any(empty, axis=0))
-    if not len(known):
+    labelled = np.flatnonzero(~np.any(empty, axis=0))
+    if not len(labelled):
         raise InputError(
             f"no test row has a value for {' and '.join(map(repr, answers.column_names))}; "
             "add the column, pass it as --meta, or give --pairs"
         )
-    contest = _Contest(version, tests.take(known), predictor.rows)
-    measure = _label_figures if version.schema.label else _target_figures
-    return _finished(contest, measure(contest, predictor, answers.take(known)), len(known))
+    evaluate = _evaluate_labels if version.schema.label else _evaluate_targets
+    figures = evaluate(version, predictor, tests.take(labelled), answers.take(labelled))
+    return {"queries": len(labelled), **figures}
 
 
-def _label_figures(contest: _Contest, predictor: Predictor, answers: pa.Table) -> Figures:
-    n_queries, n_rows, rng = len(answers), len(predictor.rows), np.random.default_rng(0)
-    found = dict(contest.neighbours(max(K, predictor.neighbourhood.k)))
-    guesses = [predictor.read(contest.features, *near) for near in found.values()]
-    # Numbered together, in the order: the index's rows, the test rows, each distance's guesses.
-    labels = number_labels(pa.concat_tables([predictor.answers, answers, *guesses])[0])[1]
-    rows, queries = labels[:n_rows], n_rows + np.arange(n_queries)
+def _evaluate_labels(
+    version: Version, predictor: Predictor, tests: Rows, answers: pa.Table
+) -> Figures:
+    row_labels, query_labels = number_together(predictor.answers[0], answers[0])
+    roc_pairs, similar = _draw_label_pairs(query_labels, row_labels)
+    n_relevant = _count_relevant(query_labels, row_labels)
 
-    def alike(query: np.ndarray, row: np.ndarray) -> np.ndarray:
-        return share_a_label(labels, np.column_stack([queries[query], row]))
+    def measure(search: _Search) -> Figures:
+        neighbours = search.nearest(max(K, predictor.neighbourhood.k))
+        predicted = predictor.read(tests.features, *neighbours)
+        correct = labels_match(*number_together(answers[0], predicted[0]))
+        hits = labels_match(query_labels[:, None], row_labels[neighbours.positions[:, :K]])
+        accuracy = {ACCURACY: float(correct.mean())}
+        return _roc(search, roc_pairs, similar) | accuracy | _retrieval(hits, n_relevant)
 
-    asked = rng.integers(n_queries, size=_ROC_PAIRS)
-    order = np.argsort(rows[:, 0], kind="stable")
-    low, high = (
-        rows[order, 0].searchsorted(labels[queries[asked], 0], s) for s in ("left", "right")
-    )
-    partners = order[rng.integers(low[high > low], high[high > low])]
-    strangers = np.column_stack([asked, rng.integers(n_rows, size=_ROC_PAIRS)])
-    pairs = np.vstack(
-        [np.column_stack([asked[high > low], partners]), strangers[~alike(*strangers.T)]]
-    )
-    figures, n_partners = (
-        contest.roc_areas(pairs, alike(*pairs.T)),
-        _count_partners(labels[queries], rows),
-    )
-    for number, (prefix, (_, near)) in enumerate(found.items(), 1):
-        top = near[:, :K]
-        hits = alike(np.repeat(np.arange(n_queries), top.shape[1]), top.ravel()).reshape(top.shape)
-        right = alike(np.arange(n_queries), queries + number * n_queries)
-        figures |= {f"{prefix}accuracy": float(right.mean())} | _retrieval(prefix, hits, n_partners)
+    return _beside_plain(measure, version, tests, predictor.rows)
+
+
+def _evaluate_targets(
+    version: Version, predictor: Predictor, tests: Rows, answers: pa.Table
+) -> Figures:
+    truth = np.column_stack(answers.columns)
+    row_targets = np.column_stack(predictor.answers.columns)
+    within = version.manifest.settings.get("within")
+    roc_pairs, similar = _draw_target_pairs(truth, row_targets, within)
+
+    def measure(search: _Search) -> Figures:
+        predicted = predictor.read(tests.features, *search.nearest(predictor.neighbourhood.k))
+        error = mean_squared_error((np.column_stack(predicted.columns) - truth).ravel())
+        return _roc(search, roc_pairs, similar) | {SQUARED_ERROR: float(error)}
+
+    return _beside_plain(measure, version, tests, predictor.rows)
+
+
+def _beside_plain(
+    measure: Callable[[_Search], Figures], version: Version, tests: Rows, rows: np.ndarray
+) -> Figures:
+    """Give each of the code's figures a `plain_` twin, which is None if no features are kept."""
+    distance = _plain_distance_of(version)
+    plain = measure(_PlainSearch(version, tests, rows, distance)) if distance else {}
+    figures: Figures = {"rows": len(rows), "plain_distance": distance.name if distance else None}
+    for name, value in measure(_CodeSearch(version, tests, rows)).items():
+        figures |= {name: value, f"plain_{name}": plain.get(name)}
     return figures
 
 
-def _count_partners(queries: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    if rows.shape[1] == 1:
-        return np.bincount(rows[:, 0], minlength=queries.max() + 1)[queries[:, 0]]
-    distinct, numbers = np.unique(queries, axis=0, return_inverse=True)
-    return np.array([np.isin(rows, own[own >= 0]).any(axis=1).sum() for own in distinct])[numbers]
+def _plain_distance_of(version: Version) -> PlainDistance | None:
+    """Return the plain distance that the build compared its code with."""
+    if version.schema.records:
+        return CosineDistance(TOKEN_COSINE, fill=np.zeros(1), scale=np.ones(1))
+    if version.features is None:
+        return None
+    name = version.grade.plain_distance if version.grade else STANDARDISED_L1
+    return plain_distance(name, version.embedding.scaler, np.array(version.record(Moments).spread))
 
 
-def _target_figures(contest: _Contest, predictor: Predictor, answers: pa.Table) -> Figures:
-    rng, within = np.random.default_rng(0), contest.version.manifest.settings.get("within")
-    truth, stored = (np.column_stack(table.columns) for table in (answers, predictor.answers))
-    queries, rows = (rng.permutation(len(side))[:_TARGET_ROWS] for side in (truth, stored))
-    both, spread = np.vstack([truth[queries], stored[rows]]), stored.std(axis=0)
-    source = TargetPairs(both / np.where((spread > 0) & (within is None), spread, 1), within, rng)
-    drawn = np.sort(
-        np.vstack([source.similar(_ROC_PAIRS, rng), source.dissimilar(_ROC_PAIRS, rng)])
+def _roc(search: _Search, pairs: np.ndarray, similar: np.ndarray) -> Figures:
+    has_both_kinds = similar.any() and not similar.all()
+    return {"roc_area": roc_area(search.distances(pairs), similar) if has_both_kinds else None}
+
+
+def _retrieval(hits: np.ndarray, n_relevant: np.ndarray) -> Figures:
+    # A query that has no relevant row in the index has nothing to recall.
+    recalls = recall_at(K, hits, n_relevant)[n_relevant > 0]
+    return {
+        "precision_at_10": float(precision_at(K, hits, per_query=False)),
+        "recall_at_10": float(recalls.mean()) if len(recalls) else None,
+    }
+
+
+def _count_relevant(query_labels: np.ndarray, row_labels: np.ndarray) -> np.ndarray:
+    """Count the rows that share a label with each query."""
+    if row_labels.shape[1] == 1:
+        return np.bincount(row_labels[:, 0], minlength=query_labels.max() + 1)[query_labels[:, 0]]
+    distinct, numbers = np.unique(query_labels, axis=0, return_inverse=True)
+    return np.array([labels_match(labels, row_labels).sum() for labels in distinct])[numbers]
+
+
+def _draw_label_pairs(
+    query_labels: np.ndarray, row_labels: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Draw pairs of a query and a row for the ROC area, and flag the similar ones."""
+    rng = np.random.default_rng(0)
+    queries = rng.integers(len(query_labels), size=_ROC_PAIRS)
+    # A similar row is drawn from the run of sorted rows that have the query's first label.
+    order = np.argsort(row_labels[:, 0], kind="stable")
+    starts = row_labels[order, 0].searchsorted(query_labels[queries, 0], "left")
+    stops = row_labels[order, 0].searchsorted(query_labels[queries, 0], "right")
+    has_run = stops > starts
+    partners = order[rng.integers(starts[has_run], stops[has_run])]
+    others = rng.integers(len(row_labels), size=_ROC_PAIRS)
+    differ = ~labels_match(query_labels[queries], row_labels[others])
+    return with_flags(
+        similar=np.column_stack([queries[has_run], partners]),
+        dissimilar=np.column_stack([queries, others])[differ],
     )
-    drawn = drawn[(drawn[:, 0] < len(queries)) & (drawn[:, 1] >= len(queries))]
-    pairs = np.column_stack([queries[drawn[:, 0]], rows[drawn[:, 1] - len(queries)]])
-    figures = contest.roc_areas(pairs, source.is_similar(drawn))
-    for prefix, near in contest.neighbours(predictor.neighbourhood.k):
-        guesses = np.column_stack(predictor.read(contest.features, *near).columns)
-        figures[f"{prefix}mean_squared_error"] = float(np.mean((guesses - truth) ** 2))
-    return figures
 
 
-def _retrieval(prefix: str, hits: np.ndarray, n_partners: np.ndarray) -> Figures:
-    """A query that has no partner in the index has nothing to recall."""
-    recalls = hits.sum(axis=1)[n_partners > 0] / n_partners[n_partners > 0]
-    return {
-        f"{prefix}precision_at_10": float(hits.mean()),
-        f"{prefix}recall_at_10": float(recalls.mean()) if len(recalls) else None,
-    }
-
-
-def _finished(contest: _Contest, figures: Figures, n_queries: int) -> Figures:
-    """Every figure beside its plain one, which is None if the index keeps no features."""
-    own = [name for name in figures if not name.startswith("plain_")]
-    return {
-        "queries": n_queries,
-        "rows": len(contest.rows),
-        "plain_distance": contest.plain.name if contest.plain else None,
-        **{key: figures.get(key) for name in own for key in (name, f"plain_{name}")},
-    }
+def _draw_target_pairs(
+    query_targets: np.ndarray, row_targets: np.ndarray, within: float | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Draw pairs of a query and a row for the ROC area, and flag the similar ones."""
+    rng = np.random.default_rng(0)
+    queries = rng.permutation(len(query_targets))[:_TARGET_ROWS]
+    rows = rng.permutation(len(row_targets))[:_TARGET_ROWS]
+    spreads = row_targets.std(axis=0)
+    units = np.where((spreads > 0) & (within is None), spreads, 1)
+    generator = TargetPairs(
+        np.vstack([query_targets[queries], row_targets[rows]]) / units, within, rng
+    )
+    drawn = np.vstack([generator.similar(_ROC_PAIRS, rng), generator.dissimilar(_ROC_PAIRS, rng)])
+    drawn.sort(axis=1)
+    across = drawn[(drawn[:, 0] < len(queries)) & (drawn[:, 1] >= len(queries))]
+    pairs = np.column_stack([queries[across[:, 0]], rows[across[:, 1] - len(queries)]])
+    return pairs, generator.is_similar(across)

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from threadpoolctl import threadpool_limits
 
 from bsse.errors import InputError
+from bsse.evaluation.scorers import LabelScorer, PairScorer, TargetScorer
 from bsse.execution.runner import LocalRunner
 from bsse.ingest.features import CellProblems
 from bsse.ingest.infer_schema import TrainingRows
@@ -27,7 +28,6 @@ from bsse.learning.examples.plan import plan_examples
 from bsse.learning.examples.reading import read_similarity
 from bsse.learning.examples.records import Similarity
 from bsse.learning.fit import fit_model
-from bsse.learning.selection.among import score_among
 from bsse.learning.texts import (
     COUNTED_ROWS,
     fit_sketcher,
@@ -35,6 +35,8 @@ from bsse.learning.texts import (
     plan_for,
     with_bits,
 )
+from bsse.model.embedding import Embedding, dense
+from bsse.model.records import Neighbourhood
 from bsse.schema.definition import Schema
 from bsse.settings import Family, LearnSettings, Method, Scaling, check
 from bsse.text.sketcher import Sketcher, TokenCounts
@@ -44,6 +46,8 @@ _FEATURES: dict[str, Any] = {
     "ensure_all_finite": "allow-nan",
     "accept_sparse": "csr",
 }
+_MOST_SCORED_QUERIES = 4096  # Bounds the time of `score`, where every query searches every row.
+_DEFAULT_NEIGHBOURHOOD = Neighbourhood(k=8)  # for scoring targets with a model that saw none
 
 
 class SimilarityEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -120,22 +124,23 @@ class SimilarityEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         split. `X` is an array, a sparse matrix, or a frame with any columns that `build` takes.
         NaN in it is imputed; a row whose `y` is NaN or None is unlabelled.
         """
+        self._schema: Schema | None = None
+        self._sketcher: Sketcher | None = None
         settings = self._settings()
 
-        def similarity(n_rows: int) -> Similarity | None:
+        @cache  # A table's rows are counted only as it is read, which may ask twice.
+        def similarity_for(n_rows: int) -> Similarity | None:
             if self.method == "plain" and y is None and pairs is None:
                 return None
             return self._similarity(n_rows, y, pairs, similar, groups, settings.seed)
 
         # BLAS rounds differently on several threads, and the cluster's workers use one.
         with threadpool_limits(1):
-            self._schema: Schema | None = None
-            self._sketcher: Sketcher | None = None
             if (numbers := self._numbers(X)) is None:
-                examples = self._from_table(X, cache(similarity), settings)
+                examples = self._from_table(X, similarity_for, settings)
             else:
                 n_rows, width = numbers.shape
-                plan = plan_examples(similarity(n_rows), n_rows, width, settings)
+                plan = plan_examples(similarity_for(n_rows), n_rows, width, settings)
                 examples = MemoryExamples(numbers, plan)
             if self._schema:
                 settings = with_bits(settings, self._schema, asked=True)
@@ -146,7 +151,7 @@ class SimilarityEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         self.weights_ = learned.embedding.weights
         self.grade_ = learned.grade
         self.radius_ = learned.assessment.calibration.radius if learned.assessment else None
-        self._neighbourhood, self._confidence = learned.neighbourhood, learned.confidence
+        self._neighbourhood = learned.neighbourhood
         for message in learned.assessment.warnings if learned.assessment else []:
             warnings.warn(message, stacklevel=2)
         return self
@@ -159,7 +164,7 @@ class SimilarityEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         pairs: ArrayLike | None = None,
         similar: ArrayLike | None = None,
     ) -> float:
-        """The race's score when the rows of `X` search each other. Higher is better, up to 1.
+        """Score the code when the rows of `X` search each other. Higher is better, up to 1.
 
         For labels it is the mean average precision, for targets the share of their variance that
         is predicted, and for pairs 1 less the log of a partner's rank over the log of the rows.
@@ -167,10 +172,10 @@ class SimilarityEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         check_is_fitted(self)
         features = self._features(X, ensure_min_samples=2)
         similarity = self._similarity(features.shape[0], y, pairs, similar, None, 0)
-        return score_among(self.embedding_, self._neighbourhood, features, similarity)
+        return _score_among(self.embedding_, self._neighbourhood, features, similarity)
 
     def transform(self, X: ArrayLike) -> np.ndarray:
-        """The code of each row, in the form that `output` names."""
+        """Return the code of each row, in the form that `output` names."""
         check_is_fitted(self)
         codes = self.embedding_.encode(self._features(X))
         if self.output == "packed":
@@ -191,7 +196,7 @@ class SimilarityEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         return tags
 
     def _numbers(self, X: Any) -> Any:
-        """Numbers as they are, dense or sparse; None for a table that needs `build`'s encoders."""
+        """Return dense or sparse numbers, or None for a table that needs `build`'s encoders."""
         if self.category or self.text:
             return None
         try:
@@ -202,32 +207,34 @@ class SimilarityEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
             return None
 
     def _from_table(
-        self, X: Any, examples: Callable[[int], Similarity | None], settings: LearnSettings
+        self, X: Any, similarity_for: Callable[[int], Similarity | None], settings: LearnSettings
     ) -> MemoryExamples:
         def are_entities(source: Source) -> bool:
             whole = source.values(0, source.n_rows)
-            return labels_name_entities(examples(source.n_rows), source.schema, whole.take)
+            return labels_name_entities(similarity_for(source.n_rows), source.schema, whole.take)
 
-        category, text = ([n] if isinstance(n, str) else n for n in (self.category, self.text))
+        category = [self.category] if isinstance(self.category, str) else self.category
+        text = [self.text] if isinstance(self.text, str) else self.text
         bits = None if settings.bits == "auto" else settings.bits
         rows = TrainingRows(Input(X, "X"), category=category, text=text, bits=bits)
-        source, gaps = rows.read(are_entities=are_entities), CellProblems()
-        schema, n_rows, similarity = source.schema, source.n_rows, examples(source.n_rows)
+        source = rows.read(are_entities=are_entities)
+        schema, n_rows = source.schema, source.n_rows
+        similarity = similarity_for(n_rows)
         self._schema = schema
         if schema.sketch:
             values = source.values(0, n_rows)
             similarity = similarity and replace(similarity, entities=schema.records)
-            some = values.take(np.arange(0, n_rows, -(-n_rows // COUNTED_ROWS)))
-            counted = TokenCounts.of(schema.sketched_fields, some)
-            self._sketcher = fit_sketcher(
-                schema, counted, values.take, n_rows, similarity, settings
-            )
-        features, _ = source.rows_of(0, n_rows, self._sketcher, gaps)
+            sample = values.take(np.arange(0, n_rows, -(-n_rows // COUNTED_ROWS)))
+            counts = TokenCounts.of(schema.sketched_fields, sample)
+            self._sketcher = fit_sketcher(schema, counts, values.take, n_rows, similarity, settings)
+        problems = CellProblems()
+        features, _ = source.rows_of(0, n_rows, self._sketcher, problems)
         validate_data(self, X, skip_check_array=True)
-        for note in source.warnings + gaps.warnings(schema):
+        for note in source.warnings + problems.warnings(schema):
             warnings.warn(note, stacklevel=3)
         features = check_array(features, ensure_min_samples=2, **_FEATURES)
-        plan, plain = plan_for(schema, self._sketcher, similarity, n_rows, settings), None
+        plan = plan_for(schema, self._sketcher, similarity, n_rows, settings)
+        plain = None
         if self._sketcher and schema.records and plan.gallery:
             plain = self._sketcher.plain_sketch(values.take(plan.gallery.rows))
         return MemoryExamples(features, plan, plain)
@@ -246,7 +253,11 @@ class SimilarityEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         seed = self.random_state
         if not isinstance(seed, Integral):
             seed = check_random_state(seed).randint(2**31 - 1)
-        shared = {k: v for k, v in self.get_params().items() if k in LearnSettings.model_fields}
+        shared = {
+            name: getattr(self, name)
+            for name in self.get_params()
+            if name in LearnSettings.model_fields
+        }
         return check(LearnSettings, shared | {"bits": self.n_bits, "seed": seed}, "parameters")
 
     def _similarity(
@@ -273,3 +284,33 @@ class SimilarityEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         if self.within is not None and similarity.targets is None:
             raise InputError("within needs targets: give y as floats, or set similarity='target'")
         return similarity
+
+
+def _score_among(
+    embedding: Embedding,
+    neighbourhood: Neighbourhood | None,
+    features: np.ndarray,
+    similarity: Similarity,
+) -> float:
+    """Return the mean score of a code, with the rows of `features` searching each other."""
+    rng = np.random.default_rng(0)
+    if similarity.pairs is not None:
+        pairs = similarity.rows[similarity.pairs[similarity.similar]]
+        both_ways = rng.permutation(np.vstack([pairs, pairs[:, ::-1]]))
+        queries, partners = both_ways[:_MOST_SCORED_QUERIES].T
+        scorer = PairScorer(dense(features), queries, np.arange(features.shape[0]), partners)
+        return float(scorer.score(embedding).mean())
+    labelled = dense(features[similarity.rows])
+    rows = np.arange(len(labelled))
+    queries = rng.permutation(rows)[:_MOST_SCORED_QUERIES]
+    if similarity.labels is not None:
+        return float(
+            LabelScorer(labelled, queries, rows, similarity.labels).score(embedding).mean()
+        )
+    assert similarity.targets is not None
+    spreads = similarity.targets.std(axis=0)
+    targets = similarity.targets / np.where(spreads > 0, spreads, 1)
+    neighbourhood = neighbourhood or _DEFAULT_NEIGHBOURHOOD
+    k = min(neighbourhood.k, len(rows) - 1)  # A row is never its own neighbour.
+    target_scorer = TargetScorer(labelled, queries, rows, targets)
+    return float(target_scorer.score(embedding, neighbourhood.model_copy(update={"k": k})).mean())

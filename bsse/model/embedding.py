@@ -10,10 +10,12 @@ from bsse.kernels.encoding import pack_bits
 from bsse.model.projections import FAMILIES, Projection
 from bsse.model.scaling import Scaler
 
-_BATCH_VALUES = 2**20
+_BATCH_VALUES = 2**20  # Bounds each array that encoding makes, to 8 MB of float64.
+_WIDEST_HIDDEN_LAYER = 512  # the most units that the joint learner gives a layer
 
 
 def dense(rows: Any) -> np.ndarray:
+    """Convert a sparse matrix to an array, and leave an array as it is."""
     return rows if isinstance(rows, np.ndarray) else rows.toarray()
 
 
@@ -31,8 +33,8 @@ class Embedding:
         return len(self.weights)
 
     def encode(self, features: np.ndarray) -> np.ndarray:
-        """Dense or CSR (n, width) rows to uint8 (n, ceil(bits / 8)) codes, lowest bit first."""
-        step = max(1, _BATCH_VALUES // max(features.shape[1], self.n_bits, 512))
+        """Encode dense or CSR rows as uint8 (n, ceil(bits / 8)) codes, lowest bit first."""
+        step = max(1, _BATCH_VALUES // max(features.shape[1], self.n_bits, _WIDEST_HIDDEN_LAYER))
         if features.shape[0] <= step:
             values = self.projection.project(self.scaler.transform(dense(features)))
             return pack_bits(np.ascontiguousarray(values), self.thresholds)
@@ -40,7 +42,7 @@ class Embedding:
         return np.concatenate([self.encode(features[start : start + step]) for start in starts])
 
     def to_bytes(self) -> bytes:
-        """An .npz file of plain arrays."""
+        """Return an .npz file of plain arrays."""
         family = next(name for name, kind in FAMILIES.items() if kind is type(self.projection))
         arrays: dict[str, Any] = {"thresholds": self.thresholds, "weights": self.weights}
         for prefix, part in (("scaler", self.scaler), (family, self.projection)):

@@ -10,7 +10,7 @@ import numpy as np
 
 from bsse.kernels.encoding import sparse_product
 
-_COEFFICIENT_BITS = 15
+_COEFFICIENT_BITS = 15  # float64's 53, less 22 for an input and 16 for the sum
 _FEW_ROWS = 4  # Widening the coefficients for BLAS would take longer than their products.
 
 
@@ -22,13 +22,13 @@ def round_coefficients(matrix: np.ndarray) -> np.ndarray:
 
 
 def exact_product(inputs: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
-    """`inputs @ coefficients` in float64, for inputs on the grid and rounded coefficients."""
+    """Return `inputs @ coefficients` in float64. Both must have been rounded as above."""
     if len(inputs) <= _FEW_ROWS:
         return sparse_product(inputs, coefficients)
     return inputs.astype(np.float64, copy=False) @ coefficients.astype(np.float64, copy=False)
 
 
 def round_weights(weights: np.ndarray) -> np.ndarray:
-    """Bits' weights whose sums are never rounded, so that a scan may add them a byte at a time."""
+    """Round the bits' weights so that their sums are exact, in whatever order a scan adds them."""
     step = np.spacing(4 * np.sum(weights, dtype=np.float64) + 1e-300)
     return np.rint(weights / step) * step

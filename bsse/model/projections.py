@@ -1,8 +1,8 @@
 """The families of projection f(x).
 
 `project` takes (n, width) scaled rows and gives (n, outputs) float64 values that do not depend
-on the batch. Every array of a family has one output for each place on its last axis, apart from
-the hidden layers'.
+on the batch. The last axis of each array runs over the outputs, apart from those of hidden layers.
+The names of the fields are stored in every index, so they must not change.
 """
 
 from dataclasses import dataclass
@@ -15,6 +15,8 @@ from bsse.model.exact import exact_product
 
 @dataclass(frozen=True)
 class Axis:
+    """f(x) = x[column]."""
+
     columns: np.ndarray  # (outputs,) int64
 
     def project(self, scaled: np.ndarray) -> np.ndarray:
@@ -23,7 +25,9 @@ class Axis:
 
 @dataclass(frozen=True)
 class Linear:
-    coefficients: np.ndarray  # (width, outputs), through round_coefficients
+    """f(x) = x @ coefficients."""
+
+    coefficients: np.ndarray  # (width, outputs), from `round_coefficients`
 
     def project(self, scaled: np.ndarray) -> np.ndarray:
         return exact_product(scaled, self.coefficients)
@@ -43,7 +47,7 @@ class Polynomial:
 
 @dataclass(frozen=True)
 class Neural:
-    """Linear projections of rectified hidden layers. Coefficients went through rounding."""
+    """Linear projections of rectified hidden layers. All coefficients are rounded as `Linear`'s."""
 
     hidden_coefficients: np.ndarray  # (width, units)
     inner_coefficients: np.ndarray  # (layers - 1, units, units)

@@ -1,14 +1,22 @@
-"""What learning found out, kept as JSON beside the model."""
+"""How a model was trained and how good it is, kept as JSON beside it.
+
+The names of the fields are stored in every index, so they must not change.
+"""
 
 from typing import Literal
 
 from pydantic import BaseModel
 
 from bsse.model.calibration import LogisticCalibration
-from bsse.model.spaces import TOKENS
+
+TOKEN_COSINE = "token cosine"  # the plain distance of records, whose tokens weigh their rarity
 
 Kind = Literal["pairs", "label", "target", "none"]
+"""The form in which the user gave examples."""
+
 Task = Literal["pairs", "entities", "classes", "new classes", "targets", "none"]
+"""What fresh rows will ask of the code. It tells three uses of labels apart."""
+
 KINDS: dict[Task, Kind] = {
     "pairs": "pairs",
     "entities": "label",
@@ -66,7 +74,7 @@ class Neighbourhood(BaseModel, frozen=True):
 class Confidence(BaseModel, frozen=True):
     """How sure `predict` is, from its held-out predictions."""
 
-    slopes: list[float] = []  # for a label: of the vote's signs, and last the intercept
+    slopes: list[float] = []  # for a label: of the vote's signals, and last the intercept
     floors: list[float] = []  # for each target: added to the neighbours' spread
     lows: list[float] = []  # the interval's ends, in such spreads from the prediction
     highs: list[float] = []
@@ -109,10 +117,10 @@ class Estimate(BaseModel, frozen=True):
 
 
 class TaskMetrics(BaseModel, frozen=True):
-    """The user's task, on rows that took no part in choosing the model that they were asked of."""
+    """The code's quality at the user's task, on test rows that took no part in choosing it."""
 
     task: Task
-    plain_distance: str  # a name of `bsse.model.spaces`
+    plain_distance: str  # a name from `bsse.evaluation.distances`, or `TOKEN_COSINE`
     queries: int
     rows: int  # that each query searched
     folds: int  # 0 if the queries were held out of the final model itself
@@ -124,12 +132,14 @@ class TaskMetrics(BaseModel, frozen=True):
     @property
     def lost(self) -> str | None:
         """The first figure by which the code is clearly worse than the plain distance."""
-        return next((name for name, own in self.figures.items() if own.standing == "worse"), None)
+        worse = (name for name, figure in self.figures.items() if figure.standing == "worse")
+        return next(worse, None)
 
     @property
     def remedy(self) -> str:
+        """A sentence of advice for a code that has `lost`."""
         if self.bits_to_match:
             return f"About {self.bits_to_match:,} bits would close the gap."
-        if self.plain_distance == TOKENS:
+        if self.plain_distance == TOKEN_COSINE:
             return "More --bits would narrow the gap."
         return "More bits did not close the gap; more examples or another method may."

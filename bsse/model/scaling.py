@@ -6,14 +6,16 @@ import numpy as np
 
 from bsse.kernels.encoding import interpolate, standardise
 
-_KNOTS = 33
-_TRIMMED_SHARE = 0.005  # of each tail, when measuring a column's centre and spread
-_SAMPLE_VALUES = 2**20
+_KNOTS = 33  # Quantile scaling is linear between these, in steps of about 3% of the rows.
+_TRIMMED_SHARE = 0.005  # of each tail, so that a few wild values cannot set a column's spread
+_MOST_UNTRIMMED_ROWS = 20  # Among so few rows, the extremes are too much of the data to trim.
+_SAMPLE_VALUES = 2**20  # Bounds the time of sorting every column.
+_FEWEST_SAMPLE_ROWS = 2048  # Very wide rows still need this many for their tails to show.
 
 
 @dataclass(frozen=True)
 class Scaler:
-    """Works on each value alone, so a row is scaled the same in any batch."""
+    """Imputes and scales each value alone, so that a row is scaled the same in any batch."""
 
     fill: np.ndarray  # (width,) medians, in the features' own units
     centre: np.ndarray  # (width,)
@@ -22,11 +24,11 @@ class Scaler:
     levels: np.ndarray  # (width, knots) the rank of each knot, from 0 to 1
 
     def impute(self, features: np.ndarray) -> np.ndarray:
-        """(n, width) features in their own units, with NaN replaced."""
+        """Replace each NaN of the (n, width) features, and keep their own units."""
         return np.where(np.isnan(features), self.fill, features)
 
     def transform(self, features: np.ndarray) -> np.ndarray:
-        """(n, width) features as float32 on the grid of `bsse.kernels.encoding`."""
+        """Scale (n, width) features to float32 values on the grid of `bsse.kernels.encoding`."""
         if features.shape[1] != len(self.fill):  # The kernels check no bounds.
             raise ValueError(f"expected {len(self.fill)} features, found {features.shape[1]}")
         precision = np.float32 if features.dtype == np.float32 else np.float64
@@ -37,12 +39,12 @@ class Scaler:
 
 
 def fit_scaler(sample: np.ndarray, kind: str) -> Scaler:
-    """Fit on (n, width) rows.
+    """Fit a scaler of some `kind` to (n, width) rows.
 
     `standard` gives each column a spread of 1, `shared` divides all by one spread, and
     `quantile` standardises each column's ranks. None is thrown by a few wild values.
     """
-    step = -(-len(sample) // max(_SAMPLE_VALUES // sample.shape[1], 2048))
+    step = -(-len(sample) // max(_SAMPLE_VALUES // sample.shape[1], _FEWEST_SAMPLE_ROWS))
     columns = np.array(sample[::step].T, np.float64, order="C")
     fill = _fill_in(columns)
     columns.sort(axis=1)
@@ -58,8 +60,14 @@ def fit_scaler(sample: np.ndarray, kind: str) -> Scaler:
     return replace(scaler, scale=(spread > 0) / shared)
 
 
+def column_spreads(values: np.ndarray) -> np.ndarray:
+    """Return each column's standard deviation, even where its squares would overflow or vanish."""
+    largest = np.abs(values).max(axis=0).astype(np.float64) + 1e-300
+    return largest * (values / largest).std(axis=0)
+
+
 def _fill_in(columns: np.ndarray) -> np.ndarray:
-    """Sort (width, n) columns and put their medians in place of NaN. Gives the medians."""
+    """Sort (width, n) columns and put their medians in place of NaN. Return the medians."""
     columns.sort(axis=1)
     missing = np.isnan(columns)
     middle = (~missing).sum(axis=1) // 2
@@ -69,7 +77,7 @@ def _fill_in(columns: np.ndarray) -> np.ndarray:
 
 
 def _quantiles(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Knots and levels of sorted (width, n) columns. Equal values share their middle rank."""
+    """Return the knots and levels of sorted columns. Equal values share their middle rank."""
     n_rows = columns.shape[1]
     knots = np.ascontiguousarray(columns[:, np.linspace(0, n_rows - 1, _KNOTS).astype(int)])
     ranks = [
@@ -80,8 +88,9 @@ def _quantiles(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _moments(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The winsorised mean and deviation of sorted (width, n) columns."""
-    trimmed = int(np.ceil(_TRIMMED_SHARE * columns.shape[1])) if columns.shape[1] > 20 else 0
+    """Return the winsorised mean and deviation of sorted (width, n) columns."""
+    n_rows = columns.shape[1]
+    trimmed = int(np.ceil(_TRIMMED_SHARE * n_rows)) if n_rows > _MOST_UNTRIMMED_ROWS else 0
     low, high = columns[:, trimmed], columns[:, -1 - trimmed]
     # A column that is nearly always one value has nothing but its tails.
     flat = low == high

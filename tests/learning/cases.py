@@ -1,16 +1,17 @@
 """Small examples for the tests of learning."""
 
-from unittest.mock import patch
-
 import numpy as np
 
+from bsse.evaluation.importance import feature_importance
 from bsse.execution.runner import LocalRunner
-from bsse.learning.examples import plan
 from bsse.learning.examples.arrays import checked_answers, checked_pairs
 from bsse.learning.examples.memory import MemoryExamples
+from bsse.learning.examples.plan import plan_examples
 from bsse.learning.examples.reading import read_similarity
-from bsse.learning.selection import assessment, grading
-from bsse.learning.selection.importance import feature_importance
+from bsse.learning.examples.records import Validation
+from bsse.learning.selection import grading
+from bsse.learning.selection.fold_results import measure_folds
+from bsse.learning.selection.pair_metrics import pair_metrics
 from bsse.learning.selection.trials import Trials
 from bsse.model.scaling import fit_scaler
 from bsse.settings import LearnSettings
@@ -21,19 +22,18 @@ def prepared(features, y=None, pairs=None, folded=False):
     listed = None if pairs is None else checked_pairs(len(features), pairs, None)
     answers = checked_answers(len(features), y, "auto", None)
     similarity, _ = read_similarity(answers, listed, 0, LocalRunner())
-    with patch.object(plan._Planner, "_wants_folds", lambda _: folded):
-        made = plan.plan_examples(similarity, *features.shape, LearnSettings())
-    examples = MemoryExamples(features, made)
+    validation = Validation.K_FOLD if folded else Validation.HOLDOUT
+    plan = plan_examples(similarity, *features.shape, LearnSettings(), validation)
+    examples = MemoryExamples(features, plan)
     return examples, fit_scaler(examples.sample(), "standard")
 
 
 def assess(embedding, examples):
-    """A given code on both held-out folds."""
-    bench = Trials(examples, LearnSettings(), LocalRunner()).bench
-    results = grading.examine(bench, embedding, {0: embedding, 1: embedding}, LocalRunner())
-    importance = feature_importance(embedding, examples.sample())
-    grade = grading.grade(bench, results)
-    return assessment.assess(embedding, examples.outline, results, grade, importance)
+    """Measure a trained code on the pairs of both held-out folds."""
+    trial_runner = Trials(examples, LearnSettings(), LocalRunner()).trial_runner
+    results = measure_folds(trial_runner, embedding, {0: embedding, 1: embedding}, LocalRunner())
+    grade = grading.task_metrics(examples.outline, results)
+    return pair_metrics(embedding, results, grade, feature_importance(embedding, examples.sample()))
 
 
 def embeddings(n_entities, width=96, seed=0):

@@ -5,12 +5,11 @@ import pytest
 
 from bsse.errors import InputError
 from bsse.execution.runner import LocalRunner
-from bsse.learning import sessions as cache
-from bsse.learning.boosting import boostpro as boosting
-from bsse.learning.boosting.boostpro import boost
+from bsse.learning.boosting.boostpro import Pace, boost
 from bsse.learning.boosting.refine import refine
 from bsse.learning.closed.psh import fit_psh
 from bsse.learning.examples.memory import MemoryExamples
+from bsse.learning.sessions import count_open_sessions
 from bsse.model.embedding import Embedding
 from bsse.model.projections import Axis
 from bsse.settings import LearnSettings
@@ -32,10 +31,10 @@ def several_partitions():
 def test_boosting_beats_l1_on_held_out_pairs(case, family, settings):
     examples, scaler = case()
     embedding = boost(examples, scaler, family, 21, settings, LocalRunner())
-    found = assess(embedding, examples)
+    metrics = assess(embedding, examples)
     assert embedding.n_bits == 21
     assert (embedding.weights >= 0).all()
-    assert found.roc_area > max(0.85, found.l1_roc_area + 0.1)
+    assert metrics.roc_area > max(0.85, metrics.l1_roc_area + 0.1)
 
 
 def test_published_form_gives_adaboosts_weights():
@@ -46,10 +45,10 @@ def test_published_form_gives_adaboosts_weights():
     left, right = partition.selection.pairs.T
     right_calls = (bits[left] == bits[right]) == partition.selection.similar[:, None]
     weights = np.ones(len(left))
-    for margins, found in zip(np.where(right_calls.T, 1, -1), embedding.weights, strict=True):
+    for margins, weight in zip(np.where(right_calls.T, 1, -1), embedding.weights, strict=True):
         r = weights @ margins / weights.sum()
-        assert found == pytest.approx(np.log((1 + r) / (1 - r)) / 2, abs=1e-3)
-        weights *= np.exp(-found * margins)
+        assert weight == pytest.approx(np.log((1 + r) / (1 - r)) / 2, abs=1e-3)
+        weights *= np.exp(-weight * margins)
 
 
 def test_a_long_code_takes_several_bits_from_a_proposal_and_starts_as_a_short_one():
@@ -116,7 +115,7 @@ def test_a_small_cache_reads_again_and_changes_nothing(several_partitions, monke
     monkeypatch.setenv("BSSE_CACHE_MB", megabytes)
     assert same_model(boost(*several_partitions, "linear", 6, DEFAULT, LocalRunner()), cached)
     assert len(reads) == 7
-    assert not cache._kept
+    assert count_open_sessions() == 0
 
 
 def test_a_bad_cache_size_is_named(monkeypatch):
@@ -147,16 +146,15 @@ class Recording(LocalRunner):
 
 @pytest.mark.parametrize("settings", [DEFAULT, PUBLISHED], ids=["default", "published"])
 @pytest.mark.parametrize("family", FAMILIES)
-def test_a_crashed_driver_resumes_to_the_same_model(family, settings, monkeypatch):
-    monkeypatch.setattr(boosting, "_SAVE_SECONDS", 0)
-    monkeypatch.setattr(boosting, "_FRESH_BITS", 3)
+def test_a_crashed_driver_resumes_to_the_same_model(family, settings):
+    pace = Pace(fresh_bits=3, save_seconds=0)
     examples, scaler = alike_in_two()
     whole, crashing = Recording(), Recording(crash_after=12)
-    expected = boost(examples, scaler, family, 16, settings, whole)
+    expected = boost(examples, scaler, family, 16, settings, whole, pace)
     with pytest.raises(KeyboardInterrupt):
-        boost(examples, scaler, family, 16, settings, crashing)
+        boost(examples, scaler, family, 16, settings, crashing, pace)
     resumed = Recording(crashing.saved)
-    assert same_model(boost(examples, scaler, family, 16, settings, resumed), expected)
+    assert same_model(boost(examples, scaler, family, 16, settings, resumed, pace), expected)
     assert len(resumed.traffic) < len(whole.traffic)
 
 

@@ -7,34 +7,41 @@ from sklearn.metrics import roc_auc_score
 from bsse import SimilarityEmbedding
 from bsse.execution.runner import LocalRunner
 from bsse.kernels.descent import adam_step
-from bsse.learning.boosting.parts import partition_weights
+from bsse.learning.boosting.weights import partition_weights
 from bsse.learning.closed.whitened import fit_whitened
-from bsse.learning.examples.records import Selection
-from bsse.learning.joint import training
+from bsse.learning.examples.records import Selection, Validation
 from bsse.learning.joint.batches import Batch, Batches
 from bsse.learning.joint.descent import Objective
-from bsse.learning.joint.inputs import COMPONENTS, Inputs, condense
+from bsse.learning.joint.hyperparameters import choose_hyperparameters
+from bsse.learning.joint.inputs import N_COMPONENTS, NetworkInputs, principal_inputs
 from bsse.learning.joint.network import Network, forward
-from bsse.learning.joint.regime import choose_regime
-from bsse.learning.joint.training import fit_joint
+from bsse.learning.joint.training import Schedule, fit_joint
 from bsse.model.embedding import Embedding
 from bsse.model.scaling import fit_scaler
 from tests.learning.cases import alike_in_two, assess, prepared, same_model, three_labels
 from tests.learning.runners import Remembering
 
 RANDOM = np.random.default_rng(0)
+USUAL_SCHEDULE = Schedule()
 LINEAR = {"method": "joint", "projection": "linear", "scaling": "standard"}
 
 
-def regime_for(examples, family="neural", **changes):
-    outline = examples.outline.model_copy(update={"folded": True})  # The regime of few rows.
-    return replace(choose_regime(outline, outline.width, family, 16, 0), **changes)
+def hyperparameters_for(examples, family="neural", **changes):
+    outline = examples.outline.model_copy(update={"validation": Validation.K_FOLD})  # few rows
+    return replace(choose_hyperparameters(outline, outline.width, family, 16, 0), **changes)
 
 
-def train(case, runner=None, referee=None, **changes):
+def train(case, runner=None, validate=None, schedule=USUAL_SCHEDULE, **changes):
     examples, scaler = case
-    regime = regime_for(examples, **changes)
-    return fit_joint(examples, Inputs(scaler), regime, runner or LocalRunner(), referee)
+    hyperparameters = hyperparameters_for(examples, **changes)
+    return fit_joint(
+        examples,
+        NetworkInputs(scaler),
+        hyperparameters,
+        runner or LocalRunner(),
+        validate,
+        schedule,
+    )
 
 
 def distances(model, features, pairs):
@@ -81,11 +88,11 @@ def test_the_adam_kernel_follows_its_formula():
 def test_the_stored_model_gives_the_networks_bits_without_the_basis():
     random = np.random.default_rng(0)
     features = random.normal(size=(1100, 20)) @ random.normal(size=(20, 200))
-    inputs = condense(features, fit_scaler(features, "standard"))
-    assert inputs.width == COMPONENTS
+    inputs = principal_inputs(features, fit_scaler(features, "standard"))
+    assert inputs.width == N_COMPONENTS
     network = Network(inputs.width, (30, 30), 24, 0)
     parameters = network.initial_parameters(random)
-    values = forward(network.layers(parameters)[:-1], inputs.of(features))[-1]
+    values = forward(network.layers(parameters)[:-1], inputs.transform(features))[-1]
     bits = np.unpackbits(network.embedding(parameters, inputs).encode(features), 1, 24, "little")
     assert np.mean(bits == (values <= 0)) > 0.999
 
@@ -94,13 +101,13 @@ def test_the_stored_model_gives_the_networks_bits_without_the_basis():
 def test_a_started_network_is_its_start_until_it_learns_and_is_stored_with_it(hidden):
     examples, scaler = alike_in_two()
     start, features = fit_whitened(examples, scaler, 24, 1, 0, LocalRunner()), examples.sample()
-    inputs, network = Inputs(scaler, start=start), Network(12, hidden, 24, 0)
-    silent = network.initial_parameters(np.random.default_rng(0), silent=True)
+    inputs, network = NetworkInputs(scaler, start=start), Network(12, hidden, 24, 0)
+    silent = network.initial_parameters(np.random.default_rng(0), zero_output=True)
     assert np.array_equal(
         network.embedding(silent, inputs).encode(features), start.encode(features)
     )
     parameters = network.initial_parameters(np.random.default_rng(0))
-    values = network.outputs(network.layers(parameters)[:-1], inputs.of(features))[-1]
+    values = network.outputs(network.layers(parameters)[:-1], inputs.transform(features))[-1]
     stored = Embedding.from_bytes(network.embedding(parameters, inputs).to_bytes())
     assert np.mean(np.unpackbits(stored.encode(features), 1, 24, "little") == (values <= 0)) > 0.999
 
@@ -108,23 +115,25 @@ def test_a_started_network_is_its_start_until_it_learns_and_is_stored_with_it(hi
 def test_a_similar_pair_of_another_partition_is_no_negative():
     examples, _ = alike_in_two()
     pairs, known = np.array([[0, 1], [2, 3]], np.int32), np.array([[1, 2]], np.int32)
-    selection = Selection(np.arange(4), pairs, np.ones(2, bool), known=known)
-    (batch,) = Batches(selection, examples.outline, regime_for(examples)).epoch(RANDOM, None)
-    assert batch.wanted[1, 2] > 0 == batch.wanted[0, 3]
+    selection = Selection(np.arange(4), pairs, np.ones(2, bool), similar_elsewhere=known)
+    (batch,) = Batches(selection, examples.outline, hyperparameters_for(examples)).epoch(
+        RANDOM, None
+    )
+    assert batch.affinities[1, 2] > 0 == batch.affinities[0, 3]
     negatives = partition_weights(selection, examples.outline, True, RANDOM).pairs[1]
     assert {tuple(sorted(pair)) for pair in negatives.tolist()} == {(0, 2), (0, 3), (1, 3)}
 
 
 def test_wide_rows_with_no_main_components_are_read_whole():
     features = np.random.default_rng(0).normal(size=(1100, 400))
-    assert condense(features, fit_scaler(features, "standard")).width == 400
+    assert principal_inputs(features, fit_scaler(features, "standard")).width == 400
 
 
 @pytest.mark.parametrize("family", ["linear", "neural"])
 @pytest.mark.parametrize("case", [alike_in_two, three_labels])
 def test_it_finds_the_features_that_matter(case, family):
-    found = assess(train(case(), family=family), case()[0])
-    assert found.roc_area > max(0.9, found.l1_roc_area + 0.1)
+    metrics = assess(train(case(), family=family), case()[0])
+    assert metrics.roc_area > max(0.9, metrics.l1_roc_area + 0.1)
 
 
 def test_rows_with_any_label_in_common_end_up_nearer():
@@ -171,13 +180,13 @@ def test_mined_batches_hold_rows_whose_codes_agree():
     examples, _ = alike_in_two()
     pairs = np.arange(2048, dtype=np.int32).reshape(-1, 2)
     selection = Selection(np.arange(2048), pairs, np.ones(1024, bool))
-    batches = Batches(selection, examples.outline, regime_for(examples))
+    batches = Batches(selection, examples.outline, hyperparameters_for(examples))
     cells = np.arange(2048) // 32  # 64 cells of 16 pairs
 
     def cells_in_a_batch(bits_of):
         drawn = list(batches.epoch(np.random.default_rng(0), bits_of))
-        assert sorted(np.concatenate([batch.places for batch in drawn])) == list(range(2048))
-        return np.mean([len(set(cells[batch.places])) for batch in drawn])
+        assert sorted(np.concatenate([batch.positions for batch in drawn])) == list(range(2048))
+        return np.mean([len(set(cells[batch.positions])) for batch in drawn])
 
     assert cells_in_a_batch(lambda places: cells[places, None] >> np.arange(6) & 1) == 4
     assert cells_in_a_batch(None) > 30
@@ -192,15 +201,15 @@ def test_a_short_run_still_reads_every_partition(monkeypatch):
 
 
 def test_replicas_share_the_partitions_and_give_one_model_on_any_workers(monkeypatch, runner):
-    monkeypatch.setattr(training, "_SHARED_STEPS", 100)
-    monkeypatch.setattr(training, "_ROUND_STEPS", 20)
-    (examples, scaler), settings = alike_in_two(60_000, 3), {"family": "linear", "steps": 200}
+    examples, scaler = alike_in_two(60_000, 3)
+    schedule = Schedule(fewest_replicated_steps=100, round_steps=20)
+    settings = {"family": "linear", "steps": 200, "schedule": schedule}
     on_workers = train((examples, scaler), runner, **settings)
     read, partition = set(), examples.partition
     monkeypatch.setattr(examples, "partition", lambda n: read.add(n) or partition(n))
     assert same_model(train((examples, scaler), **settings), on_workers)
     assert len(read) == examples.outline.n_partitions
-    monkeypatch.setattr(training, "_SHARED_STEPS", 1000)
+    settings["schedule"] = replace(schedule, fewest_replicated_steps=1000)
     alone = train((examples, scaler), **settings)
     assert not same_model(alone, on_workers)
     assert assess(on_workers, examples).roc_area > assess(alone, examples).roc_area - 0.01
@@ -208,10 +217,9 @@ def test_replicas_share_the_partitions_and_give_one_model_on_any_workers(monkeyp
 
 @pytest.mark.parametrize("shared_steps", [100, 1000])
 def test_neither_a_stop_nor_an_empty_cache_changes_the_model(shared_steps, monkeypatch):
-    monkeypatch.setattr(training, "_SHARED_STEPS", shared_steps)
-    monkeypatch.setattr(training, "_ROUND_STEPS", 10)
-    monkeypatch.setattr(training, "_SEGMENT_STEPS", 50)
-    case, settings = alike_in_two(30_000, 3), {"family": "linear", "steps": 200}
+    case = alike_in_two(30_000, 3)
+    schedule = Schedule(segment_steps=50, fewest_replicated_steps=shared_steps, round_steps=10)
+    settings = {"family": "linear", "steps": 200, "schedule": schedule}
     expected, runner = train(case, **settings), Remembering(saves_left=2)
     monkeypatch.setenv("BSSE_CACHE_MB", "0")
     with pytest.raises(KeyboardInterrupt):
@@ -220,14 +228,19 @@ def test_neither_a_stop_nor_an_empty_cache_changes_the_model(shared_steps, monke
     assert same_model(train(case, runner, **settings), expected)
 
 
-def test_training_stops_with_the_earlier_code_when_held_out_rows_keep_doing_worse(monkeypatch):
+def test_training_stops_with_the_earlier_code_when_held_out_rows_keep_doing_worse():
     scored = []
 
     def falling(embedding):
         scored.append(embedding)
         return np.full(50, 1 / len(scored))
 
-    monkeypatch.setattr(training, "_SEGMENT_STEPS", 10)
     features = np.random.default_rng(0).normal(size=(200, 3))
-    assert train(prepared(features, features[:, 0]), referee=falling, steps=60) is scored[0]
+    embedding = train(
+        prepared(features, features[:, 0]),
+        validate=falling,
+        schedule=Schedule(segment_steps=10),
+        steps=60,
+    )
+    assert embedding is scored[0]
     assert len(scored) == 3

@@ -4,26 +4,20 @@ import pytest
 
 from bsse.errors import InputError
 from bsse.evaluation.labels import number_labels, share_a_label
+from bsse.evaluation.pairs import distinct, pair_keys
 from bsse.execution.runner import LocalRunner
 from bsse.learning.examples import reading
 from bsse.learning.examples.memory import MemoryExamples
-from bsse.learning.examples.pairs import distinct, pair_keys
 from bsse.learning.examples.plan import plan_examples
-from bsse.learning.examples.records import Similarity
+from bsse.learning.examples.records import Similarity, Validation
 from bsse.settings import LearnSettings
 
 
-@pytest.fixture
-def one_split(monkeypatch):
-    monkeypatch.setattr("bsse.learning.examples.plan._MOST_FOLDED_ROWS", 0)
-    monkeypatch.setattr("bsse.learning.examples.plan._MOST_FOLDED_PAIRS", 0)
-
-
-def plan(n_rows, width=8, within=None, **given):
+def plan(n_rows, width=8, within=None, preferred=None, **given):
     if "pairs" in given:
         given = {"similar": np.ones(len(given["pairs"]), bool)} | given
     similarity = Similarity(np.arange(n_rows), **given)
-    return plan_examples(similarity, n_rows, width, LearnSettings(within=within))
+    return plan_examples(similarity, n_rows, width, LearnSettings(within=within), preferred)
 
 
 def labels(values):
@@ -57,9 +51,9 @@ KINDS = {
 
 @pytest.mark.parametrize("width", [8, 8000])
 @pytest.mark.parametrize("kind", KINDS)
-def test_held_out_folds_share_no_row_with_training_or_each_other(kind, width, one_split):
-    made = plan(3000, width, **KINDS[kind])
-    assert made.outline.held_out and not made.outline.folded
+def test_held_out_folds_share_no_row_with_training_or_each_other(kind, width):
+    made = plan(3000, width, preferred=Validation.HOLDOUT, **KINDS[kind])
+    assert made.outline.validation is Validation.HOLDOUT
     choosing, grading = (np.union1d(fold.queries, fold.pairs) for fold in made.folds)
     assert np.isin(np.r_[choosing, grading], made.held_out).all()
     assert not np.isin(choosing, grading).any()
@@ -73,13 +67,13 @@ def test_held_out_folds_share_no_row_with_training_or_each_other(kind, width, on
 @pytest.mark.parametrize("kind", KINDS)
 def test_few_examples_get_folds_and_the_final_model_trains_on_all(kind, width):
     made = plan(3000, width, **KINDS[kind])
-    assert made.outline.folded and len(made.folds) >= 2
+    assert made.outline.validation is Validation.K_FOLD and len(made.folds) >= 2
     assert len(training_rows(made)) >= 2990 and not len(made.held_out)
     for fold, training in zip(made.folds, made.fold_training, strict=True):
         held = np.union1d(fold.queries, fold.pairs)
         assert not np.isin(held, np.r_[training.rows, np.delete(made.sample, fold.unseen)]).any()
         assert np.isin(
-            np.r_[held, training.rows, fold.needed, fold.rivals], made.gallery.rows
+            np.r_[held, training.rows, fold.relevant, fold.distractors], made.gallery.rows
         ).all()
 
 
@@ -93,7 +87,7 @@ def test_a_million_pairs_do_not_copy_their_rows():
 def test_a_partition_knows_every_listed_pair_among_its_rows():
     made = plan(3000, 8000, **KINDS["tangled pairs"])
     listed = KINDS["tangled pairs"]["pairs"]
-    assert any(len(selection.known) for selection in made.training)
+    assert any(len(selection.similar_elsewhere) for selection in made.training)
     for selection in made.training:
         inside = listed[np.isin(listed, selection.rows).all(axis=1)]
         assert set(pair_keys(inside)) == set(pair_keys(selection.rows[selection.all_similar]))
@@ -113,20 +107,19 @@ def test_labelled_rows_that_are_too_wide_to_train_are_counted():
 
 
 @pytest.mark.parametrize("size", [3, 10_000])
-def test_too_many_labelled_rows_are_sampled_by_whole_entities(monkeypatch, size):
-    monkeypatch.setattr(reading, "MAX_LABELLED_ROWS", 3000)
+def test_too_many_labelled_rows_are_sampled_by_whole_entities(size):
     table = pa.table({"y": RNG.permutation(np.arange(30_000) // size).astype(str)})
 
     def sampled(chunk_rows):
         answers = reading.LabelColumns(
             lambda c: table.slice(c * chunk_rows, chunk_rows), 30_000, chunk_rows, "y"
         )
-        return reading.read_similarity(answers, None, 0, LocalRunner())[0]
+        return reading.read_similarity(answers, None, 0, LocalRunner(), most_labelled=3000)[0]
 
-    found = sampled(7000)
-    assert np.array_equal(found.rows, sampled(30_000).rows)
-    assert len(found.rows) == pytest.approx(3000, rel=0.1)
-    assert np.bincount(found.labels[:, 0]) == pytest.approx(min(size, 1000), rel=0.1)
+    similarity = sampled(7000)
+    assert np.array_equal(similarity.rows, sampled(30_000).rows)
+    assert len(similarity.rows) == pytest.approx(3000, rel=0.1)
+    assert np.bincount(similarity.labels[:, 0]) == pytest.approx(min(size, 1000), rel=0.1)
 
 
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if "label" in kind])
@@ -162,13 +155,12 @@ def test_targets_in_large_units_do_not_drown_the_others():
 
 
 @pytest.mark.parametrize("kind", ["two labels", "one target", "tangled pairs"])
-def test_a_group_stays_on_one_side(kind, request):
+def test_a_group_stays_on_one_side(kind):
     groups = np.arange(3000) // 375
     made = plan(3000, groups=groups, **KINDS[kind])
     for fold, training in zip(made.folds, made.fold_training, strict=True):
         assert not set(groups[fold.queries]) & set(groups[training.rows])
-    request.getfixturevalue("one_split")
-    made = plan(3000, groups=groups, **KINDS[kind])
+    made = plan(3000, preferred=Validation.HOLDOUT, groups=groups, **KINDS[kind])
     assert len(made.held_out) and not set(groups[made.held_out]) & set(groups[training_rows(made)])
 
 
@@ -177,17 +169,19 @@ def test_with_labels_as_groups_whole_classes_are_held_out_and_then_all_train():
     made = plan(60_000, groups=groups, labels=labels(groups))
     assert made.outline.task == "new classes" and len(training_rows(made)) == 60_000
     for fold, training in zip(made.folds, made.fold_training, strict=True):
-        searched = set(groups[np.r_[fold.needed, fold.rivals]])
+        searched = set(groups[np.r_[fold.relevant, fold.distractors]])
         assert len(searched) >= 2 and not searched & set(groups[training.rows])
 
 
-def test_every_listed_pair_trains_or_is_held_out_or_is_counted(one_split):
+def test_every_listed_pair_trains_or_is_held_out_or_is_counted():
     pairs = KINDS["tangled pairs"]["pairs"]
-    made = plan(3000, pairs=pairs)
+    made = plan(3000, preferred=Validation.HOLDOUT, pairs=pairs)
     ends = np.isin(pairs, made.held_out).sum(axis=1)
     assert made.outline.similar_pairs == (ends == 0).sum() >= 0.8 * len(pairs)
     assert made.outline.warnings[0].startswith(f"{(ends == 1).sum():,} of 6,000 pairs cross")
-    assert plan(3000, **KINDS["separate pairs"]).outline.warnings == []
+    assert (
+        plan(3000, preferred=Validation.HOLDOUT, **KINDS["separate pairs"]).outline.warnings == []
+    )
 
 
 def test_listed_dissimilar_pairs_are_used():
@@ -202,7 +196,7 @@ def test_listed_dissimilar_pairs_are_used():
 )
 def test_tiny_inputs_validate_on_training_pairs_and_say_so(given):
     made = plan(4, **given)
-    assert not made.outline.held_out
+    assert made.outline.validation is Validation.NONE
     assert "Too few" in made.outline.warnings[0]
     assert set(made.folds[0].similar) == {True, False}
 
@@ -224,8 +218,8 @@ def test_examples_that_teach_nothing_are_refused(given, message):
         plan(100, **given)
 
 
-def test_chunks_hold_every_row_that_is_not_held_out(one_split):
-    made = plan(3000, 8000, **KINDS["two labels"])
+def test_chunks_hold_every_row_that_is_not_held_out():
+    made = plan(3000, 8000, preferred=Validation.HOLDOUT, **KINDS["two labels"])
     examples = MemoryExamples(np.arange(3000.0)[:, None], made)
     seen = np.vstack([examples.chunk(number) for number in range(made.outline.n_chunks)])
     assert np.array_equal(seen[:, 0], np.setdiff1d(np.arange(3000), made.held_out))

@@ -8,7 +8,7 @@ from bsse.execution.dask_runner import DaskRunner
 from bsse.execution.runner import LocalRunner
 from bsse.folder import Folder
 from bsse.learning.fit import fit_model
-from bsse.learning.selection import grading
+from bsse.learning.selection.fold_results import measure_folds
 from bsse.learning.selection.trials import TrialRunner
 from bsse.settings import LearnSettings
 from tests.learning.cases import prepared, same_model, three_labels
@@ -23,13 +23,16 @@ def fit(examples, runner=None, **settings):
 
 
 def script(monkeypatch, score):
-    """Trials give `score(entry, fold, number of queries)` and train nothing."""
+    """Trials give `score(configuration, fold, number of queries)` and train nothing."""
 
-    def trials(bench, task):
-        fold, entries = task
-        return [score(entry, fold, len(bench.examples.fold(fold).queries)) for entry in entries]
+    def trials(trial_runner, task):
+        fold, configurations = task
+        return [
+            score(configuration, fold, len(trial_runner.examples.fold(fold).queries))
+            for configuration in configurations
+        ]
 
-    monkeypatch.setattr(TrialRunner, "trials", trials)
+    monkeypatch.setattr(TrialRunner, "run", trials)
 
 
 def test_ranks_win_on_features_that_span_many_orders_of_magnitude():
@@ -80,16 +83,16 @@ def test_a_fold_grades_what_the_other_folds_choose(monkeypatch):
     script(
         monkeypatch, lambda e, fold, n: np.full(n, 1.0 * (e.recipe.method == "joint" and fold == 2))
     )
-    examine = Mock(side_effect=grading.examine)
-    monkeypatch.setattr(grading, "examine", examine)
+    spy = Mock(side_effect=measure_folds)
+    monkeypatch.setattr("bsse.learning.fit.measure_folds", spy)
     assert fit(three_labels(folded=True)[0], bits=8).training.recipe.method == "joint"
-    graded = [entry.recipe.method for entry in examine.call_args.args[2].values()]
+    graded = [configuration.recipe.method for configuration in spy.call_args.args[2].values()]
     assert graded == ["joint", "joint", "plain", "joint", "joint"]
 
 
 def test_with_one_split_the_grade_is_from_the_fold_that_chose_nothing(monkeypatch):
     asked = set()
-    script(monkeypatch, lambda entry, fold, n: asked.add(fold) or np.zeros(n))
+    script(monkeypatch, lambda configuration, fold, n: asked.add(fold) or np.zeros(n))
     examples = three_labels(620)[0]
     learned = fit(examples, bits=8)
     assert asked == {0} and learned.grade.queries == len(examples.fold(1).queries)
@@ -99,8 +102,10 @@ def test_with_one_split_the_grade_is_from_the_fold_that_chose_nothing(monkeypatc
 
 @pytest.mark.parametrize(("lead", "in_full"), [(0.05, ["neural", "linear"]), (0.4, ["linear"])])
 def test_a_network_just_behind_in_a_short_trial_is_trained_in_full(monkeypatch, lead, in_full):
-    def score(entry, fold, n):
-        return np.full(n, 0.5 + lead * (LINEAR.items() <= entry.recipe.model_dump().items()))
+    def score(configuration, fold, n):
+        return np.full(
+            n, 0.5 + lead * (LINEAR.items() <= configuration.recipe.model_dump().items())
+        )
 
     script(monkeypatch, score)
     examples = three_labels(620)[0]
@@ -123,7 +128,7 @@ def test_a_network_just_behind_in_a_short_trial_is_trained_in_full(monkeypatch, 
     ],
 )
 def test_the_race_keeps_to_what_the_user_set(monkeypatch, given, folded):
-    script(monkeypatch, lambda entry, fold, n: np.zeros(n))
+    script(monkeypatch, lambda configuration, fold, n: np.zeros(n))
     trials = fit(three_labels(folded=folded)[0], bits=4, **given).training.trials
     assert len(trials) > 1
     assert all(given.items() <= trial.recipe.model_dump().items() for trial in trials)
@@ -148,7 +153,7 @@ def test_automatic_length_grows_with_the_task():
 def test_a_resumed_fit_runs_no_trial_again(monkeypatch):
     examples, runner = three_labels()[0], Remembering()
     first = fit(examples, runner, bits=8, **LINEAR)
-    monkeypatch.setattr(TrialRunner, "trials", Mock(side_effect=AssertionError))
+    monkeypatch.setattr(TrialRunner, "run", Mock(side_effect=AssertionError))
     assert fit(examples, runner, bits=8, **LINEAR).training == first.training
 
 

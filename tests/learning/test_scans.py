@@ -11,11 +11,11 @@ from scipy.sparse.csgraph import connected_components
 
 from bsse.kernels.components import bounded_components
 from bsse.kernels.thresholds import bin_values, quantile_edges
-from bsse.learning.boosting.ascent import climb, soft_gradient
-from bsse.learning.boosting.candidates import DISSIMILAR, SIMILAR, Step, quick_values
+from bsse.learning.boosting.ascent import ascend, soft_gradient
+from bsse.learning.boosting.candidates import DISSIMILAR, SIMILAR, ChosenBit, quick_values
 from bsse.learning.boosting.histograms import Histograms
-from bsse.learning.boosting.parts import Weights, bits_from_scan, exact_bits
-from bsse.learning.boosting.sorted_scan import PairSample, offer_edges, sorted_gaps
+from bsse.learning.boosting.sorted_scan import WeightedSample, propose_edges, sorted_gaps
+from bsse.learning.boosting.weights import PartWeights, bits_from_scan, exact_bits
 from bsse.model.exact import round_coefficients
 from bsse.model.projections import Axis, Linear
 from bsse.model.scaling import fit_scaler
@@ -28,7 +28,9 @@ def random_sample(rng, n_rows, masses, n_pairs=30):
     pairs = rng.integers(n_rows, size=(2 * n_pairs, 2)).astype(np.uint32)
     similar, dissimilar = rng.dirichlet(np.ones(n_pairs), 2)
     weights = np.r_[masses[0] * similar, -masses[1] * dissimilar]
-    return PairSample(np.arange(n_rows), pairs, weights, masses[2] * rng.dirichlet(np.ones(n_rows)))
+    return WeightedSample(
+        np.arange(n_rows), pairs, weights, masses[2] * rng.dirichlet(np.ones(n_rows))
+    )
 
 
 def gap_by_definition(bits, sample):
@@ -64,7 +66,7 @@ def test_histogram_scan_equals_sorted_scan_and_brute_force(seed, n_rows, masses)
     whole = histogram_gaps(values, edges, sample, masses, 1)
     assert whole[0] == pytest.approx(expected, abs=1e-12)
     assert np.array_equal(whole, histogram_gaps(values, edges, sample, masses, 70))
-    offered, best = offer_edges(values, sample)
+    offered, best = propose_edges(values, sample)
     assert best[0] == pytest.approx(max(expected))
     assert histogram_gaps(values, offered, sample, masses, 1).max() == pytest.approx(max(expected))
 
@@ -105,13 +107,13 @@ def test_ascent_finds_the_feature_that_pairs_share():
     terms = rng.normal(size=(2000, 6)).astype(np.float32)
     terms[1::2, 4] = terms[::2, 4]
     even = np.full(2000, 1 / 2000, np.float32)
-    sample = PairSample(
+    sample = WeightedSample(
         np.arange(2000), np.arange(2000, dtype=np.uint32).reshape(-1, 2), even[:1000], even / 2
     )
     starts = rng.normal(size=(6, 8))
-    shared = climb(terms, starts, np.zeros(8), sample)
+    shared = ascend(terms, starts, np.zeros(8), sample)
     assert np.median(np.abs(shared[4])) > 0.98
-    assert climb(np.stack([terms] * 8), starts, np.zeros(8), sample) == pytest.approx(
+    assert ascend(np.stack([terms] * 8), starts, np.zeros(8), sample) == pytest.approx(
         shared, abs=0.01
     )
 
@@ -133,8 +135,10 @@ def test_edges_lie_midway_between_values_even_when_one_is_common(values):
 def test_weights_follow_the_published_update():
     rng = np.random.default_rng(0)
     bits, pairs = rng.random(9) < 0.3, rng.integers(9, size=(20, 2)).astype(np.uint32)
-    weights = Weights([pairs, pairs], [np.ones(20), np.ones(20)], np.ones(9))
-    weights.update(Step(Axis(np.array([0])), 0, 0.7, bits.mean(), np.array([2, 3, 4]), 0, 0), bits)
+    weights = PartWeights([pairs, pairs], [np.ones(20), np.ones(20)], np.ones(9))
+    weights.update(
+        ChosenBit(Axis(np.array([0])), 0, 0.7, bits.mean(), np.array([2, 3, 4]), 0, 0), bits
+    )
     agreement = np.where(bits[pairs[:, 0]] == bits[pairs[:, 1]], 1, -1)
     assert weights.of_pairs[SIMILAR] == pytest.approx(np.exp(-0.7 * agreement) / 2)
     assert weights.of_pairs[DISSIMILAR] == pytest.approx(np.exp(0.7 * agreement) / 3)
@@ -146,7 +150,9 @@ def test_a_threshold_on_a_rounded_value_still_gives_the_exact_bit():
     rng = np.random.default_rng(0)
     features = rng.normal(size=(200, 300))
     scaled = fit_scaler(features, "standard").transform(features)
-    step = Step(Linear(round_coefficients(rng.normal(size=(300, 1)))), 0, 1, 0.5, np.ones(3), 0, 0)
+    step = ChosenBit(
+        Linear(round_coefficients(rng.normal(size=(300, 1)))), 0, 1, 0.5, np.ones(3), 0, 0
+    )
     (values,) = quick_values(step.projection, scaled)
     steps = [replace(step, threshold=float(value)) for value in values]
     exact = np.array(list(exact_bits(steps, scaled)))

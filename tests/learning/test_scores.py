@@ -4,7 +4,6 @@ from sklearn.metrics import average_precision_score
 from sklearn.model_selection import GridSearchCV
 
 from bsse import SimilarityEmbedding
-from bsse.evaluation.intervals import share_interval, size_interval
 from tests.learning.cases import code_distances, embeddings
 
 RNG = np.random.default_rng(0)
@@ -17,8 +16,8 @@ def test_the_score_for_labels_is_the_mean_average_precision():
     model = SimilarityEmbedding(method="plain", projection="axis").fit(X)
     distances, others = code_distances(model, X, X), ~np.eye(200, dtype=bool)
     precisions = [
-        average_precision_score(labels[rest] == label, -own[rest])
-        for label, own, rest in zip(labels, distances, others, strict=True)
+        average_precision_score(labels[rest] == label, -to_others[rest])
+        for label, to_others, rest in zip(labels, distances, others, strict=True)
     ]
     assert model.score(X, labels) == pytest.approx(np.mean(precisions), abs=1e-3)
 
@@ -48,22 +47,3 @@ def test_a_grade_of_noise_is_chance_though_the_model_memorises_it():
     model = SimilarityEmbedding(32, method="joint", keep_geometry=0).fit(X, labels)
     accuracy = model.grade_.figures["accuracy"]
     assert model.score(X, labels) > 0.75 and accuracy.low < 0.5 < accuracy.high
-
-
-@pytest.mark.parametrize("share", [0.5, 0.95])
-def test_an_interval_covers_a_share_when_a_units_rows_rise_and_fall_together(share):
-    units = np.arange(300) // 5
-    draws = (RNG.random((400, 60)) < share)[:, units].astype(float)
-    low, high = np.transpose([share_interval(values, units) for values in draws])
-    assert 0.92 <= np.mean((low <= share) & (share <= high)) <= 0.99
-
-
-def test_an_interval_covers_a_mean_squared_error():
-    low, high = np.transpose([size_interval(e**2, None) for e in RNG.normal(size=(400, 100))])
-    assert 0.92 <= np.mean((low <= 1) & (high >= 1)) <= 0.98
-
-
-def test_an_interval_holds_a_share_of_all_or_none():
-    for count in range(2, 200):
-        assert share_interval(np.ones(count), None)[1] == 1
-        assert share_interval(np.zeros(count), None)[0] == 0

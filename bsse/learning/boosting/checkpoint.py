@@ -1,44 +1,53 @@
-"""The driver's record of a fit: enough to carry on to the same code after a crash."""
+"""The driver's record of a fit, which is enough to carry on to the same code after a crash."""
 
 import io
-from dataclasses import dataclass, field
-from typing import Any, Self
+from dataclasses import dataclass, field, fields
+from typing import Any, Self, cast
 
 import numpy as np
 
-from bsse.learning.boosting.candidates import Step, Weak, join, take
-from bsse.model.projections import Axis, Linear, Polynomial
+from bsse.learning.boosting.candidates import (
+    ChosenBit,
+    WeakProjection,
+    concatenate,
+    count_outputs,
+    take,
+)
+from bsse.model.projections import FAMILIES
 
-_FAMILIES: dict[str, type[Weak]] = {"axis": Axis, "linear": Linear, "polynomial": Polynomial}
-_NUMBERS = ("threshold", "weight", "share_below", "totals", "round", "candidate")
+_BIT_FIELDS = [field.name for field in fields(ChosenBit) if field.name != "projection"]
 
 
 @dataclass
 class Checkpoint:
     masses: np.ndarray  # (3,) the weight of each side, summing to 1
-    log: list[Step] = field(default_factory=list)
-    runners_up: Weak | None = None  # the last round's other candidates, best first
+    bits: list[ChosenBit] = field(default_factory=list)
+    runners_up: WeakProjection | None = None  # the last round's other candidates, best first
 
     @property
     def next_round(self) -> int:
-        return self.log[-1].round + 1 if self.log else 0
+        return self.bits[-1].round_number + 1 if self.bits else 0
 
     def to_bytes(self) -> bytes:
         assert self.runners_up is not None
-        projection = join([*(step.projection for step in self.log), self.runners_up])
-        arrays: dict[str, Any] = {n: [getattr(step, n) for step in self.log] for n in _NUMBERS}
+        projection = concatenate([*(bit.projection for bit in self.bits), self.runners_up])
+        arrays: dict[str, Any] = {"masses": self.masses, **vars(projection)}
+        for name in _BIT_FIELDS:
+            arrays[name] = [getattr(bit, name) for bit in self.bits]
         buffer = io.BytesIO()
-        np.savez(buffer, *vars(projection).values(), masses=self.masses, **arrays)
+        np.savez(buffer, **arrays)
         return buffer.getvalue()
 
     @classmethod
     def from_bytes(cls, stored: bytes, family: str) -> Self:
         arrays = dict(np.load(io.BytesIO(stored), allow_pickle=False))
-        fields = [arrays[name] for name in sorted(arrays) if name.startswith("arr_")]
-        projection = _FAMILIES[family](*fields)
-        columns = [list(arrays[n]) if n == "totals" else arrays[n].tolist() for n in _NUMBERS]
-        rows = enumerate(zip(*columns, strict=True))
-        log = [Step(take(projection, [bit]), *numbers) for bit, numbers in rows]
-        return cls(
-            arrays["masses"], log, take(projection, np.arange(len(log), fields[0].shape[-1]))
-        )
+        masses = arrays.pop("masses")
+        columns = [arrays.pop(name) for name in _BIT_FIELDS]
+        projection = cast(WeakProjection, FAMILIES[family](**arrays))
+        # Numbers go back to Python's types, since NumPy's float64 would widen float32 arithmetic.
+        values = [column.tolist() if column.ndim == 1 else list(column) for column in columns]
+        bits = [
+            ChosenBit(take(projection, [number]), *of_bit)
+            for number, of_bit in enumerate(zip(*values, strict=True))
+        ]
+        return cls(masses, bits, take(projection, np.arange(len(bits), count_outputs(projection))))

@@ -13,8 +13,8 @@ import numpy as np
 from bsse.kernels.thresholds import add_cuts, add_rows
 from bsse.learning.boosting.candidates import DISSIMILAR, ROWS, SIMILAR
 
-FIXED_UNIT = 2.0**52  # a side's weights sum to about 1, and never near 2**11
-_COUNTS = 3
+FIXED_UNIT = 2.0**52  # A side's weights sum to about 1, and int64 holds up to 2**11 of these.
+_COUNTS = 3  # the index of the rows' counts, after the three sides
 
 
 def fixed_point(weights: np.ndarray) -> np.ndarray:
@@ -49,16 +49,16 @@ class Histograms:
         self.totals[ROWS] += fixed.sum()
 
     def side_weights(self) -> np.ndarray:
-        """(3,) the weight on each side; 1 for a side that is empty."""
+        """Return the weight on each of the three sides, or 1 for a side that is empty."""
         return np.where(self.totals > 0, self.totals / FIXED_UNIT, 1)
 
     def shares_below(self) -> np.ndarray:
-        """(k, edges): the CDF of the unlabelled rows at each edge."""
+        """Return the CDF of the unlabelled rows at each of the (k, edges) thresholds."""
         counts = self.sums[_COUNTS].cumsum(axis=1)
         return counts[:, :-1] / np.maximum(counts[:, -1:], 1)
 
     def gaps(self, masses: np.ndarray) -> np.ndarray:
-        """(k, edges): BoostPro's r, once the three sides are scaled to weigh `masses`."""
+        """Return the gap of each (k, edges) threshold, with the sides scaled to `masses`."""
         running = self.sums[:_COUNTS, :, :-1].cumsum(axis=2)
         shares = running / np.maximum(self.totals, 1)[:, None, None]
         return (

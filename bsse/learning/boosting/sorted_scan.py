@@ -6,23 +6,23 @@ import numpy as np
 
 from bsse.kernels.thresholds import quantile_edges, sweep_cuts
 
-_QUANTILE_EDGES = 63
+_QUANTILE_EDGES = 63  # More place a threshold more finely, and enlarge every worker's reply.
 
 
 @dataclass(frozen=True)
-class PairSample:
+class WeightedSample:
     """Weighted pairs and unlabelled rows, on which candidates are proposed."""
 
-    rows: np.ndarray  # (n,) places in a partition
-    pairs: np.ndarray  # (pairs, 2) uint32 places in `rows`
+    rows: np.ndarray  # (n,) positions in a partition
+    pairs: np.ndarray  # (pairs, 2) uint32 positions in `rows`
     pair_weights: np.ndarray  # (pairs,) negative for a dissimilar pair
     row_weights: np.ndarray  # (n,) zero unless learning is semi-supervised
 
 
-def sorted_gaps(values: np.ndarray, sample: PairSample) -> tuple[np.ndarray, np.ndarray]:
-    """The (k, n) values sorted, and BoostPro's r for a threshold just above each but the last.
+def sorted_gaps(values: np.ndarray, sample: WeightedSample) -> tuple[np.ndarray, np.ndarray]:
+    """Sort the (k, n) values, and return them with the gap of a threshold between each two.
 
-    r is -inf between equal values, where no threshold fits.
+    The gap is -inf between equal values, where no threshold fits.
     """
     order = np.argsort(values, axis=1)
     ascending = np.take_along_axis(values, order, axis=1)
@@ -34,10 +34,11 @@ def sorted_gaps(values: np.ndarray, sample: PairSample) -> tuple[np.ndarray, np.
     return ascending, np.where(ascending[:, :-1] < ascending[:, 1:], gaps[:, :-1], -np.inf)
 
 
-def offer_edges(values: np.ndarray, sample: PairSample) -> tuple[np.ndarray, np.ndarray]:
-    """(k, 64) edges, the sample's best threshold among quantiles, and (k,) that threshold's r."""
+def propose_edges(values: np.ndarray, sample: WeightedSample) -> tuple[np.ndarray, np.ndarray]:
+    """Return each candidate's quantiles with the sample's best threshold added, and its gap."""
     ascending, gaps = sorted_gaps(values, sample)
-    candidates, best = np.arange(len(values)), gaps.argmax(axis=1)
+    candidates = np.arange(len(values))
+    best = gaps.argmax(axis=1)
     thresholds = (ascending[candidates, best] + ascending[candidates, best + 1]) / 2
     edges = np.column_stack([quantile_edges(ascending, _QUANTILE_EDGES), thresholds])
     return np.sort(edges, axis=1).astype(np.float32), gaps[candidates, best]

@@ -1,85 +1,95 @@
-"""Codes of a plain distance, which need no examples."""
+"""Telling a vector from a table, and the plain code of a table. A vector's is in `rotation`."""
 
 import heapq
+from typing import NamedTuple
 
 import numpy as np
 
-from bsse.learning.closed.rotation import Sketch, rotated_code
 from bsse.model.embedding import Embedding
 from bsse.model.exact import round_weights
 from bsse.model.projections import Axis
-from bsse.model.scaling import Scaler
-from bsse.model.spaces import spread_of
+from bsse.model.scaling import Scaler, column_spreads
 
 _FEWEST_VECTOR_FEATURES = 32  # In fewer, a row's length says too much for an angle to drop it.
-_EVEN_SHARE = 0.25  # of the features, over which a vector's variance is spread at the least
-_MOST_ROWS = 2048
+_EVEN_SHARE = 0.25  # Tuned. A higher share takes more vectors with a few loud features for tables.
+_MOST_ROWS = 2048  # Bounds the time of sorting and splitting every column.
+
+
+class _Split(NamedTuple):
+    """The best threshold in the run `start:stop` of a column's sorted values."""
+
+    error_change: (
+        float  # negative, or 0 if the values are equal; first, so that a heap orders by it
+    )
+    column: int
+    start: int
+    cut: int
+    stop: int
 
 
 def is_vector(imputed: np.ndarray) -> bool:
-    """Whether rows are many features in one unit, as embeddings and pixels are.
+    """Tell whether rows are many features in one unit, as embeddings and pixels are.
 
     In mixed units a few columns hold nearly all the variance, so their effective number is small.
     """
-    spread = spread_of(imputed)
-    variances = (spread / (spread.max() or 1)) ** 2
-    effective = variances.sum() ** 2 / ((variances**2).sum() or 1)
-    varied = np.count_nonzero(spread)
-    return bool(varied >= _FEWEST_VECTOR_FEATURES and effective >= _EVEN_SHARE * varied)
+    spreads = column_spreads(imputed)
+    variances = (spreads / (spreads.max() or 1)) ** 2
+    n_effective = variances.sum() ** 2 / ((variances**2).sum() or 1)
+    n_varied = np.count_nonzero(spreads)
+    return bool(n_varied >= _FEWEST_VECTOR_FEATURES and n_effective >= _EVEN_SHARE * n_varied)
 
 
-def fit_angles(
-    sample: np.ndarray, scaler: Scaler, n_bits: int, seed: int, aligned: bool, evened: bool
+def fit_thresholds(
+    sample: np.ndarray, scaler: Scaler, n_bits: int, original_units: bool = False
 ) -> Embedding:
-    """Bits that keep the angles between centred rows. `rotated_code` explains the options."""
-    sketch = Sketch(len(scaler.fill), seed)
-    return rotated_code(sample, scaler, sketch, None, n_bits, seed, aligned, evened)
+    """Fit bits that keep L1: thresholds on single features, each weighing the step that it marks.
 
-
-def fit_levels(
-    sample: np.ndarray, scaler: Scaler, n_bits: int, own_units: bool = False
-) -> Embedding:
-    """Bits that keep L1: thresholds on single features, each weighing the step that it marks.
-
-    Each bit splits the run of values, in any column, whose rounding error it cuts most. Bits
-    that are left when every value is told apart weigh 0. With `own_units`, errors and steps are
-    measured before scaling.
+    Each bit splits the run of values, in any column, whose quantisation error it cuts most. Bits
+    that are left when every value is told apart weigh 0. With `original_units`, errors and steps
+    are measured before scaling.
     """
     scaled = scaler.transform(sample[:: -(-len(sample) // _MOST_ROWS)])
     columns = np.sort(scaled.T.astype(np.float64), axis=1)
     units = np.ones(len(columns))
-    if own_units and (varied := scaler.scale > 0).any():
+    if original_units and (varied := scaler.scale > 0).any():
         units[varied] = scaler.scale[varied].min() / scaler.scale[varied]
-    measured = columns * units[:, None]
-    offers = [_best_split(measured, column, 0, len(scaled)) for column in range(len(columns))]
-    heapq.heapify(offers)
-    cuts: dict[int, list[int]] = {}
-    for _ in range(n_bits):
-        loss, column, start, at, stop = heapq.heappop(offers)
-        if loss == 0:
-            break
-        cuts.setdefault(column, []).append(at)
-        heapq.heappush(offers, _best_split(measured, column, start, at))
-        heapq.heappush(offers, _best_split(measured, column, at, stop))
-    chosen, thresholds, weights = np.zeros(n_bits, np.int64), np.zeros(n_bits), np.zeros(n_bits)
-    bit = 0
-    for column, places in cuts.items():
-        values, ats = columns[column], np.sort(places)
-        own = slice(bit, bit := bit + len(ats))
-        chosen[own], thresholds[own] = column, (values[ats - 1] + values[ats]) / 2
-        weights[own] = np.diff([run.mean() for run in np.split(measured[column], ats)])
+    in_units = columns * units[:, None]
+    bit_columns = np.zeros(n_bits, np.int64)
+    thresholds = np.zeros(n_bits)
+    weights = np.zeros(n_bits)
+    n_filled = 0
+    for column, unsorted_cuts in _choose_cuts(in_units, n_bits).items():
+        cuts = np.sort(unsorted_cuts)
+        bits = slice(n_filled, n_filled + len(cuts))
+        bit_columns[bits] = column
+        thresholds[bits] = (columns[column, cuts - 1] + columns[column, cuts]) / 2
+        weights[bits] = np.diff([run.mean() for run in np.split(in_units[column], cuts)])
+        n_filled += len(cuts)
     order = np.argsort(-weights, kind="stable")
-    return Embedding(scaler, Axis(chosen[order]), thresholds[order], round_weights(weights[order]))
+    projection = Axis(bit_columns[order])
+    return Embedding(scaler, projection, thresholds[order], round_weights(weights[order]))
 
 
-def _best_split(
-    columns: np.ndarray, column: int, start: int, stop: int
-) -> tuple[float, int, int, int, int]:
-    """The change in squared error, which is 0 if the values are equal, and where to split."""
+def _choose_cuts(columns: np.ndarray, n_cuts: int) -> dict[int, list[int]]:
+    """Cut the (width, n) sorted columns greedily. Return the positions of each column's cuts."""
+    splits = [_best_split(columns, column, 0, columns.shape[1]) for column in range(len(columns))]
+    heapq.heapify(splits)
+    cuts: dict[int, list[int]] = {}
+    for _ in range(n_cuts):
+        best = heapq.heappop(splits)
+        if best.error_change == 0:
+            break
+        cuts.setdefault(best.column, []).append(best.cut)
+        heapq.heappush(splits, _best_split(columns, best.column, best.start, best.cut))
+        heapq.heappush(splits, _best_split(columns, best.column, best.cut, best.stop))
+    return cuts
+
+
+def _best_split(columns: np.ndarray, column: int, start: int, stop: int) -> _Split:
     values = columns[column, start:stop]
     if values[0] == values[-1]:
-        return 0.0, column, start, start, stop
-    below = np.arange(1, len(values))
-    gains = (values - values.mean()).cumsum()[:-1] ** 2 * len(values) / (below * below[::-1])
+        return _Split(0.0, column, start, start, stop)
+    n_below = np.arange(1, len(values))
+    gains = (values - values.mean()).cumsum()[:-1] ** 2 * len(values) / (n_below * n_below[::-1])
     gains[values[:-1] == values[1:]] = 0
-    return -float(gains.max()), column, start, start + 1 + int(gains.argmax()), stop
+    return _Split(-float(gains.max()), column, start, start + 1 + int(gains.argmax()), stop)

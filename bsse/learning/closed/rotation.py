@@ -1,4 +1,4 @@
-"""From a linear map of the rows to bits that keep the distances under it."""
+"""Bits that keep the angles between centred rows, or between rows under a linear map."""
 
 import numpy as np
 from scipy import linalg, sparse
@@ -9,85 +9,104 @@ from bsse.model.projections import Linear
 from bsse.model.scaling import Scaler
 
 _MOST_DIRECTIONS = 1024  # The cost of a decomposition grows as their cube.
-_MOST_ROWS = 4096
-_ALIGNING_ROWS, _ALIGNING_ROUNDS = 1024, 8
-_MOST_ALIGNED_BITS = 256  # Longer codes round so little that aligning them gains nothing.
-# Cuts through the centre lose a row's distance from it, which is one of its directions' worth of
-# information. So thresholds spread over this many rows' worth, divided by the directions.
-_OFF_CENTRE, _MOST_OFF_CENTRE = 2.0, 0.9
+_MOST_ROWS = 4096  # Bounds the time of the covariance, with four rows for each of those directions.
+_ITQ_ROWS = 1024  # Bounds the time of each round of ITQ.
+_ITQ_ROUNDS = 8  # Tuned. More rounds cut the quantisation error further, and slow every trial.
+_MOST_ITQ_BITS = 256  # Longer codes round so little that ITQ gains nothing.
+
+# Cuts through the centre lose a row's distance from it, which is one direction's worth of
+# information. So thresholds spread over a share of the rows: this, over the number of directions.
+_OFF_CENTRE = 2.0
+_MOST_OFF_CENTRE = 0.9  # A threshold further out would give nearly all rows the same bit.
 
 
-class Sketch:
+class CountSketch:
     """Very wide rows added up into fewer columns with random signs, which keeps their distances.
 
-    Main components would not: a sample of sparse rows shows few of the directions that others use.
+    Principal components would not: a sample of sparse rows shows few of the directions that other
+    rows use. Rows that are narrow enough pass through unchanged.
     """
 
     def __init__(self, width: int, seed: int) -> None:
-        self.width, self._matrix = min(width, _MOST_DIRECTIONS), None
+        self.width = min(width, _MOST_DIRECTIONS)
+        self._matrix = None
         if width > self.width:
             rng = np.random.default_rng([seed, 4])
-            places = np.arange(width), rng.permutation(width) % self.width
-            self._matrix = sparse.csr_array((rng.choice(np.array([-1, 1], "f4"), width), places))
+            columns = rng.permutation(width) % self.width
+            signs = rng.choice(np.array([-1, 1], np.float32), width)
+            self._matrix = sparse.csr_array((signs, (np.arange(width), columns)))
 
-    def of(self, scaled: np.ndarray) -> np.ndarray:
+    def transform(self, scaled: np.ndarray) -> np.ndarray:
         return scaled if self._matrix is None else scaled @ self._matrix
 
     def widen(self, coefficients: np.ndarray) -> np.ndarray:
-        """Coefficients of the sketch's columns, as coefficients of the features."""
+        """Convert coefficients of the sketch's columns to coefficients of the features."""
         return coefficients if self._matrix is None else self._matrix @ coefficients
 
 
-def rotated_code(
+def fit_rotation(
     sample: np.ndarray,
     scaler: Scaler,
-    sketch: Sketch,
-    mapping: np.ndarray | None,
     n_bits: int,
     seed: int,
-    aligned: bool = True,
-    evened: bool = False,
+    mapping: np.ndarray | None = None,
+    itq: bool = True,
+    flatten_spectrum: bool = False,
 ) -> Embedding:
-    """Signs of a rotation of the sketched rows times the square `mapping`.
+    """Fit the signs of a rotation of the rows, after their `CountSketch` and the square `mapping`.
 
-    Unless `aligned`, the rotation is random. Otherwise it is of the main components, turned so
-    that rows lie far from its cuts: ITQ (Gong and Lazebnik 2011). If `evened`, the largest
+    With `itq`, the principal components are turned so that rows lie far from the thresholds (Gong
+    and Lazebnik 2011). Otherwise the rotation is random. With `flatten_spectrum`, the largest
     components first shrink to about the root of their spread, so that more bits go to the others.
     """
     rng = np.random.default_rng([seed, 5])
-    rows = sketch.of(scaler.transform(sample[:: -(-len(sample) // _MOST_ROWS)]))
+    sketch = CountSketch(len(scaler.fill), seed)
+    rows = sketch.transform(scaler.transform(sample[:: -(-len(sample) // _MOST_ROWS)]))
     centre = rows.mean(axis=0)
     basis = np.eye(sketch.width, dtype=np.float32) if mapping is None else mapping
     mapped = rows - centre if mapping is None else (rows - centre) @ mapping
     scatter = mapped.T @ mapped
-    if evened or (aligned and sketch.width > n_bits):
+    if flatten_spectrum or (itq and sketch.width > n_bits):
         variances, components = linalg.eigh(scatter, driver="evd")
-        if evened:
+        if flatten_spectrum:
             components *= (np.maximum(variances, 0) / (variances.mean() or 1) + 1) ** -0.25
         components = components[:, -n_bits:]
-        basis, mapped = basis @ components, mapped @ components
-    rotation = _random_frame(mapped.shape[1], n_bits, rng)
-    if aligned and n_bits <= _MOST_ALIGNED_BITS:
-        some = mapped[:: -(-len(mapped) // _ALIGNING_ROWS)]
-        for _ in range(_ALIGNING_ROUNDS):
-            # The pull of the last rotation decides the directions in which no row lies.
-            pull = some.T @ np.sign(some @ rotation) + 1e-3 * rotation
-            left, _, right = np.linalg.svd(pull, full_matrices=False)
-            rotation = left @ right
+        basis = basis @ components
+        mapped = mapped @ components
+    rotation = _random_rotation(mapped.shape[1], n_bits, rng)
+    if itq and n_bits <= _MOST_ITQ_BITS:
+        rotation = _iterative_quantisation(mapped[:: -(-len(mapped) // _ITQ_ROWS)], rotation)
     values = mapped @ rotation
-    size = float(values.std()) or 1.0
-    directions = np.trace(scatter) ** 2 / (np.square(scatter, dtype=np.float64).sum() or 1)
-    reach = min(_OFF_CENTRE / max(directions, 1), _MOST_OFF_CENTRE)
-    shares = 0.5 + reach * ((rng.permutation(n_bits) + 0.5) / n_bits - 0.5)
-    ascending, bits = np.sort(values, axis=0), np.arange(n_bits)
-    offsets = ascending[(shares * len(values)).astype(int), bits] - ascending[len(values) // 2]
-    coefficients = basis @ rotation / size
-    thresholds = (centre @ coefficients + offsets / size).astype(np.float64)
+    spread = float(values.std()) or 1.0
+    coefficients = basis @ rotation / spread
+    thresholds = centre @ coefficients + _offsets_from_centre(values, scatter, rng) / spread
     projection = Linear(round_coefficients(sketch.widen(coefficients)))
-    return Embedding(scaler, projection, thresholds, np.ones(n_bits))
+    return Embedding(scaler, projection, thresholds.astype(np.float64), np.ones(n_bits))
 
 
-def _random_frame(width: int, n_bits: int, rng: np.random.Generator) -> np.ndarray:
-    """(width, n_bits), with orthonormal columns or rows, whichever are fewer."""
-    tall = np.linalg.qr(rng.standard_normal(sorted((width, n_bits))[::-1], np.float32))[0]
+def _random_rotation(width: int, n_bits: int, rng: np.random.Generator) -> np.ndarray:
+    """Draw a (width, n_bits) matrix with orthonormal columns or rows, whichever are fewer."""
+    shape = max(width, n_bits), min(width, n_bits)
+    tall = np.linalg.qr(rng.standard_normal(shape, np.float32))[0]
     return tall if width >= n_bits else tall.T
+
+
+def _iterative_quantisation(rows: np.ndarray, rotation: np.ndarray) -> np.ndarray:
+    for _ in range(_ITQ_ROUNDS):
+        # A little of the last rotation decides the directions in which no row lies.
+        target = rows.T @ np.sign(rows @ rotation) + 1e-3 * rotation
+        left, _, right = np.linalg.svd(target, full_matrices=False)
+        rotation = left @ right
+    return rotation
+
+
+def _offsets_from_centre(
+    values: np.ndarray, scatter: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Spread the thresholds of the (n, bits) `values` over quantiles round their medians."""
+    n_rows, n_bits = values.shape
+    n_directions = np.trace(scatter) ** 2 / (np.square(scatter, dtype=np.float64).sum() or 1)
+    span = min(_OFF_CENTRE / max(n_directions, 1), _MOST_OFF_CENTRE)
+    quantiles = 0.5 + span * ((rng.permutation(n_bits) + 0.5) / n_bits - 0.5)
+    ascending = np.sort(values, axis=0)
+    return ascending[(quantiles * n_rows).astype(int), np.arange(n_bits)] - ascending[n_rows // 2]

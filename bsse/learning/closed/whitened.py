@@ -1,41 +1,48 @@
-"""The plain distance, after shrinking the directions in which similar rows differ."""
+"""The plain code, after shrinking the directions in which similar rows differ."""
 
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 from scipy import linalg
 
 from bsse.execution.runner import Runner
-from bsse.learning.closed.rotation import Sketch, rotated_code
+from bsse.learning.closed.rotation import CountSketch, fit_rotation
 from bsse.learning.examples.records import TrainingExamples
 from bsse.model.embedding import Embedding
 from bsse.model.scaling import Scaler
 
 _MOST_TASKS = 16  # Each returns a square matrix to the driver.
-_BATCH_PAIRS = 4096
+_BATCH_PAIRS = 4096  # Bounds the differences that are held at one time.
 
 
 def fit_whitened(
-    examples: TrainingExamples, scaler: Scaler, n_bits: int, doubt: float, seed: int, runner: Runner
+    examples: TrainingExamples,
+    scaler: Scaler,
+    n_bits: int,
+    regularisation: float,
+    seed: int,
+    runner: Runner,
 ) -> Embedding:
-    """Rows are mapped by (C + λI)^(-1/2), where C is the covariance of similar rows' differences.
+    """Map rows by (C + λI)^(-1/2), where C is the covariance of similar rows' differences.
 
-    λ is `doubt` times C's mean eigenvalue: 0 trusts the examples fully, and infinity not at all.
+    λ is `regularisation` times C's mean eigenvalue: 0 trusts the examples fully, and infinity
+    ignores them.
     """
     n_partitions = examples.outline.n_partitions
     shares = np.array_split(np.arange(n_partitions), min(n_partitions, _MOST_TASKS))
-    scatter = sum(runner.map(partial(_scatter, examples, scaler, seed), shares))
-    return runner.map(partial(_code, examples, scaler, n_bits, doubt, seed), [scatter])[0]
+    scatter = reduce(np.add, runner.map(partial(_scatter, examples, scaler, seed), shares))
+    return runner.call(partial(_fit_code, examples, scaler, n_bits, regularisation, seed, scatter))
 
 
 def _scatter(
-    examples: TrainingExamples, scaler: Scaler, seed: int, numbers: np.ndarray
+    examples: TrainingExamples, scaler: Scaler, seed: int, partitions: np.ndarray
 ) -> np.ndarray:
-    sketch = Sketch(examples.outline.width, seed)
+    """Sum the outer products of the similar pairs' differences, over some partitions."""
+    sketch = CountSketch(examples.outline.width, seed)
     scatter = np.zeros((sketch.width, sketch.width))
-    for number in numbers:
+    for number in partitions:
         partition = examples.partition(number)
-        rows = sketch.of(scaler.transform(partition.features))
+        rows = sketch.transform(scaler.transform(partition.features))
         pairs = partition.selection.pairs[partition.selection.similar]
         for start in range(0, len(pairs), _BATCH_PAIRS):
             left, right = pairs[start : start + _BATCH_PAIRS].T
@@ -44,17 +51,16 @@ def _scatter(
     return scatter
 
 
-def _code(
+def _fit_code(
     examples: TrainingExamples,
     scaler: Scaler,
     n_bits: int,
-    doubt: float,
+    regularisation: float,
     seed: int,
     scatter: np.ndarray,
 ) -> Embedding:
     identity = np.eye(len(scatter))
-    shrunk = scatter / (scatter.diagonal().mean() or 1) + doubt * identity
+    covariance = scatter / (scatter.diagonal().mean() or 1) + regularisation * identity
     # A rotation follows, so any square root will do, and this one is the cheapest.
-    mapping = linalg.solve_triangular(linalg.cholesky(shrunk), identity).astype(np.float32)
-    sketch = Sketch(examples.outline.width, seed)
-    return rotated_code(examples.sample(), scaler, sketch, mapping, n_bits, seed)
+    mapping = linalg.solve_triangular(linalg.cholesky(covariance), identity).astype(np.float32)
+    return fit_rotation(examples.sample(), scaler, n_bits, seed, mapping)

@@ -28,15 +28,14 @@ def checked_pairs(n_rows: int, pairs: ArrayLike, similar: ArrayLike | None) -> P
 def checked_answers(
     n_rows: int, y: ArrayLike | None, kind: str, groups: ArrayLike | None
 ) -> LabelColumns:
-    """`kind` is "label", "target" or "auto", by which floats are targets."""
+    """Check `y` and `groups`. `kind` is "label", "target", or "auto" to take floats as targets."""
     columns = {} if y is None else _columns(_one_for_each_row(n_rows, y, "y"), kind)
     label = "label" if "label" in columns else None
     targets = () if label else tuple(columns)
     if groups is not None:
         columns[GROUP] = as_arrow(_one_for_each_row(n_rows, groups, "groups"))
-    return LabelColumns(
-        [pa.table(columns)].__getitem__, n_rows, n_rows, label, targets, GROUP in columns
-    )
+    table = pa.table(columns)
+    return LabelColumns(lambda chunk: table, n_rows, n_rows, label, targets, GROUP in columns)
 
 
 def _columns(values: np.ndarray, kind: str) -> dict[str, pa.Array]:
@@ -45,18 +44,18 @@ def _columns(values: np.ndarray, kind: str) -> dict[str, pa.Array]:
             targets = values.astype(np.float64).reshape(len(values), -1)
         except (TypeError, ValueError) as error:
             raise InputError(f"targets must be numbers: {error}") from None
-        return {f"target {place}": pa.array(column) for place, column in enumerate(targets.T)}
+        return {f"target {number}": pa.array(column) for number, column in enumerate(targets.T)}
     if values.ndim == 2 and values.shape[1] > 1 and np.isin(values, (0, 1)).all():
         # scikit-learn's form for several labels to a row: one column of flags for each label.
         return {"label": pa.array([np.flatnonzero(flags) for flags in values])}
     return {"label": as_arrow(values)}
 
 
-def _one_for_each_row(n_rows: int, given: ArrayLike, name: str) -> np.ndarray:
+def _one_for_each_row(n_rows: int, array: ArrayLike, name: str) -> np.ndarray:
     try:
-        values = np.asarray(given)
+        values = np.asarray(array)
     except ValueError:  # Lists of labels, of different lengths.
-        values = np.asarray(given, dtype=object)
+        values = np.asarray(array, dtype=object)
     if values.ndim not in (1, 2) or len(values) != n_rows:
         raise InputError(f"{name} has shape {values.shape}, but X has {n_rows} rows")
     return values

@@ -3,132 +3,147 @@
 import numpy as np
 
 from bsse.errors import InputError
-from bsse.learning.examples.pairs import LabelPairs, PairSource, TargetPairs, random_pairs
-from bsse.learning.examples.records import Anchors, Selection, Similarity, no_pairs
+from bsse.evaluation.distance_calibration import Anchors
+from bsse.evaluation.pairs import LabelPairs, PairGenerator, TargetPairs, random_pairs, with_flags
+from bsse.learning.examples.records import Selection, Similarity, no_pairs, no_rows
 from bsse.learning.examples.sampler import (
     HELD_OUT_PAIRS,
     MOST_ANCHORS,
     MOST_QUERIES,
     PARTITION_VALUES,
-    Questions,
-    both_kinds,
+    HeldOutExamples,
 )
-from bsse.learning.examples.split import rank_in_label
+from bsse.learning.examples.split import random_turns, rank_in_label
 from bsse.model.records import Task
+from bsse.model.scaling import column_spreads
 
-_TRAINING_VALUES = 2**28  # of labelled rows, over all partitions
-_PARTITION_ROWS = 4096
-_PAIRS_PER_ROW = 8
+_TRAINING_VALUES = (
+    2**28
+)  # Bounds the copies of labelled rows in all partitions, to 1 GB of float32.
+_FEWEST_PARTITION_ROWS = 64  # However wide the rows, a partition needs some to draw pairs from.
+_MOST_PARTITION_ROWS = 4096  # Bounds the search for each row's nearest targets.
+_PAIRS_PER_ROW = 8  # of each kind. More pairs of the same few rows cost time and add little.
 _LABEL_RUN = 8  # rows of a label that stay together, so that each finds a partner
-_RARELY_SIMILAR = 0.01  # under this share of random pairs, learning is semi-supervised
-_RANDOM_PAIRS = 2**16
+_RARELY_SIMILAR = 0.01  # Under this share, a random pair can pass for a dissimilar one.
+_RANDOM_PAIRS = 2**16  # enough to measure a share of `_RARELY_SIMILAR` to within a tenth of itself
 
 
 class DrawnPairs:
-    """The `Dealer` of labels and targets."""
+    """The `PairSampler` of labels and targets, which draws pairs within each partition."""
 
     def __init__(
         self,
         similarity: Similarity,
         task: Task,
         within: float | None,
-        shape: tuple[int, int],
+        n_rows: int,
+        width: int,
         rng: np.random.Generator,
     ) -> None:
         _check_values(similarity)
-        self._given, self._task, self._within, self._rng = similarity, task, within, rng
-        self._n_rows, self._width = shape
-        self._most_rows = int(np.clip(PARTITION_VALUES // self._width, 64, _PARTITION_ROWS))
-        self._targets, self.target_units = similarity.targets, ()
+        self._similarity = similarity
+        self._task = task
+        self._within = within
+        self._n_rows = n_rows
+        self._width = width
+        self._rng = rng
+        self._targets = None
+        self.target_units: tuple[float, ...] = ()
         if similarity.targets is not None:
-            largest = np.abs(similarity.targets).max(axis=0) + 1e-300  # Squares could overflow.
-            spread = largest * (similarity.targets / largest).std(axis=0)
-            units = np.where((spread > 0) & (within is None), spread, 1)
-            self._targets, self.target_units = similarity.targets / units, tuple(units)
-        some = np.sort(rng.permutation(len(similarity.rows))[:_PARTITION_ROWS])
-        flags = self._source(some).is_similar(random_pairs(len(some), _RANDOM_PAIRS, rng))
-        self.semi_supervised = bool(flags.mean() < _RARELY_SIMILAR)
-        self.prior = None if task == "entities" else float((flags.sum() + 1) / (len(flags) + 2))
+            spreads = column_spreads(similarity.targets)
+            units = np.where((spreads > 0) & (within is None), spreads, 1)
+            self._targets = similarity.targets / units
+            self.target_units = tuple(units)
+        sample = np.sort(rng.permutation(len(similarity.rows))[:_MOST_PARTITION_ROWS])
+        similar = self._generator(sample).is_similar(random_pairs(len(sample), _RANDOM_PAIRS, rng))
+        self.semi_supervised = bool(similar.mean() < _RARELY_SIMILAR)
+        self.prior = None if task == "entities" else float((similar.sum() + 1) / (len(similar) + 2))
 
-    def subset(self, places: np.ndarray, most_rows: int) -> np.ndarray:
-        return np.sort(self._shuffled(places)[:most_rows])
+    def subset(self, positions: np.ndarray, most_rows: int) -> np.ndarray:
+        return np.sort(self._shuffled(positions)[:most_rows])
 
-    def partitions(self, places: np.ndarray) -> tuple[list[Selection], list[str]]:
-        kept = self._shuffled(places)[: _TRAINING_VALUES // self._width]
-        shares = np.array_split(kept, -(-len(kept) // self._most_rows))
-        note = (
-            f"The rows are so wide that only {len(kept):,} of {len(places):,} labelled ones train. "
-            "Fewer features would let more of them count."
+    def partitions(self, positions: np.ndarray) -> tuple[list[Selection], list[str]]:
+        kept = self._shuffled(positions)[: _TRAINING_VALUES // self._width]
+        size = np.clip(
+            PARTITION_VALUES // self._width, _FEWEST_PARTITION_ROWS, _MOST_PARTITION_ROWS
         )
-        return [self.selection(np.sort(s)) for s in shares], [note] * (len(kept) < len(places))
+        shares = np.array_split(kept, -(-len(kept) // size))
+        warnings = []
+        if len(kept) < len(positions):
+            warnings.append(
+                f"The rows are so wide that only {len(kept):,} of {len(positions):,} labelled ones "
+                "train. Fewer features would let more of them count."
+            )
+        return [self.selection(np.sort(share)) for share in shares], warnings
 
-    def selection(self, places: np.ndarray) -> Selection:
-        source, count = self._source(places), min(HELD_OUT_PAIRS, _PAIRS_PER_ROW * len(places))
-        similar = source.similar(count, self._rng)
-        apart = similar[:0] if self.semi_supervised else source.dissimilar(count, self._rng)
-        pairs, flags = both_kinds(similar, apart)
+    def selection(self, positions: np.ndarray) -> Selection:
+        generator = self._generator(positions)
+        count = min(HELD_OUT_PAIRS, _PAIRS_PER_ROW * len(positions))
+        similar = generator.similar(count, self._rng)
+        dissimilar = no_pairs() if self.semi_supervised else generator.dissimilar(count, self._rng)
+        pairs, flags = with_flags(similar, dissimilar)
+        labels = self._similarity.labels
         return Selection(
-            self._given.rows[places],
+            self._similarity.rows[positions],
             pairs.astype(np.int32),
             flags,
-            None if self._given.labels is None else self._given.labels[places],
-            None if self._targets is None else self._targets[places],
+            None if labels is None else labels[positions],
+            None if self._targets is None else self._targets[positions],
         )
 
-    def questions(self, places: np.ndarray) -> Questions:
-        rows, source = self._given.rows[places], self._source(places)
-        count = min(HELD_OUT_PAIRS, _PAIRS_PER_ROW * len(places))
-        pairs, flags = both_kinds(
-            source.similar(count, self._rng), source.dissimilar(count, self._rng)
-        )
-        queries = places
-        if self._task in ("entities", "new classes"):  # Their partners are held out with them.
-            queries = places[np.unique(pairs[flags])]
-        drawn = no_pairs()
-        if self.prior is not None:
-            drawn = random_pairs(len(places), _RANDOM_PAIRS, self._rng)
-        return Questions(
-            self._rng.permutation(queries)[:MOST_QUERIES],
-            places[:0],
-            rows[pairs],
-            flags,
-            rows[drawn],
-            source.is_similar(drawn),
+    def held_out_examples(self, positions: np.ndarray) -> HeldOutExamples:
+        rows, rng = self._similarity.rows[positions], self._rng
+        generator = self._generator(positions)
+        count = min(HELD_OUT_PAIRS, _PAIRS_PER_ROW * len(positions))
+        pairs, similar = with_flags(generator.similar(count, rng), generator.dissimilar(count, rng))
+        queries = positions
+        if self._task in ("entities", "new classes"):  # A query needs a partner among these rows.
+            queries = positions[np.unique(pairs[similar])]
+        drawn = no_pairs() if self.prior is None else random_pairs(len(rows), _RANDOM_PAIRS, rng)
+        return HeldOutExamples(
+            queries=rng.permutation(queries)[:MOST_QUERIES],
+            partners=no_rows(),
+            pairs=rows[pairs],
+            similar=similar,
+            random_pairs=rows[drawn],
+            random_similar=generator.is_similar(drawn),
         )
 
     def gallery(self, rows: np.ndarray) -> Selection:
-        given = self._given
-        places = np.minimum(given.rows.searchsorted(rows), len(given.rows) - 1)
-        labels = None
-        if given.labels is not None:
-            labels = np.where((given.rows[places] == rows)[:, None], given.labels[places], -1)
-        targets = None if self._targets is None else self._targets[places]
+        labelled = self._similarity.rows
+        positions = np.minimum(labelled.searchsorted(rows), len(labelled) - 1)
+        labels = self._similarity.labels
+        if labels is not None:
+            labels = np.where((labelled[positions] == rows)[:, None], labels[positions], -1)
+        targets = None if self._targets is None else self._targets[positions]
         return Selection(rows, no_pairs(), np.zeros(0, bool), labels, targets)
 
-    def anchors(self, places: np.ndarray) -> Anchors | None:
+    def anchors(self, positions: np.ndarray) -> Anchors | None:
         if self.prior is not None:
             return None
-        given = self._given
-        assert given.labels is not None
-        first = given.labels[:, 0]
-        sizes = np.bincount(first)
-        chosen = self._rng.permutation(places[sizes[first[places]] > 1])[:MOST_ANCHORS]
-        members, starts = np.argsort(first, kind="stable"), sizes.cumsum() - sizes
-        counts = sizes[first[chosen]]
-        anchors = np.repeat(np.arange(len(chosen)), counts)
-        offsets = np.repeat(starts[first[chosen]] - (counts.cumsum() - counts), counts)
-        partners = members[offsets + np.arange(len(anchors))]
-        labelled = (given.labelled_rows or len(first)) / self._n_rows
+        similarity = self._similarity
+        assert similarity.labels is not None
+        entities = similarity.labels[:, 0]
+        sizes = np.bincount(entities)
+        anchors = self._rng.permutation(positions[sizes[entities[positions]] > 1])[:MOST_ANCHORS]
+        # Each anchor is paired with its entity's run of the sorted rows.
+        by_entity = np.argsort(entities, kind="stable")
+        run_starts = (sizes.cumsum() - sizes)[entities[anchors]]
+        run_sizes = sizes[entities[anchors]]
+        left = np.repeat(np.arange(len(anchors)), run_sizes)
+        offsets = np.repeat(run_starts - (run_sizes.cumsum() - run_sizes), run_sizes)
+        partners = by_entity[offsets + np.arange(len(left))]
+        labelled_share = (similarity.labelled_rows or len(entities)) / self._n_rows
         return Anchors(
-            given.rows[chosen],
-            np.column_stack([anchors, given.rows[partners]])[partners != chosen[anchors]],
-            least_partners=np.array(labelled * (sizes[first] - 1).mean()),
-            unlisted=np.array(labelled < 1),
-            complete=np.array(labelled == 1),
+            similarity.rows[anchors],
+            np.column_stack([left, similarity.rows[partners]])[partners != anchors[left]],
+            least_partners=np.array(labelled_share * (sizes[entities] - 1).mean()),
+            unlisted=np.array(labelled_share < 1),
+            complete=np.array(labelled_share == 1),
         )
 
     def why_one_kind(self, any_similar: bool) -> str:
-        if self._given.labels is not None:
+        if self._similarity.labels is not None:
             if any_similar:
                 return (
                     "all rows share a label, so no pair is dissimilar; "
@@ -143,22 +158,20 @@ class DrawnPairs:
             return f"all targets lie within {self._within:g} of each other; lower within"
         return f"no two targets lie within {self._within:g} of each other; raise within"
 
-    def _source(self, places: np.ndarray) -> PairSource:
-        if self._given.labels is not None:
-            return LabelPairs(self._given.labels[places])
+    def _generator(self, positions: np.ndarray) -> PairGenerator:
+        if self._similarity.labels is not None:
+            return LabelPairs(self._similarity.labels[positions])
         assert self._targets is not None
-        return TargetPairs(self._targets[places], self._within, self._rng)
+        return TargetPairs(self._targets[positions], self._within, self._rng)
 
-    def _shuffled(self, places: np.ndarray) -> np.ndarray:
-        """`places` in random order, but with short runs of one label kept together."""
-        if self._given.labels is None:
-            return self._rng.permutation(places)
-        first = self._given.labels[places, 0].astype(np.int64)
-        runs = first
+    def _shuffled(self, positions: np.ndarray) -> np.ndarray:
+        """Shuffle `positions`, but keep together each entity, or short runs of each class."""
+        if self._similarity.labels is None:
+            return self._rng.permutation(positions)
+        runs = labels = self._similarity.labels[positions, 0].astype(np.int64)
         if self._task != "entities":
-            runs = first << 32 | rank_in_label(first, self._rng) // _LABEL_RUN
-        names, numbers = np.unique(runs, return_inverse=True)
-        return places[np.argsort(self._rng.permutation(len(names))[numbers], kind="stable")]
+            runs = labels << 32 | rank_in_label(labels, self._rng) // _LABEL_RUN
+        return positions[np.argsort(random_turns(runs, self._rng), kind="stable")]
 
 
 def _check_values(similarity: Similarity) -> None:

@@ -4,29 +4,32 @@ import numpy as np
 from scipy import sparse
 
 from bsse.errors import InputError
+from bsse.evaluation.distance_calibration import Anchors
+from bsse.evaluation.pairs import unlisted_pairs, with_flags
 from bsse.kernels.components import bounded_components
-from bsse.learning.examples.pairs import unlisted_pairs
-from bsse.learning.examples.records import Anchors, Selection, Similarity, no_pairs
+from bsse.learning.examples.records import Selection, Similarity, no_pairs, no_rows
 from bsse.learning.examples.sampler import (
     HELD_OUT_PAIRS,
     MOST_ANCHORS,
     MOST_QUERIES,
     PARTITION_VALUES,
-    Questions,
-    both_kinds,
+    HeldOutExamples,
     sample_rows,
 )
 from bsse.learning.examples.split import random_turns, whole_units
 
-_PARTITION_ROWS = 8192
+_FEWEST_PARTITION_ROWS = 64  # A partition needs some other rows to tell its pairs from.
+_MOST_PARTITION_ROWS = 8192  # Larger partitions cut fewer pairs, and are fewer to share out.
 _PASSES = 3  # Each may copy a row once more, for the pairs that earlier passes cut.
-_FEWEST_ROWS = 64  # A partition needs some rows to tell its pairs from.
-_ENOUGH_DISSIMILAR = 50
-_UNLISTED_EVIDENCE = 0.02  # the share of implied pairs that chance alone would not explain
+_SUBSET_CLUSTERS = 64  # A subset is made of at least this many, so that it comes from all over.
+_IMPLIED_BY_CHANCE = 0.02  # Tuned. A higher share needs more evidence that partners are unlisted.
+
+# A ROC area needs a tenth as many listed dissimilar pairs as similar ones, within these bounds.
+_ENOUGH_DISSIMILAR = (4, 50)
 
 
 class ListedPairs:
-    """The `Dealer` of listed pairs."""
+    """The `PairSampler` of listed pairs, which keeps connected rows in one partition."""
 
     semi_supervised = False
     prior = None
@@ -40,131 +43,150 @@ class ListedPairs:
             raise InputError(
                 "there is no similar pair; list at least one pair of two different rows"
             )
-        order = np.lexsort((rng.random(len(similarity.pairs)), ~similarity.similar))
-        self._pairs, self._similar = similarity.pairs[order], similarity.similar[order]
-        self._rows, self._n_rows, self._rng = similarity.rows, n_rows, rng
-        self._most_rows = int(np.clip(PARTITION_VALUES // width, _FEWEST_ROWS, _PARTITION_ROWS))
+        similar_first = np.lexsort((rng.random(len(similarity.pairs)), ~similarity.similar))
+        self._pairs = similarity.pairs[similar_first]
+        self._similar = similarity.similar[similar_first]
+        self._rows = similarity.rows
+        self._n_rows = n_rows
+        self._rng = rng
+        self._partition_rows = int(
+            np.clip(PARTITION_VALUES // width, _FEWEST_PARTITION_ROWS, _MOST_PARTITION_ROWS)
+        )
 
-    def subset(self, places: np.ndarray, most_rows: int) -> np.ndarray:
-        if len(places) <= most_rows:
-            return places
-        pairs, similar = self._inside(places)
-        local = places.searchsorted(pairs)
-        # Small clusters, so that the rows that are kept come from all over.
-        clusters = bounded_components(local, len(places), max(most_rows // 64, 2))
-        return places[whole_units(random_turns(clusters, self._rng), most_rows, local[similar])]
+    def subset(self, positions: np.ndarray, most_rows: int) -> np.ndarray:
+        if len(positions) <= most_rows:
+            return positions
+        pairs, similar = self._pairs_among(positions)
+        local = positions.searchsorted(pairs)
+        clusters = bounded_components(local, len(positions), max(most_rows // _SUBSET_CLUSTERS, 2))
+        return positions[whole_units(random_turns(clusters, self._rng), most_rows, local[similar])]
 
-    def partitions(self, places: np.ndarray) -> tuple[list[Selection], list[str]]:
-        """Connected rows share a partition, so that most rows are stored once."""
-        pairs, similar = self._inside(places)
-        selections, waiting = [], np.ones(len(pairs), bool)
+    def partitions(self, positions: np.ndarray) -> tuple[list[Selection], list[str]]:
+        pairs, similar = self._pairs_among(positions)
+        selections = []
+        unused = np.ones(len(pairs), bool)
         for _ in range(_PASSES):
-            if not waiting.any():
+            if not unused.any():
                 break
-            homes = self._homes(pairs[waiting])
-            left, right = homes[pairs].T
+            left, right = self._assign_partitions(pairs[unused])[pairs].T
             inside = (left == right) & (left >= 0)
-            chosen = np.flatnonzero(inside & (waiting | similar))
+            chosen = np.flatnonzero(inside & (unused | similar))
             chosen = chosen[np.argsort(left[chosen], kind="stable")]
-            for own in np.split(chosen, np.flatnonzero(np.diff(left[chosen])) + 1):
-                new, known = own[waiting[own]], own[~waiting[own]]
+            for members in np.split(chosen, np.flatnonzero(np.diff(left[chosen])) + 1):
+                new, used = members[unused[members]], members[~unused[members]]
                 if len(new):
-                    selections.append(self._selection(pairs[new], similar[new], pairs[known]))
-            waiting &= ~inside
-        notes = {
-            "cross the validation split": self._crossing(places),
-            "join rows of different partitions": int(waiting.sum()),
+                    selections.append(self._selection(pairs[new], similar[new], pairs[used]))
+            unused &= ~inside
+        left_out = {
+            "cross the validation split": int((self._ends_among(positions) == 1).sum()),
+            "join rows of different partitions": int(unused.sum()),
         }
-        total = f"of {len(self._pairs):,} pairs"
-        return selections, [
-            f"{n:,} {total} {why} and were not used." for why, n in notes.items() if n
+        warnings = [
+            f"{count:,} of {len(self._pairs):,} pairs {why} and were not used."
+            for why, count in left_out.items()
+            if count
         ]
+        return selections, warnings
 
-    def selection(self, places: np.ndarray) -> Selection:
-        return self._selection(*self._inside(places), no_pairs())
+    def selection(self, positions: np.ndarray) -> Selection:
+        return self._selection(*self._pairs_among(positions), no_pairs())
 
-    def questions(self, places: np.ndarray) -> Questions:
-        pairs, similar = self._inside(places)
-        alike, apart = pairs[similar], pairs[~similar][:HELD_OUT_PAIRS]
-        if len(apart) < np.clip(len(alike) / 10, 4, _ENOUGH_DISSIMILAR):
-            rows = self._rows[places]  # Random pairs stand in for dissimilar ones.
-            if len(rows) == len(self._rows):
-                rows = self._padded(rows)
-            known = rows.searchsorted(self._rows[pairs])
-            drawn = rows[unlisted_pairs(len(rows), known, 2 * HELD_OUT_PAIRS, self._rng)]
-        else:
-            drawn = no_pairs()
-        asked = self._rng.permutation(np.vstack([alike, alike[:, ::-1]]))[:MOST_QUERIES]
-        dissimilar = np.vstack([self._rows[apart], drawn])
-        scored, flags = both_kinds(self._rows[alike[:HELD_OUT_PAIRS]], dissimilar)
-        return Questions(asked[:, 0], asked[:, 1], scored, flags, no_pairs(), flags[:0])
+    def held_out_examples(self, positions: np.ndarray) -> HeldOutExamples:
+        pairs, flags = self._pairs_among(positions)
+        similar = pairs[flags]
+        dissimilar_rows = self._rows[pairs[~flags][:HELD_OUT_PAIRS]]
+        if len(dissimilar_rows) < np.clip(len(similar) / 10, *_ENOUGH_DISSIMILAR):
+            rows = self._padded(self._rows[positions])  # Random pairs of these stand in.
+            listed = rows.searchsorted(self._rows[pairs])
+            drawn = unlisted_pairs(len(rows), listed, 2 * HELD_OUT_PAIRS, self._rng)
+            dissimilar_rows = np.vstack([dissimilar_rows, rows[drawn]])
+        both_ways = self._rng.permutation(np.vstack([similar, similar[:, ::-1]]))
+        queries, partners = both_ways[:MOST_QUERIES].T
+        return HeldOutExamples(
+            queries,
+            partners,
+            *with_flags(self._rows[similar[:HELD_OUT_PAIRS]], dissimilar_rows),
+            random_pairs=no_pairs(),
+            random_similar=np.zeros(0, bool),
+        )
 
     def gallery(self, rows: np.ndarray) -> Selection:
         return Selection(rows, no_pairs(), np.zeros(0, bool))
 
-    def anchors(self, places: np.ndarray) -> Anchors:
+    def anchors(self, positions: np.ndarray) -> Anchors:
         """A partner's partner counts as known: it is at least no evidence of a wrong neighbour."""
         left, right = self._pairs[self._similar].T
-        shape = (len(self._rows),) * 2
-        links = sparse.csr_array(
-            (np.ones(2 * len(left)), (np.r_[left, right], np.r_[right, left])), shape
+        graph = sparse.csr_array(
+            (np.ones(2 * len(left)), (np.r_[left, right], np.r_[right, left])),
+            shape=(len(self._rows), len(self._rows)),
         )
-        degrees = np.diff(links.indptr)
-        chosen = self._rng.permutation(places[degrees[places] > 0])[:MOST_ANCHORS]
-        listed = links[chosen]
-        anchors, partners = (listed + listed @ links).nonzero()
-        others = partners != chosen[anchors]
-        implied = others.sum() / listed.nnz - 1
+        degrees = np.diff(graph.indptr)
+        anchors = self._rng.permutation(positions[degrees[positions] > 0])[:MOST_ANCHORS]
+        listed = graph[anchors]
+        numbers, partners = (listed + listed @ graph).nonzero()
+        is_other = partners != anchors[numbers]
+        implied_share = is_other.sum() / listed.nnz - 1
         return Anchors(
-            self._rows[chosen],
-            np.column_stack([anchors, self._rows[partners]])[others],
-            least_partners=np.array(links.nnz / self._n_rows),
-            unlisted=np.array(implied > _UNLISTED_EVIDENCE),
+            self._rows[anchors],
+            np.column_stack([numbers, self._rows[partners]])[is_other],
+            least_partners=np.array(graph.nnz / self._n_rows),
+            unlisted=np.array(implied_share > _IMPLIED_BY_CHANCE),
             complete=np.array(False),
         )
 
     def why_one_kind(self, any_similar: bool) -> str:
         return "every pair of rows is listed as similar; add rows that are not"
 
-    def _ends_among(self, places: np.ndarray) -> np.ndarray:
+    def _ends_among(self, positions: np.ndarray) -> np.ndarray:
+        """Count how many of each pair's two rows are among `positions`."""
         among = np.zeros(len(self._rows), np.int8)
-        among[places] = 1
+        among[positions] = 1
         return among[self._pairs].sum(axis=1)
 
-    def _inside(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        inside = self._ends_among(places) == 2
+    def _pairs_among(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the pairs that have both rows among `positions`, and which are similar."""
+        inside = self._ends_among(positions) == 2
         return self._pairs[inside], self._similar[inside]
 
-    def _crossing(self, places: np.ndarray) -> int:
-        return int((self._ends_among(places) == 1).sum())
+    def _assign_partitions(self, pairs: np.ndarray) -> np.ndarray:
+        """Return each position's partition, or -1 if it is in none of `pairs`.
 
-    def _homes(self, pairs: np.ndarray) -> np.ndarray:
-        """For each place, its partition, or -1. Clusters fill the partitions in random order."""
+        Clusters of connected rows fill partitions of about equal size, in random order.
+        """
         used = np.unique(pairs)
-        clusters = bounded_components(used.searchsorted(pairs), len(used), self._most_rows)
-        turns = random_turns(clusters, self._rng)
-        ends = np.bincount(turns).cumsum()
-        even = -(-len(used) // -(-len(used) // self._most_rows))
-        starts = [0]
-        while starts[-1] < len(ends):
-            before = ends[starts[-1] - 1] if starts[-1] else 0
-            fitting = int(ends.searchsorted(before + self._most_rows, "right"))
-            starts.append(min(int(ends.searchsorted(before + even)) + 1, fitting))
-        homes = np.full(len(self._rows), -1)
-        homes[used] = np.searchsorted(starts, turns, "right") - 1
-        return homes
+        most_rows = self._partition_rows
+        clusters = bounded_components(used.searchsorted(pairs), len(used), most_rows)
+        clusters = random_turns(clusters, self._rng)
+        rows_through = np.bincount(clusters).cumsum()
+        n_partitions = -(-len(used) // most_rows)
+        even_rows = -(-len(used) // n_partitions)
+        first_clusters = [0]
+        while (first := first_clusters[-1]) < len(rows_through):
+            rows_before = rows_through[first - 1] if first else 0
+            enough = int(rows_through.searchsorted(rows_before + even_rows)) + 1
+            fitting = int(rows_through.searchsorted(rows_before + most_rows, "right"))
+            first_clusters.append(min(enough, fitting))
+        partitions = np.full(len(self._rows), -1)
+        partitions[used] = np.searchsorted(first_clusters, clusters, "right") - 1
+        return partitions
 
     def _padded(self, rows: np.ndarray) -> np.ndarray:
-        if len(rows) >= _FEWEST_ROWS:
+        """Add random rows to `rows`, if those are all the listed rows and are still too few."""
+        if len(rows) != len(self._rows) or len(rows) >= _FEWEST_PARTITION_ROWS:
             return rows
-        return np.union1d(rows, sample_rows(self._n_rows, rows[:0], _FEWEST_ROWS, self._rng))
+        extra = sample_rows(self._n_rows, no_rows(), _FEWEST_PARTITION_ROWS, self._rng)
+        return np.union1d(rows, extra)
 
-    def _selection(self, pairs: np.ndarray, similar: np.ndarray, known: np.ndarray) -> Selection:
-        """`pairs` and `known` hold places of the Similarity."""
-        rows = self._rows[np.unique(pairs)]
-        if len(rows) == len(self._rows):
-            rows = self._padded(rows)
-        known = self._rows[known]
-        known = known[np.isin(known, rows).all(axis=1)]
-        local = rows.searchsorted(self._rows[pairs]).astype(np.int32)
-        return Selection(rows, local, similar, known=rows.searchsorted(known).astype(np.int32))
+    def _selection(
+        self, pairs: np.ndarray, similar: np.ndarray, similar_elsewhere: np.ndarray
+    ) -> Selection:
+        """Make a selection from pairs of the similarity's positions."""
+        rows = self._padded(self._rows[np.unique(pairs)])
+        elsewhere = self._rows[similar_elsewhere]
+        elsewhere = elsewhere[np.isin(elsewhere, rows).all(axis=1)]
+        return Selection(
+            rows,
+            rows.searchsorted(self._rows[pairs]).astype(np.int32),
+            similar,
+            similar_elsewhere=rows.searchsorted(elsewhere).astype(np.int32),
+        )

@@ -9,19 +9,26 @@ from bsse.learning.examples.records import (
     Fold,
     Partition,
     Selection,
+    Validation,
     rows_per_chunk,
 )
 from bsse.model.embedding import dense
 
+_MOST_ROWS_PER_LABELLED = 2  # A subset only has to show a learner that many rows are unlabelled.
+
 
 class MemoryExamples:
-    """A plan over (n_rows, width) `features`. Sparse ones are made dense a few rows at a time."""
+    """A plan over (n_rows, width) `features`. Sparse ones are made dense a few rows at a time.
+
+    `plain` holds the gallery's features without learned token weights, where those differ.
+    """
 
     def __init__(
         self, features: np.ndarray, plan: ExamplePlan, plain: np.ndarray | None = None
     ) -> None:
-        """`plain` holds the gallery's features without learning, where those differ."""
-        self._features, self._plan, self._plain = features, plan, plain
+        self._features = features
+        self._plan = plan
+        self._plain = plain
         self.outline = plan.outline
 
     def partition(self, number: int) -> Partition:
@@ -51,18 +58,20 @@ class MemoryExamples:
         return dense(self._features[rows[~np.isin(rows, self._plan.held_out)]])
 
 
-class Excerpt:
-    """A few partitions, with a sample that stands for all rows: what one task can train on."""
+class TrainingSubset:
+    """What one task can train on: a few partitions, and a sample that stands for all rows."""
 
-    def __init__(self, whole: ExampleSummary, parts: list[Partition], sample: np.ndarray) -> None:
-        self._parts, self._sample = parts, sample
-        outline = whole.trained_on([part.selection for part in parts])
-        unlabelled = float(np.clip(whole.n_rows / whole.training_rows, 1, 2))
-        n_rows = round(outline.training_rows * unlabelled)
-        self.outline = outline.model_copy(update={"n_rows": n_rows})
+    def __init__(
+        self, whole: ExampleSummary, partitions: list[Partition], sample: np.ndarray
+    ) -> None:
+        self._partitions = partitions
+        self._sample = sample
+        outline = whole.trained_on([partition.selection for partition in partitions])
+        ratio = float(np.clip(whole.n_rows / whole.training_rows, 1, _MOST_ROWS_PER_LABELLED))
+        self.outline = outline.model_copy(update={"n_rows": round(outline.training_rows * ratio)})
 
     def partition(self, number: int) -> Partition:
-        return self._parts[number]
+        return self._partitions[number]
 
     def sample(self) -> np.ndarray:
         return self._sample
@@ -72,13 +81,16 @@ class Excerpt:
         return self._sample[number * step : (number + 1) * step]
 
 
-def excerpt_for(examples: Examples, gallery: Partition, fold: int, n_partitions: int) -> Excerpt:
-    """Examples that share no row with `fold`: its own, or else the first partitions."""
-    outline, sample = examples.outline, examples.sample()
-    if not outline.folded:
+def training_subset(
+    examples: Examples, gallery: Partition, fold: int, n_partitions: int
+) -> TrainingSubset:
+    """Take examples that share no row with `fold`: its own, or else the first partitions."""
+    outline = examples.outline
+    sample = examples.sample()
+    if outline.validation is not Validation.K_FOLD:
         numbers = range(min(n_partitions, outline.n_partitions))
-        return Excerpt(outline, [examples.partition(number) for number in numbers], sample)
+        return TrainingSubset(outline, [examples.partition(number) for number in numbers], sample)
     selection = examples.fold_training(fold)
-    part = Partition(selection, gallery.features[gallery.places(selection.rows)])
+    partition = Partition(selection, gallery.features[gallery.positions(selection.rows)])
     seen = np.delete(sample, examples.fold(fold).unseen, axis=0)
-    return Excerpt(outline, [part], seen if len(seen) > 1 else part.features)
+    return TrainingSubset(outline, [partition], seen if len(seen) > 1 else partition.features)

@@ -8,59 +8,76 @@ from bsse.errors import InputError
 from bsse.learning.examples import split
 from bsse.learning.examples.drawn import DrawnPairs
 from bsse.learning.examples.listed import ListedPairs
-from bsse.learning.examples.records import ExamplePlan, ExampleSummary, Fold, Selection, Similarity
+from bsse.learning.examples.records import (
+    ExamplePlan,
+    ExampleSummary,
+    Fold,
+    Selection,
+    Similarity,
+    Validation,
+    no_rows,
+)
 from bsse.learning.examples.sampler import (
     MOST_QUERIES,
     PARTITION_VALUES,
+    HeldOutExamples,
     PairSampler,
-    Questions,
     sample_rows,
 )
 from bsse.model.records import KINDS
 from bsse.settings import LearnSettings
 
-_MOST_FOLDED_ROWS = 8192  # With more, a tenth is enough to choose and grade, and is hardly missed.
-_MOST_FOLDED_PAIRS = 2048  # likewise, of similar pairs
-_FOLD_COUNTS = (5, 3, 2)  # the first of these that the examples can fill
-_FEWEST_FOLDS = 2
-_FEWEST_QUERIES = 10  # over all folds
-_FEWEST_HELD_OUT_ROWS = 3
-_ENOUGH_QUERIES = 1500  # No further fold is run after this many.
-_GALLERY_VALUES = 2**23
-_GALLERY_ROWS = 1024, 16_384
-_SAMPLE_ROWS = 1024, 8192
+_MOST_K_FOLD_ROWS = 8192  # With more, a tenth is enough to choose and grade, and is hardly missed.
+_MOST_K_FOLD_PAIRS = 2048  # likewise, of similar pairs
+_FOLD_COUNTS = (5, 3, 2)  # The plan takes the first of these that the examples can fill.
+_FEWEST_FOLDS = 2  # A fold is graded on what the others choose, so there must be another.
+_FEWEST_QUERIES = 10  # over all folds. Fewer could not tell one code from another.
+_FEWEST_FOLD_ROWS = 3  # the fewest that can hold both a similar and a dissimilar pair
+_ENOUGH_QUERIES = 1500  # Each further fold repeats every trial, for little more precision.
+_GALLERY_VALUES = 2**23  # Every trial reads the gallery whole, so it is 32 MB, within these rows:
+_GALLERY_ROWS = (1024, 16_384)
+_SAMPLE_VALUES = 2 * PARTITION_VALUES  # likewise for the sample, which fits scalers and rotations
+_SAMPLE_ROWS = (1024, 8192)
 
 
 @dataclass(frozen=True)
-class _Test:
-    """A fold in the making. Its arrays hold places."""
+class _FoldDraft:
+    """A fold before the gallery is known. Its arrays hold positions."""
 
-    held: np.ndarray
-    questions: Questions
-    excluded: np.ndarray  # all that its model must not see; `held` may be only some of those
-    training: Selection | None = None
+    held_out: np.ndarray
+    examples: HeldOutExamples
+    excluded: np.ndarray  # all that its model must not see; `held_out` may be only some of those
+    training: Selection | None = None  # None unless the fold has a model of its own
 
 
 @dataclass(frozen=True)
-class _Design:
-    tests: list[_Test]
-    held_out: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+class _Split:
+    validation: Validation
+    folds: list[_FoldDraft]
+    held_out: np.ndarray = field(default_factory=no_rows)  # what the final model must not see
 
 
 def plan_examples(
-    similarity: Similarity | None, n_rows: int, width: int, settings: LearnSettings
+    similarity: Similarity | None,
+    n_rows: int,
+    width: int,
+    settings: LearnSettings,
+    preferred: Validation | None = None,
 ) -> ExamplePlan:
-    """Split the examples and draw their pairs. Only the data and the seed decide how."""
+    """Split the examples and draw their pairs. Only the data and the seed decide how.
+
+    The `preferred` validation is tried first. By default that is k-fold for few examples, and a
+    holdout for many.
+    """
     rng = np.random.default_rng([settings.seed, 0])
     if similarity is not None:
-        return _Planner(similarity, n_rows, width, settings, rng).plan()
-    none = np.zeros(0, np.int64)
+        return _Planner(similarity, n_rows, width, settings, rng).plan(preferred)
     outline = ExampleSummary(kind="none", task="none", n_rows=n_rows, width=width)
-    return ExamplePlan(outline, sample_rows(n_rows, none, _sample_size(width), rng), none)
+    return ExamplePlan(outline, sample_rows(n_rows, no_rows(), _sample_size(width), rng), no_rows())
 
 
 def _sample_size(width: int) -> int:
-    return int(np.clip(2 * PARTITION_VALUES // width, *_SAMPLE_ROWS))
+    return int(np.clip(_SAMPLE_VALUES // width, *_SAMPLE_ROWS))
 
 
 class _Planner:
@@ -72,147 +89,172 @@ class _Planner:
         settings: LearnSettings,
         rng: np.random.Generator,
     ) -> None:
-        self._given, self._n_rows, self._width, self._rng = similarity, n_rows, width, rng
+        self._similarity = similarity
+        self._n_rows = n_rows
+        self._width = width
+        self._rng = rng
         self._task = task = split.task_of(similarity)
-        self._dealer: PairSampler = (
+        self._sampler: PairSampler = (
             ListedPairs(similarity, n_rows, width, rng)
             if task == "pairs"
-            else DrawnPairs(similarity, task, settings.within, (n_rows, width), rng)
+            else DrawnPairs(similarity, task, settings.within, n_rows, width, rng)
         )
-        self._places = np.arange(len(similarity.rows))
-        self._natural = split.random_turns(split.natural_units(similarity, task, rng), rng)
-        groups = similarity.groups
-        self._turns = self._natural if groups is None else split.random_turns(groups, rng)
-        spent = similarity.spent
-        self._unspent = np.ones(len(self._places), bool) if spent is None else ~spent
-        self._gallery_rows = int(np.clip(_GALLERY_VALUES // width, *_GALLERY_ROWS))
+        self._positions = np.arange(len(similarity.rows))
+        self._natural_units = split.random_turns(split.natural_units(similarity, task, rng), rng)
+        self._units = self._natural_units
+        if similarity.groups is not None:
+            self._units = split.random_turns(similarity.groups, rng)
+        self._may_hold_out = np.ones(len(self._positions), bool)
+        if similarity.training_only is not None:
+            self._may_hold_out = ~similarity.training_only
+        self._gallery_size = int(np.clip(_GALLERY_VALUES // width, *_GALLERY_ROWS))
 
-    def plan(self) -> ExamplePlan:
-        given, dealer = self._given, self._dealer
-        design = (None if self._wants_folds() else self._one_split()) or self._folds()
-        held_out = design is not None
-        design = design or self._nothing_held_out()
-        training, warnings = dealer.partitions(np.setdiff1d(self._places, design.held_out))
-        if not held_out:
-            cause = "examples" if given.groups is None else "examples or groups"
+    def plan(self, preferred: Validation | None) -> ExamplePlan:
+        similarity, sampler = self._similarity, self._sampler
+        chosen = self._split(preferred or self._usual_validation())
+        training, warnings = sampler.partitions(np.setdiff1d(self._positions, chosen.held_out))
+        if chosen.validation is Validation.NONE:
+            cause = "examples" if similarity.groups is None else "examples or groups"
             warnings.append(
                 f"Too few {cause} to hold any out: quality is measured on training pairs, "
                 "and flatters."
             )
-        hidden = given.rows[design.held_out]
-        sample = sample_rows(self._n_rows, hidden, _sample_size(self._width), self._rng)
-        gallery = self._gallery(design)
-        fold_training = [test.training for test in design.tests if test.training]
+        held_out_rows = similarity.rows[chosen.held_out]
+        sample = sample_rows(self._n_rows, held_out_rows, _sample_size(self._width), self._rng)
+        gallery = self._gallery(chosen)
         outline = ExampleSummary(
             kind=KINDS[self._task],
             task=self._task,
             n_rows=self._n_rows,
             width=self._width,
-            semi_supervised=dealer.semi_supervised,
-            picked=given.picked,
-            n_folds=len(design.tests),
-            folded=bool(fold_training),
-            held_out=held_out,
-            prior=dealer.prior,
-            target_units=list(dealer.target_units),
+            semi_supervised=sampler.semi_supervised,
+            picked=similarity.picked,
+            validation=chosen.validation,
+            n_folds=len(chosen.folds),
+            prior=sampler.prior,
+            target_units=list(sampler.target_units),
             warnings=warnings,
         )
         return ExamplePlan(
             outline.trained_on(training),
             sample,
-            hidden,
+            held_out_rows,
             training,
-            dealer.gallery(gallery),
-            [self._fold(test, gallery, sample) for test in design.tests],
-            fold_training,
-            dealer.anchors(design.held_out if len(hidden) else self._places),
+            sampler.gallery(gallery),
+            folds=[self._finish_fold(draft, gallery, sample) for draft in chosen.folds],
+            fold_training=[draft.training for draft in chosen.folds if draft.training],
+            anchors=sampler.anchors(chosen.held_out if len(held_out_rows) else self._positions),
         )
 
-    def _wants_folds(self) -> bool:
-        similar = self._given.similar
-        few_pairs = similar is not None and similar.sum() <= _MOST_FOLDED_PAIRS
+    def _usual_validation(self) -> Validation:
+        similar = self._similarity.similar
+        few_pairs = similar is not None and similar.sum() <= _MOST_K_FOLD_PAIRS
         # The final model cannot do without whole classes, however many rows they have.
-        return len(self._places) <= _MOST_FOLDED_ROWS or few_pairs or self._task == "new classes"
+        if len(self._positions) <= _MOST_K_FOLD_ROWS or few_pairs or self._task == "new classes":
+            return Validation.K_FOLD
+        return Validation.HOLDOUT
 
-    def _one_split(self) -> _Design | None:
-        """Two folds that the one model never sees: one to choose with, and one to grade with."""
-        rows_each = MOST_QUERIES * (1 + (self._task == "pairs"))
-        free = np.flatnonzero(self._unspent)
-        held = free[split.hold_out(self._turns[free], 2 * rows_each)]
-        whole = len(np.unique(self._turns[held])) > 1
-        halves = split.deal((self._turns if whole else self._natural)[held], 2)
-        most_rows = min(rows_each, self._gallery_rows // 4)
-        # The grade gets the first half, which has any odd group.
-        shares = [self._dealer.subset(held[halves == half], most_rows) for half in (1, 0)]
-        tests = [test for share in shares if (test := self._test(share, held))]
-        return _Design(tests, held) if len(tests) == len(shares) else None
+    def _split(self, preferred: Validation) -> _Split:
+        """Fall back from a holdout to k folds to nothing, as far as the examples require."""
+        if preferred is Validation.HOLDOUT and (holdout := self._holdout()):
+            return holdout
+        if preferred is not Validation.NONE and (k_fold := self._k_fold()):
+            return k_fold
+        return self._nothing_held_out()
 
-    def _folds(self) -> _Design | None:
-        pool = self._dealer.subset(self._places, min(self._gallery_rows, _MOST_FOLDED_ROWS))
-        turns = self._turns[pool]
+    def _holdout(self) -> _Split | None:
+        fold_rows = 2 * MOST_QUERIES if self._task == "pairs" else MOST_QUERIES
+        eligible = np.flatnonzero(self._may_hold_out)
+        held_out = eligible[split.hold_out(self._units[eligible], 2 * fold_rows)]
+        # A single group must be divided between the two folds.
+        has_two_units = len(np.unique(self._units[held_out])) > 1
+        halves = split.deal((self._units if has_two_units else self._natural_units)[held_out], 2)
+        most_rows = min(fold_rows, self._gallery_size // 4)
+        # The test fold comes second and gets half 0, which has any odd group.
+        shares = [self._sampler.subset(held_out[halves == half], most_rows) for half in (1, 0)]
+        folds = [draft for share in shares if (draft := self._draft_fold(share, held_out))]
+        return _Split(Validation.HOLDOUT, folds, held_out) if len(folds) == len(shares) else None
+
+    def _k_fold(self) -> _Split | None:
+        pool = self._sampler.subset(self._positions, min(self._gallery_size, _MOST_K_FOLD_ROWS))
+        n_natural_units = len(np.unique(self._natural_units[pool]))
         for n_folds in _FOLD_COUNTS:
             # Held-out classes are searched among themselves, so a fold needs two.
-            if self._task == "new classes" and len(np.unique(self._natural[pool])) < 2 * n_folds:
+            if self._task == "new classes" and n_natural_units < 2 * n_folds:
                 continue
-            folds, tests, n_queries = split.deal(turns, n_folds), list[_Test](), 0
-            for fold in range(n_folds):
-                if n_queries >= _ENOUGH_QUERIES and len(tests) >= _FEWEST_FOLDS:
+            fold_of_row = split.deal(self._units[pool], n_folds)
+            folds: list[_FoldDraft] = []
+            n_queries = 0
+            for number in range(n_folds):
+                if n_queries >= _ENOUGH_QUERIES and len(folds) >= _FEWEST_FOLDS:
                     break
-                held = pool[(folds == fold) & self._unspent[pool]]
-                excluded = np.flatnonzero(np.isin(self._turns, self._turns[held]))
-                if test := self._test(held, excluded, pool[folds != fold]):
-                    tests.append(test)
-                    n_queries += len(test.questions.queries)
-            if len(tests) >= _FEWEST_FOLDS and n_queries >= _FEWEST_QUERIES:
-                return _Design(tests)
+                held_out = pool[(fold_of_row == number) & self._may_hold_out[pool]]
+                excluded = np.flatnonzero(np.isin(self._units, self._units[held_out]))
+                if draft := self._draft_fold(held_out, excluded, pool[fold_of_row != number]):
+                    folds.append(draft)
+                    n_queries += len(draft.examples.queries)
+            if len(folds) >= _FEWEST_FOLDS and n_queries >= _FEWEST_QUERIES:
+                return _Split(Validation.K_FOLD, folds)
         return None
 
-    def _nothing_held_out(self) -> _Design:
-        held = self._dealer.subset(self._places, self._gallery_rows // 2)
-        questions = self._dealer.questions(held)
-        if questions.similar.all() or not questions.similar.any():
-            raise InputError(self._dealer.why_one_kind(bool(questions.similar.any())))
-        return _Design([_Test(held, questions, held[:0])])
+    def _nothing_held_out(self) -> _Split:
+        positions = self._sampler.subset(self._positions, self._gallery_size // 2)
+        examples = self._sampler.held_out_examples(positions)
+        if not examples.has_both_kinds:
+            raise InputError(self._sampler.why_one_kind(bool(examples.similar.any())))
+        return _Split(Validation.NONE, [_FoldDraft(positions, examples, excluded=no_rows())])
 
-    def _test(
-        self, held: np.ndarray, excluded: np.ndarray, others: np.ndarray | None = None
-    ) -> _Test | None:
-        """None unless `held` has both kinds of pair, and `others` something to train on."""
-        if min(len(held), len(held if others is None else others)) < _FEWEST_HELD_OUT_ROWS:
+    def _draft_fold(
+        self, held_out: np.ndarray, excluded: np.ndarray, training: np.ndarray | None = None
+    ) -> _FoldDraft | None:
+        """Return None unless `held_out` has both kinds of pair, and `training` a similar one."""
+        if len(held_out) < _FEWEST_FOLD_ROWS:
             return None
-        questions = self._dealer.questions(held)
-        training = None if others is None else self._dealer.selection(others)
-        teaches = training is None or training.similar.any()
-        tells = questions.similar.any() and not questions.similar.all()
-        return _Test(held, questions, excluded, training) if teaches and tells else None
+        if training is not None and len(training) < _FEWEST_FOLD_ROWS:
+            return None
+        examples = self._sampler.held_out_examples(held_out)
+        selection = None if training is None else self._sampler.selection(training)
+        can_train = selection is None or selection.similar.any()
+        if not (can_train and examples.has_both_kinds):
+            return None
+        return _FoldDraft(held_out, examples, excluded, selection)
 
-    def _gallery(self, design: _Design) -> np.ndarray:
-        """The rows of every fold, and as many others to search among as fit."""
-        rows = self._given.rows
-        named = [rows[test.held] for test in design.tests]
-        named += [test.questions.pairs.ravel() for test in design.tests]
-        named += [test.training.rows for test in design.tests if test.training]
+    def _gallery(self, chosen: _Split) -> np.ndarray:
+        """Return the rows of every fold, and as many others to search among as fit."""
+        rows = self._similarity.rows
+        named = [rows[draft.held_out] for draft in chosen.folds]
+        named += [draft.examples.pairs.ravel() for draft in chosen.folds]
+        named += [draft.training.rows for draft in chosen.folds if draft.training]
         needed = np.unique(np.concatenate(named))
-        room = max(self._gallery_rows - len(needed), 0)
+        room = max(self._gallery_size - len(needed), 0)
         if self._task in ("pairs", "entities"):  # A partner must stand out among all rows.
             return np.union1d(needed, sample_rows(self._n_rows, needed, room, self._rng))
-        free = np.setdiff1d(np.delete(rows, design.held_out), needed)
-        return np.union1d(needed, self._rng.permutation(free)[:room])
+        others = np.setdiff1d(np.delete(rows, chosen.held_out), needed)
+        return np.union1d(needed, self._rng.permutation(others)[:room])
 
-    def _fold(self, test: _Test, gallery: np.ndarray, sample: np.ndarray) -> Fold:
-        rows, asked = self._given.rows, test.questions
-        held, excluded = rows[test.held], rows[test.excluded]
-        if self._task in ("classes", "targets"):
-            needed, rivals = held[:0], np.setdiff1d(gallery, excluded)
-        else:
-            needed = np.unique(rows[asked.partners]) if self._task == "pairs" else held
-            rivals = held[:0] if self._task == "new classes" else np.setdiff1d(gallery, needed)
+    def _finish_fold(self, draft: _FoldDraft, gallery: np.ndarray, sample: np.ndarray) -> Fold:
+        rows, examples = self._similarity.rows, draft.examples
+        excluded = rows[draft.excluded]
+        if self._task in ("classes", "targets"):  # Queries search the training rows.
+            relevant = no_rows()
+            distractors = np.setdiff1d(gallery, excluded)
+        elif self._task == "new classes":  # Queries search each other.
+            relevant = rows[draft.held_out]
+            distractors = no_rows()
+        else:  # Queries search for their partners among any rows.
+            relevant = rows[
+                np.unique(examples.partners) if self._task == "pairs" else draft.held_out
+            ]
+            distractors = np.setdiff1d(gallery, relevant)
         return Fold(
-            rows[asked.queries],
-            rows[asked.partners],
-            self._turns[asked.queries],
-            needed,
-            self._rng.permutation(rivals),
-            *asked[2:],
+            queries=rows[examples.queries],
+            partners=rows[examples.partners],
+            units=self._units[examples.queries],
+            relevant=relevant,
+            distractors=self._rng.permutation(distractors),
+            pairs=examples.pairs,
+            similar=examples.similar,
+            random_pairs=examples.random_pairs,
+            random_similar=examples.random_similar,
             unseen=np.flatnonzero(np.isin(sample, excluded)),
         )

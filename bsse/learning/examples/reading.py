@@ -8,14 +8,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bsse.evaluation.labels import number_labels
+from bsse.evaluation.labels import number_labels, number_together
 from bsse.execution.runner import Runner
 from bsse.ingest.pairs import Pairs
 from bsse.io.hashing import hash_keys
 from bsse.kernels.keys import digest_entries
 from bsse.learning.examples.records import Similarity
 
-MAX_LABELLED_ROWS = 500_000
+MAX_LABELLED_ROWS = 500_000  # Bounds the memory of planning, which one task does.
 GROUP = "group"
 
 _LARGE_LABEL = 16  # rows in an even sample, which leave each other enough partners
@@ -42,94 +42,111 @@ class LabelColumns:
 
 
 def read_similarity(
-    answers: LabelColumns, pairs: Pairs | None, seed: int, runner: Runner
+    columns: LabelColumns,
+    pairs: Pairs | None,
+    seed: int,
+    runner: Runner,
+    most_labelled: int = MAX_LABELLED_ROWS,
 ) -> tuple[Similarity, list[str]]:
-    """The examples, with warnings about them. Memory grows with the examples, not the rows."""
+    """Read the examples, with warnings about them. Memory grows with the examples, not the rows."""
     if pairs is not None:
-        rows, places = np.unique(np.column_stack([pairs.left, pairs.right]), return_inverse=True)
-        groups = _groups(_take(answers, rows, runner)) if answers.grouped else None
-        listed = places.reshape(-1, 2), pairs.similar
-        return Similarity(rows, *listed, groups=groups, unsure=pairs.unsure), pairs.warnings
-    rows, n_labelled = _sample_labelled(answers, seed, runner)
-    table = _take(answers, rows, runner)
+        rows, positions = np.unique(np.column_stack([pairs.left, pairs.right]), return_inverse=True)
+        similarity = Similarity(
+            rows,
+            pairs=positions.reshape(-1, 2),
+            similar=pairs.similar,
+            groups=_groups(_take(columns, rows, runner)) if columns.grouped else None,
+            unsure=pairs.unsure,
+        )
+        return similarity, pairs.warnings
+    n_labelled = sum(runner.map(partial(_count_labelled, columns), columns.chunks, "examples"))
+    rows = _sample_labelled(columns, min(most_labelled / max(n_labelled, 1), 1.0), seed, runner)
+    table = _take(columns, rows, runner)
     similarity = Similarity(
         rows,
-        labels=number_labels(table[answers.label])[1] if answers.label else None,
-        targets=answers.targets_of(table) if answers.targets else None,
-        groups=_groups(table) if answers.grouped else None,
+        labels=number_labels(table[columns.label])[1] if columns.label else None,
+        targets=columns.targets_of(table) if columns.targets else None,
+        groups=_groups(table) if columns.grouped else None,
         labelled_rows=n_labelled,
-        entities=answers.entities,
+        entities=columns.entities,
     )
-    what, unlabelled = "label" if answers.label else "target", answers.n_rows - n_labelled
-    note = f"{unlabelled:,} rows have no {what}; they are indexed, and train as unlabelled rows."
-    return similarity, [note] if unlabelled else []
+    n_unlabelled = columns.n_rows - n_labelled
+    kind = "label" if columns.label else "target"
+    note = f"{n_unlabelled:,} rows have no {kind}; they are indexed, and train as unlabelled rows."
+    return similarity, [note] if n_unlabelled else []
 
 
-def _sample_labelled(answers: LabelColumns, seed: int, runner: Runner) -> tuple[np.ndarray, int]:
-    """The labelled rows that train, ascending, and how many there are in all.
+def _sample_labelled(columns: LabelColumns, share: float, seed: int, runner: Runner) -> np.ndarray:
+    """Return about a `share` of the labelled rows, ascending.
 
-    Past the limit, a small label is kept or left whole: an even sample would part its rows.
+    A small label is kept or left whole, since an even sample would part its rows.
     """
-    total = sum(runner.map(partial(_count, answers), answers.chunks, "examples"))
-    share = min(MAX_LABELLED_ROWS / max(total, 1), 1.0)
-    large: np.ndarray | None = None
-    if answers.entities:
-        large = np.zeros(0, np.uint64)
-    elif share < 1 and answers.label:
-        even = runner.map(partial(_choose, answers, seed, share, None), answers.chunks, "examples")
-        labels, counts = np.unique(np.concatenate([found for _, found in even]), return_counts=True)
-        large = labels[counts >= _LARGE_LABEL]
-    chosen = runner.map(partial(_choose, answers, seed, share, large), answers.chunks, "examples")
-    return np.concatenate([rows for rows, _ in chosen]), total
+    sample_chunk = partial(_sample_chunk, columns, seed, share)
+    large_labels: np.ndarray | None = None
+    if columns.entities:
+        large_labels = np.zeros(0, np.uint64)
+    elif share < 1 and columns.label:
+        even = runner.map(partial(sample_chunk, None), columns.chunks, "examples")
+        labels, counts = np.unique(
+            np.concatenate([hashes for _, hashes in even]), return_counts=True
+        )
+        large_labels = labels[counts >= _LARGE_LABEL]
+    sampled = runner.map(partial(sample_chunk, large_labels), columns.chunks, "examples")
+    return np.concatenate([rows for rows, _ in sampled])
 
 
-def _labelled(answers: LabelColumns, chunk: int) -> tuple[np.ndarray, pa.Array | None]:
-    """The places of a chunk's labelled rows, and the first label of each."""
-    table = answers.read(chunk)
-    if not answers.label:
-        return np.flatnonzero(~np.isnan(answers.targets_of(table)).any(axis=1)), None
-    places = number_labels(table[answers.label])[0]
-    labels = table[answers.label].take(places).combine_chunks()
-    return places, pc.list_element(labels, 0) if pa.types.is_nested(labels.type) else labels
+def _labelled(columns: LabelColumns, chunk: int) -> tuple[np.ndarray, pa.Array | None]:
+    """Return the positions of a chunk's labelled rows, and the first label of each."""
+    table = columns.read(chunk)
+    if not columns.label:
+        return np.flatnonzero(~np.isnan(columns.targets_of(table)).any(axis=1)), None
+    positions = number_labels(table[columns.label])[0]
+    labels = table[columns.label].take(positions).combine_chunks()
+    return positions, pc.list_element(labels, 0) if pa.types.is_nested(labels.type) else labels
 
 
-def _count(answers: LabelColumns, chunk: int) -> int:
-    return len(_labelled(answers, chunk)[0])
+def _count_labelled(columns: LabelColumns, chunk: int) -> int:
+    return len(_labelled(columns, chunk)[0])
 
 
-def _choose(
-    answers: LabelColumns, seed: int, share: float, large: np.ndarray | None, chunk: int
+def _sample_chunk(
+    columns: LabelColumns, seed: int, share: float, large_labels: np.ndarray | None, chunk: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A `share` of a chunk's labelled rows, with their labels' hashes."""
-    places, labels = _labelled(answers, chunk)
-    rows = places + chunk * answers.chunk_rows
-    tickets = hashes = rows.astype(np.uint64)
+    """Return a `share` of a chunk's labelled rows, and the hashes of their labels.
+
+    A row is sampled by a hash of its number. If `large_labels` holds hashes, a row with any other
+    label is sampled by that label, so that all chunks decide alike.
+    """
+    positions, labels = _labelled(columns, chunk)
+    rows = positions + chunk * columns.chunk_rows
+    keys = hashes = rows.astype(np.uint64)
     if share == 1:
         return rows, hashes[:0]
     if labels is not None:
         hashes = hash_keys(labels.cast(pa.large_string()).fill_null(""))
-        if large is not None:
-            tickets = np.where(np.isin(hashes, large), tickets, hashes)
-    kept = digest_entries(np.full(len(rows), seed % 2**62), tickets) < share * 2.0**64
+        if large_labels is not None:
+            keys = np.where(np.isin(hashes, large_labels), keys, hashes)
+    kept = digest_entries(np.full(len(rows), seed % 2**62), keys) < share * 2.0**64
     return rows[kept], hashes[kept]
 
 
-def _take(answers: LabelColumns, rows: np.ndarray, runner: Runner) -> pa.Table:
-    """The answers of ascending rows."""
-    chunks, places = np.divmod(rows, answers.chunk_rows)
-    runs = np.split(places, np.searchsorted(chunks, answers.chunks[1:]))
-    wanted = [(chunk, run) for chunk, run in enumerate(runs) if len(run) or not chunk]
-    return pa.concat_tables(runner.map(partial(_take_from_chunk, answers), wanted, "examples"))
+def _take(columns: LabelColumns, rows: np.ndarray, runner: Runner) -> pa.Table:
+    """Read the columns of ascending rows. The first chunk is always read, for the table's types."""
+    chunks, positions = np.divmod(rows, columns.chunk_rows)
+    runs = np.split(positions, np.searchsorted(chunks, columns.chunks[1:]))
+    wanted = [(chunk, run) for chunk, run in enumerate(runs) if len(run) or chunk == 0]
+    return pa.concat_tables(runner.map(partial(_take_from_chunk, columns), wanted, "examples"))
 
 
-def _take_from_chunk(answers: LabelColumns, wanted: tuple[int, np.ndarray]) -> pa.Table:
-    names = [answers.label] if answers.label else list(answers.targets)
-    return answers.read(wanted[0]).select(names + [GROUP] * answers.grouped).take(wanted[1])
+def _take_from_chunk(columns: LabelColumns, wanted: tuple[int, np.ndarray]) -> pa.Table:
+    chunk, positions = wanted
+    names = [columns.label] if columns.label else list(columns.targets)
+    if columns.grouped:
+        names.append(GROUP)
+    return columns.read(chunk).select(names).take(positions)
 
 
 def _groups(table: pa.Table) -> np.ndarray:
-    """Group numbers. Rows with no group form one more group."""
-    places, numbers = number_labels(table[GROUP])
-    groups = np.full(len(table), -1, np.int64)
-    groups[places] = numbers[:, 0]
-    return groups
+    """Number the groups. Rows with no group form one more, numbered -1."""
+    (numbers,) = number_together(table[GROUP])
+    return numbers[:, 0].astype(np.int64)

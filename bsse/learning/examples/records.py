@@ -1,19 +1,28 @@
-"""The examples that learning sees, the same in one process and on a cluster."""
+"""The types of the examples that learning sees, the same in one process and on a cluster."""
 
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Protocol
 
 import numpy as np
 from pydantic import BaseModel
 
+from bsse.evaluation.distance_calibration import Anchors
 from bsse.model.records import Kind, Task
 
-_CHUNK_VALUES = 2**22
+_CHUNK_VALUES = 2**22  # 16 MB of float32: enough to repay a task, and little for a worker to hold
 
 
 def rows_per_chunk(width: int) -> int:
-    """Rows in a chunk of features. Fixed by the data, so that the cluster cannot change a model."""
+    """Return the rows in a chunk of features: a power of 2, from 64 to 65,536.
+
+    It depends on the data alone, so that the size of the cluster cannot change a model.
+    """
     return 1 << int(np.clip(np.log2(_CHUNK_VALUES / width), 6, 16))
+
+
+def no_rows() -> np.ndarray:
+    return np.zeros(0, np.int64)
 
 
 def no_pairs() -> np.ndarray:
@@ -24,16 +33,16 @@ def no_pairs() -> np.ndarray:
 class Similarity:
     """The user's idea of similar: pairs, labels or targets for some of the rows."""
 
-    rows: np.ndarray  # (n,) int64 ascending row numbers; the other arrays refer to places in it
+    rows: np.ndarray  # (n,) int64 ascending row numbers; the other arrays refer to positions in it
     pairs: np.ndarray | None = None  # (pairs, 2) int64
     similar: np.ndarray | None = None  # (pairs,) bool
-    labels: np.ndarray | None = None  # (n, most labels of a row) int32 from 0, padded with -1
+    labels: np.ndarray | None = None  # numbered, as in `bsse.evaluation.labels`
     targets: np.ndarray | None = None  # (n, targets) float64, none missing
     groups: np.ndarray | None = None  # (n,) int64
-    labelled_rows: int | None = None  # of all rows, where `rows` is only a sample of those
+    labelled_rows: int | None = None  # how many there are, where `rows` is only a sample of them
     entities: bool = False  # whether the labels are known to name entities
-    spent: np.ndarray | None = None  # (n,) bool: rows that chose the features, so grade nothing
-    unsure: np.ndarray | None = None  # (pairs, 2) rows, as in `Pairs`
+    training_only: np.ndarray | None = None  # (n,) bool: rows that must never be held out
+    unsure: np.ndarray | None = None  # (pairs, 2) rows, as in `bsse.ingest.pairs.Pairs`
 
     @property
     def picked(self) -> bool:
@@ -43,19 +52,19 @@ class Similarity:
 
 @dataclass(frozen=True)
 class Selection:
-    """A share of the examples, small enough for one task, without its features."""
+    """A share of the examples that is small enough for one task, without its features."""
 
     rows: np.ndarray  # (n,) int64 ascending row numbers
-    pairs: np.ndarray  # (pairs, 2) int32 places in `rows`
+    pairs: np.ndarray  # (pairs, 2) int32 positions in `rows`
     similar: np.ndarray  # (pairs,) bool
-    labels: np.ndarray | None = None  # as in Similarity
+    labels: np.ndarray | None = None  # as in `Similarity`
     targets: np.ndarray | None = None  # standardised, unless the user gave `within`
-    known: np.ndarray = field(default_factory=no_pairs)
-    """Similar pairs of these rows that another selection trains on. They are not dissimilar."""
+    similar_elsewhere: np.ndarray = field(default_factory=no_pairs)
+    """Similar pairs of these rows that another selection trains on. They are no negatives here."""
 
     @property
     def all_similar(self) -> np.ndarray:
-        return np.vstack([self.pairs[self.similar], self.known])
+        return np.vstack([self.pairs[self.similar], self.similar_elsewhere])
 
 
 @dataclass(frozen=True)
@@ -65,35 +74,43 @@ class Partition:
     selection: Selection
     features: np.ndarray
 
-    def places(self, rows: np.ndarray) -> np.ndarray:
+    def positions(self, rows: np.ndarray) -> np.ndarray:
+        """Return the positions in `features` of some of the selection's row numbers."""
         return self.selection.rows.searchsorted(rows)
 
 
 @dataclass(frozen=True)
 class Fold:
-    """A test on held-out rows. Every array holds row numbers of the gallery, unless it says so."""
+    """Held-out queries and pairs. Every array holds row numbers, unless it says otherwise."""
 
     queries: np.ndarray  # (queries,)
-    partners: np.ndarray  # (queries,) the other row of each listed pair; empty for other kinds
-    units: np.ndarray  # (queries,) equal for queries that were held out together
-    needed: np.ndarray  # rows that the queries must be able to find
-    rivals: np.ndarray  # further rows to search, in random order, as many as can be afforded
+    partners: np.ndarray  # (queries,) the other row of each listed pair; empty for other examples
+    units: np.ndarray  # (queries,) numbers that are equal for queries that were held out together
+    relevant: np.ndarray  # held-out rows that the queries must be able to find
+    distractors: np.ndarray  # further rows to search, in random order, so that any prefix is fair
     pairs: np.ndarray  # (pairs, 2) held-out pairs of both kinds, in about equal numbers
     similar: np.ndarray  # (pairs,) bool
     random_pairs: np.ndarray  # (pairs, 2) held-out pairs as they come; none if partners are rare
     random_similar: np.ndarray  # (pairs,) bool
-    unseen: np.ndarray  # places in the plan's sample of the rows that this fold holds out
+    unseen: np.ndarray  # the positions in the plan's sample of the rows that this fold holds out
 
 
-@dataclass(frozen=True)
-class Anchors:
-    """Rows whose partners are known, from which `join` learns how many other rows come as near."""
+class Validation(StrEnum):
+    """How examples are held out, to choose a code and to measure it."""
 
-    rows: np.ndarray  # (n,) int64
-    pairs: np.ndarray  # (pairs, 2): a place in `rows`, and the row number of one of its partners
-    least_partners: np.ndarray  # (): the known partners of the average row of the index
-    unlisted: np.ndarray  # () bool: whether the examples show that anchors have further partners
-    complete: np.ndarray  # () bool: whether every row's partners are known
+    K_FOLD = "k-fold"
+    """Each fold has a model of its own, and the final model trains on all examples."""
+    HOLDOUT = "holdout"
+    """Two folds are held out of the one model: a validation set, and then a test set."""
+    NONE = "none"
+    """The examples are too few to hold any out. The only fold is made of training rows."""
+
+
+class TokenSketch(BaseModel, frozen=True):
+    """The last features of a record, which sketch its tokens. Their signs are a code already."""
+
+    width: int
+    beside_numbers: bool  # whether the records also have so many numbers that a learner may win
 
 
 class ExampleSummary(BaseModel, frozen=True):
@@ -107,17 +124,13 @@ class ExampleSummary(BaseModel, frozen=True):
     training_rows: int = 0  # summed over the training partitions
     similar_pairs: int = 0
     dissimilar_pairs: int = 0
-    semi_supervised: bool = False
+    semi_supervised: bool = False  # whether random pairs stand in for dissimilar ones
     picked: bool = False  # as in `Similarity`
+    validation: Validation = Validation.NONE
     n_folds: int = 0
-    folded: bool = False
-    """Each fold has a model of its own, and the final one trains on all examples. Otherwise two
-    folds are held out of one model: the first chooses, and the second grades."""
-    held_out: bool = False  # False when too few examples made the one fold the training rows
     prior: float | None = None  # the share of random pairs that are similar, unless that is rare
     target_units: list[float] = []  # what 1 in a selection's targets is in the user's units
-    sketch: int = 0  # for records: the last features, whose signs are a code already
-    measured: bool = False  # whether records also have so many numbers that a learner may win
+    sketch: TokenSketch | None = None  # None unless the rows are records
     warnings: list[str] = []
 
     @property
@@ -125,14 +138,18 @@ class ExampleSummary(BaseModel, frozen=True):
         return -(-self.n_rows // rows_per_chunk(self.width))
 
     @property
-    def choosing_folds(self) -> list[int]:
-        return list(range(self.n_folds if self.folded else int(self.held_out)))
+    def validation_folds(self) -> list[int]:
+        """The folds whose scores may be used to choose."""
+        if self.validation is Validation.K_FOLD:
+            return list(range(self.n_folds))
+        return [0] if self.validation is Validation.HOLDOUT else []
 
     @property
     def few_examples(self) -> bool:
-        return self.folded or not self.held_out
+        return self.validation is not Validation.HOLDOUT
 
     def trained_on(self, selections: list[Selection]) -> "ExampleSummary":
+        """Return a copy that counts these training partitions."""
         similar = np.concatenate([selection.similar for selection in selections])
         counts = {
             "n_partitions": len(selections),
@@ -146,7 +163,7 @@ class ExampleSummary(BaseModel, frozen=True):
 
 @dataclass(frozen=True)
 class ExamplePlan:
-    """Which rows go where. Features are gathered afterwards, in memory or by workers."""
+    """Which rows go where. Their features are gathered afterwards, in memory or by workers."""
 
     outline: ExampleSummary
     sample: np.ndarray  # int64 rows drawn evenly from all that are not held out, labelled or not
@@ -154,7 +171,7 @@ class ExamplePlan:
     training: list[Selection] = field(default_factory=list)
     gallery: Selection | None = None  # every row that a fold names
     folds: list[Fold] = field(default_factory=list)
-    fold_training: list[Selection] = field(default_factory=list)  # one for each fold, if folded
+    fold_training: list[Selection] = field(default_factory=list)  # for each fold of a k-fold plan
     anchors: Anchors | None = None  # where similar pairs are rare
 
 
@@ -165,23 +182,25 @@ class TrainingExamples(Protocol):
     def outline(self) -> ExampleSummary: ...
 
     def partition(self, number: int) -> Partition:
-        """One of `outline.n_partitions` training partitions."""
+        """Read one of the `outline.n_partitions` training partitions."""
 
     def sample(self) -> np.ndarray:
-        """The features of the plan's sample."""
+        """Read the features of the plan's sample."""
 
     def chunk(self, number: int) -> np.ndarray:
-        """The features of one of `outline.n_chunks` runs of all rows, less the held-out rows."""
+        """Read the features of one of the `outline.n_chunks` chunks, less the held-out rows."""
 
 
 class Examples(TrainingExamples, Protocol):
     """A whole plan with its features."""
 
-    def gallery(self) -> Partition: ...
+    def gallery(self) -> Partition:
+        """Read every row that a fold names: its queries, and the rows that they search."""
 
     def plain_gallery(self) -> Partition:
-        """The same rows, with features that owe nothing to the examples."""
+        """Read the same rows, with features that owe nothing to the examples."""
 
     def fold(self, number: int) -> Fold: ...
 
-    def fold_training(self, number: int) -> Selection: ...
+    def fold_training(self, number: int) -> Selection:
+        """Read the examples on which one fold of a k-fold plan trains its model."""

@@ -1,4 +1,4 @@
-"""What the network reads: the scaled features, or the main components of wide ones."""
+"""What the network reads: the scaled features, or the principal components of wide ones."""
 
 from dataclasses import dataclass
 
@@ -8,18 +8,20 @@ from bsse.model.embedding import Embedding
 from bsse.model.projections import Linear
 from bsse.model.scaling import Scaler
 
-COMPONENTS = 128
-_LEAST_VARIANCE_KEPT = 0.8
-_ROWS_PER_COMPONENT = 8
-_MOST_ROWS = 4096
-_WHITENING = 0.3  # 0 leaves the components' spreads as they are, and 1 makes them equal
+N_COMPONENTS = 128  # More keep more of a wide row, and slow every step.
+_LEAST_VARIANCE_KEPT = 0.8  # Components that hold less would drop too much of what rows differ by.
+_ROWS_PER_COMPONENT = 8  # From fewer rows, the components would mostly describe the sample.
+_MOST_ROWS = 4096  # Bounds the time of the decomposition.
+_WHITENING = 0.3  # Tuned. At 0 the components keep their spreads, and at 1 all get the same.
+_SPREAD_FLOOR = 0.02  # of the largest spread, so that whitening does not blow up mere noise
 
 
 @dataclass(frozen=True)
-class Inputs:
-    """A basis makes each step cheaper and the descent better conditioned.
+class NetworkInputs:
+    """The map from a row's features to what the network reads.
 
-    It ends up multiplied into the first layer, so the finished model does not have one.
+    A `basis` makes each step cheaper and the descent better conditioned. It ends up multiplied
+    into the first layer, so the finished model does not have one.
     """
 
     scaler: Scaler
@@ -31,8 +33,8 @@ class Inputs:
     def width(self) -> int:
         return len(self.scaler.fill) if self.basis is None else self.basis.shape[1]
 
-    def of(self, features: np.ndarray) -> np.ndarray:
-        """(n, features) in the user's units to float32 (n, width), then the start's values."""
+    def transform(self, features: np.ndarray) -> np.ndarray:
+        """Return float32 rows of `width` inputs, followed by the values of any `start`."""
         scaled = self.scaler.transform(features)
         inputs = scaled if self.basis is None else scaled @ self.basis
         if self.start is None:
@@ -46,17 +48,17 @@ class Inputs:
         return self.start.projection.coefficients, -self.start.thresholds
 
 
-def condense(sample: np.ndarray, scaler: Scaler) -> Inputs:
-    """The main components of the (n, features) `sample`, if they hold most of its variance."""
+def principal_inputs(sample: np.ndarray, scaler: Scaler) -> NetworkInputs:
+    """Read rows by the principal components of `sample`, if those hold most of its variance."""
     from sklearn.utils.extmath import randomized_svd
 
-    if sample.shape[1] <= COMPONENTS or len(sample) < _ROWS_PER_COMPONENT * COMPONENTS:
-        return Inputs(scaler)
+    if sample.shape[1] <= N_COMPONENTS or len(sample) < _ROWS_PER_COMPONENT * N_COMPONENTS:
+        return NetworkInputs(scaler)
     scaled = scaler.transform(sample[:: -(-len(sample) // _MOST_ROWS)])
-    _, spreads, directions = randomized_svd(scaled, COMPONENTS, n_iter=2, random_state=0)
+    _, spreads, directions = randomized_svd(scaled, N_COMPONENTS, n_iter=2, random_state=0)
     if spreads @ spreads <= _LEAST_VARIANCE_KEPT * np.square(scaled).sum(dtype=np.float64):
-        return Inputs(scaler)
-    gains = (spreads + 0.02 * spreads[0]) ** -_WHITENING
+        return NetworkInputs(scaler)
+    gains = (spreads + _SPREAD_FLOOR * spreads[0]) ** -_WHITENING
     gains *= np.sqrt(len(scaled) / np.mean((spreads * gains) ** 2))
     basis = np.ascontiguousarray(directions.T * gains, np.float32)
-    return Inputs(scaler, basis, (spreads * gains / np.sqrt(len(scaled))).astype(np.float32))
+    return NetworkInputs(scaler, basis, (spreads * gains / np.sqrt(len(scaled))).astype(np.float32))

@@ -1,4 +1,4 @@
-"""What training asks of a batch's soft codes. Each loss gives its value and its slope."""
+"""The losses on a batch's soft codes. Each returns its value, and its gradient by the codes."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ _LEAST_LOGIT = -50.0  # below the row's largest; smaller ones would give slow su
 
 
 def _logits(codes: np.ndarray, gain: float) -> np.ndarray:
-    """(n, n) agreements less each row's largest. A row has no chance of picking itself."""
+    """Return the (n, n) agreements less each row's largest. A row can never pick itself."""
     logits = (gain * codes) @ codes.T
     np.fill_diagonal(logits, -1e9)
     logits -= logits.max(axis=1, keepdims=True)
@@ -16,50 +16,52 @@ def _logits(codes: np.ndarray, gain: float) -> np.ndarray:
 
 
 def neighbour_loss(
-    codes: np.ndarray, wanted: np.ndarray, contrast: float
+    codes: np.ndarray, affinities: np.ndarray, inverse_temperature: float
 ) -> tuple[float, np.ndarray]:
-    """Cross-entropy of each row's choice of a neighbour among the others in the batch.
+    """The cross-entropy of each row's choice of a neighbour among the others in the batch.
 
-    `codes` is (n, bits). A row picks by a softmax of `contrast` times the mean agreement of the
-    bits. `wanted` is (n, n): the right choice, each row summing to 1, or to 0 if it has none.
+    `codes` is (n, bits). A row picks by a softmax of `inverse_temperature` times the mean agreement
+    of the bits. `affinities` is the right choice: (n, n), with each row summing to 1, or to 0 if it
+    has no partner.
     """
-    gain = contrast / codes.shape[1]
+    gain = inverse_temperature / codes.shape[1]
     logits = _logits(codes, gain)
-    chances = np.exp(logits)
-    totals, asked = chances.sum(axis=1), wanted.sum(axis=1)
-    n_asked = max(float(asked.sum()), 1.0)
-    loss = (asked @ np.log(totals) - np.vdot(wanted, logits)) / n_asked
-    chances *= (asked / totals)[:, None]
-    chances -= wanted
-    return float(loss), (chances + chances.T) @ codes * (gain / n_asked)
+    probabilities = np.exp(logits)
+    totals = probabilities.sum(axis=1)
+    has_partner = affinities.sum(axis=1)
+    n_anchors = max(float(has_partner.sum()), 1.0)
+    loss = (has_partner @ np.log(totals) - np.vdot(affinities, logits)) / n_anchors
+    probabilities *= (has_partner / totals)[:, None]
+    probabilities -= affinities
+    return float(loss), (probabilities + probabilities.T) @ codes * (gain / n_anchors)
 
 
 def partner_loss(
-    codes: np.ndarray, wanted: np.ndarray, contrast: float
+    codes: np.ndarray, affinities: np.ndarray, inverse_temperature: float
 ) -> tuple[float, np.ndarray]:
     """As `neighbour_loss`, but a partner competes only with the rows that are not partners.
 
-    This suits similarity that is all or nothing, where two partners have no reason to be rivals.
+    This suits similarity that is all or nothing, where two partners have no reason to compete.
     """
-    gain = contrast / codes.shape[1]
+    gain = inverse_temperature / codes.shape[1]
     odds = np.exp(_logits(codes, gain))
-    rivals = odds * (wanted == 0)
-    contested = odds + rivals.sum(axis=1, keepdims=True)
-    n_asked = max(float(wanted.sum()), 1.0)
-    loss = np.vdot(wanted, np.log(contested / odds)) / n_asked
-    shares = wanted / contested
-    slopes = rivals * shares.sum(axis=1, keepdims=True) + shares * odds - wanted
-    return float(loss), (slopes + slopes.T) @ codes * (gain / n_asked)
+    negatives = odds * (affinities == 0)
+    totals = odds + negatives.sum(axis=1, keepdims=True)
+    n_anchors = max(float(affinities.sum()), 1.0)
+    loss = np.vdot(affinities, np.log(totals / odds)) / n_anchors
+    shares = affinities / totals
+    gradient = negatives * shares.sum(axis=1, keepdims=True) + shares * odds - affinities
+    return float(loss), (gradient + gradient.T) @ codes * (gain / n_anchors)
 
 
 def ranking_loss(
-    codes: np.ndarray, similar: np.ndarray, dissimilar: np.ndarray, contrast: float
+    codes: np.ndarray, similar: np.ndarray, dissimilar: np.ndarray, inverse_temperature: float
 ) -> tuple[float, np.ndarray]:
     """A smooth count of the dissimilar pairs that agree more than a similar pair does.
 
-    `similar` and `dissimilar` are (pairs, 2) places in `codes`, neither empty.
+    `similar` and `dissimilar` are (pairs, 2) positions in `codes`, neither empty.
     """
-    gain = contrast / codes.shape[1]
+    gain = inverse_temperature / codes.shape[1]
     left, right = np.concatenate([similar, dissimilar]).T
     agreement = gain * np.einsum("pb,pb->p", codes[left], codes[right])
     excess = agreement[len(similar) :] - agreement[: len(similar), None]
@@ -71,33 +73,33 @@ def ranking_loss(
 
 
 def unit_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """(n, width) rows at length 1, and their (n, 1) lengths. A row of zeros stays as it is."""
+    """Return the rows at length 1, and their (n, 1) lengths. A row of zeros stays as it is."""
     lengths = np.sqrt(np.einsum("nw,nw->n", rows, rows)[:, None] + 1e-12)
     return rows / lengths, lengths
 
 
-def angle_loss(codes: np.ndarray, wanted: np.ndarray, weight: float) -> tuple[float, np.ndarray]:
-    """`weight` times the mean squared gap between the codes' cosines and the unit rows `wanted`'s.
+def angle_loss(codes: np.ndarray, rows: np.ndarray, weight: float) -> tuple[float, np.ndarray]:
+    """`weight` times the mean squared gap between the codes' cosines and those of unit `rows`.
 
     A readout alone is content with a code whose distances distort what it holds.
     """
     directions, lengths = unit_rows(codes)
-    errors = directions @ directions.T - wanted @ wanted.T
-    slopes = errors @ directions * (4 * weight / errors.size)
-    slopes -= directions * np.einsum("nb,nb->n", slopes, directions)[:, None]
-    return weight * float(np.vdot(errors, errors)) / errors.size, slopes / lengths
+    errors = directions @ directions.T - rows @ rows.T
+    gradient = errors @ directions * (4 * weight / errors.size)
+    gradient -= directions * np.einsum("nb,nb->n", gradient, directions)[:, None]
+    return weight * float(np.vdot(errors, errors)) / errors.size, gradient / lengths
 
 
 def readout_loss(
-    codes: np.ndarray, wanted: np.ndarray, weight: float, head: Layer, gradient: Layer
+    codes: np.ndarray, truth: np.ndarray, weight: float, head: Layer, gradient: Layer
 ) -> tuple[float, np.ndarray]:
-    """`weight` times the mean squared error of a linear head that reads `wanted` from the codes.
+    """`weight` times the mean squared error of a linear head that reads `truth` from the codes.
 
-    Fills `gradient` with the head's own gradient.
+    This also fills `gradient` with the head's own gradient.
     """
     errors = codes @ head[0]
     errors += head[1]
-    errors -= wanted
+    errors -= truth
     loss = weight * float(np.vdot(errors, errors)) / errors.size
     errors *= 2 * weight / errors.size
     np.matmul(codes.T, errors, out=gradient[0])

@@ -5,10 +5,12 @@ from itertools import pairwise
 
 import numpy as np
 
-from bsse.learning.joint.inputs import Inputs
+from bsse.learning.joint.inputs import NetworkInputs
 from bsse.model.embedding import Embedding
 from bsse.model.exact import round_coefficients
 from bsse.model.projections import Linear, Neural, Projection
+
+_FIRST_BIAS_SPREAD = 0.5  # Without it, every first boundary would pass through the data's centre.
 
 Layer = tuple[np.ndarray, np.ndarray]  # (inputs, outputs) coefficients and (outputs,) bias
 
@@ -34,36 +36,36 @@ class Network:
         return sum((inputs + 1) * outputs for inputs, outputs in self.shapes)
 
     def layers(self, vector: np.ndarray) -> list[Layer]:
-        """Views of `vector`, from the first layer to the head."""
+        """Return views of `vector`, from the first layer to the head."""
         layers = []
         for inputs, outputs in self.shapes:
-            block, vector = vector[: (inputs + 1) * outputs], vector[(inputs + 1) * outputs :]
+            size = (inputs + 1) * outputs
+            block, vector = vector[:size], vector[size:]
             block = block.reshape(inputs + 1, outputs)
             layers.append((block[:-1], block[-1]))
         return layers
 
-    def initial_parameters(self, random: np.random.Generator, silent: bool = False) -> np.ndarray:
-        """If `silent`, the network adds nothing to a starting code until it has learned to."""
+    def initial_parameters(self, rng: np.random.Generator, zero_output: bool = False) -> np.ndarray:
+        """Draw the first parameters. With `zero_output`, they add nothing to a starting code."""
         parameters = np.zeros(self.n_parameters, np.float32)
         layers = self.layers(parameters)
         for coefficients, _ in layers[:-1]:
-            coefficients[:] = random.standard_normal(coefficients.shape, np.float32)
+            coefficients[:] = rng.standard_normal(coefficients.shape, np.float32)
             coefficients /= np.sqrt(len(coefficients))
-        # Without a bias every first boundary would pass through the centre of the data.
-        layers[0][1][:] = random.normal(0, 0.5, len(layers[0][1]))
-        if silent:
+        layers[0][1][:] = rng.normal(0, _FIRST_BIAS_SPREAD, len(layers[0][1]))
+        if zero_output:
             layers[-2][0][:] = layers[-2][1][:] = 0
         return parameters
 
     def outputs(self, layers: list[Layer], rows: np.ndarray) -> list[np.ndarray]:
-        """As `forward`, for rows whose columns past the inputs are a starting code's values."""
+        """Run `forward` on rows whose columns past the inputs are a starting code's values."""
         outputs = forward(layers, rows[:, : self.width])
         if rows.shape[1] > self.width:
             outputs[-1] += rows[:, self.width :]
         return outputs
 
-    def embedding(self, parameters: np.ndarray, inputs: Inputs) -> Embedding:
-        """The hard code: a bit is set where its soft value is at most 0."""
+    def embedding(self, parameters: np.ndarray, inputs: NetworkInputs) -> Embedding:
+        """Make the hard code, in which a bit is set where its soft value is at most 0."""
         layers = self.layers(parameters)
         if inputs.basis is not None:
             layers[0] = inputs.basis @ layers[0][0], layers[0][1]
@@ -88,7 +90,7 @@ class Network:
 
 
 def forward(layers: list[Layer], inputs: np.ndarray) -> list[np.ndarray]:
-    """The inputs, each hidden layer's output, and last the values whose signs are the bits."""
+    """Return the inputs, each hidden layer's output, and the values whose signs are the bits."""
     outputs = [inputs]
     for number, (coefficients, bias) in enumerate(layers, 1):
         values = outputs[-1] @ coefficients
@@ -98,19 +100,22 @@ def forward(layers: list[Layer], inputs: np.ndarray) -> list[np.ndarray]:
 
 
 def backward(
-    layers: list[Layer], outputs: list[np.ndarray], slopes: np.ndarray, gradients: list[Layer]
+    layers: list[Layer],
+    outputs: list[np.ndarray],
+    gradient: np.ndarray,
+    layer_gradients: list[Layer],
 ) -> None:
-    """Fill `gradients` from the loss's slope at the last of `forward`'s outputs."""
+    """Fill `layer_gradients` from the loss's `gradient` by the last of `forward`'s outputs."""
     for number in reversed(range(len(layers))):
-        np.matmul(outputs[number].T, slopes, out=gradients[number][0])
-        slopes.sum(axis=0, out=gradients[number][1])
+        np.matmul(outputs[number].T, gradient, out=layer_gradients[number][0])
+        gradient.sum(axis=0, out=layer_gradients[number][1])
         if number:
-            slopes = slopes @ layers[number][0].T
-            slopes *= outputs[number] > 0
+            gradient = gradient @ layers[number][0].T
+            gradient *= outputs[number] > 0
 
 
 class SoftCodes:
-    """tanh of each row's values over their own size.
+    """The tanh of each row's values, after dividing them by their root mean square.
 
     A row's size changes none of its bits. Left in, it grows until tanh is flat, and a row with
     the wrong code can no longer be moved.
@@ -118,11 +123,12 @@ class SoftCodes:
 
     def __init__(self, values: np.ndarray, sharpness: float) -> None:
         sizes = np.sqrt(np.einsum("nb,nb->n", values, values)[:, None] / values.shape[1] + 1e-2)
-        self._directions, self._gains = values / sizes, sharpness / sizes
+        self._directions = values / sizes
+        self._gains = sharpness / sizes
         self.codes = np.tanh(sharpness * self._directions)
 
-    def pull_back(self, slopes: np.ndarray) -> np.ndarray:
-        """From the loss's slope at the codes to its slope at the values."""
-        slopes = slopes * (1 - self.codes**2)
-        radial = np.einsum("nb,nb->n", slopes, self._directions)[:, None] / slopes.shape[1]
-        return (slopes - radial * self._directions) * self._gains
+    def backward(self, gradient: np.ndarray) -> np.ndarray:
+        """Convert the loss's gradient by the codes to its gradient by the values."""
+        gradient = gradient * (1 - self.codes**2)
+        radial = np.einsum("nb,nb->n", gradient, self._directions)[:, None] / gradient.shape[1]
+        return (gradient - radial * self._directions) * self._gains

@@ -1,171 +1,111 @@
-"""The verdict's figures, from folds that took no part in choosing what they grade."""
+"""Summing up the folds' searches and predictions: the verdict's figures, and how to predict.
 
-from dataclasses import dataclass
+The figures come from folds that took no part in choosing the code or the neighbourhood that they
+measure, as in nested cross-validation.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
-from operator import call
 
 import numpy as np
 
-from bsse.evaluation.intervals import (
-    FOLDS_WIDENING,
-    advantage,
-    margin,
-    share_interval,
-    size_interval,
-)
+from bsse.evaluation.calibration import calibrate_residuals, calibrate_votes
+from bsse.evaluation.intervals import FOLDS_WIDENING, advantage, estimate_mean
+from bsse.evaluation.metrics import higher_is_better
+from bsse.evaluation.scorers import Measures, Residuals, Votes
 from bsse.execution.runner import Runner
-from bsse.learning.recipes import CLOSED_FORMS, Configuration
-from bsse.learning.selection import neighbourhoods
-from bsse.learning.selection.confidence import of_targets, of_votes
-from bsse.learning.selection.evidence import (
-    CodeEvidence,
-    PlainEvidence,
-    examine_code,
-    examine_plain,
-    plain_scores,
-)
-from bsse.learning.selection.fold_scorer import ERROR, OUTCOMES, PREDICTIONS, SCORE, Measures
+from bsse.learning.examples.records import ExampleSummary, Validation
+from bsse.learning.recipes import ClosedForm, Configuration, Whitened
+from bsse.learning.selection.fold_results import CodeResult, FoldResults, PlainResult, measure_code
+from bsse.learning.selection.neighbourhoods import best_neighbourhood, candidate_neighbourhoods
 from bsse.learning.selection.trials import TrialRunner
-from bsse.model.embedding import Embedding
-from bsse.model.records import Confidence, Estimate, Neighbourhood, TaskMetrics
-from bsse.model.spaces import PLAIN_DISTANCES, TOKENS
+from bsse.model.records import Confidence, Neighbourhood, TaskMetrics
 from bsse.settings import MAX_BITS
 
-_QUERIES_FOR_A_LENGTH = 400
-_NEARLY_LEVEL = 0.5  # standard errors
+_QUERIES_FOR_A_LENGTH = 400  # The length is only advice, so it is found on just enough folds.
+_LEVEL_ERRORS = 0.5  # A code counts as level once it is behind by under this many standard errors.
+
+_Results = Sequence[CodeResult] | Sequence[PlainResult]
 
 
-@dataclass(frozen=True)
-class Results:
-    """The evidence of every fold, in order."""
-
-    graded: list[int]  # the folds that the figures come from
-    independent: list[CodeEvidence]  # of what would have been chosen without that fold
-    final: list[CodeEvidence]  # of the recipe that was chosen
-    plain: list[PlainEvidence]
-    plain_distance: str
-
-
-def examine(
-    bench: TrialRunner,
-    final: Configuration | Embedding,
-    without: dict[int, Configuration | Embedding],
-    runner: Runner,
-) -> Results:
-    """`without` gives, for each fold to grade on, the code that the other folds choose."""
-    folds, graded = range(bench.examples.outline.n_folds), list(without)
-    name = TOKENS
-    if not bench.examples.outline.sketch:
-        # The best of the plain distances, even if by luck, so that the verdict never flatters.
-        totals = np.sum(runner.map(partial(plain_scores, bench), graded), axis=0)
-        name = PLAIN_DISTANCES[int(totals.argmax())]
-    others = [
-        fold for fold, code in without.items() if isinstance(code, Configuration) and code != final
-    ]
-    tasks: list[partial] = [partial(examine_code, bench, final, fold) for fold in folds]
-    tasks += [partial(examine_plain, bench, name, fold) for fold in folds]
-    tasks += [partial(examine_code, bench, without[fold], fold) for fold in others]
-    found = runner.map(call, tasks)
-    own, plain = found[: len(folds)], found[len(folds) : 2 * len(folds)]
-    differing = dict(zip(others, found[2 * len(folds) :], strict=True))
-    return Results(graded, [differing.get(fold, own[fold]) for fold in folds], own, plain, name)
-
-
-def choose_neighbourhood(bench: TrialRunner, results: Results) -> Neighbourhood | None:
-    outline = bench.examples.outline
-    choices = neighbourhoods.choices_for(outline, float(np.median(bench.penalties)))
-    if not choices:
-        return None
-    return choices[_choice([results.final[fold].measures for fold in outline.choosing_folds])]
-
-
-def measure_confidence(bench: TrialRunner, results: Results) -> Confidence | None:
-    outline, measures = bench.examples.outline, [own.measures for own in results.final]
-    if not outline.held_out or OUTCOMES not in measures[0]:
-        return None
-    choice = _choice([measures[fold] for fold in outline.choosing_folds])
-    outcomes = np.hstack([own[OUTCOMES][choice] for own in measures])
-    if outline.task == "targets":
-        misses, spreads = np.split(outcomes, 2)
-        return of_targets(misses, spreads, np.array(outline.target_units))
-    return of_votes(outcomes[0], outcomes[1:].T)
-
-
-def grade(bench: TrialRunner, results: Results) -> TaskMetrics:
-    outline = bench.examples.outline
-    code = _settled(bench, [evidence.measures for evidence in results.independent], results.graded)
-    plain = _settled(bench, [evidence.measures for evidence in results.plain], results.graded)
-    baselines = [results.plain[fold] for fold in results.graded]
-    units = np.concatenate([evidence.fold.units for evidence in baselines])
-    linear = [e.linear_errors for e in baselines if e.linear_errors is not None]
-    widening = FOLDS_WIDENING if outline.folded else 1.0
+def task_metrics(outline: ExampleSummary, results: FoldResults) -> TaskMetrics:
+    """Estimate each of the task's figures on the test folds, beside the plain distance's."""
+    code = _test_measures(outline, results.nested, results.test_folds).figures
+    plain = _test_measures(outline, results.plain, results.test_folds).figures
+    baselines = [results.plain[fold] for fold in results.test_folds]
+    units = np.concatenate([baseline.fold.units for baseline in baselines])
+    ridge_errors = [b.ridge_errors for b in baselines if b.ridge_errors is not None]
+    is_k_fold = outline.validation is Validation.K_FOLD
+    widening = FOLDS_WIDENING if is_k_fold else 1.0
     return TaskMetrics(
         task=outline.task,
         plain_distance=results.plain_distance,
         queries=len(units),
-        rows=max(evidence.rows for evidence in baselines),
-        folds=len(results.graded) * outline.folded,
-        figures={name: _figure(name, code[name], plain[name], units, widening) for name in code},
-        linear_error=float(np.concatenate(linear).mean()) if linear else None,
-        variance=baselines[0].variance,
+        rows=max(baseline.n_searched for baseline in baselines),
+        folds=len(results.test_folds) if is_k_fold else 0,
+        figures={
+            name: estimate_mean(name, code[name], plain[name], units, widening) for name in code
+        },
+        linear_error=float(np.concatenate(ridge_errors).mean()) if ridge_errors else None,
+        variance=baselines[0].target_variance,
     )
 
 
-def bits_to_match(
-    bench: TrialRunner, results: Results, entry: Configuration, name: str, runner: Runner
-) -> int | None:
-    """The first doubling at which a closed form is level with the plain distance by `name`."""
-    if entry.recipe.method not in CLOSED_FORMS:  # The race would try this one too, and it is quick.
-        entry = Configuration(recipe=entry.recipe, n_bits=entry.n_bits)
-        entry = entry.but(method="whitened", projection="linear")
-    counts = np.cumsum([len(results.plain[fold].fold.units) for fold in results.graded])
-    folds = results.graded[: 1 + counts.searchsorted(_QUERIES_FOR_A_LENGTH)]
-    plain = _usual([results.plain[fold].measures for fold in folds], name)
-    while entry.n_bits < MAX_BITS:
-        entry = entry.but(n_bits=min(2 * entry.n_bits, MAX_BITS))
-        found = runner.map(partial(examine_code, bench, entry), folds)
-        if advantage(plain, _usual([e.measures for e in found], name), _NEARLY_LEVEL) <= 0:
-            return entry.n_bits
+def choose_neighbourhood(trial_runner: TrialRunner, results: FoldResults) -> Neighbourhood | None:
+    """Choose how the index will predict. Pairs give it nothing to predict."""
+    outline = trial_runner.examples.outline
+    candidates = candidate_neighbourhoods(outline, float(np.median(trial_runner.ridge_penalties)))
+    return candidates[_best_on(results.final, outline.validation_folds)] if candidates else None
+
+
+def fit_confidence(outline: ExampleSummary, results: FoldResults) -> Confidence | None:
+    """Calibrate `predict --details` on every held-out prediction of the chosen neighbourhood."""
+    if outline.validation is Validation.NONE:
+        return None
+    best = _best_on(results.final, outline.validation_folds)
+    outcomes = Measures.concatenate([result.measures[best] for result in results.final]).outcomes
+    if isinstance(outcomes, Votes):
+        return calibrate_votes(outcomes)
+    if isinstance(outcomes, Residuals):
+        return calibrate_residuals(outcomes, np.array(outline.target_units))
     return None
 
 
-def _usual(measures: list[Measures], name: str) -> np.ndarray:
-    """A measure under the usual neighbourhood, turned so that higher is better."""
-    values = np.concatenate([np.atleast_2d(own[name])[0] for own in measures])
-    return -values if name == ERROR else values
+def bits_to_match(
+    trial_runner: TrialRunner,
+    results: FoldResults,
+    configuration: Configuration,
+    figure: str,
+    runner: Runner,
+) -> int | None:
+    """Double the bits of a closed form until it is level with the plain distance by `figure`."""
+    if not isinstance(configuration, ClosedForm):  # The race tries this one too, and it is quick.
+        configuration = Whitened(configuration.n_bits, configuration.scaling)
+    n_queries = np.cumsum([len(results.plain[fold].fold.queries) for fold in results.test_folds])
+    folds = results.test_folds[: 1 + n_queries.searchsorted(_QUERIES_FOR_A_LENGTH)]
+
+    def values_of(fold_results: _Results) -> np.ndarray:
+        by_default = Measures.concatenate([result.measures[0] for result in fold_results])
+        return higher_is_better(figure, by_default.figures[figure])
+
+    plain = values_of([results.plain[fold] for fold in folds])
+    while configuration.n_bits < MAX_BITS:
+        configuration = replace(configuration, n_bits=min(2 * configuration.n_bits, MAX_BITS))
+        code = values_of(runner.map(partial(measure_code, trial_runner, configuration), folds))
+        if advantage(plain, code, _LEVEL_ERRORS) <= 0:
+            return configuration.n_bits
+    return None
 
 
-def _choice(measures: list[Measures]) -> int:
-    for name in PREDICTIONS:
-        if measures and name in measures[0]:
-            values = np.hstack([own[name] for own in measures])
-            return neighbourhoods.choose(-values if name == ERROR else values)
-    return 0
+def _best_on(results: _Results, folds: list[int]) -> int:
+    return best_neighbourhood([results[fold].measures for fold in folds])
 
 
-def _settled(bench: TrialRunner, measures: list[Measures], graded: list[int]) -> Measures:
-    """The graded folds' measures, each predicting in the way that the other folds choose."""
-    choosing, parts = bench.examples.outline.choosing_folds, []
-    for fold in graded:
-        choice = _choice([measures[other] for other in choosing if other != fold])
-        parts.append({k: v[choice] if k in PREDICTIONS else v for k, v in measures[fold].items()})
-    return {
-        name: np.concatenate([p[name] for p in parts])
-        for name in parts[0]
-        if name not in (SCORE, OUTCOMES)
-    }
-
-
-def _figure(
-    name: str, values: np.ndarray, plain: np.ndarray, units: np.ndarray, widening: float
-) -> Estimate:
-    low, high = (size_interval if name == ERROR else share_interval)(values, units, widening)
-    gains = (plain - values) / (plain.mean() or 1) if name == ERROR else values - plain
-    clear = abs(gains.mean()) > margin(gains, units)
-    return Estimate(
-        value=values.mean(),
-        low=low,
-        high=high,
-        plain=plain.mean(),
-        standing="level" if not clear else "better" if gains.mean() > 0 else "worse",
-    )
+def _test_measures(outline: ExampleSummary, results: _Results, test_folds: list[int]) -> Measures:
+    """Join the test folds' measures, each under the neighbourhood that the other folds choose."""
+    parts = []
+    for fold in test_folds:
+        others = [other for other in outline.validation_folds if other != fold]
+        parts.append(results[fold].measures[_best_on(results, others)])
+    return Measures.concatenate(parts)

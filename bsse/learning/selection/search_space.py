@@ -1,146 +1,145 @@
-"""The recipes that `auto` considers, from no learning to full learning.
+"""The configurations that `auto` considers, from no learning to full learning.
 
 Each is here because it wins on some kind of data that the others lose on. The race measures
 which kind this is.
 """
 
-from bsse.learning.examples.records import ExampleSummary
-from bsse.learning.joint.inputs import COMPONENTS
-from bsse.learning.recipes import Configuration
-from bsse.model.records import Recipe
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from bsse.learning.examples.records import ExampleSummary, Validation
+from bsse.learning.joint.inputs import N_COMPONENTS
+from bsse.learning.recipes import (
+    BoostPro,
+    Configuration,
+    Joint,
+    PlainRotation,
+    PlainThresholds,
+    Psh,
+    SketchSigns,
+    Whitened,
+)
 from bsse.settings import LearnSettings
 
 _SCALINGS = ("standard", "quantile", "shared")
-_LITTLE_DOUBT = 0.1
-_MORE_GEOMETRY = 32.0
-_MORE_NOISE = 0.35
+_WEAK_REGULARISATION = 0.1  # a tenth of the default, for examples that can be trusted
+_STRONG_GEOMETRY = 32.0  # so large that the features' own layout prevails
+_STRONG_NOISE = 0.35  # about twice the most that the joint learner adds by default
 _POLYNOMIAL_WIDTH = 32  # Wider rows have too many products for a few random ones to matter.
+
+_Kind = TypeVar("_Kind", bound=Configuration)
 
 
 class SearchSpace:
-    """`is_vector` says whether the rows are many features in one unit."""
+    """The configurations of the race's two rounds, less those that the settings rule out.
+
+    `is_vector` says whether the rows are many features in one unit, as embeddings are.
+    """
 
     def __init__(
         self, outline: ExampleSummary, settings: LearnSettings, is_vector: bool, n_bits: int
     ) -> None:
-        self._outline, self._settings, self._is_vector = outline, settings, is_vector
-        scaling = settings.scaling
-        if scaling == "auto":
-            scaling = "shared" if is_vector else "standard"
-        recipe = Recipe(method="plain", projection="linear", scaling=scaling)
-        self._base = Configuration(recipe=recipe, n_bits=n_bits)
-        # Few examples cannot teach a geometry from nothing. Many can, and are then freer without.
-        self._joint = self._base.but(
-            method="joint",
-            projection="linear" if settings.projection == "linear" else "neural",
-            started=outline.few_examples,
-            geometry=settings.keep_geometry,
-        )
+        self._outline = outline
+        self._settings = settings
+        self._is_vector = is_vector
+        self._n_bits = n_bits
+        self._scaling: str = settings.scaling
+        if settings.scaling == "auto":
+            self._scaling = "shared" if is_vector else "standard"
+        self._all_auto = settings.method == settings.projection == "auto"
 
-    def first_heat(self) -> list[Configuration]:
-        """The favourite, which is the one that learns least, and its rivals."""
-        if signs := self._allowed(self._signs()):
-            rivals = [*self._whitened(), *self._joints()] if self._outline.measured else []
-            return signs + self._allowed(rivals)
-        entries = [*self._plain(), *self._whitened(), *self._in_other_units(), *self._joints()]
-        return self._allowed(entries) or self._scaled(self._allowed(self._boosted(self._base))[0])
-
-    def second_heat(self, learner: Configuration) -> list[Configuration]:
-        """Variations with the scaling of the first heat's best learner."""
-        outline, settings = self._outline, self._settings
-        if outline.folded and settings.method == settings.projection == "auto":
-            return []  # Few rows could not tell so many recipes apart.
-        if learner.sketch:
-            return []
-        joint = self._joint.but(scaling=learner.recipe.scaling)
-        entries = [joint.but(projection="linear"), *self._boosted(joint)]
-        if settings.method == "auto" and not outline.folded:
-            entries += [joint.but(started=True), joint.but(noise=_MORE_NOISE)]
-            if outline.kind == "target" and settings.keep_geometry is None:
-                entries.append(joint.but(geometry=_MORE_GEOMETRY))
-            if outline.width > COMPONENTS:
-                entries.append(joint.but(all_features=True))
-        return self._allowed(entries)
-
-    def _signs(self) -> list[Configuration]:
+    def first_round(self) -> list[Configuration]:
+        """Return the baseline, which is the one that learns least, and then its challengers."""
         sketch = self._outline.sketch
-        return [self._base.but(sketch=sketch, scaling="standard")] if sketch else []
+        if sketch and self._is_allowed(
+            signs := SketchSigns(self._n_bits, "standard", sketch.width)
+        ):
+            challengers = [*self._whitened(), *self._joints()] if sketch.beside_numbers else []
+            return [signs, *self._allowed(challengers)]
+        usual = [*self._plain(), *self._whitened(), *self._in_other_units(), *self._joints()]
+        if allowed := self._allowed(usual):
+            return allowed
+        return self._under_each_scaling(self._allowed(self._boosted(self._scaling))[0])
+
+    def second_round(self, leader: Configuration) -> list[Configuration]:
+        """Return further learners, with the scaling of the first round's `leader`."""
+        outline, settings = self._outline, self._settings
+        few_rows = outline.validation is Validation.K_FOLD
+        if few_rows and self._all_auto:
+            return []  # Few rows could not tell so many configurations apart.
+        if isinstance(leader, SketchSigns):
+            return []
+        joint = self._joint(leader.scaling)
+        configurations = [replace(joint, projection="linear"), *self._boosted(leader.scaling)]
+        if settings.method == "auto" and not few_rows:
+            configurations.append(replace(joint, warm_start=True))
+            configurations.append(replace(joint, noise=_STRONG_NOISE))
+            if outline.kind == "target" and settings.keep_geometry is None:
+                configurations.append(replace(joint, geometry=_STRONG_GEOMETRY))
+            if outline.width > N_COMPONENTS:
+                configurations.append(replace(joint, all_features=True))
+        return self._allowed(configurations)
 
     def _plain(self) -> list[Configuration]:
-        angles, levels = self._base, self._base.but(projection="axis")
+        rotation = PlainRotation(self._n_bits, self._scaling)
+        thresholds = PlainThresholds(self._n_bits, self._scaling)
         if not self._is_vector:
-            return [levels, angles]
-        entries = [angles, levels, angles.but(aligned=False)]
-        # The largest components say what kind of thing a row is, which its near rivals share.
-        return [angles.but(evened=True)] * (self._outline.task in ("pairs", "entities")) + entries
+            return [thresholds, rotation]
+        configurations: list[Configuration] = [rotation, thresholds, replace(rotation, itq=False)]
+        if self._outline.task in ("pairs", "entities"):
+            # The largest components say what kind of thing a row is, which its look-alikes share.
+            configurations.insert(0, replace(rotation, flatten_spectrum=True))
+        return configurations
 
     def _whitened(self) -> list[Configuration]:
-        whitened = self._base.but(method="whitened")
-        return [whitened, whitened.but(doubt=_LITTLE_DOUBT)]
+        whitened = Whitened(self._n_bits, self._scaling)
+        return [whitened, replace(whitened, regularisation=_WEAK_REGULARISATION)]
 
     def _in_other_units(self) -> list[Configuration]:
-        """Spreads only hint at whether units matter. Examples can tell."""
+        """The features' spreads only hint at whether their units matter. Examples can tell."""
         if self._settings.scaling != "auto" or self._outline.task == "none":
             return []
-        if not self._is_vector:
-            return [self._base.but(projection="axis", own_units=True)]
-        standard = self._base.but(scaling="standard")
-        return [standard, standard.but(method="whitened")]
+        if self._is_vector:
+            return [PlainRotation(self._n_bits, "standard"), Whitened(self._n_bits, "standard")]
+        return [PlainThresholds(self._n_bits, self._scaling, original_units=True)]
 
-    def _joints(self) -> list[Configuration]:
-        first, *others = self._scaled(self._joint)
-        if not self._outline.folded or not others:
+    def _joint(self, scaling: str) -> Joint:
+        projection = "linear" if self._settings.projection == "linear" else "neural"
+        # Few examples cannot teach a geometry from nothing. Many can, and are then freer without.
+        return Joint(self._n_bits, scaling, projection, warm_start=self._outline.few_examples)
+
+    def _joints(self) -> list[Joint]:
+        first, *others = self._under_each_scaling(self._joint(self._scaling))
+        if self._outline.validation is not Validation.K_FOLD or not others:
             return [first, *others]
         # Every fold runs every trial, so two must cover the ground. A vector seldom has useless
         # features, and pairs that whitening does not explain are learned faster from nothing.
         return [
-            first.but(sparsity=0.0) if self._is_vector else first,
-            others[0].but(started=self._outline.kind != "pairs"),
+            replace(first, sparsity=0.0) if self._is_vector else first,
+            replace(others[0], warm_start=self._outline.kind != "pairs"),
         ]
 
-    def _boosted(self, like: Configuration) -> list[Configuration]:
-        boosted = self._base.but(method="boostpro", scaling=like.recipe.scaling)
+    def _boosted(self, scaling: str) -> list[Configuration]:
+        if self._settings.method == "psh":  # It is boosting's baseline, so it runs only on request.
+            return [Psh(self._n_bits, scaling)]
         families = ["linear", "axis", "polynomial"]
-        if self._settings.method == self._settings.projection == "auto":
-            # One family of learned projections is enough to try.
+        if self._all_auto:  # One family of learned projections is enough to try.
             families.remove("linear" if self._outline.width <= _POLYNOMIAL_WIDTH else "polynomial")
-        entries = [boosted.but(projection=family) for family in families]
-        # PSH is boosting's baseline, so it runs only when asked for.
-        return entries + [boosted.but(method="psh", projection="axis")] * (
-            self._settings.method == "psh"
-        )
+        return [BoostPro(self._n_bits, scaling, family) for family in families]
 
-    def _scaled(self, entry: Configuration) -> list[Configuration]:
-        """`entry`, and then the same under other scalings."""
+    def _under_each_scaling(self, configuration: _Kind) -> list[_Kind]:
+        """Return `configuration`, and then the same under the other scalings."""
         # A threshold on one feature cuts the same rows under any scaling.
-        if self._settings.scaling != "auto" or entry.recipe.projection == "axis":
-            return [entry]
-        others = [scaling for scaling in _SCALINGS if scaling != entry.recipe.scaling]
-        return [entry, *(entry.but(scaling=scaling) for scaling in others)]
+        if self._settings.scaling != "auto" or configuration.recipe.projection == "axis":
+            return [configuration]
+        others = [scaling for scaling in _SCALINGS if scaling != configuration.scaling]
+        return [configuration, *(replace(configuration, scaling=scaling) for scaling in others)]
 
-    def _allowed(self, entries: list[Configuration]) -> list[Configuration]:
-        method, projection = self._settings.method, self._settings.projection
-        return [
-            entry
-            for entry in entries
-            if method in ("auto", entry.recipe.method)
-            and projection in ("auto", entry.recipe.projection)
-        ]
+    def _allowed(self, configurations: Sequence[Configuration]) -> list[Configuration]:
+        return list(filter(self._is_allowed, configurations))
 
-
-def note(entry: Configuration, settings: LearnSettings) -> str:
-    """What sets an entry apart from others of its recipe."""
-    notes = {
-        "of the weighted tokens": bool(entry.sketch),
-        "with the largest components evened out": entry.evened,
-        "with a random rotation": not entry.aligned,
-        "in the features' own units": entry.own_units,
-        "trusting the examples more": entry.doubt == _LITTLE_DOUBT,
-        "from the whitened code": entry.started,
-        "with no input switched off": entry.sparsity == 0,
-        "with more input noise": entry.noise is not None,
-        "mostly keeping the features' geometry": entry.geometry
-        not in (None, settings.keep_geometry),
-        "on all features, not their main components": entry.all_features,
-    }
-    return ", ".join(text for text, applies in notes.items() if applies)
+    def _is_allowed(self, configuration: Configuration) -> bool:
+        recipe, settings = configuration.recipe, self._settings
+        has_method = settings.method in ("auto", recipe.method)
+        return has_method and settings.projection in ("auto", recipe.projection)

@@ -1,4 +1,4 @@
-"""Short fits side by side, each scored on a fold that it never saw."""
+"""Trials: short fits of configurations side by side, each scored on a fold that it never saw."""
 
 import hashlib
 import io
@@ -6,69 +6,112 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 
 import numpy as np
 
+from bsse.evaluation.scorers import (
+    ClassScorer,
+    EntityScorer,
+    LabelScorer,
+    PairScorer,
+    Scorer,
+    TargetScorer,
+)
 from bsse.execution.runner import LocalRunner, Runner
-from bsse.learning.examples.memory import excerpt_for
-from bsse.learning.examples.records import Examples, Partition
-from bsse.learning.recipes import CLOSED_FORMS, Configuration, Learner
-from bsse.learning.selection.fold_scorer import RACE_ROWS, FoldScorer
-from bsse.learning.selection.neighbourhoods import choices_for, linear_fit, racing_choice
+from bsse.learning.examples.memory import training_subset
+from bsse.learning.examples.records import Examples, Partition, Validation
+from bsse.learning.recipes import BoostPro, ClosedForm, Configuration, Learner
+from bsse.learning.selection.neighbourhoods import (
+    candidate_neighbourhoods,
+    ridge_baseline,
+    trial_neighbourhood,
+)
 from bsse.model.embedding import Embedding
-from bsse.model.records import Neighbourhood
-from bsse.model.spaces import CodeSpace
+from bsse.model.records import Neighbourhood, Task
 from bsse.settings import LearnSettings
 
-_TRIAL_WORK = 3e10  # multiply-adds of one joint recipe, over all its folds: about a second
-_USUAL_BITS = 128
-_TRIAL_PARTITIONS = 4
-_TRIAL_CANDIDATES = 8
-_TRIAL_CACHE_BYTES = 2**26
+# The rows that a trial's queries search. More show the nearest wrong rows better, and take longer.
+_SEARCHED_ROWS: dict[Task, int] = {
+    "pairs": 4096,
+    "entities": 4096,
+    "classes": 1536,
+    "new classes": 1536,
+    "targets": 8192,
+}
+_LABEL_SCORERS: dict[Task, type[LabelScorer]] = {
+    "entities": EntityScorer,
+    "classes": ClassScorer,
+    "new classes": LabelScorer,
+}
+
+_TRIAL_WORK = 3e10  # multiply-adds of one joint configuration, over all its folds: about a second
+_WORK_BITS = 128  # A longer code gets more work in proportion, so that it takes as many steps.
+_TRIAL_PARTITIONS = 4  # Bounds the features that one task holds.
+_TRIAL_CANDIDATES = 8  # for each round of boosting; a quarter of the default, to be quick
+_TRIAL_CACHE_BYTES = 2**26  # Small, as a worker may run several trials at once.
+
+Scores = dict[Configuration, np.ndarray]
+"""Each configuration's score on each of the same queries."""
 
 
 @dataclass(frozen=True)
 class TrialRunner:
-    """Fits and scores codes inside one task."""
+    """Fits and scores codes inside one task. It is small, and is sent to the workers."""
 
     examples: Examples
     settings: LearnSettings
-    penalties: list[float]  # for each fold, from `linear_fit`
+    ridge_penalties: list[float]  # for each fold, from `ridge_baseline`; 0 without targets
 
-    def choices(self, fold: int) -> list[Neighbourhood]:
-        return choices_for(self.examples.outline, self.penalties[fold])
+    def neighbourhoods(self, fold: int) -> list[Neighbourhood]:
+        return candidate_neighbourhoods(self.examples.outline, self.ridge_penalties[fold])
 
-    def race_exam(self, gallery: Partition, fold: int) -> FoldScorer:
+    def scorer(self, gallery: Partition, fold_number: int, quick: bool = False) -> Scorer:
+        """Make the scorer of a fold. A `quick` one searches only as many rows as a trial does."""
         outline = self.examples.outline
-        return FoldScorer(outline, gallery, self.examples.fold(fold), RACE_ROWS[outline.task])
+        fold = self.examples.fold(fold_number)
+        distractors = fold.distractors
+        if quick:
+            distractors = distractors[: max(_SEARCHED_ROWS[outline.task] - len(fold.relevant), 0)]
+        queries = gallery.positions(fold.queries)
+        searched = gallery.positions(np.concatenate([fold.relevant, distractors]))
+        labels, targets = gallery.selection.labels, gallery.selection.targets
+        if labels is not None:
+            return _LABEL_SCORERS[outline.task](gallery.features, queries, searched, labels)
+        if targets is not None:
+            units = np.array(outline.target_units)
+            return TargetScorer(gallery.features, queries, searched, targets, units)
+        return PairScorer(gallery.features, queries, searched, gallery.positions(fold.partners))
 
-    def fit(self, entry: Configuration, gallery: Partition, fold: int) -> Embedding:
-        """A code that has seen no row of `fold`, trained as the final one is."""
-        excerpt = excerpt_for(self.examples, gallery, fold, _TRIAL_PARTITIONS)
-        return Learner(excerpt, self.settings, _InTaskRunner()).learn(entry)
+    def fit_without(self, fold: int, configuration: Configuration, gallery: Partition) -> Embedding:
+        """Train a code as fully as the final one, on no row of `fold`."""
+        subset = training_subset(self.examples, gallery, fold, _TRIAL_PARTITIONS)
+        return Learner(subset, self.settings, _InTaskRunner()).learn(configuration)
 
-    def scores(self, embedding: Embedding) -> np.ndarray:
-        """On the first fold."""
-        return self._scores(embedding, self.race_exam(self.examples.gallery(), 0), 0)
+    def validate(self, embedding: Embedding) -> np.ndarray:
+        """Score a code on each query of the first fold, which is a holdout's validation set."""
+        neighbourhood = trial_neighbourhood(self.examples.outline, self.ridge_penalties[0])
+        return self.scorer(self.examples.gallery(), 0, quick=True).score(embedding, neighbourhood)
 
-    def trials(self, task: tuple[int, list[Configuration]]) -> list[np.ndarray]:
-        (fold, entries), gallery, settings = task, self.examples.gallery(), self.settings
+    def run(self, task: tuple[int, list[Configuration]]) -> list[np.ndarray]:
+        """Run the trials of some configurations on one fold, and return each one's scores."""
+        fold, configurations = task
+        outline = self.examples.outline
+        gallery = self.examples.gallery()
         # A round of boosting reads every partition, while a joint step reads one batch.
-        n_partitions = 1 if entries[0].recipe.method == "boostpro" else _TRIAL_PARTITIONS
-        excerpt = excerpt_for(self.examples, gallery, fold, n_partitions)
-        fewer = {"candidates": min(settings.candidates, _TRIAL_CANDIDATES)}
-        learner = Learner(excerpt, settings.model_copy(update=fewer), _InTaskRunner())
-        exam, work = (
-            self.race_exam(gallery, fold),
-            _TRIAL_WORK / len(excerpt.outline.choosing_folds),
-        )
-        # Longer codes cost more for each step, and must not lose for having had fewer steps.
-        codes = (learner.learn(e, work * max(1, e.n_bits / _USUAL_BITS)) for e in entries)
-        return [self._scores(embedding, exam, fold) for embedding in codes]
-
-    def _scores(self, embedding: Embedding, exam: FoldScorer, fold: int) -> np.ndarray:
-        usual = racing_choice(self.examples.outline, self.penalties[fold])
-        return exam.scores(CodeSpace(embedding), embedding.scaler, usual)
+        n_partitions = 1 if isinstance(configurations[0], BoostPro) else _TRIAL_PARTITIONS
+        subset = training_subset(self.examples, gallery, fold, n_partitions)
+        n_candidates = min(self.settings.candidates, _TRIAL_CANDIDATES)
+        settings = self.settings.model_copy(update={"candidates": n_candidates})
+        learner = Learner(subset, settings, _InTaskRunner())
+        scorer = self.scorer(gallery, fold, quick=True)
+        neighbourhood = trial_neighbourhood(outline, self.ridge_penalties[fold])
+        fold_work = _TRIAL_WORK / len(outline.validation_folds)
+        scores = []
+        for configuration in configurations:
+            work = fold_work * max(1, configuration.n_bits / _WORK_BITS)
+            scores.append(scorer.score(learner.learn(configuration, work), neighbourhood))
+        return scores
 
 
 class _InTaskRunner(LocalRunner):
@@ -80,50 +123,58 @@ class Trials:
     """The driver's record of the trials. Each is run once, and a resumed run finds it saved."""
 
     def __init__(self, examples: Examples, settings: LearnSettings, runner: Runner) -> None:
-        folds = range(examples.outline.n_folds)
-        self.units, penalties = zip(*runner.map(partial(_prepare, examples), folds), strict=True)
-        self.bench, self._runner = TrialRunner(examples, settings, list(penalties)), runner
+        self.outline = examples.outline
+        prepared = runner.map(partial(_prepare_fold, examples), range(self.outline.n_folds))
+        self._units, penalties = zip(*prepared, strict=True)
+        self.trial_runner = TrialRunner(examples, settings, list(penalties))
+        self._runner = runner
         self._scores: dict[tuple[Configuration, int], np.ndarray] = {}
 
-    def scores(
-        self, entries: Sequence[Configuration], folds: Sequence[int]
-    ) -> dict[Configuration, np.ndarray]:
-        """Each entry's scores on the queries of `folds`."""
-        wanted = dict.fromkeys((entry, fold) for entry in entries for fold in folds)
-        if missing := [task for task in wanted if task not in self._scores]:
-            self._scores |= zip(missing, self._run(missing), strict=True)
-        return {e: np.concatenate([self._scores[e, fold] for fold in folds]) for e in entries}
+    def scores(self, configurations: Sequence[Configuration], folds: Sequence[int]) -> Scores:
+        """Score each configuration on the queries of `folds`."""
+        wanted = dict.fromkeys(product(configurations, folds))
+        if missing := [trial for trial in wanted if trial not in self._scores]:
+            self._scores |= zip(missing, self._load_or_run(missing), strict=True)
+        return {
+            configuration: np.concatenate([self._scores[configuration, fold] for fold in folds])
+            for configuration in configurations
+        }
 
-    def units_of(self, folds: Sequence[int]) -> np.ndarray:
-        return np.concatenate([self.units[fold] for fold in folds])
+    def units(self, folds: Sequence[int]) -> np.ndarray:
+        """Return the unit in which each query of `folds` was held out."""
+        return np.concatenate([self._units[fold] for fold in folds])
 
-    def _run(self, tasks: list[tuple[Configuration, int]]) -> list[np.ndarray]:
-        described = "".join(f"{entry.model_dump_json()}{fold}" for entry, fold in tasks)
-        name = f"trials-{hashlib.sha256(described.encode()).hexdigest()[:16]}.npz"
+    def _load_or_run(self, trials: list[tuple[Configuration, int]]) -> list[np.ndarray]:
+        name = f"trials-{hashlib.sha256(repr(trials).encode()).hexdigest()[:16]}.npz"
         if saved := self._runner.load(name):
             return list(np.load(io.BytesIO(saved), allow_pickle=False).values())
-        # Trials of one fold and scaling share much of their work, as do closed forms.
-        folded, batches = self.bench.examples.outline.folded, defaultdict(list)
-        for entry, fold in tasks:
-            shares = folded or entry.recipe.method in CLOSED_FORMS
-            batches[fold, entry.recipe.scaling if shares else entry].append(entry)
-        calls = [(fold, entries) for (fold, _), entries in batches.items()]
-        found = {
-            (entry, fold): own
-            for (fold, entries), results in zip(
-                calls, self._runner.map(self.bench.trials, calls), strict=True
-            )
-            for entry, own in zip(entries, results, strict=True)
-        }
-        scores = [found[task] for task in tasks]
-        np.savez(buffer := io.BytesIO(), *scores)
+        scores = self._run(trials)
+        buffer = io.BytesIO()
+        np.savez(buffer, *scores)
         self._runner.save(name, buffer.getvalue())
         return scores
 
+    def _run(self, trials: list[tuple[Configuration, int]]) -> list[np.ndarray]:
+        # Small trials of one fold and scaling share much of their work, so they share a task.
+        all_small = self.outline.validation is Validation.K_FOLD
+        batches = defaultdict(list)
+        for configuration, fold in trials:
+            is_small = all_small or isinstance(configuration, ClosedForm)
+            batch = configuration.scaling if is_small else configuration
+            batches[fold, batch].append(configuration)
+        tasks = [(fold, configurations) for (fold, _), configurations in batches.items()]
+        results = self._runner.map(self.trial_runner.run, tasks)
+        scores: dict[tuple[Configuration, int], np.ndarray] = {}
+        for (fold, configurations), task_scores in zip(tasks, results, strict=True):
+            scores.update(zip(product(configurations, [fold]), task_scores, strict=True))
+        return [scores[trial] for trial in trials]
 
-def _prepare(examples: Examples, number: int) -> tuple[np.ndarray, float]:
-    fold, penalty = examples.fold(number), 0.0
-    if examples.outline.task == "targets":
-        gallery = examples.gallery()
-        penalty = linear_fit(gallery, gallery.places(fold.rivals), gallery.places(fold.queries))[0]
-    return fold.units, penalty
+
+def _prepare_fold(examples: Examples, number: int) -> tuple[np.ndarray, float]:
+    """Return the units of a fold's queries, and the penalty that suits its targets."""
+    fold = examples.fold(number)
+    if examples.outline.task != "targets":
+        return fold.units, 0.0
+    gallery = examples.gallery()
+    training, queries = gallery.positions(fold.distractors), gallery.positions(fold.queries)
+    return fold.units, ridge_baseline(gallery, training, queries).penalty

@@ -29,7 +29,7 @@ def labelled(client, tmp_path_factory):
 
 def test_labels_are_evaluated_beside_the_plain_distance(labelled, tmp_path):
     pyarrow.csv.write_csv(TEST, tmp_path / "test.csv")
-    found = json.loads(run_bsse("evaluate", labelled, tmp_path / "test.csv", "--json").stdout)
+    figures = json.loads(run_bsse("evaluate", labelled, tmp_path / "test.csv", "--json").stdout)
     index, kinds, true = (
         bsse.open_index(labelled),
         np.array(products()["kind"]),
@@ -37,25 +37,27 @@ def test_labels_are_evaluated_beside_the_plain_distance(labelled, tmp_path):
     )
     nearest = [int(id[1:]) for id in index.search(TEST, exact=True)["id"].to_pylist()]
     hits = kinds[nearest].reshape(-1, 10) == true[:, None]
-    assert found["precision_at_10"] == pytest.approx(hits.mean())
+    assert figures["precision_at_10"] == pytest.approx(hits.mean())
     partners = (kinds == true[:, None]).sum(axis=1)
-    assert found["recall_at_10"] == pytest.approx((hits.sum(axis=1) / partners).mean())
-    assert found["accuracy"] == np.mean(np.array(index.predict(TEST)["kind"]) == true)
-    assert found["plain_distance"] == "standardised L1"
+    assert figures["recall_at_10"] == pytest.approx((hits.sum(axis=1) / partners).mean())
+    assert figures["accuracy"] == np.mean(np.array(index.predict(TEST)["kind"]) == true)
+    assert figures["plain_distance"] == "standardised L1"
     spread = features_of(products()).std(axis=0)
     plain = cdist(features_of(TEST) / spread, features_of(products()) / spread, "cityblock")
     expected = (kinds[plain.argsort(axis=1)[:, :10]] == true[:, None]).mean()
-    assert found["plain_precision_at_10"] == pytest.approx(expected, abs=1e-3)
-    assert found["roc_area"] > 0.99 > found["plain_roc_area"] > 0.7
+    assert figures["plain_precision_at_10"] == pytest.approx(expected, abs=1e-3)
+    assert figures["roc_area"] > 0.99 > figures["plain_roc_area"] > 0.7
     assert "Accuracy" in run_bsse("evaluate", labelled, tmp_path / "test.csv").stdout
 
 
 def test_info_holds_the_grade_the_verdict_and_the_warnings(labelled):
-    about = info(labelled)
-    accuracy = about["grade"]["figures"]["accuracy"]
+    described = info(labelled)
+    accuracy = described["grade"]["figures"]["accuracy"]
     assert accuracy["low"] < accuracy["value"] <= accuracy["high"] and 0 < accuracy["plain"] <= 1
-    assert "predicts" in about["verdict"]["headline"] and isinstance(about["warnings"], list)
-    assert about["join_prior"] == pytest.approx(0.25, abs=0.02) and about["prior"] == 0.5
+    assert "predicts" in described["verdict"]["headline"] and isinstance(
+        described["warnings"], list
+    )
+    assert described["join_prior"] == pytest.approx(0.25, abs=0.02) and described["prior"] == 0.5
 
 
 def test_rows_without_the_truth_are_refused_and_indexed_ones_are_warned_of(labelled, caplog):
@@ -70,9 +72,9 @@ def test_targets_are_evaluated_by_their_error(tmp_path, client):
     options = {"target": "x0", "ignore": "sku", "method": "plain", "client": client}
     index = bsse.build(products(), tmp_path, **options)
     error = np.mean((np.array(index.predict(TEST)["x0"]) - np.array(TEST["x0"])) ** 2)
-    found, stated = index.evaluate(TEST), index.info()["grade"]["figures"]["mean_squared_error"]
-    assert found["mean_squared_error"] == pytest.approx(error, rel=1e-3)
-    assert found["plain_mean_squared_error"] == pytest.approx(error, rel=0.1)
+    figures, stated = index.evaluate(TEST), index.info()["grade"]["figures"]["mean_squared_error"]
+    assert figures["mean_squared_error"] == pytest.approx(error, rel=1e-3)
+    assert figures["plain_mean_squared_error"] == pytest.approx(error, rel=0.1)
     assert stated["value"] == pytest.approx(error, rel=0.3)
     assert "A linear fit gets" in index.info()["verdict"]["evidence"]
 
@@ -85,9 +87,11 @@ def test_pairs_are_evaluated_across_tables_whose_ids_overlap(tmp_path, client):
     truth = pa.table({"left": np.arange(200), "right": 400 + np.arange(200)})
     nearest = np.array(index.search(rows[fresh], exact=True)["id"]).reshape(-1, 10)
     recall = (nearest == 400 + np.arange(200)[:, None]).any(axis=1).mean()
-    found = index.evaluate(rows[fresh], truth)
-    assert (found["recall_at_10"], found["precision_at_10"]) == pytest.approx((recall, recall / 10))
-    assert 0 < found["plain_recall_at_10"] < 1
+    figures = index.evaluate(rows[fresh], truth)
+    assert (figures["recall_at_10"], figures["precision_at_10"]) == pytest.approx(
+        (recall, recall / 10)
+    )
+    assert 0 < figures["plain_recall_at_10"] < 1
     with pytest.raises(InputError, match="give --pairs"):
         index.evaluate(rows[fresh])
     bare = bsse.build(rows[known], tmp_path / "bare", keep_features=False, **options)
@@ -123,16 +127,16 @@ def test_the_probabilities_of_a_join_hold_though_partners_are_rare(
 ):
     rows, entities = customers
     pairs = np.random.default_rng(1).permutation(np.c_[0:1000, 3000:4000])[:300]
-    given = (
+    examples = (
         {"pairs": pairs} if told == "pairs" else {"meta": pa.table({"e": entities}), "label": "e"}
     )
-    index = bsse.build(rows, tmp_path, method="whitened", client=client, **given)
+    index = bsse.build(rows, tmp_path, method="whitened", client=client, **examples)
     assert index.info()["join_prior"] == pytest.approx(1000 / (4000 * 3999 / 2), rel=0.3)
-    found = index.join(radius=45, client=client).to_pandas()
-    true = entities[found.left_id] == entities[found.right_id]
+    joined = index.join(radius=45, client=client).to_pandas()
+    true = entities[joined.left_id] == entities[joined.right_id]
     for low, high in ((0, 0.2), (0.2, 0.8), (0.8, 1)):
-        band = found.probability.between(low, high)
-        assert true[band].mean() == pytest.approx(found.probability[band].mean(), abs=0.12)
+        band = joined.probability.between(low, high)
+        assert true[band].mean() == pytest.approx(joined.probability[band].mean(), abs=0.12)
     usual = index.join(client=client).to_pandas()
     right = (entities[usual.left_id] == entities[usual.right_id]).sum()
     assert right > 800 and right > 0.55 * len(usual)

@@ -5,17 +5,18 @@ import numpy as np
 from bsse.model.embedding import Embedding
 from bsse.model.projections import Axis, Linear, Neural, Polynomial
 
-_ROWS = 1024
+_ROWS = 1024  # The shares are only shown in a report, so a small sample will do.
 
 
 def feature_importance(embedding: Embedding, features: np.ndarray) -> np.ndarray:
-    """(width,) shares summing to 1: how far each feature moves the bits, on these rows."""
-    scaled, projection = embedding.scaler.transform(features[:_ROWS]), embedding.projection
+    """Return how far each feature moves the bits on these rows, as shares that sum to 1."""
+    scaled = embedding.scaler.transform(features[:_ROWS])
     variances = scaled.var(axis=0)
+    projection = embedding.projection
     if isinstance(projection, Neural):
-        importance = variances * _squared_slopes(projection, embedding.weights, scaled)
+        importance = variances * _squared_gradients(projection, embedding.weights, scaled)
     else:
-        influence = variances[:, None] * _squared_coefficients(projection, *variances.shape)
+        influence = variances[:, None] * _squared_coefficients(projection, len(variances))
         totals = influence.sum(axis=0)
         importance = influence @ (embedding.weights / np.where(totals > 0, totals, np.inf))
     if not importance.any():
@@ -24,7 +25,7 @@ def feature_importance(embedding: Embedding, features: np.ndarray) -> np.ndarray
 
 
 def _squared_coefficients(projection: Axis | Linear | Polynomial, width: int) -> np.ndarray:
-    """(width, bits)."""
+    """Return the (width, bits) squared coefficient of each feature in each bit."""
     if isinstance(projection, Linear):
         return projection.coefficients**2
     bits = np.arange(projection.columns.shape[-1])
@@ -37,13 +38,14 @@ def _squared_coefficients(projection: Axis | Linear | Polynomial, width: int) ->
     return squares
 
 
-def _squared_slopes(network: Neural, weights: np.ndarray, scaled: np.ndarray) -> np.ndarray:
-    """(width,) the weighted sum over bits of the mean squared slope by each feature.
+def _squared_gradients(network: Neural, weights: np.ndarray, scaled: np.ndarray) -> np.ndarray:
+    """Return each feature's mean squared gradient, summed over the bits by their weights.
 
     With random signs on the bits their cross terms cancel, so one backward pass serves them all.
     """
     rng = np.random.default_rng(0)
-    layers, active = (network.hidden_coefficients, *network.inner_coefficients), []
+    layers = (network.hidden_coefficients, *network.inner_coefficients)
+    active = []
     values = np.resize(scaled, (_ROWS, scaled.shape[1]))
     for coefficients, bias in zip(layers, network.hidden_bias, strict=True):
         values = np.maximum(values @ coefficients + bias.astype(np.float32), 0)
@@ -51,9 +53,9 @@ def _squared_slopes(network: Neural, weights: np.ndarray, scaled: np.ndarray) ->
     variances = network.project(scaled).var(axis=0)
     sizes = np.sqrt(weights / np.where(variances > 0, variances, np.inf))
     signed = rng.choice([-1, 1], (_ROWS, len(sizes))) * sizes
-    slopes = signed @ network.coefficients.T
+    gradients = signed @ network.coefficients.T
     for coefficients, is_active in zip(layers[::-1], active[::-1], strict=True):
-        slopes = (slopes * is_active) @ coefficients.T
+        gradients = (gradients * is_active) @ coefficients.T
     if network.direct_coefficients is not None:
-        slopes += signed @ network.direct_coefficients.T
-    return np.square(slopes).mean(axis=0)
+        gradients += signed @ network.direct_coefficients.T
+    return np.square(gradients).mean(axis=0)

@@ -5,8 +5,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from bsse import SimilarityEmbedding
-from bsse.learning.pair_calibration import calibrate, code_distances
-from bsse.learning.selection.assessment import roc_area
+from bsse.evaluation.distances import code_distances
 from bsse.model.embedding import Embedding
 from bsse.model.projections import Axis, Neural
 from tests.learning.cases import alike_in_two, assess
@@ -17,48 +16,31 @@ def code_on(columns, scaler):
     return Embedding(scaler, Axis(np.repeat(columns, 9)), thresholds, np.full(len(thresholds), 0.3))
 
 
-def test_roc_area_counts_ties_as_half():
-    rng = np.random.default_rng(0)
-    similar = rng.random(300) < 0.3
-    distances = rng.integers(5, size=300) + ~similar
-    assert roc_area(distances, similar) == pytest.approx(roc_auc_score(similar, -distances))
-
-
-def test_calibration_recovers_a_known_curve_whatever_the_share_of_each_kind():
-    rng = np.random.default_rng(0)
-    similar = np.arange(30_000) < 5000
-    calibration = calibrate(rng.normal(np.where(similar, 10, 14), 2), similar)
-    assert calibration.radius == pytest.approx(12, abs=0.4)
-    distances = np.array([9.0, 12, 14])
-    expected = 1 / (1 + np.exp(distances - 12))
-    assert calibration.probability(distances) == pytest.approx(expected, abs=0.02)
-
-
 def test_assessment_describes_a_good_code():
     examples, scaler = alike_in_two(4000)
     embedding, held_out = code_on([0, 1], scaler), examples.gallery()
-    found = assess(embedding, examples)
+    metrics = assess(embedding, examples)
     folds = [examples.fold(number) for number in (0, 1)]
-    pairs = held_out.places(np.vstack([fold.pairs for fold in folds]))
+    pairs = held_out.positions(np.vstack([fold.pairs for fold in folds]))
     similar = np.concatenate([fold.similar for fold in folds])
     l1 = np.abs(held_out.features[pairs[:, 0]] - held_out.features[pairs[:, 1]]).sum(axis=1)
-    assert found.l1_roc_area == pytest.approx(roc_auc_score(similar, -l1), abs=2e-3)
-    assert found.roc_area == found.roc_area_by_bits.y[-1] > 0.97
-    assert np.trapezoid(found.roc.y, found.roc.x) == pytest.approx(found.roc_area, abs=0.005)
+    assert metrics.l1_roc_area == pytest.approx(roc_auc_score(similar, -l1), abs=2e-3)
+    assert metrics.roc_area == metrics.roc_area_by_bits.y[-1] > 0.97
+    assert np.trapezoid(metrics.roc.y, metrics.roc.x) == pytest.approx(metrics.roc_area, abs=0.005)
     verdicts = (
         code_distances(embedding.encode(held_out.features), pairs, embedding.weights)
-        <= found.calibration.radius
+        <= metrics.calibration.radius
     )
     assert verdicts[similar].mean() > 0.9 > 0.1 > verdicts[~similar].mean()
-    assert found.feature_importance == pytest.approx([0.5, 0.5] + [0] * 10)
-    assert sum(found.dissimilar_distances.y) == pytest.approx(1)
-    assert min(found.dissimilar_distances.y[:12]) > 0  # No bin falls between possible distances.
-    assert found.warnings == []
+    assert metrics.feature_importance == pytest.approx([0.5, 0.5] + [0] * 10)
+    assert sum(metrics.dissimilar_distances.y) == pytest.approx(1)
+    assert min(metrics.dissimilar_distances.y[:12]) > 0  # No bin falls between possible distances.
+    assert metrics.warnings == []
     assert (
-        found.roc_area - 0.02
-        < found.roc_area_interval[0]
-        < found.roc_area
-        < found.roc_area_interval[1]
+        metrics.roc_area - 0.02
+        < metrics.roc_area_interval[0]
+        < metrics.roc_area
+        < metrics.roc_area_interval[1]
     )
 
 
@@ -76,8 +58,8 @@ def test_a_feature_whose_paths_through_a_network_cancel_has_no_importance():
     hidden = np.array([[1, 0, 0, 0], [0, 4, 4, 0], [0, 0, 0, 2]], np.float32)
     outputs = np.array([[1], [1], [-1], [1]], np.float32)
     network = Neural(hidden, np.empty((0, 4, 4)), np.full((1, 4), 20.0), outputs)
-    found = assess(Embedding(scaler, network, np.array([40.0]), np.ones(1)), examples)
-    assert found.feature_importance == pytest.approx([0.2, 0, 0.8], abs=0.08)
+    metrics = assess(Embedding(scaler, network, np.array([40.0]), np.ones(1)), examples)
+    assert metrics.feature_importance == pytest.approx([0.2, 0, 0.8], abs=0.08)
 
 
 def test_groups_that_differ_widen_the_roc_areas_interval():

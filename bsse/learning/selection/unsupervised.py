@@ -1,0 +1,71 @@
+"""Choosing a code with no examples: the one that best keeps the plain distance's nearest rows."""
+
+import numpy as np
+
+from bsse.evaluation.distances import COSINE, STANDARDISED_L1, plain_distance
+from bsse.evaluation.intervals import share_interval
+from bsse.evaluation.metrics import K
+from bsse.evaluation.scorers import NeighbourScorer
+from bsse.learning.examples.records import Examples
+from bsse.learning.recipes import Configuration, PlainCode, PlainRotation, PlainThresholds
+from bsse.learning.selection.race import Decision, list_trials
+from bsse.model.embedding import Embedding
+from bsse.model.records import TOKEN_COSINE, Estimate, TaskMetrics
+from bsse.model.scaling import column_spreads, fit_scaler
+
+_QUERY_SHARE = 0.2  # of the sample, which leaves most rows to fit the codes and to be searched
+_MOST_QUERIES = 1024  # Half of them grade, which gives a share to within about 4 points.
+_FEWEST_ROWS = 5 * K  # Among fewer rows, any code would find many of the nearest by chance.
+
+
+def fit_without_examples(
+    examples: Examples, configurations: list[Configuration], is_vector: bool, seed: int
+) -> tuple[Decision, Embedding, TaskMetrics | None]:
+    """Choose among plain codes on half of some queries, and grade the choice on the other half."""
+    outline = examples.outline
+    sample = examples.sample()
+    if outline.sketch:  # It holds the other columns too, so their features are set to zero.
+        sample = sample * (np.arange(outline.width) >= outline.width - outline.sketch.width)
+        distance_name = TOKEN_COSINE
+        reason = "The rows are records, so the code keeps the cosine of their tokens."
+    else:
+        distance_name = COSINE if is_vector else STANDARDISED_L1
+        shape = "many features of like spread" if is_vector else "few features, or in mixed units"
+        reason = f"The rows are {shape}, so the code keeps their {distance_name} distance."
+
+    def fit(configuration: Configuration, rows: np.ndarray) -> Embedding:
+        return _as_plain(configuration).fit(rows, fit_scaler(rows, configuration.scaling), seed)
+
+    # An index built from answers to `bsse suggest` is judged by its matcher, and not by its code.
+    if len(sample) < _FEWEST_ROWS or (len(configurations) == 1 and outline.picked):
+        return Decision(configurations[0], reason), fit(configurations[0], sample), None
+
+    shuffled = np.random.default_rng([seed, 6]).permutation(sample)
+    queries, rows = np.split(shuffled, [min(int(_QUERY_SHARE * len(sample)), _MOST_QUERIES)])
+    scaler = fit_scaler(rows, "standard")
+    reference = plain_distance(distance_name, scaler, column_spreads(scaler.impute(rows)))
+    scorer = NeighbourScorer(queries, rows, reference)
+    recalls = {c: scorer.score(fit(c, rows)) for c in configurations}
+    scores = {configuration: values[::2] for configuration, values in recalls.items()}
+    best = max(configurations, key=lambda configuration: scores[configuration].mean())
+
+    test_recalls = recalls[best][1::2]
+    low, high = share_interval(test_recalls, None)
+    figure = Estimate(value=test_recalls.mean(), low=low, high=high, plain=1, standing="level")
+    grade = TaskMetrics(
+        task="none",
+        plain_distance=distance_name,
+        queries=len(test_recalls),
+        rows=len(rows),
+        folds=0,
+        figures={"neighbours_found": figure},
+    )
+    return Decision(best, reason, list_trials(scores, best)), fit(best, sample), grade
+
+
+def _as_plain(configuration: Configuration) -> PlainCode:
+    """The settings may name a learner though no example can train it. A plain code stands in."""
+    if isinstance(configuration, PlainCode):
+        return configuration
+    kind = PlainThresholds if configuration.recipe.projection == "axis" else PlainRotation
+    return kind(configuration.n_bits, configuration.scaling)
