@@ -46,6 +46,7 @@ _FEATURES: dict[str, Any] = {
     "ensure_all_finite": "allow-nan",
     "accept_sparse": "csr",
 }
+_LEARNED = ("embedding_", "training_", "assessment_", "weights_", "grade_", "radius_")
 _MOST_SCORED_QUERIES = 4096  # Bounds the time of `score`, where every query searches every row.
 _DEFAULT_NEIGHBOURHOOD = Neighbourhood(k=8)  # for scoring targets with a model that saw none
 
@@ -124,6 +125,9 @@ class SimilarityEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         split. `X` is an array, a sparse matrix, or a frame with any columns that `build` takes.
         NaN in it is imputed; a row whose `y` is NaN or None is unlabelled.
         """
+        for name in _LEARNED:  # A fit that fails must not leave an earlier model half in place.
+            if hasattr(self, name):
+                delattr(self, name)
         self._schema: Schema | None = None
         self._sketcher: Sketcher | None = None
         settings = self._settings()
@@ -186,6 +190,9 @@ class SimilarityEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
     @property
     def _n_features_out(self) -> int:
         return -(-len(self.weights_) // 8) if self.output == "packed" else len(self.weights_)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "embedding_")  # `n_features_in_` is set even by a fit that fails.
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.exceptions import NotFittedError
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
@@ -99,6 +100,20 @@ def test_each_form_of_similarity_finds_the_telling_feature(options, given, kind)
 def test_bad_input_is_named(options, given, message):
     with pytest.raises(InputError, match=message):
         quick(**options).fit(X, **given)
+
+
+@pytest.mark.parametrize("fitted_before", [False, True])
+def test_a_failed_fit_leaves_the_estimator_unfitted(fitted_before):
+    model = quick().fit(X, KINDS) if fitted_before else quick()
+    with pytest.raises(InputError, match="same label"):
+        model.fit(X[:, :3], np.zeros(300, int))
+    with pytest.raises(NotFittedError):
+        model.transform(X[:, :3])
+    with pytest.raises(NotFittedError):
+        model.score(X[:, :3], KINDS)
+    with pytest.raises(NotFittedError):
+        model.get_feature_names_out()
+    assert model.fit(X, KINDS).transform(X).shape == (300, 2)
 
 
 def test_named_columns_are_categories():
