@@ -163,6 +163,8 @@ class TableWriter:
             partial(_remove_from_cells, cells, weights),
             lambda codes: _cells_of(cells, weights, codes) % cells.shards,
         )
+        if len(self.store.gone):
+            files = self.runner.map(partial(_clean_padding, cells, self.work), files, "check cells")
         files += self._run_tasks(sorts, "sort cells")
         entry_bytes = self._entry_bytes + self.store.codes.width
         return self._place(files, partial(_merge_cells, cells), entry_bytes, "place cells")
@@ -297,6 +299,14 @@ def _remove_from_cells(
 ) -> ShardFile:
     reader = CellReader(file.folder, file.part, layout)
     return cell_file_without(reader, rows.slots, _cells_of(layout, weights, rows.old_codes))
+
+
+def _clean_padding(layout: CellLayout, work: Folder, file: WrittenFile) -> WrittenFile:
+    """Write again a file of an earlier release, since its padding may hold a deleted row's id."""
+    reader = CellReader(file.folder, file.part, layout)
+    if reader.has_clean_padding:
+        return file
+    return write_file(work, file.part.path, file.part.shard, merge_cell_files([reader]))
 
 
 def _merge_cells(layout: CellLayout, files: list[WrittenFile]) -> ShardFile:

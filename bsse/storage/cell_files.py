@@ -3,6 +3,11 @@
 Cell `c` is item `c // shards` of each file in shard `c % shards`. A file opens with a directory,
 little-endian int64 (items, 3): each item's start, stop and CRC-32. An item is an Arrow IPC stream
 of `row`, `id` and `code`, or no bytes at all. The manifest holds the directory's own CRC-32.
+
+Arrow pads a slice of a text column with the bytes that follow it, which are other rows' ids. Items
+are therefore copied before they are written, so that an erasure need only rewrite the files that
+list its rows. Earlier releases did not copy. Their files are told apart by having no gap between
+the directory and the first item.
 """
 
 import zlib
@@ -19,6 +24,7 @@ from bsse.storage.layout import CellLayout, ShardFile, TableFile
 
 _DIRECTORY = np.dtype(("<i8", 3))
 _NO_ENTRIES = pa.table({})
+_GAP = bytes(8)  # Marks a file whose padding is clean. Eight bytes keep the items aligned.
 
 
 def codes_of(entries: pa.Table) -> np.ndarray:
@@ -68,16 +74,18 @@ def cell_file_without(reader: "CellReader", slots: np.ndarray, cells: np.ndarray
 def _cell_file(cells: list[pa.Table]) -> ShardFile:
     items = [_serialise(entries) if len(entries) else b"" for entries in cells]
     sizes = np.array([len(item) for item in items])
-    stops = len(items) * _DIRECTORY.itemsize + np.cumsum(sizes)
+    stops = len(items) * _DIRECTORY.itemsize + len(_GAP) + np.cumsum(sizes)
     crcs = [zlib.crc32(item) for item in items]
     head = np.column_stack([stops - sizes, stops, crcs]).astype(_DIRECTORY.base).tobytes()
-    return ShardFile(b"".join([head, *items]), sum(map(len, cells)), zlib.crc32(head))
+    return ShardFile(b"".join([head, _GAP, *items]), sum(map(len, cells)), zlib.crc32(head))
 
 
 def _serialise(entries: pa.Table) -> pa.Buffer:
+    """Write a cell's entries and no other bytes. `concat_arrays` copies even a single slice."""
+    columns = [pa.concat_arrays(column.chunks) for column in entries.columns]
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, entries.schema) as writer:
-        writer.write_table(entries.combine_chunks())
+        writer.write_batch(pa.record_batch(columns, schema=entries.schema))
     return sink.getvalue()
 
 
@@ -87,16 +95,19 @@ class CellReader:
     def __init__(self, folder: Folder, part: TableFile, layout: CellLayout) -> None:
         self.folder, self.part = folder, part
         self.cells = range(part.shard, layout.count, layout.shards)
-        self._directory: np.ndarray | None = None
+        self._cached_directory: np.ndarray | None = None
+
+    @property
+    def has_clean_padding(self) -> bool:
+        """False if an earlier release wrote the file, which may hold ids that it does not list."""
+        first_start = self._directory[0, 0]
+        return bool(first_start > self._directory.nbytes)
 
     def read(self, cells: Iterable[int]) -> Iterator[tuple[int, pa.Table]]:
         """Yield those of the ascending `cells` that have rows in this file, with their entries."""
         items = np.array([self.cells.index(cell) for cell in cells if cell in self.cells])
         if not len(items):
             return
-        if self._directory is None:
-            head = self._read(0, len(self.cells) * _DIRECTORY.itemsize)
-            self._directory = np.frombuffer(self._checked(head, self.part.head_crc), _DIRECTORY)
         # Adjacent cells are fetched in one request.
         for run in np.split(items, np.flatnonzero(np.diff(items) > 1) + 1):
             places = self._directory[run].tolist()
@@ -106,6 +117,14 @@ class CellReader:
                 if stop > start:
                     stream = self._checked(content[start - first : stop - first], crc)
                     yield self.cells[item], pa.ipc.open_stream(stream).read_all()
+
+    @property
+    def _directory(self) -> np.ndarray:
+        if self._cached_directory is None:
+            head = self._read(0, len(self.cells) * _DIRECTORY.itemsize)
+            checked = self._checked(head, self.part.head_crc)
+            self._cached_directory = np.frombuffer(checked, _DIRECTORY)
+        return self._cached_directory
 
     def _read(self, start: int, stop: int) -> memoryview:
         try:
