@@ -15,7 +15,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 def kernel(function: Function) -> Function:
     """Compile serially and without the GIL: numba's own threads can abort under Dask's."""
     compiled = numba.njit(nogil=True, error_model="numpy")(function)
-    with contextlib.suppress(RuntimeError):  # Neither the installation nor home can hold a cache.
+    with contextlib.suppress(RuntimeError):  # numba cannot cache a function that has no file.
         compiled._cache = cache = KernelCache(function)
         compiled.compile = partial(cache.compile_in_turn, compiled.compile)
     return cast(Function, compiled)
