@@ -97,7 +97,7 @@ class IndexReader:
         if usual and finder.cells.probes_in_memory(k) and (one := self._one_row.read(queries)):
             return finder.nearest_to_one(self.version.embedding.encode(one[0]), k, one[1])
         names = [name.strip() for name in show.split(",")] if isinstance(show, str) else show or ()
-        shown = list(dict.fromkeys(finder.columns.field(name).name for name in names))
+        shown = list(dict.fromkeys(finder.columns.resolve(name) for name in names))
         if queries is None:
             rows, store = self._rows_named(ids if id is None else [id]), self.version.store
             asked, codes, own_slots = (

@@ -69,7 +69,7 @@ def read_kept(
             column = column.model_copy(update={"day_first": bool(day_first)})
         columns.append((key, column))
         warnings += _type_warnings(column, scanned.profiles[key], is_new=stored is None)
-    numeric = [key for key, column in columns if column.type == "float64"]
+    numeric = [key for key, column in columns if column.type in ("float32", "float64")]
     mark = user_mark or ambiguities.decimal_mark(scanned, numeric, features_mark)
     return KeptCells(scanned.table, in_meta, columns, mark, warnings)
 
@@ -85,6 +85,8 @@ def _infer_type(profile: Profile) -> KeptType:
         return "bool"
     if types and all(map(pa.types.is_date, types)):
         return "date32"
+    if types == {pa.float32()}:
+        return "float32"  # As float64, its 19.99 would no longer equal 19.99.
     if profile.keys.typed_text or not profile.n_filled:
         return "string"
     # Small whole numbers of a CSV file stay floats, as they may have fractions tomorrow.
@@ -107,7 +109,7 @@ def _is_whole_number(kind: pa.DataType) -> bool:
 
 def _type_warnings(column: KeptColumn, profile: Profile, is_new: bool) -> list[str]:
     """Warn if a few cells have made a new column text, or if an existing type changes a cell."""
-    if column.type == "float64" and profile.n_batches_with_code:
+    if column.type in ("float32", "float64") and profile.n_batches_with_code:
         return [
             f"The index keeps column {column.name!r} as numbers, so a value such as 03909 or +49 "
             "loses its first character, and one of over 15 digits is rounded; a rebuild keeps text"
@@ -130,9 +132,15 @@ def _read(column: KeptColumn, decimal: Decimal | None, cells: pa.Array) -> pa.Ar
         if (integers := keys.as_integers(cells)) is not None:
             return integers
         raise BadCell(keys.first_non_integer(cells), "{value} is no integer, as the index's are")
-    if column.type in ("bool", "float64"):
+    if column.type in ("bool", "float32", "float64"):
+        if pa.types.is_decimal(cells.type):
+            # Arrow's own cast makes 19.990000000000002 of 19.99, but its parser rounds correctly.
+            cells = cells.cast(pa.string()).cast(pa.float64())
         as_feature = Column(name="", kind="boolean" if column.type == "bool" else "number")
         numbers = read_floats(as_feature, decimal, cells)
+        if column.type == "float32":
+            too_large = np.abs(numbers) > np.finfo(np.float32).max
+            values.refuse(too_large, "is too large for float32, which the index keeps")
         return pa.array(numbers, mask=np.isnan(numbers)).cast(column.type)
     seconds = read_floats(Column(name="", kind="date", day_first=column.day_first), decimal, cells)
     if column.type == "date32":

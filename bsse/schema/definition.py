@@ -21,7 +21,7 @@ Decimal = Literal[".", ","]
 Dtype = Literal["float32", "float64"]
 IdType = Literal["int64", "string"]
 LabelType = Literal["int64", "float64", "bool", "string"]
-KeptType = Literal["int64", "float64", "bool", "date32", "timestamp[us]", "string"]
+KeptType = Literal["int64", "float32", "float64", "bool", "date32", "timestamp[us]", "string"]
 
 
 def name_key(name: str) -> str:

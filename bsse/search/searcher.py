@@ -76,6 +76,8 @@ class Searcher:
         if not len(ids):
             ids = pa.array([], self._version.schema.id_type)
         columns = [take_unchecked(query_ids, queries), ranks(queries), ids, distances]
+        if "id" in shown and self.columns.holds_ids("id"):  # The result has that column already.
+            shown = [name for name in shown if name != "id"]
         columns += [self.columns.take(name, slots) for name in shown]
         return pa.Table.from_arrays(columns, _RESULT_COLUMNS + shown)
 
