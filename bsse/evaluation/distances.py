@@ -6,8 +6,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from bsse.kernels.distances import l1_matrix
 from bsse.kernels.hamming import as_words, paired_distances
+from bsse.kernels.neighbours import l1_matrix
 from bsse.model.embedding import Embedding
 from bsse.model.records import TOKEN_COSINE
 from bsse.model.scaling import Scaler

@@ -5,7 +5,7 @@ Every function takes the distances to each query's nearest labelled rows as (que
 
 import numpy as np
 
-from bsse.kernels.votes import heaviest_labels
+from bsse.kernels.neighbours import heaviest_labels
 from bsse.model.records import Neighbourhood
 
 WITNESSES = 16

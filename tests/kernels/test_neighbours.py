@@ -1,7 +1,7 @@
 import numpy as np
 from hypothesis import given
 
-from bsse.kernels.votes import heaviest_labels
+from bsse.kernels.neighbours import heaviest_labels
 from tests.kernels.strategies import rngs, sizes
 
 

@@ -4,7 +4,7 @@ from scipy.spatial.distance import cdist, pdist
 
 from bsse import InputError, SimilarityEmbedding
 from bsse.execution.runner import LocalRunner
-from bsse.kernels.distances import l1_matrix
+from bsse.kernels.neighbours import l1_matrix
 from bsse.learning.closed.whitened import fit_whitened
 from tests.learning.cases import code_distances, embeddings, prepared
 

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bsse.kernels import overlap
+from bsse.kernels.neighbours import nearest_in_windows
 from bsse.kernels.sketches import sampled_tokens
 from bsse.kernels.tokens import GRAM, VALUE, count_table, look_up_counts
-from bsse.kernels.windows import nearest_in_windows
 from bsse.learning.token_weights import learn_token_weights
 from bsse.text.fields import Field, Records
 from bsse.text.folding import MAX_CHARACTERS

@@ -7,8 +7,8 @@ import numpy as np
 
 from bsse.kernels.hamming import as_words, first_copies, paired_distances
 from bsse.kernels.keys import make_keys
+from bsse.kernels.neighbours import nearest_in_windows
 from bsse.kernels.sketches import sampled_tokens
-from bsse.kernels.windows import nearest_in_windows
 from bsse.linkage.records import EncodedRecords
 from bsse.search.loaded import ranks
 from bsse.search.scan import CodeIndex
