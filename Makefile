@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: install demo test test-all test-oldest lint
+.PHONY: install demo test test-slow test-oldest lint
 
 install: $(READY)
 
@@ -24,8 +24,8 @@ PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-l
 test: $(READY)
 	$(PYTEST) -m "not slow"
 
-test-all: $(READY)
-	$(PYTEST)
+test-slow: $(READY)
+	$(PYTEST) -m slow
 
 # Against the oldest versions that pyproject.toml allows.
 test-oldest: BIN := .venv-oldest/bin

@@ -24,7 +24,7 @@ from benchmarks.scale import measure
 from benchmarks.splink_peer import RULES
 from bsse.execution.dask_cluster import connect
 from bsse.linkage.active_learning.suggest import sheet_of
-from bsse.linkage.stored_records import StoredRows
+from bsse.linkage.blocking.nearest_codes import SampledCandidates
 from bsse.settings import RunSettings
 
 PARTS = ("answers", "peers", "round")
@@ -76,8 +76,8 @@ class Trial:
             yield number * ROUND, index
 
     def at_random(self, plain):
-        stored, rng = StoredRows(plain.version), np.random.default_rng(self.seed)
-        edges = stored.candidates(stored.sample(ROUNDS * ROUND, self.seed), RANDOM_DEPTH)
+        stored, rng = SampledCandidates(plain.version), np.random.default_rng(self.seed)
+        edges = stored.of(stored.sample(ROUNDS * ROUND, self.seed), RANDOM_DEPTH)
         firsts = np.flatnonzero(edges.ranks == 0)
         drawn = edges.take(firsts + rng.integers(RANDOM_DEPTH, size=len(firsts)))
         sheet = sheet_of(plain.version, np.column_stack([drawn.left, drawn.right]))

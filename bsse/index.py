@@ -1,27 +1,26 @@
-"""A published index: its own answers, and the jobs that it can start on a cluster."""
+"""A published index: its own answers, and the jobs that it can start.
+
+The jobs' modules are imported on first use, since a search needs none of their libraries.
+"""
 
 import logging
 import os
 import tempfile
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from bsse.errors import InputError
 from bsse.io.catalog import locate, resolve
 from bsse.io.output import check_output, write_file
+from bsse.options import DedupeOptions, JoinOptions, LinkOptions, MatchingOptions, Options, takes
 from bsse.reader import IndexReader
 from bsse.report.summary import as_text, round_lines
-from bsse.schema.definition import Decimal
 from bsse.search.scan import check_count
-from bsse.settings import (
-    DedupeSettings,
-    JoinSettings,
-    LinkSettings,
-    RunSettings,
-    check,
-    check_with_running,
-)
+from bsse.settings import check
 from bsse.storage.versions import open_version
 
 if TYPE_CHECKING:
@@ -32,41 +31,69 @@ if TYPE_CHECKING:
 logger = logging.getLogger("bsse")
 
 Location = str | os.PathLike[str]
+Asked = TypeVar("Asked", bound=Options)
 
 
 def open_index(location: Location, version: str | int | None = None) -> "Index":
-    """At a path, URL or catalog name: the current version, or one by its name or number."""
+    """Open the index at a path, URL or catalog name: as it is now, or at a version."""
     return Index(open_version(resolve(os.fspath(location)), version))
+
+
+def checked(kind: type[Asked], /, **options: Any) -> Asked:
+    """A function's options, with their locations resolved. None leaves an option as it defaults."""
+    given = {name: value for name, value in options.items() if value is not None}
+    return check(kind, given).located(locate)
 
 
 class Index(IndexReader):
     __doc__ = IndexReader.__doc__
 
+    @takes(JoinOptions)
     def join(
-        self,
-        data: Any = None,
-        out: Location | None = None,
-        *,
-        clusters: Location | None = None,
-        client: Any = None,
-        decimal: Decimal | None = None,
-        raw: bool = False,
-        **options: Any,
+        self, data: Any = None, out: Location | None = None, *, client: Any = None, **options: Any
     ) -> "pa.Table | JoinSummary":
-        """All pairs within `radius`, inside the index or between `data` and it, found on Dask.
+        """All pairs within `radius`, inside the index or between `data` and it.
 
-        Returns `left_id`, `right_id`, `distance` and `probability`; or, given a folder `out`,
-        writes them there as Parquet (or to a .csv file) and returns a summary. `clusters` is a
-        file for each id's connected component. `options` are `radius`, `prior`, `exact`,
-        `max_candidates`, `max_pairs`, and `workers` or `scheduler`.
+        Returns `left_id`, `right_id`, `distance` and `probability`. Given `out`, it writes them
+        there instead, and returns a summary. `client` is your own Dask client.
         """
-        from bsse.linkage.join import Join  # Dask is slow to load, and a search needs none.
+        from bsse.linkage.join import run_join
 
-        self._require_rows()
-        settings, running = check_with_running(JoinSettings, options)
-        cluster_file = None if clusters is None else str(clusters)
-        join = Join(self.version, settings, locate(data), decimal, cluster_file, raw)
-        return join.to_table(running, client) if out is None else join.write(out, running, client)
+        asked = checked(JoinOptions, data=data, out=out, **options)
+        table, summary = self._run(run_join, asked, client, scratch_name="pairs")
+        if table is None:
+            return summary
+        figures = {name: str(value) for name, value in asdict(summary).items() if name != "out"}
+        return table.replace_schema_metadata(figures)
+
+    @takes(DedupeOptions)
+    def dedupe(
+        self, out: Location | None = None, *, client: Any = None, **options: Any
+    ) -> "pa.Table | DedupeSummary":
+        """The `id`, `cluster` and `probability` of every row.
+
+        Given `out`, it writes them there instead, and returns a summary. `client` is your own Dask
+        client.
+        """
+        from bsse.linkage.dedupe import run_dedupe
+
+        table, summary = self._run(run_dedupe, checked(DedupeOptions, out=out, **options), client)
+        return summary if table is None else table
+
+    @takes(LinkOptions)
+    def link(
+        self, data: Any, out: Location | None = None, *, client: Any = None, **options: Any
+    ) -> "pa.Table | LinkSummary":
+        """The `left_id` of `data`, the `right_id` and the `probability` of each match.
+
+        Given `out`, it writes them there instead, and returns a summary. `client` is your own Dask
+        client.
+        """
+        from bsse.linkage.link import run_link
+
+        asked = checked(LinkOptions, data=data, out=out, **options)
+        table, summary = self._run(run_link, asked, client)
+        return summary if table is None else table
 
     def suggest(
         self, n: int = 50, out: Location | None = None, *, pairs: Any = None, raw: bool = False
@@ -91,69 +118,26 @@ class Index(IndexReader):
             write_file([table], path, raw)
         return table
 
-    def dedupe(
+    def _run(
         self,
-        out: Location | None = None,
-        *,
-        threshold: float | None = None,
-        pairs: Any = None,
-        merged: Location | None = None,
-        previous: Any = None,
-        raw: bool = False,
-        client: Any = None,
-        **running: Any,
-    ) -> "pa.Table | DedupeSummary":
-        """`id`, `cluster` and `probability` of every row, found on Dask.
-
-        Given a file `out`, writes them there and returns a summary. `pairs` must, or must never,
-        be together; `merged` is a file for one record of each cluster; `previous` is an earlier
-        result whose clusters keep their ids. `running` is `workers` or `scheduler`.
-        """
-        from bsse.linkage.dedupe import Dedupe
+        run: Callable[..., Any],
+        options: MatchingOptions,
+        client: Any,
+        scratch_name: str = "result.parquet",
+    ) -> tuple[pa.Table | None, Any]:
+        """Run a job. Returns its result if that was to go to no file, and its summary."""
+        from bsse.execution.job import Runtime
+        from bsse.linkage.active_learning.suggest import refuse_to_lose_answers
 
         self._require_rows()
-        settings = check(DedupeSettings, {"threshold": threshold})
-        job = Dedupe(self.version, settings, locate(pairs), locate(merged), locate(previous))
-        return _run(job, out, raw, client, running)
-
-    def link(
-        self,
-        data: Any,
-        out: Location | None = None,
-        *,
-        threshold: float | None = None,
-        one_to_one: bool = False,
-        decimal: Decimal | None = None,
-        raw: bool = False,
-        client: Any = None,
-        **running: Any,
-    ) -> "pa.Table | LinkSummary":
-        """`left_id` of `data`, `right_id` and `probability` of each match, found on Dask.
-
-        Given a file `out`, writes them there and returns a summary. With `one_to_one`, no row of
-        either table is in two links. `running` is `workers` or `scheduler`.
-        """
-        from bsse.linkage.link import Link
-
-        self._require_rows()
-        settings = check(LinkSettings, {"threshold": threshold, "one_to_one": one_to_one})
-        return _run(Link(self.version, locate(data), settings, decimal), out, raw, client, running)
+        if options.out is not None:
+            refuse_to_lose_answers(options.out)
+            return None, run(self.version, options, Runtime(options, client))
+        with tempfile.TemporaryDirectory(prefix="bsse-") as scratch:
+            options = options.model_copy(update={"out": f"{scratch}/{scratch_name}"})
+            summary = run(self.version, options, Runtime(options, client, resumable=False))
+            return pq.read_table(options.out), summary
 
     def _require_rows(self) -> None:
         if not self.version.manifest.rows:
             raise InputError("every row of this index has been deleted")
-
-
-def _run(job: Any, out: Location | None, raw: bool, client: Any, running: dict[str, Any]) -> Any:
-    import pyarrow.parquet as pq
-
-    from bsse.indexing.draft import Runtime
-    from bsse.linkage.active_learning.suggest import refuse_to_lose_answers
-
-    runtime = Runtime(check(RunSettings, running), client)
-    if out is not None:
-        refuse_to_lose_answers(locate(out))
-        return job.write(locate(out), runtime, raw)
-    with tempfile.TemporaryDirectory(prefix="bsse-") as scratch:
-        job.write(path := f"{scratch}/result.parquet", runtime)
-        return pq.read_table(path)

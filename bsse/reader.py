@@ -12,15 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bsse.errors import InputError
-from bsse.folder import Folder
 from bsse.ingest.one_row import OneRow, id_column
 from bsse.ingest.pairs import PairRows
 from bsse.ingest.queries import read_queries, read_tests
 from bsse.io.catalog import locate
 from bsse.io.inputs import Input
-from bsse.kernels.hamming import as_words, paired_distances
+from bsse.kernels.hamming import as_words
 from bsse.kernels.keys import make_keys
-from bsse.model.calibration import no_probability
 from bsse.report.summary import Findings, describe_versions, scores
 from bsse.schema.definition import Decimal
 from bsse.search.cells import CellSearch
@@ -30,8 +28,7 @@ from bsse.search.scan import check_count
 from bsse.search.searcher import Searcher
 from bsse.storage.codes import code_column
 from bsse.storage.ids import find_rows, named_rows
-from bsse.storage.names import REPORT
-from bsse.storage.values import StoredValues
+from bsse.storage.names import BUCKETS, CODES, REPORT, ROWS
 from bsse.storage.versions import Version
 
 if TYPE_CHECKING:
@@ -39,13 +36,12 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("bsse")
 
-_KNOWN_WARNINGS = 256  # An open index says each of them once.
-_Coded = tuple[pa.Array, np.ndarray, list[pa.Table | None]]  # ids, codes and each batch's values
+_KNOWN_WARNINGS = 256  # An open index says each warning once.
 Part = TypeVar("Part")
 
 
 class _loaded_once(cached_property[Part]):
-    """Threads that ask together share one."""
+    """A cached property that is computed once, even if threads ask for it together."""
 
     def __get__(self, reader: Any, owner: Any = None) -> Any:
         with reader._loading if reader is not None else nullcontext():
@@ -67,8 +63,9 @@ class IndexReader:
         return type(self), (self.version.unread(),)
 
     def __repr__(self) -> str:
-        about = self.version.manifest
-        return f"<Index of {about.rows:,} rows and {about.bits} bits at {self.version.folder.url}>"
+        manifest = self.version.manifest
+        size = f"{manifest.rows:,} rows and {manifest.bits} bits"
+        return f"<Index of {size} at {self.version.folder.url}>"
 
     def search(
         self,
@@ -92,12 +89,12 @@ class IndexReader:
         check_count("k", k)
         if (queries is None) + (id is None) + (ids is None) != 2:
             raise InputError("give exactly one of queries, --id and --ids")
-        finder, own_slots = self._finder, None
+        searcher, own_slots = self._searcher, None
         usual = radius is None and where is None and not (exact or show)
-        if usual and finder.cells.probes_in_memory(k) and (one := self._one_row.read(queries)):
-            return finder.nearest_to_one(self.version.embedding.encode(one[0]), k, one[1])
+        if usual and searcher.cells.probes_in_memory(k) and (one := self._one_row.read(queries)):
+            return searcher.nearest_to_one(self.version.embedding.encode(one[0]), k, one[1])
         names = [name.strip() for name in show.split(",")] if isinstance(show, str) else show or ()
-        shown = list(dict.fromkeys(finder.columns.resolve(name) for name in names))
+        shown = list(dict.fromkeys(searcher.columns.resolve(name) for name in names))
         if queries is None:
             rows, store = self._rows_named(ids if id is None else [id]), self.version.store
             asked, codes, own_slots = (
@@ -107,7 +104,9 @@ class IndexReader:
             )
         else:
             asked, codes, _ = self._read_codes(queries, decimal)
-        return finder.table(finder.find(codes, k, radius, exact, where, own_slots), asked, shown)
+        return searcher.table(
+            searcher.find(codes, k, radius, exact, where, own_slots), asked, shown
+        )
 
     def judge(
         self,
@@ -127,41 +126,17 @@ class IndexReader:
         whether the distance is within the calibrated radius. `prior` is another share to assume;
         the table's metadata says which was. Both are null if there is nothing to go by.
         """
-        assessment, matching = self.version.assessment, self.version.matching
+        from bsse.linkage.judge import GivenRows
+
         if prior is not None and not 0 < prior < 1:
             raise InputError(f"prior is a share, above 0 and below 1, not {prior}")
-        sides = self._sides(left, right, pairs, decimal)
-        (left_ids, left_codes, left_values), (right_ids, right_codes, right_values) = sides
-        if len(left_ids) != len(right_ids):
-            raise InputError(
-                f"judge needs as many rows on each side, but the left has {len(left_ids):,} "
-                f"and the right has {len(right_ids):,}"
-            )
-        weights = self.version.embedding.weights
-        distances = paired_distances(as_words(left_codes), as_words(right_codes), weights)
-        probability, similar = no_probability(distances), pa.nulls(len(distances), pa.bool_())
-        share = prior or (matching.prior if matching else 0.5)
-        if matching and len(distances):
-            codes, values = (
-                np.vstack([left_codes, right_codes]),
-                pa.concat_tables(left_values + right_values),
-            )
-            probability = self._judge.probabilities(codes, values, prior)
-            similar = probability >= matching.threshold
-        elif assessment:
-            probability = assessment.calibration.probability(distances, share)
-            similar = distances <= assessment.calibration.radius
-            logger.info(
-                "probabilities assume that %g%% of such pairs are similar (--prior)", 100 * share
-            )
-        columns = {
-            "left_id": left_ids,
-            "right_id": right_ids,
-            "distance": distances,
-            "probability": probability,
-            "similar": similar,
-        }
-        return pa.table(columns, metadata={"prior": str(share)})
+        if (left is None, right is None) != (pairs is not None,) * 2:
+            raise InputError("give LEFT and RIGHT, or else --pairs")
+        if pairs is not None:
+            listed = PairRows(Input(locate(pairs), "the pairs")).read(verdicts=False)
+            return self._judge.stored_rows(listed, prior)
+        sides = (GivenRows(*self._read_codes(side, decimal)) for side in (left, right))
+        return self._judge.given_rows(next(sides), next(sides), prior)
 
     def explain(self, left_id: int | str, right_id: int | str) -> pa.Table:
         """Two stored rows by `column`, `left` and `right`, with what each column `adds`.
@@ -171,7 +146,7 @@ class IndexReader:
         """
         from bsse.linkage.explain import explain
 
-        return explain(self._judge, left_id, right_id)
+        return explain(self.version, self._judge.scorer, left_id, right_id)
 
     def predict(
         self, queries: Any, *, details: bool = False, decimal: Decimal | None = None
@@ -234,36 +209,36 @@ class IndexReader:
 
     def info(self) -> dict[str, Any]:
         """What `bsse info --json` prints."""
-        about = self.version.manifest
-        layout, folder = about.tables, self.version.folder
+        manifest = self.version.manifest
+        layout, folder = manifest.tables, self.version.folder
         return {
-            **about.model_dump(include={"version", "format", "created", "rows", "bits"}),
+            **manifest.model_dump(include={"version", "format", "created", "rows", "bits"}),
             "weights": self.version.embedding.weights.tolist(),
             **scores(Findings.of(self.version)),
-            "features": about.feature_names,
-            "settings": about.settings,
+            "features": manifest.feature_names,
+            "settings": manifest.settings,
             "tables": layout.tables,
             "key_bits": layout.key_bits,
             **layout.model_dump(include={"keys", "shards", "target_recall", "recall", "touched"}),
             "search_recall": layout.cells.recall,
             "search_touched": layout.cells.touched,
-            "buckets": (folder / "buckets").url,
-            "row_files": (folder / "rows").url,
-            "codes": (folder / "codes.zarr").url,
+            "buckets": (folder / BUCKETS).url,
+            "row_files": (folder / ROWS).url,
+            "codes": (folder / CODES).url,
             "report": (folder / REPORT).url,
         }
 
     def versions(self) -> list[dict[str, Any]]:
         """What `bsse versions --json` prints: the index's versions now, oldest first."""
-        return describe_versions(Folder(self.version.folder.url.rsplit("/", 2)[0]))
+        return describe_versions(self.version.index)
 
     @property
     def cells(self) -> CellSearch:
         """The search by codes, for callers who have encoded their rows already."""
-        return self._finder.cells
+        return self._searcher.cells
 
     @_loaded_once
-    def _finder(self) -> Searcher:
+    def _searcher(self) -> Searcher:
         return Searcher(self.version)
 
     @_loaded_once
@@ -274,7 +249,7 @@ class IndexReader:
     def _judge(self) -> "Judge":
         from bsse.linkage.judge import Judge  # A search needs none of its libraries.
 
-        return Judge(self.version, self.cells)
+        return Judge(self.version)
 
     @cached_property
     def _one_row(self) -> OneRow:
@@ -283,25 +258,9 @@ class IndexReader:
     def _rows_named(self, ids: Any) -> np.ndarray:
         written, rows = named_rows(self.version, ids)
         if len(unknown := np.flatnonzero(rows < 0)):
-            others = f", nor {len(unknown) - 1:,} more of those given" * (len(unknown) > 1)
+            others = f", nor {len(unknown) - 1:,} more of those given" if len(unknown) > 1 else ""
             raise InputError(f"there is no id {written[unknown[0]].as_py()!r} in the index{others}")
         return rows
-
-    def _sides(self, left: Any, right: Any, pairs: Any, decimal: Decimal | None) -> list[_Coded]:
-        if (left is None, right is None) != (pairs is not None,) * 2:
-            raise InputError("give LEFT and RIGHT, or else --pairs")
-        if pairs is None:
-            return [self._read_codes(side, decimal) for side in (left, right)]
-        stored = StoredValues(self.version)
-        listed = stored.pairs(PairRows(Input(locate(pairs), "the pairs")).read(verdicts=False))
-        return [
-            (
-                stored.ids(rows),
-                stored.codes(rows),
-                [stored.take(rows) if self.version.matching else None],
-            )
-            for rows in (listed.left, listed.right)
-        ]
 
     def _batches(
         self, data: Any, decimal: Decimal | None
@@ -318,15 +277,19 @@ class IndexReader:
         if rows is None:
             yield np.empty((0, schema.width), schema.dtype), pa.array([], schema.id_type), None
 
-    def _read_codes(self, data: Any, decimal: Decimal | None) -> _Coded:
-        encode = self.version.embedding.encode
-        parts = [
-            (ids, encode(features), own) for features, ids, own in self._batches(data, decimal)
-        ]
-        ids, codes, values = zip(*parts, strict=True)
-        if len(parts) == 1:
-            return ids[0], codes[0], list(values)
-        return pa.concat_arrays(ids), np.concatenate(codes), list(values)
+    def _read_codes(
+        self, data: Any, decimal: Decimal | None
+    ) -> tuple[pa.Array, np.ndarray, list[pa.Table]]:
+        """The rows' ids and codes, and any values in batches."""
+        ids, codes, values = [], [], []
+        for features, batch_ids, batch_values in self._batches(data, decimal):
+            ids.append(batch_ids)
+            codes.append(self.version.embedding.encode(features))
+            if batch_values is not None:
+                values.append(batch_values)
+        if len(ids) == 1:
+            return ids[0], codes[0], values
+        return pa.concat_arrays(ids), np.concatenate(codes), values
 
 
 def _warn_of_indexed(ids: pa.ChunkedArray, version: Version) -> None:

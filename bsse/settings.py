@@ -1,4 +1,8 @@
-"""The settings of a build, checked once for the command, job files and Python."""
+"""Groups of settings that several commands share, and the checking of them.
+
+Each setting is declared once, with its default, its bounds and its help. The command line, the
+Python functions and job files are all derived from these declarations: see `bsse.options`.
+"""
 
 from collections.abc import Mapping
 from difflib import get_close_matches
@@ -8,11 +12,11 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from bsse.errors import InputError
 
-MAX_BITS = 4096
-MAX_TABLES = 1024
-MAX_KEY_BITS = 63
-MAX_SHARDS = 4096
-WAIT_SECONDS = 300.0
+MAX_BITS = 4096  # A longer code is larger than the features of most rows.
+MAX_TABLES = 1024  # Every table holds every row, so more would dwarf the data.
+MAX_KEY_BITS = 63  # Every SQL engine reads a key of this many bits as the same int64.
+MAX_SHARDS = 4096  # Each shard is at least one file.
+WAIT_SECONDS = 300.0  # An adaptive cluster may take minutes to start a machine.
 
 Method = Literal["auto", "plain", "whitened", "boostpro", "psh", "joint"]
 Family = Literal["auto", "axis", "linear", "polynomial", "neural"]
@@ -34,26 +38,49 @@ def _split_names(value: Any) -> Any:
 Names = Annotated[tuple[str, ...], BeforeValidator(_split_names)]
 
 
+def option(default: Any, metavar: str, help: str, shown: str = "", **bounds: Any) -> Any:
+    """Declare an option. `shown` words a default that is not simply a value."""
+    extra: dict[str, Any] = {"metavar": metavar, "shown": shown}
+    return Field(default, description=help, json_schema_extra=extra, **bounds)
+
+
+def flag(help: str, default: bool | None = False, shown: str = "") -> Any:
+    """Declare an option that is on or off."""
+    return option(default, "", help, shown)
+
+
 class Strict(BaseModel):
     """A record that refuses unknown keys, so that a misspelt one is an error."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+
+class CsvSettings(Strict):
+    """How a CSV file is read."""
+
+    decimal: Literal[".", ","] | None = option(
+        None, "MARK", "The decimal mark, . or , where a CSV file is ambiguous."
+    )
 
 
 class LearnSettings(Strict):
     """How the code is learned."""
 
-    bits: Annotated[int, Field(ge=1, le=MAX_BITS)] | Literal["auto"] = 128
-    method: Method = "auto"
-    projection: Family = "auto"
-    scaling: Scaling = "auto"
-    within: float | None = Field(None, ge=0)
-    seed: int = Field(0, ge=0)
-    keep_geometry: float | None = Field(None, ge=0)
-    candidates: int = Field(32, ge=1, le=1024)
-    rebalance: bool = True
-    shrinkage: float = Field(0.5, gt=0, le=1)
-    random_pairs: bool = True
+    bits: Annotated[int, Field(ge=1, le=MAX_BITS)] | Literal["auto"] = option(
+        128, "N", "1 to 4096, or auto.", shown="128; 1024 for records with text"
+    )
+    method: Method = option("auto", "NAME", "auto, plain, whitened, joint, boostpro or psh.")
+    projection: Family = option("auto", "NAME", "auto, axis, linear, polynomial or neural.")
+    scaling: Scaling = option("auto", "NAME", "auto, standard, shared or quantile.")
+    within: float | None = option(None, "D", "How near two targets must be.", ge=0)
+    seed: int = option(0, "N", "One seed gives one code.", ge=0)
+    keep_geometry: float | None = option(
+        None, "W", "How much a joint code keeps of what labels do not say.", ge=0
+    )
+    candidates: int = option(32, "N", "Projections tried in a boosting round.", ge=1, le=1024)
+    rebalance: bool = flag("Give both kinds of pair equal weight in each boosting round.", True)
+    shrinkage: float = option(0.5, "S", "Scales each boosted bit's weight.", gt=0, le=1)
+    random_pairs: bool = flag("Boost random pairs beside the unlabelled rows.", True)
 
     @model_validator(mode="after")
     def _method_has_projection(self) -> Self:
@@ -66,25 +93,38 @@ class LearnSettings(Strict):
         return self
 
 
-class BuildSettings(LearnSettings):
-    """What the columns mean, and how the index is laid out."""
+class ColumnSettings(CsvSettings):
+    """What the columns of a table mean."""
 
-    label: str | None = None
-    target: Names = ()
-    id: str | None = None
-    group: str | None = None
-    ignore: Names = ()
-    category: Names = ()
-    text: Names = ()
-    keep: Names = ()
-    decimal: Literal[".", ","] | None = None
-    recall: float = Field(0.95, gt=0, le=1)
-    tables: int | None = Field(None, ge=1, le=MAX_TABLES)
-    key_bits: int | None = Field(None, ge=1, le=MAX_KEY_BITS)
-    shards: int | None = Field(None, ge=1, le=MAX_SHARDS)
-    min_roc_area: float | None = Field(None, ge=0, le=1)
-    max_drop: float | None = Field(None, ge=0)
-    keep_features: bool | None = None
+    label: str | None = option(None, "COLUMN", "Similar: the same label.")
+    target: Names = option((), "COLUMNS", "Similar: near values.")
+    id: str | None = option(None, "COLUMN", "Unique ids; else row numbers.")
+    group: str | None = option(None, "COLUMN", "Keep each group on one side of the validation.")
+    ignore: Names = option((), "COLUMNS", "Not features.")
+    category: Names = option((), "COLUMNS", "Categories, even if they look like numbers.")
+    text: Names = option((), "COLUMNS", "Text, even if they look like something else.")
+    keep: Names = option((), "COLUMNS", "Store them for search's --where and --show.")
+
+
+class BuildSettings(LearnSettings, ColumnSettings):
+    """All that decides what a build stores. The manifest records these."""
+
+    recall: float = option(0.95, "P", "Share of the 10 nearest that buckets must find.", gt=0, le=1)
+    tables: int | None = option(None, "N", "Bucket tables; else tuned.", ge=1, le=MAX_TABLES)
+    key_bits: int | None = option(None, "N", "Bits a key; else tuned.", ge=1, le=MAX_KEY_BITS)
+    shards: int | None = option(None, "N", "Bucket shards; else tuned.", ge=1, le=MAX_SHARDS)
+    min_roc_area: float | None = option(
+        None, "A", "Publish nothing under this held-out quality.", ge=0, le=1
+    )
+    max_drop: float | None = option(None, "D", "Publish nothing that scores this much worse.", ge=0)
+    keep_features: bool | None = flag(
+        "Store the features, for evaluate's plain distance.", None, shown="up to 256 MiB"
+    )
+
+    @property
+    def asked_bits(self) -> int | None:
+        """The number of bits, if the user gave one."""
+        return self.bits if "bits" in self.model_fields_set and self.bits != "auto" else None
 
     @model_validator(mode="after")
     def _options_agree(self) -> Self:
@@ -95,34 +135,22 @@ class BuildSettings(LearnSettings):
         return self
 
 
-class JoinSettings(Strict):
-    """Which pairs a join finds, and the sizes past which it refuses."""
-
-    radius: float | None = Field(None, ge=0)
-    prior: float | None = Field(None, gt=0, lt=1)
-    exact: bool = False
-    max_candidates: float = Field(1e12, gt=0)
-    max_pairs: float = Field(2e8, gt=0)
-
-
-class DedupeSettings(Strict):
-    threshold: float | None = Field(None, gt=0, le=1)
-
-
-class LinkSettings(Strict):
-    threshold: float | None = Field(None, ge=0, le=1)
-    one_to_one: bool = False
-
-
 class RunSettings(Strict):
-    """How a run uses the machine. None of these changes a code."""
+    """How a run uses the machine. None of these changes a result."""
 
-    workers: int | None = Field(None, ge=1)
-    scheduler: str | None = None
-    worker_memory: str = Field("auto", pattern=r"(?i)^(auto|\d+(\.\d+)? ?[kmgt]i?b)$")
-    keep_versions: int = Field(5, ge=2)
-    wait: float = Field(WAIT_SECONDS, ge=0)  # for a worker, when the cluster has none
-    dashboard: bool = False
+    keep_versions: int = option(5, "N", "Versions to keep, at least 2.", ge=2)
+    workers: int | None = option(None, "N", "Local worker processes.", shown="the cores", ge=1)
+    worker_memory: str = option(
+        "auto",
+        "SIZE",
+        "The memory limit of each local worker, such as 2GB.",
+        pattern=r"(?i)^(auto|\d+(\.\d+)? ?[kmgt]i?b)$",
+    )
+    scheduler: str | None = option(
+        None, "ADDRESS", "An existing Dask cluster, in place of local workers."
+    )
+    wait: float = option(WAIT_SECONDS, "SECONDS", "How long to wait if no worker is there.", ge=0)
+    dashboard: bool = flag("Serve Dask's dashboard on loopback, and print its address.")
 
 
 Checked = TypeVar("Checked", bound=BaseModel)
@@ -134,10 +162,10 @@ def check(model: type[Checked], values: Mapping[str, Any], where: str = "setting
         return model.model_validate(values)
     except ValidationError as error:
         problems: dict[str, str] = {}
-        for found in error.errors():
-            unknown = found["type"] == "extra_forbidden"
-            key = ".".join(map(str, found["loc"] if unknown else found["loc"][:1]))
-            message = "unknown key" if unknown else found["msg"].removeprefix("Value error, ")
+        for problem in error.errors():
+            unknown = problem["type"] == "extra_forbidden"
+            key = ".".join(map(str, problem["loc"] if unknown else problem["loc"][:1]))
+            message = "unknown key" if unknown else problem["msg"].removeprefix("Value error, ")
             if unknown and (near := get_close_matches(key, model.model_fields, 1, 0.7)):
                 message += f", did you mean {near[0]}?"
             elif key == "bits":  # Pydantic words each side of the union apart.
@@ -147,10 +175,7 @@ def check(model: type[Checked], values: Mapping[str, Any], where: str = "setting
         raise InputError(f"{where}: {listed}") from None
 
 
-def check_with_running(
-    model: type[Checked], options: Mapping[str, Any]
-) -> tuple[Checked, RunSettings]:
-    """As `check`, for options that also say how to use the machine."""
-    running = {name: own for name, own in options.items() if name in RunSettings.model_fields}
-    others = {name: own for name, own in options.items() if name not in running}
-    return check(model, others), check(RunSettings, running)
+def part_of(settings: BaseModel, group: type[Checked]) -> Checked:
+    """The settings of one group alone. Those that were left to their defaults stay so."""
+    names = settings.model_fields_set & group.model_fields.keys()
+    return group(**{name: getattr(settings, name) for name in names})

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger("bsse")
 
 _PROMPT = "The same?  y yes   n no   ? unsure   u undo   q quit"
-_SHOWN_CHARACTERS = 600
+_SHOWN_CHARACTERS = 600  # Two cells of this length still fit one screen.
 
 
 def suggest(
@@ -63,21 +63,21 @@ def label(
 
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise InputError("label needs a terminal; `bsse suggest` writes the questions to a file")
-    with LabelSession(bsse.open_index(index, at).version, locate(output)) as sitting:
-        _converse(sitting, Console(highlight=False, markup=False, emoji=False))
-        if sitting.tally:
-            logger.info("%s holds %s; build with it as --pairs", output, sitting.tally)
+    with LabelSession(bsse.open_index(index, at).version, locate(output)) as session:
+        _converse(session, Console(highlight=False, markup=False, emoji=False))
+        if session.tally:
+            logger.info("%s holds %s; build with it as --pairs", output, session.tally)
 
 
-def _converse(sitting: "LabelSession", console: "Console") -> None:
+def _converse(session: "LabelSession", console: "Console") -> None:
     from bsse.ingest.answer_sheets import NO, UNSURE, YES
 
     verdicts = {"y": YES, "n": NO, "?": UNSURE, "s": UNSURE}
-    while question := sitting.question():
+    while question := session.question():
         console.print()
-        if news := sitting.news():
+        if news := session.news():
             console.print(inert(news), style="dim")
-        console.rule(sitting.tally or "No answers yet", align="left")
+        console.rule(session.tally or "No answers yet", align="left")
         _show(console, question)
         console.print(_PROMPT)
         while (key := _next_key()) not in (*verdicts, "u", "q"):
@@ -85,8 +85,8 @@ def _converse(sitting: "LabelSession", console: "Console") -> None:
         if key == "q":
             return
         if key != "u":
-            sitting.answer(verdicts[key])
-        elif not sitting.undo():
+            session.answer(verdicts[key])
+        elif not session.undo():
             console.print("There is nothing to undo.")
     console.print("No pair is left to ask about.")
 
@@ -109,7 +109,7 @@ def _show(console: "Console", question: list[tuple[str, str, str]]) -> None:
         left, right = (inert(_shortened(cell)) for cell in cells)
         differ = bool(place and left and right and cells[0] != cells[1])
         sides = _marked(left, right) if differ else (Text(left), Text(right))
-        view.add_row("≠" * differ, Text(inert(name), "dim"), *sides)
+        view.add_row("≠" if differ else "", Text(inert(name), "dim"), *sides)
     console.print(view)
 
 

@@ -15,7 +15,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import bsse
-from bsse.cli import asking, building, keeping, labelling, matching, scheduling
+from bsse.cli import jobs, labelling, maintenance, queries, scheduling
 from bsse.cli.output import inert
 from bsse.errors import InputError, RunError
 from bsse.io.locations import shown
@@ -27,31 +27,32 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-_QUICK = (asking.search, asking.judge, asking.predict, asking.encode, keeping.info)
+_QUICK = (queries.search, queries.predict, queries.encode, maintenance.info)
 for _command in (
     scheduling.demo,
-    building.build,
-    building.append,
-    building.delete,
+    jobs.build,
+    jobs.append,
+    jobs.delete,
     *_QUICK,
-    asking.evaluate,
-    asking.join,
-    matching.dedupe,
-    matching.link,
-    matching.explain,
+    queries.judge,
+    queries.evaluate,
+    jobs.join,
+    jobs.dedupe,
+    jobs.link,
+    queries.explain,
     labelling.suggest,
     labelling.label,
-    keeping.versions,
-    keeping.verify,
-    keeping.rollback,
+    maintenance.versions,
+    maintenance.verify,
+    maintenance.rollback,
     scheduling.init,
     scheduling.run,
     scheduling.serve,
 ):
     app.command()(_command)
 
-_INTERRUPTED = 130  # how Typer reports Ctrl-C
-_STOP_SECONDS = 20
+_INTERRUPTED = 130  # This is how Typer reports Ctrl-C.
+_STOP_SECONDS = 20  # Prefect has so long to record an interrupted run.
 _SERVICE_CLIENTS = ("aiobotocore", "aiohttp", "botocore", "httpx")
 
 
@@ -128,8 +129,7 @@ class _WithoutExtras:
     """Arrow imports pandas, and numba SciPy, if installed, which slows every query."""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        # A matcher does need SciPy, and is loaded only by those who ask it.
-        if name in ("pandas", "scipy") and "bsse.linkage" not in sys.modules:
+        if name in ("pandas", "scipy"):
             raise ModuleNotFoundError(name=name)
 
 

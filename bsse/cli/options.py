@@ -1,74 +1,90 @@
-"""Arguments and options that several commands share."""
+"""Arguments and options that several commands share, and commands' options from `bsse.options`."""
 
-from inspect import Signature, signature
-from typing import Annotated, Any, Literal
+from collections.abc import Callable, Sequence
+from inspect import Parameter, Signature, signature
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
+from pydantic.fields import FieldInfo
 from typer import Argument, Option
 
-_FORMS = "a path, URL or catalog name of a CSV, Parquet, .npy or Zarr"
+from bsse.options import (
+    FORMS,
+    INDEX_HELP,
+    META_HELP,
+    RAW_HELP,
+    MatchingOptions,
+    Options,
+    help_text,
+    in_help_order,
+)
+from bsse.settings import CsvSettings
 
 
 def data_argument(what: str) -> Any:
-    return Argument(help=f"{what}: {_FORMS}.", show_default=False)
+    return Argument(help=f"{what}: {FORMS}.", show_default=False)
 
 
-IndexPath = Annotated[str, Argument(help="The index: a path, URL or catalog name.")]
-Data = Annotated[str, data_argument("The rows")]
-Queries = Annotated[str, data_argument("The rows to ask about")]
-Meta = Annotated[
-    str | None,
-    Option(metavar="FILE", help="A table of ids, labels, targets or groups, a row for each row."),
-]
+IndexPath = Annotated[str, Argument(help=INDEX_HELP)]
+Meta = Annotated[str | None, Option(metavar="FILE", help=META_HELP)]
 Decimal = Annotated[
-    Literal[".", ","] | None, Option(help="The decimal mark, where a CSV file is ambiguous.")
+    Literal[".", ","] | None, Option(help=CsvSettings.model_fields["decimal"].description)
 ]
 Output = Annotated[
     str | None,
     Option("-o", "--output", metavar="FILE", help="A .parquet or .csv file; else standard output."),
 ]
-Raw = Annotated[
-    bool, Option("--raw", help="In CSV, put no apostrophe before text that looks like a formula.")
-]
+Raw = Annotated[bool, Option("--raw", help=RAW_HELP)]
 At = Annotated[
     str | None, Option(metavar="VERSION", help="A version's name or number; else the current one.")
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
-KeepVersions = Annotated[
-    int | None, Option(metavar="N", help="Versions to keep, at least 2.  [default: 5]")
-]
+
+Command = TypeVar("Command", bound=Callable[..., None])
 
 
-def _cluster_options(
-    workers: Annotated[
-        int | None, Option(metavar="N", help="Local worker processes.  [default: the cores]")
-    ] = None,
-    worker_memory: Annotated[
-        str | None,
-        Option(metavar="SIZE", help="The memory limit of each local worker, such as 2GB."),
-    ] = None,
-    scheduler: Annotated[
-        str | None,
-        Option(metavar="ADDRESS", help="An existing Dask cluster, in place of local workers."),
-    ] = None,
-    wait: Annotated[
-        float | None,
-        Option(metavar="SECONDS", help="How long to wait if no worker is there.  [default: 300]"),
-    ] = None,
-    dashboard: Annotated[
-        bool,
-        Option("--dashboard", help="Serve Dask's dashboard on loopback, and print its address."),
-    ] = False,
-) -> None: ...
+def with_options(
+    options: type[Options], arguments: Sequence[str] = ()
+) -> Callable[[Command], Command]:
+    """Show Typer these `options` in place of a command's `**options`.
+
+    Those named in `arguments` are positional. An option that is not typed arrives as None.
+    """
+    fields, writes_a_result = in_help_order(options), issubclass(options, MatchingOptions)
+    if writes_a_result:
+        del fields["keep_versions"]
+
+    def declare(command: Command) -> Command:
+        *named, _ = signature(command).parameters.values()
+        parameters = [parameter.replace(kind=Parameter.KEYWORD_ONLY) for parameter in named]
+        for name in arguments:
+            parameters.append(_parameter(name, fields[name], Argument, fields[name].is_required()))
+        for name, field in fields.items():
+            if name == "out" and writes_a_result:
+                parameters.append(_parameter(name, field, Option, True, "-o", "--output"))
+            elif name not in arguments:
+                parameters.append(_parameter(name, field, Option, field.is_required()))
+        vars(command)["__signature__"] = Signature(parameters)
+        return command
+
+    return declare
 
 
-def on_a_cluster(command: Any) -> Any:
-    """Show Typer those options in place of the command's `**cluster`."""
-    *own, _ = signature(command).parameters.values()
-    command.__signature__ = Signature([*own, *signature(_cluster_options).parameters.values()])
-    return command
+def _parameter(
+    name: str, field: FieldInfo, declare: Callable[..., Any], required: bool, *flags: str
+) -> Parameter:
+    assert isinstance(field.json_schema_extra, dict)
+    # Anything that is not plainly a number or a flag arrives as text, for the options to check.
+    types = set(get_args(field.annotation) or [field.annotation]) - {type(None)}
+    kind = next((kind for kind in (bool, int, float) if types == {kind}), str)
+    if kind is bool and field.default is False:
+        flags = (f"--{name.replace('_', '-')}",)  # It needs no --no- form.
+    metavar = None if declare is Argument else field.json_schema_extra["metavar"] or None
+    declared = declare(*flags, metavar=metavar, help=help_text(field), show_default=False)
+    annotation = Annotated[kind if required else kind | None, declared]  # type: ignore[valid-type]
+    default = Parameter.empty if required else None
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
 
 def given(**options: Any) -> dict[str, Any]:
-    """The options that were typed, so that every default is set in one place: the settings."""
-    options |= options.pop("cluster", {})
+    """The options that were typed, so that every default is set in one place."""
     return {name: value for name, value in options.items() if value is not None}

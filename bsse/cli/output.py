@@ -9,7 +9,7 @@ from bsse.words import inert
 
 __all__ = ["check_output", "inert", "write_table"]
 
-_TERMINAL_ROWS = 1_000
+_TERMINAL_ROWS = 1_000  # Nobody scrolls through more, and drawing them is slow.
 
 
 def write_table(table: pa.Table, path: str | None, raw: bool) -> None:

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import bsse
-from bsse.cli.keeping import print_summary
+from bsse.cli.maintenance import print_summary
 from bsse.cli.output import write_table
 from bsse.errors import InputError
 
@@ -84,7 +84,7 @@ def demo(
     from bsse.folder import Folder
     from bsse.io.catalog import resolve
     from bsse.io.formats.arrays import read_zarr
-    from bsse.storage.claim import check_destination
+    from bsse.storage.index_lock import check_destination
 
     destination = Folder.at(resolve(out))
     check_destination(destination)

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import signal
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
@@ -27,7 +27,7 @@ from bsse.settings import RunSettings
 
 logger = logging.getLogger("bsse")
 
-_CONNECT_SECONDS = 15
+_CONNECT_SECONDS = 15  # A scheduler that is slower to answer is most likely a wrong address.
 _DASHBOARD_PORT = 8787  # Dask takes another if this one is in use.
 _ENCRYPTED = "tls://", "wss://"
 _TLS_SETTINGS = "Dask's distributed.comm.tls.ca-file, client.cert and client.key"
@@ -77,16 +77,12 @@ def connect(settings: RunSettings, client: Client | None = None) -> Iterator[Cli
 
 @contextlib.contextmanager
 def start_runner(
-    settings: RunSettings,
-    client: Client | None,
-    shared: Iterable[Folder],
-    saves: Folder | None = None,
+    settings: RunSettings, client: Client | None, work: Folder
 ) -> Iterator[DaskRunner]:
-    """On workers that can all see the `shared` folders."""
+    """A runner on workers that can all see the folder `work`."""
     with connect(settings, client) as client:
-        for folder in shared:
-            check_shared(client, folder)
-        yield DaskRunner(client, saves, settings.wait)
+        check_shared(client, work)
+        yield DaskRunner(client, work / "checkpoints", settings.wait)
 
 
 def _remote_client(address: str) -> Client:
@@ -98,12 +94,12 @@ def _remote_client(address: str) -> Client:
     except FatalCommClosedError:
         raise RunError(f"the TLS handshake with {address} failed; check {_TLS_SETTINGS}") from None
     except OSError:
-        hint = f", or it refuses {_TLS_SETTINGS}" * address.startswith(_ENCRYPTED)
+        hint = f", or it refuses {_TLS_SETTINGS}" if address.startswith(_ENCRYPTED) else ""
         raise RunError(f"no Dask scheduler answers at {address}{hint}") from None
 
 
 def _check_security(address: str) -> None:
-    """Dask finds these only on its event loop, and then cannot close."""
+    """Check the TLS settings first. Dask finds a fault on its event loop, and then hangs."""
     try:
         how = Security().get_connection_args("client")
     except (OSError, ValueError) as error:
@@ -137,7 +133,7 @@ def _start_cluster(settings: RunSettings) -> LocalCluster:
             threads_per_worker=1,
             memory_limit=settings.worker_memory,
             host="127.0.0.1",
-            dashboard_address=f"127.0.0.1:{_DASHBOARD_PORT * settings.dashboard}",
+            dashboard_address=f"127.0.0.1:{_DASHBOARD_PORT if settings.dashboard else 0}",
             scheduler_kwargs={"dashboard": settings.dashboard},
             silence_logs=logging.CRITICAL,
         )

@@ -12,10 +12,11 @@ from tqdm import tqdm
 
 from bsse.errors import RunError
 from bsse.execution.runner import Result, Runner, cache_share
-from bsse.execution.workers import ask_workers, gather, release, summon_worker
+from bsse.execution.workers import ask_workers, gather, summon_worker
 from bsse.folder import Folder
 from bsse.progress import progress_bar
 from bsse.settings import WAIT_SECONDS
+from bsse.version import release
 
 
 class DaskRunner(Runner):

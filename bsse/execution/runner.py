@@ -12,7 +12,7 @@ from tqdm import tqdm
 from bsse.errors import InputError
 
 Result = TypeVar("Result")
-_THREADS = 4
+_THREADS = 4  # Enough to overlap waits for storage; more would only contend for the GIL.
 
 
 def cache_share(memory_bytes: int) -> int:
@@ -83,7 +83,7 @@ class LocalRunner(Runner):
 
 
 class ThreadRunner(LocalRunner):
-    """For a little work that is mostly Arrow's, a kernel's or the storage's."""
+    """Runs a small job in threads, which helps as most work is in Arrow, kernels or storage."""
 
     def map(
         self, function: Callable[[Any], Result], items: Iterable[Any], name: str = "learning"

@@ -9,7 +9,7 @@ import pyarrow as pa
 from bsse.folder import Folder
 from bsse.kernels.hamming import group_order
 
-_SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)
+_SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)  # Fibonacci hashing spreads near keys over the shards.
 
 
 def send(
@@ -19,10 +19,10 @@ def send(
     shards = keys
     if n_shards > 1:
         shards = ((keys.view(np.uint64) * _SCRAMBLE >> 32) * n_shards >> 32).view(np.int64)
-    return deal(folder, name, rows, shards, n_shards)
+    return send_to(folder, name, rows, shards, n_shards)
 
 
-def deal(
+def send_to(
     folder: Folder,
     name: str,
     rows: pa.RecordBatch,
@@ -30,7 +30,7 @@ def deal(
     n_shards: int,
     durable: bool = False,
 ) -> np.ndarray:
-    """As `send`, to the int64 `shards`. Only what a later run resumes from need be `durable`."""
+    """Send each row to its int64 shard. Only what a later run resumes from need be `durable`."""
     starts = np.array([0, len(rows)])
     if n_shards > 1:
         order, starts = group_order(shards, n_shards)

@@ -3,13 +3,10 @@
 import asyncio
 import concurrent.futures
 import contextlib
-import functools
-import hashlib
 import logging
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np  # noqa: F401  BLAS must be loaded before its threads can be limited.
@@ -20,23 +17,10 @@ from threadpoolctl import threadpool_limits
 from bsse.errors import RunError
 from bsse.execution.runner import Result
 from bsse.folder import Folder
-from bsse.version import __version__
 
 logger = logging.getLogger("bsse")
 
-_POLL_SECONDS = 1.0
-
-
-@functools.cache
-def release() -> str:
-    """The version with a digest of the source, as two checkouts can share a version number.
-
-    Read once, so that a worker still running old code says so after an upgrade on its disk.
-    """
-    digest = hashlib.sha256()
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
-        digest.update(path.read_text("utf-8").encode())
-    return f"{__version__}+{digest.hexdigest()[:8]}"
+_POLL_SECONDS = 1.0  # How often a wait checks that the cluster still has a worker.
 
 
 def check_release(client: Client) -> None:
@@ -44,9 +28,9 @@ def check_release(client: Client) -> None:
 
     def installed() -> str:  # Nested, so that it reaches a worker that cannot import this module.
         try:
-            from bsse.execution import workers
+            from bsse import version
 
-            return f"bsse {workers.release()}"
+            return f"bsse {version.release()}"
         except ImportError:
             return "no usable bsse"
 

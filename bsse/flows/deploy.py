@@ -23,7 +23,7 @@ from bsse.flows.pipeline import check_server, run_job
 
 logger = logging.getLogger("bsse")
 
-_START_SECONDS = 180
+_START_SECONDS = 180  # A first start migrates Prefect's database, which is slow on a busy machine.
 
 
 def describe_jobs(project: str = ".") -> dict[str, Any]:

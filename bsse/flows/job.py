@@ -3,6 +3,7 @@
 import reprlib
 from collections.abc import Mapping
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -12,7 +13,15 @@ from bsse.errors import InputError
 from bsse.io.catalog import resolve
 from bsse.io.documents import read_yaml
 from bsse.io.locations import shown
-from bsse.settings import BuildSettings, DedupeSettings, LinkSettings, RunSettings, Strict, check
+from bsse.options import (
+    AppendOptions,
+    BuildOptions,
+    DedupeOptions,
+    DeleteOptions,
+    LinkOptions,
+    Location,
+)
+from bsse.settings import Strict, check
 
 CONF = "conf"
 _SUFFIXES = (".yaml", ".yml")
@@ -30,64 +39,51 @@ class Schedule(Strict):
         return self
 
 
-class _Job(RunSettings):
+class _Scheduled(Strict):
+    """The keys that a job file has besides its command's options."""
+
     version: Literal[1]
     description: str = ""
     schedule: Schedule | None = None
 
 
-class _IndexJob(_Job):
-    index: str
+class _MatchingJob(_Scheduled):
+    index: Location
+    out: Location = Field(validation_alias=AliasChoices("out", "output"))
 
 
-class BuildJob(_Job, BuildSettings):
+class BuildJob(_Scheduled, BuildOptions):
     command: Literal["build"] = "build"
-    data: str
-    meta: str | None = None
-    link: str | None = None
-    model: str | None = None
-    out: str
-    pairs: str | None = None
-    force: bool = False
 
     @property
     def index(self) -> str:
-        return self.out
+        return str(self.out)
 
 
-class AppendJob(_IndexJob):
+class AppendJob(_Scheduled, AppendOptions):
     command: Literal["append"]
-    data: str
-    meta: str | None = None
-    decimal: Literal[".", ","] | None = None
-    new_files: bool | None = None  # A job runs again and again, so by default it skips what it saw.
-    replace: bool = False
-    sync: bool = False
-    fail_on_drift: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _skip_seen_files(cls, keys: dict[str, Any]) -> dict[str, Any]:
+        """A job runs again and again, so by default it takes only files that it has not seen."""
+        return (
+            keys
+            if keys.get("new_files") is not None
+            else keys | {"new_files": not keys.get("sync")}
+        )
 
 
-class DeleteJob(_IndexJob):
+class DeleteJob(_Scheduled, DeleteOptions):
     command: Literal["delete"]
-    ids: str
-    erase: bool = False
 
 
-class _MatchingJob(_IndexJob):
-    out: str = Field(validation_alias=AliasChoices("out", "output"))
-    raw: bool = False
-
-
-class DedupeJob(_MatchingJob, DedupeSettings):
+class DedupeJob(_MatchingJob, DedupeOptions):
     command: Literal["dedupe"]
-    pairs: str | None = None
-    merged: str | None = None
-    previous: str | None = None
 
 
-class LinkJob(_MatchingJob, LinkSettings):
+class LinkJob(_MatchingJob, LinkOptions):
     command: Literal["link"]
-    data: str
-    decimal: Literal[".", ","] | None = None
 
 
 Job = BuildJob | AppendJob | DeleteJob | DedupeJob | LinkJob
@@ -98,7 +94,6 @@ _JOBS: dict[str, type[Job]] = {
     "dedupe": DedupeJob,
     "link": LinkJob,
 }
-_LOCATIONS = {"data", "pairs", "meta", "link", "out", "index", "merged", "previous", "model", "ids"}
 
 
 def index_tag(job: Job) -> str:
@@ -132,6 +127,9 @@ def load_job(path: Path, overrides: Mapping[str, Any] | None = None) -> Job:
             f"{path}: command must be one of {', '.join(_JOBS)}, not {reprlib.repr(command)}"
         )
     job = check(_JOBS[command], values, str(path))
+    for name in job.locations():
+        value, required = getattr(job, name), type(job).model_fields[name].is_required()
+        if not isinstance(value, str) and (required or value is not None):
+            raise InputError(f"{path}: {name}: give a path, a URL or a name in the catalog")
     project = path.parent.parent if path.parent.name == CONF else path.parent
-    names = job.model_dump(include=_LOCATIONS, exclude_none=True)
-    return job.model_copy(update={key: resolve(name, base=project) for key, name in names.items()})
+    return job.located(partial(resolve, base=project))

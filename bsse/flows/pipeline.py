@@ -18,23 +18,22 @@ from prefect.settings import PREFECT_API_URL
 from prefect.states import State
 
 from bsse.errors import BusyError, InputError, RefusedError, RunError
+from bsse.execution.job import Runtime
+from bsse.execution.lock import wait_until_free
 from bsse.flows.job import AppendJob, BuildJob, DedupeJob, DeleteJob, LinkJob, index_tag, load_job
 from bsse.folder import Folder
-from bsse.indexing.append import AppendRequest, run_append
+from bsse.indexing.append import run_append
 from bsse.indexing.build import run_build
 from bsse.indexing.delete import run_delete
-from bsse.indexing.draft import Outcome, Runtime
-from bsse.indexing.request import BuildRequest
-from bsse.linkage.dedupe import Dedupe
-from bsse.linkage.link import Link
+from bsse.indexing.draft import Outcome
+from bsse.linkage.dedupe import run_dedupe
+from bsse.linkage.link import run_link
 from bsse.report.summary import Findings, as_markdown, summary
-from bsse.settings import BuildSettings
-from bsse.storage.claim import wait_until_free
 from bsse.storage.versions import open_version
 
 logger = logging.getLogger("bsse")
 
-_RETRY_SECONDS: list[float] = [2, 10]
+_RETRY_SECONDS: list[float] = [2, 10]  # A stage that fails for no known cause is tried twice more.
 
 
 def _run_name() -> str:
@@ -94,15 +93,12 @@ def check_server() -> None:
 
 def _match(job: DedupeJob | LinkJob) -> str:
     version, runtime = open_version(job.index), Runtime(job, run_stage=_run_as_task)
-    work: Dedupe | Link
     if isinstance(job, LinkJob):
-        work = Link(version, job.data, job, job.decimal)
+        lines = str(run_link(version, job, runtime)).splitlines()
     else:
-        previous = job.previous
-        if previous == job.out and not Folder.at(job.out).exists():  # The first of its runs.
-            previous = None
-        work = Dedupe(version, job, job.pairs, job.merged, previous)
-    lines = str(work.write(job.out, runtime, job.raw)).splitlines()
+        if job.previous == job.out and not Folder.at(job.out).exists():  # This is its first run.
+            job = job.model_copy(update={"previous": None})
+        lines = str(run_dedupe(version, job, runtime)).splitlines()
     for line in lines:
         logger.info("%s", line)
     _show(as_markdown([(job.command.capitalize(), line) for line in lines]))
@@ -112,19 +108,8 @@ def _match(job: DedupeJob | LinkJob) -> str:
 def _run(job: BuildJob | AppendJob | DeleteJob) -> Outcome:
     runtime = Runtime(job, run_stage=_run_as_task)
     if isinstance(job, DeleteJob):
-        return run_delete(Folder.at(job.index), job.ids, job.erase, runtime)
-    if isinstance(job, AppendJob):
-        options = job.model_dump(include={"meta", "decimal", "replace", "sync", "fail_on_drift"})
-        new_files = not job.sync if job.new_files is None else job.new_files
-        addition = AppendRequest(job.data, Folder.at(job.index), new_files=new_files, **options)
-        return run_append(addition, runtime)
-    settings = BuildSettings(
-        **job.model_dump(include=set(BuildSettings.model_fields), exclude_unset=True)
-    )
-    request = BuildRequest(
-        job.data, Folder.at(job.out), settings, job.pairs, job.meta, job.force, job.link, job.model
-    )
-    return run_build(request, runtime)
+        return run_delete(job, runtime)
+    return run_append(job, runtime) if isinstance(job, AppendJob) else run_build(job, runtime)
 
 
 def _run_as_task(name: str, stage: Callable[[], None]) -> None:

@@ -1,107 +1,84 @@
-"""An append: new and replaced rows under the published model, as a new version."""
+"""`append`: new and replaced rows under the published model, as a new version."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from bsse.errors import InputError
+from bsse.execution.job import Runtime, StageResult, digest
 from bsse.folder import Folder
-from bsse.indexing.change import LIGHT_ROWS, publish_change, write_rows
-from bsse.indexing.draft import Outcome, Run, Runtime, StageResult, digest, start_run
+from bsse.indexing.draft import Draft, Outcome, open_draft
 from bsse.indexing.drift import compare, losses
-from bsse.indexing.patch import Patch, RowChanges
+from bsse.indexing.patch import SMALL_INDEX_ROWS, Patch, RowChanges
 from bsse.ingest.apply_schema import RowsUnderSchema
 from bsse.io.inputs import Input
 from bsse.io.listing import Listing
 from bsse.io.locations import describe, shown
 from bsse.model.drift import DRIFTED
-from bsse.schema.definition import Decimal
+from bsse.options import AppendOptions
 from bsse.staging.staged_input import StagedInput, is_light
 from bsse.staging.unique_ids import check_unique, refuse_known
-from bsse.storage.claim import claim_index
+from bsse.storage.index_lock import lock_index
+from bsse.storage.manifest import Manifest
+from bsse.storage.names import MODEL
 from bsse.storage.versions import Version, open_version
 
 logger = logging.getLogger("bsse")
 
 
-@dataclass(frozen=True)
-class AppendRequest:
-    """`data` and `meta` are resolved locations, or frames or arrays."""
-
-    data: Any
-    index: Folder
-    meta: Any = None
-    decimal: Decimal | None = None
-    new_files: bool = False  # take only the files of `data` that the index has not seen
-    replace: bool = False  # a row whose id is there replaces it
-    sync: bool = False  # the same, and rows that `data` lacks are deleted
-    fail_on_drift: bool = False
-
-    def __post_init__(self) -> None:
-        if self.sync and self.new_files:
-            raise InputError("--sync needs all the rows, so leave out --new-files")
-
-    @property
-    def command(self) -> str:
-        return "sync" if self.sync else "replace" if self.replace else "append"
-
-
-def run_append(request: AppendRequest, runtime: Runtime) -> Outcome:
-    open_version(request.index.url)  # No claim is left in a folder that is not an index.
-    with claim_index(request.index) as claim:
-        old = open_version(request.index.url)
-        before, command = old.manifest, request.command
+def run_append(options: AppendOptions, runtime: Runtime) -> Outcome:
+    index = Folder.at(options.index)
+    command = "sync" if options.sync else "replace" if options.replace else "append"
+    open_version(index.url)  # This keeps a lock out of a folder that is not an index.
+    with lock_index(index) as lock:
+        old = open_version(index.url)
+        before = old.manifest
         if command != "append" and not old.schema.id_column:
             raise InputError(
                 f"--{command} matches rows by id, and this index was built without --id"
             )
-        data, meta = Input(request.data), Input.given(request.meta, "meta")
-        if request.new_files:
-            if not (unseen := _unseen(data, meta, before.sources, request.replace)):
+        data, meta = Input(options.data), Input.given(options.meta, "meta")
+        if options.new_files:
+            if not (unseen := _unseen(data, meta, before.sources, options.replace)):
                 return _nothing(old, "there are no new files")
             data = Input(unseen)
-        if (
-            request.sync
-            and not meta
-            and before.command in ("build", "sync")
-            and data.sources
-            and data.sources == before.sources
-        ):
+        if options.sync and not meta and _is_in_step(before, data):
             return _nothing(old, "the files are unchanged")
-        key = digest([own.fingerprint() for own in (data, meta) if own], request.decimal, command)
-        first_row, ignored = old.store.codes.n_slots, before.settings.get("ignore", ())
+
+        inputs = [data, meta] if meta else [data]
+        fingerprint = digest([one.fingerprint() for one in inputs], options.decimal, command)
         rows = RowsUnderSchema(
-            data, old.schema, meta, decimal=request.decimal, first_row=first_row, ignored=ignored
+            data,
+            old.schema,
+            meta,
+            decimal=options.decimal,
+            first_row=old.store.codes.n_slots,
+            ignored=before.settings.get("ignore", ()),
         )
-        light = is_light(data) and before.rows <= LIGHT_ROWS
-        with start_run(claim, key, before.version, runtime, [data, meta], light) as run:
-            run.stage("ingest", partial(_ingest, run, old, rows, request))
-            staged = StagedInput.open(run.work, old.store.chunk_rows)
+        is_small = is_light(data) and before.rows <= SMALL_INDEX_ROWS
+        with open_draft(lock, fingerprint, before.version, runtime, inputs, is_small) as draft:
+            draft.job.stage("ingest", partial(_ingest, draft, old, rows, command))
+            staged = StagedInput.open(draft.job.work, old.store.chunk_rows)
             if not staged.n_rows:
                 return _nothing(old, "there are no new rows")
-            patch = Patch(old, RowChanges.load(run.work), staged, run.folder, run.work)
-            run.stage("compare", partial(_compare, run, staged, patch))
-            write_rows(run, patch, "encode")
-            if request.sync and _has_same_rows(run, old):
-                run.folder.remove()
+            patch = Patch(draft, old, RowChanges.load(draft.job.work), staged)
+            draft.job.stage("compare", partial(_compare, staged, patch))
+            draft.job.stage("encode", patch.write_rows)
+            if options.sync and _has_same_rows(draft, old):
+                draft.folder.remove()
                 return _nothing(old, "the rows are unchanged")
-            sources = data.sources if request.sync else before.sources | data.sources
-            outcome = publish_change(
-                run, patch, command, sources, _drift if request.fail_on_drift else None
-            )
-    again = [name for name, mark in data.sources.items() if before.sources.get(name) == mark]
-    if again and not old.schema.id_column:
-        logger.warning(
-            "The rows of %s were in the index already, and are now in it again. `bsse rollback` "
-            "undoes that, and --new-files skips such files.",
-            describe(again),
-        )
-    others = f", rewrote {staged.n_rows - patch.n_added:,}" * (command != "append")
-    others += f" and deleted {len(patch.plan.dropped):,}" * request.sync
-    logger.info("added %s row(s)%s", f"{patch.n_added:,}", others)
+            sources = data.sources if options.sync else before.sources | data.sources
+            outcome = patch.publish(command, sources, _drift if options.fail_on_drift else None)
+
+    _warn_of_repeats(old, data)
+    done = f"added {patch.n_added:,} row(s)"
+    if command != "append":
+        done += f", rewrote {staged.n_rows - patch.n_added:,}"
+    if options.sync:
+        done += f" and deleted {len(patch.changes.deleted):,}"
+    logger.info("%s", done)
     return outcome
 
 
@@ -110,8 +87,17 @@ def _nothing(old: Version, reason: str) -> Outcome:
     return Outcome(old, changed=False)
 
 
+def _is_in_step(manifest: Manifest, data: Input) -> bool:
+    """Whether the version holds just the rows of these files, as they are now."""
+    return (
+        manifest.command in ("build", "sync")
+        and bool(data.sources)
+        and data.sources == manifest.sources
+    )
+
+
 def _unseen(data: Input, meta: Input | None, seen: dict[str, str], changed: bool) -> Listing | None:
-    """The files that are new, or if wanted `changed`."""
+    """The files that are new and, if those are wanted, the files that have `changed`."""
     if not data.listing or meta:
         raise InputError("new_files needs a folder or glob of tables, and no meta")
     altered = {name for name, mark in data.sources.items() if seen.get(name, mark) != mark}
@@ -127,47 +113,47 @@ def _unseen(data: Input, meta: Input | None, seen: dict[str, str], changed: bool
     return replace(data.listing, name=name, files=files) if files else None
 
 
-def _ingest(run: Run, old: Version, rows: RowsUnderSchema, request: AppendRequest) -> StageResult:
-    staged = run.ingest.stage_later(rows, old.store.chunk_rows, old)
+def _ingest(draft: Draft, old: Version, rows: RowsUnderSchema, command: str) -> StageResult:
+    staged = draft.ingest.stage_later(rows, old.store.chunk_rows, old)
     if staged.n_rows:
-        known, lacked = (
-            check_unique(staged, run.ingest.cluster, old),
-            np.full(old.store.n_rows, request.sync),
-        )
-        if request.command == "append":
+        known = check_unique(staged, draft.ingest.cluster, old)
+        if command == "append":
             refuse_known(staged, known)
-        lacked[known[known >= 0]] = False
-        RowChanges.of(old.store, known, np.flatnonzero(lacked)).save(run.work)
-    elif request.sync:
+        to_delete = np.full(old.store.n_rows, command == "sync")
+        to_delete[known[known >= 0]] = False
+        RowChanges.of(old.store, known, np.flatnonzero(to_delete)).save(draft.job.work)
+    elif command == "sync":
         raise InputError(f"{staged.source.rows.name} has no rows, so --sync would delete every row")
     return StageResult(warnings=staged.source.warnings)
 
 
-def _compare(run: Run, staged: StagedInput, patch: Patch) -> StageResult:
-    codes, (slots, dropped) = patch.old.store.codes, patch.plan
-    lost = partial(
-        losses,
-        staged,
-        patch.old.unread(),
-        codes.rows_at(slots[slots < codes.n_slots]),
-        len(dropped),
+def _compare(staged: StagedInput, patch: Patch) -> StageResult:
+    """Warn if the new rows are unlike the build's, or lack what the rows before them had."""
+    runner, codes, (slots, deleted) = patch.draft.job.runner, patch.old.store.codes, patch.changes
+    replaced = codes.rows_at(slots[slots < codes.n_slots])
+    lost = runner.call(
+        partial(losses, staged, patch.old.unread(), replaced, len(deleted)), "compare"
     )
-    return StageResult(
-        warnings=run.runner.call(lost, "compare") + compare(run.runner, staged, patch.old)
-    )
+    return StageResult(warnings=lost + compare(runner, staged, patch.old))
 
 
-def _has_same_rows(run: Run, old: Version) -> bool:
-    stored = (name for name in run.ledger.files if "/" in name and not name.startswith("model/"))
-    return all(old.manifest.files.get(name) == run.ledger.files[name] for name in stored)
+def _has_same_rows(draft: Draft, old: Version) -> bool:
+    files = draft.job.progress.files
+    of_rows = (name for name in files if "/" in name and not name.startswith(f"{MODEL}/"))
+    return all(old.manifest.files.get(name) == files[name] for name in of_rows)
 
 
-def _drift(draft: Version) -> str | None:
-    return next(
-        (
-            text.removesuffix(". Consider a rebuild.")
-            for text in draft.manifest.warnings
-            if text.startswith(DRIFTED)
-        ),
-        None,
-    )
+def _drift(version: Version) -> str | None:
+    drifted = (text for text in version.manifest.warnings if text.startswith(DRIFTED))
+    return next((text.removesuffix(". Consider a rebuild.") for text in drifted), None)
+
+
+def _warn_of_repeats(old: Version, data: Input) -> None:
+    """Without ids, nothing else shows that a file has been appended twice."""
+    again = [name for name, mark in data.sources.items() if old.manifest.sources.get(name) == mark]
+    if again and not old.schema.id_column:
+        logger.warning(
+            "The rows of %s were in the index already, and are now in it again. `bsse rollback` "
+            "undoes that, and --new-files skips such files.",
+            describe(again),
+        )

@@ -1,69 +1,71 @@
-"""A build: from data and examples of similarity to a published version."""
+"""`build`: from data and examples of similarity to a published version."""
 
 import logging
 from functools import partial
 
 from bsse.errors import DamagedIndexError
+from bsse.execution.job import Runtime, digest
 from bsse.folder import Folder
-from bsse.indexing.draft import Outcome, Runtime, digest, start_run
-from bsse.indexing.finish import finish
+from bsse.indexing.draft import Outcome, open_draft
 from bsse.indexing.guards import objection
-from bsse.indexing.request import BuildRequest
-from bsse.indexing.reuse import Reuse, ReusedModel
-from bsse.indexing.stages import Stages
-from bsse.ingest.pairs import PairRows
-from bsse.io.inputs import Input
+from bsse.indexing.publishing import publish_draft
+from bsse.indexing.reuse import ReusedModel, ReusingStages
+from bsse.indexing.stages import BuildInputs, LearningStages, settings_for
 from bsse.io.locations import describe
-from bsse.storage.claim import check_destination, claim_index
+from bsse.options import BuildOptions
+from bsse.settings import BuildSettings, part_of
+from bsse.storage.index_lock import check_destination, lock_index
 from bsse.storage.manifest import Manifest
-from bsse.storage.versions import (
-    Version,
-    current_name,
-    open_version,
-)
+from bsse.storage.versions import Version, current_name, open_version
 
 logger = logging.getLogger("bsse")
 
 
-def run_build(request: BuildRequest, runtime: Runtime) -> Outcome:
-    check_destination(request.index)
-    data = Input(request.data)
-    pairs, meta = Input.given(request.pairs, "the pairs"), Input.given(request.meta, "meta")
-    link = Input.given(request.link, "the linked table")
-    model = None if request.model is None else ReusedModel.of(request.model)
-    key = request.fingerprint([data, pairs, meta, *filter(None, [link])])
-    key = digest(key, model.fingerprint) if model else key
-    published = _published(request.index)
-    if published and not request.force and _is_unchanged(request, published, key):
+def run_build(options: BuildOptions, runtime: Runtime) -> Outcome:
+    options.check_examples()
+    index, settings = Folder.at(options.out), part_of(options, BuildSettings)
+    check_destination(index)
+    inputs = BuildInputs.of(options)
+    model = None if options.model is None else ReusedModel.of(options.model)
+    fingerprint = _fingerprint(inputs, settings, model)
+    published = _published(index)
+    if published and not options.force and _is_unchanged(published, fingerprint, settings, model):
         logger.info("nothing to do: the inputs and settings are unchanged")
         return Outcome(published, changed=False)
-    settings = request.settings
-    stages = (
-        Reuse(request, data, meta, None, None, model)
-        if model
-        else Stages(request, data, meta, link, PairRows(pairs) if pairs else None)
-    )
-    with claim_index(request.index) as claim:
-        published = _published(request.index)
+
+    stages = ReusingStages(inputs, settings, model) if model else LearningStages(inputs, settings)
+    with lock_index(index) as lock:
+        published = _published(index)
         parent = published.manifest.version if published else None
-        attempt = digest(key, request.asked_bits)
-        with start_run(claim, attempt, parent, runtime, [data, pairs, meta, link]) as run:
-            contents = stages.write(run, published, fingerprint=key, sources=data.sources)
+        attempt = digest(fingerprint, settings.asked_bits)
+        with open_draft(lock, attempt, parent, runtime, inputs) as draft:
+            known = {"fingerprint": fingerprint, "sources": inputs.data.sources}
+            contents = stages.write(draft, published, options.force, known)
             guarded = settings.min_roc_area is not None or settings.max_drop is not None
-            guard = partial(objection, run, settings, published) if guarded else None
-            outcome = finish(run, guard, **contents)
+            guard = partial(objection, draft.job, settings, published) if guarded else None
+            outcome = publish_draft(draft, guard, **contents)
     if published:
         _warn_of_rows_left_out(published.manifest, outcome.version.manifest)
     return outcome
 
 
-def _is_unchanged(request: BuildRequest, published: Version, key: str) -> bool:
-    """The fingerprint cannot tell --bits 128 from no --bits, which differ for text."""
-    about = published.manifest
-    if about.fingerprint != key:
+def _fingerprint(inputs: BuildInputs, settings: BuildSettings, model: ReusedModel | None) -> str:
+    """A digest of all that decides the result, by which an unchanged build is skipped."""
+    tables = [inputs.data, inputs.pairs, inputs.meta, *filter(None, [inputs.link])]
+    # Without the defaults, a setting added by a later release changes no fingerprint.
+    chosen = settings.model_dump(exclude={"min_roc_area", "max_drop"}, exclude_defaults=True)
+    fingerprint = digest([table.fingerprint() if table else "" for table in tables], chosen)
+    return digest(fingerprint, model.fingerprint) if model else fingerprint
+
+
+def _is_unchanged(
+    published: Version, fingerprint: str, settings: BuildSettings, model: ReusedModel | None
+) -> bool:
+    if published.manifest.fingerprint != fingerprint:
         return False
-    bits = request.settings_for(published.schema).bits
-    return request.model is not None or bits == about.settings["bits"]
+    # The fingerprint cannot tell --bits 128 from no --bits, which differ for text.
+    bits = settings_for(settings, published.schema).bits
+    return model is not None or bits == published.manifest.settings["bits"]
 
 
 def _warn_of_rows_left_out(old: Manifest, new: Manifest) -> None:

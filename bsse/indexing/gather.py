@@ -76,14 +76,14 @@ def gather(
 ) -> CellProblems:
     """Plan on a worker, and store the plan's examples, reading each chunk once."""
     names = runner.call(partial(_store_plan, staged, make_plan), "plan")
-    gaps = runner.map(partial(_cut_chunk, staged), staged.chunks, "read chunks")
+    problems = runner.map(partial(_cut_chunk, staged), staged.chunks, "read chunks")
     runner.map(partial(_join_segments, staged), names, "gather examples")
     _folder(staged).remove("runs")
-    return sum(gaps, CellProblems())
+    return sum(problems, CellProblems())
 
 
 def _store_plan(staged: StagedInput, make_plan: Callable[[], ExamplePlan]) -> list[str]:
-    """Leave each later task its orders. Gives the names of the selections that need features."""
+    """Store what each later task must read. Returns the selections that need features."""
     plan, size = make_plan(), staged.chunk_rows
     wanted = {str(number): vars(selection) for number, selection in enumerate(plan.training)}
     wanted["sample"] = {"rows": plan.sample}
@@ -103,11 +103,11 @@ def _store_plan(staged: StagedInput, make_plan: Callable[[], ExamplePlan]) -> li
             filled[chunk] += len(places)
         _save(staged, f"wanted-{name}", arrays | {"segments": np.array(segments)}, durable=False)
     held_out = _by_chunk(plan.held_out, size)
-    for chunk, own in enumerate(runs):
+    for chunk, run in enumerate(runs):
         _save(
             staged,
             f"chunk-{chunk}",
-            {"wanted": np.concatenate(own), "held_out": held_out.get(chunk, own[0])},
+            {"wanted": np.concatenate(run), "held_out": held_out.get(chunk, run[0])},
         )
     _save(staged, "held-out", {"rows": plan.held_out})
     for kind, records in (("fold", plan.folds), ("fold-training", plan.fold_training)):
@@ -132,11 +132,11 @@ def _by_chunk(rows: np.ndarray, size: int) -> dict[int, np.ndarray]:
 
 def _cut_chunk(staged: StagedInput, chunk: int) -> CellProblems:
     places, wanted = np.unique(_load(staged, f"chunk-{chunk}")["wanted"], return_inverse=True)
-    features = staged.chunk_features(chunk, gaps := CellProblems(), places)
+    features = staged.chunk_features(chunk, problems := CellProblems(), places)
     with _folder(staged).writing(f"runs/{chunk}", durable=False) as file:
         for start in range(0, len(wanted), staged.chunk_rows):
             file.write(features[wanted[start : start + staged.chunk_rows]].data)
-    return gaps
+    return problems
 
 
 def _join_segments(staged: StagedInput, name: str) -> None:

@@ -5,7 +5,7 @@ from functools import partial
 
 from bsse.errors import InputError
 from bsse.evaluation.compare_versions import compare_versions
-from bsse.indexing.draft import Run
+from bsse.execution.job import Job
 from bsse.settings import BuildSettings
 from bsse.storage.versions import Version
 
@@ -13,21 +13,23 @@ logger = logging.getLogger("bsse")
 
 
 def objection(
-    run: Run, settings: BuildSettings, before: Version | None, draft: Version
+    job: Job, settings: BuildSettings, before: Version | None, draft: Version
 ) -> str | None:
     if settings.min_roc_area is not None and (reason := _under_floor(settings.min_roc_area, draft)):
         return reason
     if settings.max_drop is None or before is None:
         return None
     try:
-        found = run.runner.call(partial(compare_versions, before.unread(), draft.unread()), "check")
+        result = job.runner.call(
+            partial(compare_versions, before.unread(), draft.unread()), "check"
+        )
     except InputError as error:
         return f"max_drop cannot be checked, as {error}"
     scores = (
-        f"on the same {found.rows:,} rows, the {found.measure} is {found.new:.3f}, against "
-        f"{found.old:.3f} for the current version"
+        f"on the same {result.rows:,} rows, the {result.measure} is {result.new:.3f}, against "
+        f"{result.old:.3f} for the current version"
     )
-    if found.old - found.new > settings.max_drop:
+    if result.old - result.new > settings.max_drop:
         return f"{scores}, a drop of more than max_drop ({settings.max_drop:g})"
     logger.info("%s", scores)
     return None

@@ -1,38 +1,35 @@
-"""The stages of a build that train the matcher, and review a round of answers."""
+"""The stages of a build that train the matcher, and that review a round of answers."""
 
 from functools import partial
 
+from bsse.execution.job import StageResult
 from bsse.execution.runner import Runner
 from bsse.folder import Checksums
-from bsse.indexing.draft import StageResult
 from bsse.indexing.similarity import load_similarity
-from bsse.linkage.active_learning.rounds import review
-from bsse.linkage.blocking.nearest_codes import Search
-from bsse.linkage.partitions import INDEX, RecordPartitions
-from bsse.linkage.scoring.scorer import Comparer
-from bsse.linkage.stored_records import POOL_ROWS, StoredRows, sample_of
+from bsse.linkage.active_learning.rounds import summarise_round
+from bsse.linkage.blocking.nearest_codes import NearestCodes
+from bsse.linkage.partitions import RecordPartitions, forget_downloads
+from bsse.linkage.scoring.scorer import is_measured
 from bsse.linkage.training.train import train_matcher
 from bsse.staging.staged_input import StagedInput
 from bsse.storage.names import MATCHER, TREES
+from bsse.storage.stored_tables import StoredTables
 from bsse.storage.versions import Version, write_record
 
-_DESK_POOL_ROWS = 1500
+_NO_MATCHER = "No similar pair is among the candidates, so there is no matcher. Check the examples."
 
 
-def make_matcher(runner: Runner, staged: StagedInput, draft: Version, seed: int) -> StageResult:
-    """Answers bring their own pairs, so only other examples need every row's candidates."""
-    desk, has_examples = None, draft.training.kind != "none"
-    if has_examples and not draft.training.picked:
-        stores = [draft.store, *filter(None, [draft.link])]
-        desk = RecordPartitions.lay_out(runner, staged.folder / "matching", stores, has_values=True)
-        last, sketcher = len(stores) - 1, partial(getattr, staged, "sketcher")
-        for asked, among in {(last, INDEX), (INDEX, last)}:
-            Search(desk, asked, among, draft.embedding.weights, sketcher).run(runner)
-    files = runner.call(partial(_train, staged, desk, draft.unread(), seed), "train matcher")
-    if desk:
-        desk.folder.remove()
-    lacking = "No similar pair is among the candidates, so there is no matcher. Check the examples."
-    return StageResult(files, [lacking] * (has_examples and not files))
+def write_matcher(runner: Runner, staged: StagedInput, draft: Version, seed: int) -> StageResult:
+    partitions, tables = None, StoredTables(draft)
+    # Answers bring their own pairs, so only other examples need every row's candidates.
+    if is_measured(draft):
+        folder = staged.folder / "partitions"
+        partitions = RecordPartitions.write(runner, folder, tables.stores, with_values=True)
+        NearestCodes(draft, partitions, tables.query_table).run(runner)
+    files = runner.call(partial(_train, staged, partitions, draft.unread(), seed), "train matcher")
+    if partitions:
+        partitions.folder.remove()
+    return StageResult(files, [] if files or draft.training.kind == "none" else [_NO_MATCHER])
 
 
 def review_round(runner: Runner, draft: Version, before: Version | None) -> StageResult:
@@ -41,28 +38,17 @@ def review_round(runner: Runner, draft: Version, before: Version | None) -> Stag
 
 
 def _train(
-    staged: StagedInput, desk: RecordPartitions | None, draft: Version, seed: int
+    staged: StagedInput, partitions: RecordPartitions | None, draft: Version, seed: int
 ) -> Checksums:
-    assert staged.sketcher is not None
-    comparer = Comparer(staged.sketcher, draft.embedding.weights, 0, draft.manifest.rows)
-    stored = StoredRows(draft)
-    source = desk or stored
-    fetch = partial(source.cards, context=bool(desk or draft.link))
-    asked = (
-        sample_of(stored.asking, _DESK_POOL_ROWS, seed) if desk else stored.sample(POOL_ROWS, seed)
-    )
-    examples = load_similarity(staged)
-    trained = train_matcher(
-        comparer, fetch, source.candidates, asked, stored.asking.start, examples, seed
-    )
+    trained = train_matcher(draft, load_similarity(staged), partitions, seed)
+    forget_downloads()
     if trained is None:
         return {}
-    matcher, about = trained
+    matcher, info = trained
     files = {MATCHER: matcher.to_bytes(), TREES: matcher.trees.encode()}
-    return write_record(draft.folder, about) | {
-        name: draft.folder.write(name, own) for name, own in files.items()
-    }
+    written = {name: draft.folder.write(name, content) for name, content in files.items()}
+    return written | write_record(draft.folder, info)
 
 
 def _review(draft: Version, before: Version | None) -> Checksums:
-    return write_record(draft.folder, review(draft, before))
+    return write_record(draft.folder, summarise_round(draft, before))

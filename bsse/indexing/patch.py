@@ -1,4 +1,4 @@
-"""Writing a version's rows from an earlier one's: only the chunks that change, the rest by link.
+"""Writing a version from an earlier one: only the chunks that change, and the rest by link.
 
 A replaced row keeps its slot, a new one takes the next, and a deleted one leaves its slot empty.
 """
@@ -13,146 +13,186 @@ import pyarrow as pa
 
 from bsse.errors import InputError
 from bsse.execution import shuffle
-from bsse.execution.runner import Runner
+from bsse.execution.job import StageResult
 from bsse.folder import Checksums, Folder
+from bsse.indexing.carry_examples import carry_holdout, carry_pairs
 from bsse.indexing.carry_files import link_files
+from bsse.indexing.draft import Draft, Outcome
+from bsse.indexing.publishing import Guard, publish_draft
 from bsse.indexing.recoded import Recoded
-from bsse.staging.encode import staged_chunk, write_headers
+from bsse.indexing.tables import extend_tables
+from bsse.staging.encode import encoded_chunk, write_headers
 from bsse.staging.staged_input import StagedInput
 from bsse.storage.arrays import StoredArray
-from bsse.storage.carrying import carry_rows
 from bsse.storage.chunks import Chunk, matrix_of
 from bsse.storage.codes import CodeStore
+from bsse.storage.holdout import holdout_rows, holdout_slots, read_holdout
 from bsse.storage.ids import bounds_of, read_bounds
-from bsse.storage.names import DELETED_SLOTS, LINKED_TABLE
+from bsse.storage.names import DELETED_SLOTS, HOLDOUT, LINKED_TABLE, MODEL
 from bsse.storage.versions import Version
 
-_PLAN = "plan.npz"
+SMALL_INDEX_ROWS = 2**23
+"""In an index of at most so many rows, a small change is over before workers could have started."""
+
+_CHANGES = "changes.npz"
+_INHERITED = {"settings", "fingerprint", "bits", "chunk_rows", "link_rows", "feature_names"}
+
+_Senders = list[tuple[str, int]]  # Each file that has rows for a chunk, and their batch in it.
 
 
 class RowChanges(NamedTuple):
-    slots: np.ndarray  # of each staged row
-    dropped: np.ndarray  # ascending slots
+    slots: np.ndarray  # The slot of each staged row.
+    deleted: np.ndarray  # Ascending slots.
 
     @classmethod
-    def of(cls, old: CodeStore, known: np.ndarray, dropped: np.ndarray) -> Self:
-        """Both hold rows of `old`; `known` has -1 for a new row."""
+    def of(cls, old: CodeStore, known: np.ndarray, deleted: np.ndarray) -> Self:
+        """From rows of `old`: the one that each staged row replaces, or -1, and those to delete."""
         slots, is_new = old.codes.slots_of(known), known < 0
         slots[is_new] = old.codes.n_slots + np.arange(is_new.sum())
-        return cls(slots, old.codes.slots_of(np.unique(dropped)))
+        return cls(slots, old.codes.slots_of(np.unique(deleted)))
 
     @classmethod
     def load(cls, work: Folder) -> Self:
-        return cls(**np.load(io.BytesIO(work.read(_PLAN))))
+        return cls(**np.load(io.BytesIO(work.read(_CHANGES))))
 
     def save(self, work: Folder) -> None:
-        with work.writing(_PLAN) as file:
+        with work.writing(_CHANGES) as file:
             np.savez(file, allow_pickle=False, **self._asdict())
-
-
-class _Task(NamedTuple):
-    chunk: int
-    old: CodeStore  # with this chunk's checksums alone
-    senders: list[tuple[str, int]]  # each file that has rows for it, and their batch
 
 
 @dataclass(frozen=True)
 class Patch:
+    draft: Draft
     old: Version
-    plan: RowChanges
+    changes: RowChanges
     staged: StagedInput | None
-    folder: Folder
-    work: Folder
 
     @property
     def n_added(self) -> int:
-        return int((self.plan.slots >= self.old.store.codes.n_slots).sum())
+        return int((self.changes.slots >= self.old.store.codes.n_slots).sum())
 
     @cached_property
     def store(self) -> CodeStore:
-        old, dropped = self.old.store, self.plan.dropped
-        n_rows, gone = old.n_rows + self.n_added - len(dropped), np.union1d(old.gone, dropped)
-        return CodeStore(self.folder, n_rows, old.n_bits, old.chunk_rows, gone=gone)
+        old, deleted = self.old.store, self.changes.deleted
+        n_rows, gone = old.n_rows + self.n_added - len(deleted), np.union1d(old.gone, deleted)
+        return CodeStore(self.draft.folder, n_rows, old.n_bits, old.chunk_rows, gone=gone)
 
-    def write(self, runner: Runner) -> Checksums:
-        old, store, kept = self.old, self.store, self.old.features
-        features = store.array(kept.name, kept.width, kept.dtype) if kept else None
-        dropped = old.store.codes.rows_at(self.plan.dropped)
-        written = carry_rows(old, self.folder, dropped, store.n_rows)
-        model = [n for n in old.manifest.files if n.startswith("model/") and n not in written]
+    def write_rows(self) -> StageResult:
+        """The stage that writes everything but the tables and the report."""
+        old, store, folder, job = self.old, self.store, self.draft.folder, self.draft.job
+        written = carry_pairs(old, folder, self.changes.deleted)
+        others = sorted(old.manifest.files.keys() - {*written, HOLDOUT})
+        model = [name for name in others if name.startswith(f"{MODEL}/")]
         for name in model:
-            old.read(name)  # Workers are about to trust the model.
-        written |= link_files(runner, old, self.folder, model)
-        senders = self._send(runner, keeps_features=kept is not None)
-        tasks = [_Task(c, old.store.only_chunks([c]), own) for c, own in sorted(senders.items())]
-        patched = runner.map(partial(_patch, store, features, self.work), tasks, "write rows")
-        bounds = read_bounds(old)
-        for task, (files, ends) in zip(tasks, patched, strict=True):
+            old.read(name)  # This checks the files, which workers are about to trust.
+        written |= link_files(job.runner, old, folder, model)
+
+        holdout = read_holdout(old)
+        held_out = np.zeros((0, 1), np.int64) if holdout is None else holdout_slots(holdout)
+        senders, replaced_holdout = self._encode(held_out)
+        if holdout is not None:
+            written |= carry_holdout(holdout, replaced_holdout, folder, self.changes.deleted)
+
+        kept, bounds = old.features, read_bounds(old)
+        features = store.array(kept.name, kept.width, kept.dtype) if kept else None
+        chunks = sorted(senders)
+        tasks = [(chunk, old.store.only_chunks([chunk]), senders[chunk]) for chunk in chunks]
+        results = job.runner.map(
+            partial(_write_chunk, store, features, job.work), tasks, "write rows"
+        )
+        for chunk, (files, chunk_bounds) in zip(chunks, results, strict=True):
             written |= files
-            bounds[task.chunk] = ends
-        same = set(range(old.store.n_chunks)) - senders.keys()
-        names = [name for chunk in same for name in old.store.files_of(chunk)]
+            bounds[chunk] = chunk_bounds
+        job.runner.call(partial(Recoded.merge, job.work, chunks), "list recoded rows")
+
+        unchanged = set(range(old.store.n_chunks)) - senders.keys()
+        names = [name for chunk in unchanged for name in old.store.files_of(chunk)]
         names += [name for name in old.manifest.files if name.startswith(f"{LINKED_TABLE}/")]
+        written |= link_files(job.runner, old, folder, names)
         if len(store.gone):
             np.save(content := io.BytesIO(), store.gone)
-            written[DELETED_SLOTS] = self.folder.write(DELETED_SLOTS, content.getvalue())
-        runner.call(partial(Recoded.merge, self.work, sorted(senders)), "list recoded rows")
-        return (
-            written
-            | link_files(runner, old, self.folder, names)
-            | write_headers(store, features, bounds)
+            written[DELETED_SLOTS] = folder.write(DELETED_SLOTS, content.getvalue())
+        return StageResult(written | write_headers(store, features, bounds))
+
+    def publish(self, command: str, sources: dict[str, str], guard: Guard | None = None) -> Outcome:
+        """Bring the tables in step with the rows, and publish the version."""
+        draft, before = self.draft, self.old.manifest
+        draft.job.stage("buckets", self._write_tables)
+        return publish_draft(
+            draft,
+            guard,
+            command=command,
+            origin=before.learned_in,
+            sources=sources,
+            rows=self.store.n_rows,
+            **before.model_dump(include=_INHERITED),
         )
 
-    def _send(self, runner: Runner, keeps_features: bool) -> dict[int, list[tuple[str, int]]]:
-        """Encodes the staged rows. Gives every chunk that changes."""
-        size = self.store.chunk_rows
-        senders: dict[int, list] = {
-            chunk: [] for chunk in np.unique(self.plan.dropped // size).tolist()
-        }
-        if self.staged:
-            parts = np.split(self.plan.slots, range(size, len(self.plan.slots), size))
-            task = partial(_encode, self.staged, self.folder, keeps_features)
-            runner.map(task, enumerate(parts), "encode")
-            for number, slots in enumerate(parts):
-                for batch, chunk in enumerate(np.unique(slots // size).tolist()):
-                    senders.setdefault(chunk, []).append((f"encoded/{number}", batch))
-        return senders
+    def _write_tables(self) -> StageResult:
+        job, weights = self.draft.job, self.old.embedding.weights
+        recoded = partial(Recoded.load, job.work)
+        layout, files = extend_tables(
+            job.runner, self.old, self.store, job.work / "tables", weights, recoded
+        )
+        self.draft.save_layout(layout)
+        return StageResult(files)
+
+    def _encode(self, held_out: np.ndarray) -> tuple[dict[int, _Senders], list[pa.Table]]:
+        """Encode the staged rows. Returns the chunks that change, and the holdout's new rows."""
+        size, (slots, deleted) = self.store.chunk_rows, self.changes
+        senders: dict[int, _Senders] = {chunk: [] for chunk in np.unique(deleted // size).tolist()}
+        if not self.staged:
+            return senders, []
+        parts = np.split(slots, range(size, len(slots), size))
+        task = partial(_encode, self.staged, self.draft.folder, bool(self.old.features), held_out)
+        replaced_holdout = self.draft.job.runner.map(task, enumerate(parts), "encode")
+        for number, part in enumerate(parts):
+            for batch, chunk in enumerate(np.unique(part // size).tolist()):
+                senders.setdefault(chunk, []).append((f"encoded/{number}", batch))
+        return senders, replaced_holdout
 
 
 def _encode(
-    staged: StagedInput, folder: Folder, keeps_features: bool, task: tuple[int, np.ndarray]
-) -> None:
+    staged: StagedInput,
+    folder: Folder,
+    keeps_features: bool,
+    held_out: np.ndarray,
+    task: tuple[int, np.ndarray],
+) -> pa.Table:
+    """Encode one chunk of staged rows, and send each to the chunk that holds its slot."""
     number, slots = task
-    own = staged_chunk(staged, folder, number)
-    rows = (own if keeps_features else replace(own, features=None)).packed(slots)
+    encoded = encoded_chunk(staged, folder, number)
+    rows = (encoded if keeps_features else replace(encoded, features=None)).packed(slots)
     chunks, batches = np.unique(slots // staged.chunk_rows, return_inverse=True)
     (batch,) = rows.combine_chunks().to_batches()
-    shuffle.deal(staged.folder, f"encoded/{number}", batch, batches, len(chunks))
+    shuffle.send_to(staged.folder, f"encoded/{number}", batch, batches, len(chunks))
+    return holdout_rows(staged.source.schema, encoded, slots, held_out)
 
 
-def _patch(
-    store: CodeStore, features: StoredArray | None, work: Folder, task: _Task
+def _write_chunk(
+    store: CodeStore,
+    features: StoredArray | None,
+    work: Folder,
+    task: tuple[int, CodeStore, _Senders],
 ) -> tuple[Checksums, tuple]:
-    chunk, old = task.chunk, task.old
-    parts = [pa.table(shuffle.receive(work, [name], batch)) for name, batch in task.senders]
+    chunk, old, senders = task
+    parts = [pa.table(shuffle.receive(work, [name], batch)) for name, batch in senders]
     before = None
     if chunk < old.n_chunks:
-        kept = features and old.array(features.name, features.width, features.dtype)
-        rows = old.rows_of(chunk)
-        before = Chunk.read(old, kept, chunk).packed(old.codes.slots_in(rows))
+        old_features = features and old.array(features.name, features.width, features.dtype)
+        before = Chunk.read(old, old_features, chunk).packed(old.codes.slots_in(old.rows_of(chunk)))
         parts = [*(_cast_like(part, before.schema) for part in parts), before]
-    rows_now = pa.concat_tables(parts)
-    slots, firsts = np.unique(
-        rows_now["slot"].to_numpy(), return_index=True
-    )  # New rows come first.
-    after = rows_now.take(firsts[~np.isin(slots, store.gone)])
+    rows = pa.concat_tables(parts)
+    # The new rows come first, so they are the ones that are kept for a slot.
+    slots, firsts = np.unique(rows["slot"].to_numpy(), return_index=True)
+    after = rows.take(firsts[~np.isin(slots, store.gone)])
     _recoded(after[:0] if before is None else before, after).save(work, chunk)
-    own = Chunk.unpacked(after)
-    return own.write(store, features, chunk), bounds_of(own.meta[0])
+    written = Chunk.unpacked(after)
+    return written.write(store, features, chunk), bounds_of(written.meta[0])
 
 
 def _cast_like(rows: pa.Table, schema: pa.Schema) -> pa.Table:
-    """One glob over `rows/` must see one type in each column."""
+    """The rows in the index's types, since one glob over `rows/` must see one type in a column."""
     try:
         return rows.cast(schema)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
@@ -160,13 +200,11 @@ def _cast_like(rows: pa.Table, schema: pa.Schema) -> pa.Table:
 
 
 def _recoded(before: pa.Table, after: pa.Table) -> Recoded:
-    slots, codes, now = (
-        before["slot"].to_numpy(),
-        matrix_of(before["codes"]),
-        after["slot"].to_numpy(),
-    )
-    lives, new_codes = np.isin(slots, now), np.zeros_like(codes)
-    new_codes[lives] = matrix_of(after["codes"])[now.searchsorted(slots[lives])]
-    own = np.flatnonzero(~lives | (codes != new_codes).any(axis=1))
-    ids = before["meta"].combine_chunks().field(0).take(own)
-    return Recoded(slots[own], ids, codes[own], new_codes[own], lives[own])
+    """The rows of a chunk that were deleted, or whose code changed."""
+    slots, slots_after = before["slot"].to_numpy(), after["slot"].to_numpy()
+    codes, lives = matrix_of(before["codes"]), np.isin(slots, slots_after)
+    new_codes = np.zeros_like(codes)
+    new_codes[lives] = matrix_of(after["codes"])[slots_after.searchsorted(slots[lives])]
+    changed = np.flatnonzero(~lives | (codes != new_codes).any(axis=1))
+    ids = before["meta"].combine_chunks().field(0).take(changed)
+    return Recoded(slots[changed], ids, codes[changed], new_codes[changed], lives[changed])

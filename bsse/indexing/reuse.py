@@ -9,31 +9,32 @@ import numpy as np
 from pydantic import BaseModel
 
 from bsse.errors import InputError
+from bsse.execution.job import StageResult, digest
 from bsse.folder import Checksum
-from bsse.indexing.draft import Run, StageResult, digest
 from bsse.indexing.drift import compare_with
-from bsse.indexing.stages import Stages
+from bsse.indexing.stages import BuildInputs, Stages
 from bsse.ingest.apply_schema import RowsUnderSchema
 from bsse.ingest.infer_schema import RESERVED
 from bsse.ingest.input_plan import InputPlan
+from bsse.linkage.scoring.scorer import distance_curve
 from bsse.model.drift import Moments
-from bsse.model.matching import RoundSummary
 from bsse.model.records import Confidence, Neighbourhood
 from bsse.schema.definition import Column, Schema, name_key
+from bsse.settings import BuildSettings
 from bsse.staging.staged_input import StagedInput
 from bsse.staging.unique_ids import check_unique
 from bsse.storage.manifest import Origin
-from bsse.storage.names import ANSWERS, EMBEDDING, HOLDOUT, TOKENS
+from bsse.storage.names import ANSWERS, EMBEDDING, HOLDOUT, MODEL, TOKENS
 from bsse.storage.versions import Version, open_version, record_name, write_record
 
-_USUAL_READING = Neighbourhood(k=8)
+_USUAL_READING = Neighbourhood(k=8)  # `predict` uses this if the model never learned these labels.
 
 
 @dataclass(frozen=True)
 class ReusedModel:
     schema: Schema
-    files: dict[str, bytes]  # none of which tells of a single row
-    kind: str  # of the examples that taught it
+    files: dict[str, bytes]  # None of these tells of a single row.
+    kind: str  # The kind of examples that it learned from.
     origin: Origin
     ignored: tuple[str, ...] = ()
 
@@ -48,21 +49,18 @@ class ReusedModel:
 
     @classmethod
     def _of_index(cls, version: Version) -> Self:
-        about, left_out = (
-            version.manifest,
-            (ANSWERS, HOLDOUT, record_name(RoundSummary), record_name(Schema)),
-        )
-        names = (name for name in about.files if name.startswith("model/") and name not in left_out)
+        manifest, left_out = version.manifest, (ANSWERS, HOLDOUT, record_name(Schema))
+        names = (n for n in manifest.files if n.startswith(f"{MODEL}/") and n not in left_out)
         files = {name: version.read(name) for name in names}
         if version.matching:
             files |= _records(version.matching.model_copy(update={"sightings": {}}))
-        return cls(
-            version.schema,
-            files,
-            version.training.kind,
-            about.learned_in,
-            tuple(about.settings.get("ignore", ())),
-        )
+        if version.round:
+            # The answers name rows and so stay behind, but what they showed goes with the model.
+            files |= _records(version.round.model_copy(update={"disputes": [], "changed": None}))
+        if version.training.picked and manifest.rows:
+            files |= _records(distance_curve(version))
+        ignored = tuple(manifest.settings.get("ignore", ()))
+        return cls(version.schema, files, version.training.kind, manifest.learned_in, ignored)
 
     @classmethod
     def _of_estimator(cls, fitted: Any) -> Self:
@@ -82,64 +80,71 @@ class ReusedModel:
 
 
 def _records(*records: BaseModel | None) -> dict[str, bytes]:
-    return {record_name(type(own)): own.model_dump_json().encode() for own in records if own}
+    return {record_name(type(one)): one.model_dump_json().encode() for one in records if one}
 
 
-@dataclass
-class Reuse(Stages):
-    """The model's id, label and target columns serve, where DATA has them and names no others."""
+class ReusingStages(Stages):
+    """A build that learns nothing.
 
-    model: ReusedModel
+    The model's id, label and target columns serve, where DATA has them and names no others.
+    """
 
-    def __post_init__(self) -> None:
-        settings, old = self.request.settings, self.model.schema
-        opening = InputPlan(self.data, self.meta)
+    def __init__(self, inputs: BuildInputs, settings: BuildSettings, model: ReusedModel) -> None:
+        super().__init__(inputs, settings)
+        self.model, old = model, model.schema
+        plan = InputPlan(inputs.data, inputs.meta)
         for option, names in (
             ("id", [settings.id]),
             ("label", [settings.label]),
             ("target", settings.target),
         ):
             for name in filter(None, names):
-                opening.require(name, option)
+                plan.require(name, option)
 
         def usable(name: str | None) -> str | None:
-            return name if name and any(t.find(name) for t in opening.tables.values()) else None
+            return name if name and any(t.find(name) for t in plan.tables.values()) else None
 
         asked = bool(settings.label or settings.target)
+        old_targets = old.targets if all(map(usable, old.targets)) else ()
         roles = {
             "id_column": settings.id or usable(old.id_column),
             "label": settings.label if asked else usable(old.label),
-            "targets": settings.target if asked else old.targets * all(map(usable, old.targets)),
+            "targets": settings.target if asked else old_targets,
         }
         features = {name_key(column.name) for column in old.columns} if old.named else set()
         for name in filter(None, (settings.label, *settings.target)):
             if name_key(name) in {*features, *RESERVED}:
                 raise InputError(f"Column {name!r} cannot be a label or target under this model")
         schema = Schema.model_validate(old.model_dump() | roles | {"group": None, "kept": ()})
-        options = {
-            "decimal": settings.decimal,
-            "ignored": (*settings.ignore, *self.model.ignored),
-            "keep": settings.keep,
-        }
-        self._later = RowsUnderSchema(self.data, schema, self.meta, first_row=0, **options)  # type: ignore[arg-type]
-
-    def write(self, run: Run, before: Version | None, **known: Any) -> dict[str, Any]:
-        self.run, self.before = run, before
-        for stage in (self.ingest, self.compare, self.encode, self.tune, self.buckets):
-            run.stage(stage.__name__, stage)
-        schema, contents = self.staged.source.schema, self.contents
-        roles = {"label": schema.label, "target": list(schema.targets), "bits": contents["bits"]}
-        return (
-            contents
-            | known
-            | {"origin": self.model.origin, "settings": contents["settings"] | roles}
+        self._rows = RowsUnderSchema(
+            inputs.data,
+            schema,
+            inputs.meta,
+            first_row=0,
+            decimal=settings.decimal,
+            ignored=(*settings.ignore, *model.ignored),
+            keep=settings.keep,
         )
 
+    @property
+    def contents(self) -> dict[str, Any]:
+        contents = super().contents
+        roles = {
+            "label": self.schema.label,
+            "target": list(self.schema.targets),
+            "bits": contents["bits"],
+        }
+        return contents | {"origin": self.model.origin, "settings": contents["settings"] | roles}
+
+    def write_codes(self) -> None:
+        for stage in (self.ingest, self.compare, self.encode):
+            self.draft.job.stage(stage.__name__, stage)
+
     def ingest(self) -> StageResult:
-        staged, folder = self.run.ingest.stage_later(self._later), self.run.folder
+        staged, folder = self.draft.ingest.stage_later(self._rows), self.draft.folder
         if not staged.n_rows:
-            raise InputError(f"There are no rows in {self.data.rows.name}")
-        check_unique(staged, self.run.ingest.cluster)
+            raise InputError(f"There are no rows in {self.inputs.data.rows.name}")
+        check_unique(staged, self.draft.ingest.cluster)
         schema, old, files = staged.source.schema, self.model.schema, dict(self.model.files)
         if schema.sketch:
             staged.use_tokens(files[TOKENS])
@@ -154,18 +159,18 @@ class Reuse(Stages):
 
     def compare(self) -> StageResult:
         """An estimator keeps no moments, so these rows stand in for those that taught it."""
-        stored, fill = self.model.files.get(record_name(Moments)), self.embedding().scaler.fill
-        runner, staged = self.run.runner, self.staged
+        stored, fill = self.model.files.get(record_name(Moments)), self.embedding.scaler.fill
+        runner, staged = self.runner, self.staged
         trained = (
             Moments.model_validate_json(stored)
             if stored
             else runner.call(partial(_moments, staged, fill))
         )
         return StageResult(
-            write_record(self.run.folder, trained), compare_with(runner, staged, trained, fill)[0]
+            write_record(self.draft.folder, trained), compare_with(runner, staged, trained, fill)[0]
         )
 
-    def _held_out(self) -> np.ndarray:
+    def held_out(self) -> np.ndarray:
         return np.zeros(0, np.int64)
 
 

@@ -14,9 +14,12 @@ from bsse.ingest.pairs import OnUnknown, Pairs, PairTable
 from bsse.learning.examples.reading import GROUP, LabelColumns, read_similarity
 from bsse.learning.examples.records import Similarity
 from bsse.staging.staged_input import StagedInput
+from bsse.storage.holdout import NO_PARTNER
 
-_SAVED, _EXAM = "similarity.npz", "exam.npy"
-_EXAM_ROWS, _EXAM_VALUES = (200, 2000), 2**20
+_SAVED = "similarity.npz"
+_HOLDOUT = "holdout.npy"
+_HOLDOUT_ROWS = 200, 2000  # A score on so many rows is known to within a few points.
+_HOLDOUT_VALUES = 2**20  # Every version stores the holdout, so wide rows are fewer.
 
 
 def staged_similarity(
@@ -33,7 +36,7 @@ def staged_similarity(
 
 
 def save_similarity(staged: StagedInput, similarity: Similarity | None) -> None:
-    """For the matcher's stage."""
+    """Keep the examples for the stage that trains the matcher."""
     arrays = {k: v for k, v in (vars(similarity) if similarity else {}).items() if v is not None}
     with staged.folder.writing(_SAVED) as file:
         np.savez(file, allow_pickle=False, **arrays)
@@ -44,33 +47,37 @@ def load_similarity(staged: StagedInput) -> Similarity | None:
     return Similarity(**arrays) if arrays else None
 
 
-def save_exam(staged: StagedInput, similarity: Similarity, held_out: np.ndarray) -> None:
-    """Rows for later versions to be compared on: held-out ones if any are, with any partners."""
-    exam = similarity.rows[:, None]
+def save_holdout(staged: StagedInput, similarity: Similarity, held_out: np.ndarray) -> None:
+    """Choose the rows on which later versions are compared: held-out ones, if there are any."""
+    rows = similarity.rows[:, None]
     if similarity.pairs is not None:
-        exam = similarity.rows[similarity.pairs[similarity.similar]]
-    unseen = exam[np.isin(exam[:, 0], held_out)]
-    most = int(np.clip(_EXAM_VALUES // staged.source.schema.width, *_EXAM_ROWS))
-    exam = np.random.default_rng(0).permutation(unseen if len(unseen) else exam)[:most]
-    with staged.folder.writing(_EXAM) as file:
-        np.save(file, exam[np.argsort(exam[:, 0], kind="stable")])
+        rows = similarity.rows[similarity.pairs[similarity.similar]]
+    unseen = rows[np.isin(rows[:, 0], held_out)]
+    most = int(np.clip(_HOLDOUT_VALUES // staged.source.schema.width, *_HOLDOUT_ROWS))
+    rows = np.random.default_rng(0).permutation(unseen if len(unseen) else rows)[:most]
+    if similarity.pairs is not None:
+        partners = np.setdiff1d(rows[:, 1], rows[:, 0])
+        rows = np.vstack([rows, np.column_stack([partners, np.full(len(partners), NO_PARTNER)])])
+    with staged.folder.writing(_HOLDOUT) as file:
+        np.save(file, rows[np.argsort(rows[:, 0], kind="stable")])
 
 
-def load_exam(staged: StagedInput) -> np.ndarray:
-    if not staged.folder.exists(_EXAM):
+def load_holdout(staged: StagedInput) -> np.ndarray:
+    """The (rows, 1) that were chosen, or (rows, 2) with their partners."""
+    if not staged.folder.exists(_HOLDOUT):
         return np.zeros((0, 1), np.int64)
-    return np.load(io.BytesIO(staged.folder.read(_EXAM)))
+    return np.load(io.BytesIO(staged.folder.read(_HOLDOUT)))
 
 
 def _as_rows(pairs: PairTable, staged: StagedInput) -> Pairs:
-    own = partial(_ids, replace(staged, link=None)), staged.source.schema.id_type
+    indexed = partial(_ids, replace(staged, link=None)), staged.source.schema.id_type
     # An unknown row number more likely means that all of them count from 1, so it is refused.
     unknown: OnUnknown = "skip unless most" if staged.source.schema.id_column else "refuse"
     if staged.link is None:
-        return pairs.pairs(*own, unknown)
+        return pairs.pairs(*indexed, unknown)
     linked = partial(_ids, staged.link), staged.link.source.schema.id_type
     try:
-        links = pairs.across(linked, own, unknown=unknown)
+        links = pairs.across(linked, indexed, unknown=unknown)
     except InputError as error:
         raise InputError(
             f"{error}. With --link, `left` holds that table's ids and `right` DATA's"

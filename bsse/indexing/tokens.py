@@ -12,20 +12,20 @@ from bsse.settings import LearnSettings
 from bsse.staging.staged_input import StagedInput
 from bsse.text.sketcher import TokenCounts
 
-_COUNTING_TASKS = 8
+_COUNTING_TASKS = 8  # The sample is small, so more tasks would gain little.
 
 
 def weigh_tokens(
     runner: Runner, staged: StagedInput, similarity: Similarity | None, settings: LearnSettings
 ) -> bytes:
-    """The stored form of the sketcher."""
+    """Returns the sketcher in its stored form."""
     n_tasks = min(_COUNTING_TASKS, len(staged.chunks))
     runner.map(partial(_count, staged, n_tasks), range(n_tasks), "count tokens")
     return runner.call(partial(_fit, staged, n_tasks, similarity, settings), "weigh tokens")
 
 
 def _count(staged: StagedInput, n_tasks: int, task: int) -> None:
-    """A share of an even sample."""
+    """Count the tokens in one task's share of a uniform sample of the rows."""
     rng, n_rows = np.random.default_rng(0), staged.n_rows
     rows = np.sort(rng.choice(n_rows, min(n_rows, COUNTED_ROWS), replace=False))
     values = staged.values(np.array_split(rows, n_tasks)[task])
@@ -39,7 +39,7 @@ def _fit(
 ) -> bytes:
     stored = (np.load(io.BytesIO(staged.folder.read(f"counts/{t}.npz"))) for t in range(n_tasks))
     counted = TokenCounts.merged(
-        [TokenCounts(own["hashes"], own["counts"], int(own["rows"])) for own in stored]
+        [TokenCounts(part["hashes"], part["counts"], int(part["rows"])) for part in stored]
     )
     schema = staged.source.schema
     return fit_sketcher(

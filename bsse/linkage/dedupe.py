@@ -1,29 +1,32 @@
-"""Giving each row of an index a cluster, on Dask."""
+"""`dedupe`: giving each row of an index a cluster.
+
+Read `run_dedupe` first. It blocks and scores the pairs, clusters the matches, and names the
+clusters.
+"""
 
 import logging
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from bsse.errors import InputError
-from bsse.indexing.draft import Runtime, check_inputs
+from bsse.execution.job import Runtime
 from bsse.ingest.pairs import PairRows
 from bsse.ingest.previous_clusters import ClusterRows
 from bsse.io.inputs import Input
 from bsse.io.output import check_output, is_same_file, write_file
+from bsse.linkage.blocking.nearest_codes import BlockingLimits
 from bsse.linkage.clustering.cluster_ids import cluster_rows, merged_rows, name_clusters
-from bsse.linkage.clustering.mean_linkage import Rules, components
-from bsse.linkage.clustering.merged_records import merge_records
-from bsse.linkage.clustering.sharded import Clustering
-from bsse.linkage.partitions import INDEX, RecordPartitions
-from bsse.linkage.pipeline import Model, database, start_session
-from bsse.linkage.scoring.scorer import Scorer, warn_if_guessing
-from bsse.settings import DedupeSettings
+from bsse.linkage.clustering.mean_linkage import Constraints, components
+from bsse.linkage.clustering.sharded import CLUSTERS, MERGED, ShardedClustering
+from bsse.linkage.database import scratch_database
+from bsse.linkage.pipeline import lock_beside, open_pipeline
+from bsse.linkage.scoring.scorer import scorer_of, warn_if_guessing
+from bsse.options import DedupeOptions
 from bsse.staging.staged_input import Ingest
-from bsse.storage.values import StoredValues
+from bsse.storage.row_keys import INDEX
+from bsse.storage.stored_tables import StoredTables
 from bsse.storage.versions import Version
 from bsse.words import counted
 
@@ -34,7 +37,7 @@ logger = logging.getLogger("bsse")
 class DedupeSummary:
     rows: int
     clusters: int
-    alone: int  # rows in a cluster of their own
+    alone: int  # So many rows are in a cluster of their own.
     largest: int
     threshold: float
     out: str
@@ -47,88 +50,81 @@ class DedupeSummary:
         )
 
 
-@dataclass(frozen=True)
-class Dedupe:
-    """`pairs` and `previous` are resolved locations, or frames."""
+def run_dedupe(
+    version: Version,
+    options: DedupeOptions,
+    runtime: Runtime,
+    limits: BlockingLimits = BlockingLimits(),  # noqa: B008
+) -> DedupeSummary:
+    _check_outputs(version, options)
+    pairs, previous = (
+        Input.given(options.pairs, "the pairs"),
+        Input.given(options.previous, "previous"),
+    )
+    previous_clusters = previous and ClusterRows(previous)
+    constraints = _read_constraints(version, pairs)
+    scorer = scorer_of(version)
+    threshold = options.threshold or scorer.threshold
 
-    version: Version
-    settings: DedupeSettings
-    pairs: Any = None
-    merged: str | None = None
-    previous: Any = None
-
-    def write(self, out: str, runtime: Runtime, raw: bool = False) -> DedupeSummary:
-        version, scorer = self.version, Scorer.of(self.version)
-        threshold = self.settings.threshold or scorer.threshold
-        pairs, previous = (
-            Input.given(self.pairs, "the pairs"),
-            Input.given(self.previous, "previous"),
-        )
-        self._check_outputs(out)
-        earlier, rules = previous and ClusterRows(previous), self._rules(pairs)
-        with start_session(version, out, threshold, [pairs], runtime) as session:
-            runner, tables = session.runner, {}
-            if previous and earlier:
-                reader = Ingest(session.work, lambda: runner).reader(previous, "previous")
-                tables["previous"] = earlier.read(reader, version.schema.id_type, version.store.ids)
-            desk = RecordPartitions.lay_out(
-                runner, session.work / "desk", [version.store], bool(version.schema.sketch)
+    with open_pipeline(version, lock_beside(options.out), threshold, [pairs], runtime) as pipeline:
+        job, tables = pipeline.job, {}
+        if previous and previous_clusters:
+            job.inputs = [*job.inputs, *filter(None, [previous.listing])]
+            reader = Ingest(job.work, lambda: job.runner).reader(previous, "previous")
+            tables["previous"] = previous_clusters.read(
+                reader, version.schema.id_type, version.store.ids
             )
-            clustering = Clustering(session.model, desk, threshold, rules)
-            session.stage("candidates", partial(session.search, desk, INDEX, INDEX))
-            session.stage("score", partial(session.score, desk, INDEX, threshold))
-            session.stage("cluster", partial(clustering.run, runner))
-            if self.merged:
-                merge = partial(_merge, session.model, desk)
-                session.stage(
-                    "merge", partial(desk.fill, runner, "merged", clustering.shards, merge)
+
+        pipeline.score_nearest(scorer, threshold, limits)
+        partitions = pipeline.partitions
+        clustering = ShardedClustering(partitions, scorer, threshold, constraints)
+        job.stage("cluster", partial(clustering.run, job.runner))
+        tables[CLUSTERS] = clustering.results(CLUSTERS)
+        if options.merged:
+            job.stage("merge", partial(clustering.merge_records, job.runner, version.unread()))
+            tables[MERGED] = clustering.results(MERGED)
+
+        with scratch_database(**tables) as database:
+            sizes = name_clusters(database, previous is not None)
+            pipeline.confirm()
+            if options.merged:
+                write_file(
+                    merged_rows(database, version.schema.fields), options.merged, options.raw
                 )
-            check_inputs([pairs, previous])
-            for kind in ("clusters", "merged")[: 1 + bool(self.merged)]:
-                tables[kind] = map(partial(desk.get, kind), clustering.shards)
-            with database(**tables) as connection:
-                sizes = name_clusters(connection, previous is not None)
-                if self.merged:
-                    write_file(merged_rows(connection, version.schema.fields), self.merged, raw)
-                write_file(cluster_rows(connection), out, raw)
-        warn_if_guessing(version)
-        if sizes.largest > max(version.manifest.rows / 2, 2):
-            logger.warning("one cluster holds most rows; check the examples, or raise --threshold")
-        return DedupeSummary(version.manifest.rows, *sizes, threshold, out)
+            write_file(cluster_rows(database), options.out, options.raw)
 
-    def _check_outputs(self, out: str) -> None:
-        """`out` may be `previous`, which is read before it is replaced."""
-        locations = [[own] * isinstance(own, str) for own in (self.pairs, self.previous)]
-        check_output(out, locations[0])
-        check_output(self.merged, locations[0] + locations[1])
-        if self.merged and is_same_file(self.merged, out):
+    warn_if_guessing(version)
+    if sizes.largest > max(version.manifest.rows / 2, 2):
+        logger.warning("one cluster holds most rows; check the examples, or raise --threshold")
+    return DedupeSummary(version.manifest.rows, *sizes, threshold, options.out)
+
+
+def _check_outputs(version: Version, options: DedupeOptions) -> None:
+    """Refuse to write over an input. `out` may be `previous`, which is read first."""
+    pairs = [options.pairs] if isinstance(options.pairs, str) else []
+    previous = [options.previous] if isinstance(options.previous, str) else []
+    check_output(options.out, pairs)
+    if options.merged:
+        check_output(options.merged, pairs + previous)
+        if is_same_file(options.merged, options.out):
             raise InputError("--merged and -o name one file; give two")
-        if self.merged:
-            StoredValues(self.version).require("--merged")
-
-    def _rules(self, given: Input | None) -> Rules:
-        if given is None:
-            return Rules(*np.zeros((2, 0, 2), np.int64))
-        store, table = self.version.store, PairRows(given).read()
-        listed = table.across(*[(store.ids, self.version.schema.id_type)] * 2)
-        for warning in listed.warnings:
-            logger.warning("%s", warning)
-        pairs = np.column_stack([listed.left, listed.right])
-        rows, places = np.unique(pairs, return_inverse=True)
-        left, right = components(places[listed.similar], len(rows))[places].T
-        if len(clashes := np.flatnonzero(~listed.similar & (left == right))):
-            one, other = store.take(store.read_rows, pairs[clashes[0]])["id"].to_pylist()
-            raise InputError(
-                f"{table.table.name}: {one!r} and {other!r} must be apart, but the pairs that must "
-                "be together join them"
-            )
-        return Rules(pairs[listed.similar], pairs[~listed.similar])
+        StoredTables(version).require_values("--merged")
 
 
-def _merge(model: Model, desk: RecordPartitions, shard: int) -> pa.Table:
-    clusters, version = desk.get("clusters", shard), model.version()
-    rows, firsts = clusters["row"].to_numpy(), clusters["first"].to_numpy()
-    values = desk.cards(rows).values if desk.has_values else StoredValues(version).take(rows)
-    merged = merge_records(version.schema.fields, values, firsts)
-    own = dict(zip(("first", "size"), np.unique(firsts, return_counts=True), strict=True))
-    return pa.table(own | {f"c{place}": cells for place, cells in enumerate(merged.values())})
+def _read_constraints(version: Version, given: Input | None) -> Constraints:
+    if given is None:
+        return Constraints()
+    tables, file = StoredTables(version), PairRows(given).read()
+    listed = tables.pairs(file, INDEX)
+    for warning in listed.warnings:
+        logger.warning("%s", warning)
+    pairs = np.column_stack([listed.left, listed.right])
+    keys, places = np.unique(pairs, return_inverse=True)
+    left, right = components(places[listed.similar], len(keys))[places].T
+    if len(clashes := np.flatnonzero(~listed.similar & (left == right))):
+        one, other = tables.ids(pairs[clashes[0]]).to_pylist()
+        raise InputError(
+            f"{file.table.name}: {one!r} and {other!r} must be apart, but the pairs that must "
+            "be together join them"
+        )
+    return Constraints(pairs[listed.similar], pairs[~listed.similar])

@@ -1,4 +1,4 @@
-"""Two stored rows side by side, with what each column adds."""
+"""`explain`: two stored rows side by side, with what each column adds to their score."""
 
 from collections import Counter
 
@@ -8,120 +8,102 @@ from scipy.special import logit
 
 from bsse.errors import InputError
 from bsse.kernels.hamming import as_words, paired_distances
-from bsse.linkage.comparisons.library import CONTEXT, WHOLE_ROW
-from bsse.linkage.judge import Judge
-from bsse.linkage.scoring.scorer import comparer_of, matcher_of, probabilities
-from bsse.schema.columns import category, keys
-from bsse.storage.codes import CodeStore
-from bsse.storage.values import StoredValues
+from bsse.linkage.comparisons.library import CONTEXT
+from bsse.linkage.comparisons.sparse_records import MOST_PROBABLE
+from bsse.linkage.records import EncodedRecords, StoredRecords
+from bsse.linkage.scoring.matcher_scorer import MatcherScorer, StoredMatcher
+from bsse.linkage.scoring.scorer import Scorer
+from bsse.schema.columns import category
+from bsse.storage.row_keys import INDEX, LINKED
+from bsse.storage.stored_tables import StoredTables
 from bsse.storage.versions import Version
 from bsse.text.fields import Field, Records, with_numbers
 
 
-def explain(judge: Judge, left_id: int | str, right_id: int | str) -> pa.Table:
-    """`column`, `left`, `right` and `adds`. The metadata has its unit, and the totals."""
-    version, stored = judge.version, StoredValues(judge.version)
-    stored.require("explain")
-    rows = np.array(
-        [
-            _left_row(version, left_id),
-            _row(
-                version.store,
-                right_id,
-                "the index" + "; a --link table's id comes first" * bool(version.link),
-            ),
-        ]
-    )
-    codes, shown = stored.codes(rows), stored.shown(rows)
-    distance = float(
-        paired_distances(as_words(codes[:1]), as_words(codes[1:]), version.embedding.weights)[0]
-    )
-    about = {"distance": f"{distance:.6g}"}
-    if version.matching:
-        added, totals = _by_matcher(judge, codes, stored.take(rows))
+def explain(
+    version: Version, scorer: Scorer | None, left_id: int | str, right_id: int | str
+) -> pa.Table:
+    """`column`, `left`, `right` and `adds`. The metadata has the unit of that, and the totals."""
+    tables = StoredTables(version)
+    tables.require_values("explain")
+    pair = np.array([[_left_key(tables, left_id), _right_key(tables, right_id)]])
+    records = StoredRecords(version).of_pairs(pair)
+    (distance,) = records.distances(records.keys.searchsorted(pair), version.embedding.weights)
+    totals = {"distance": f"{distance:.6g}"}
+    if isinstance(scorer, MatcherScorer):
+        added, totals["unit"] = _log_odds_by_column(scorer.matcher, records, pair), "log odds"
     else:
-        added, totals = _by_code(version, rows, distance), {"unit": "distance"}
-        if version.chances:
-            chance = version.chances.among(version.manifest.rows).probability(np.array(distance))
-            totals["probability"] = f"{chance:.6g}"
+        added, totals["unit"] = _distance_by_column(version, pair[0], distance), "distance"
+    if scorer:
+        totals["probability"] = f"{scorer.probabilities(records, pair)[0]:.6g}"
+
+    shown = tables.shown(pair[0])
     names = [*shown, *(name for name in added if name not in shown)]
     cells = [shown[name].to_pylist() if name in shown else [None, None] for name in names]
     left, right = (pa.array(side, pa.string()) for side in zip(*cells, strict=True))
-    columns = {
-        "column": names,
-        "left": left,
-        "right": right,
-        "adds": [added[name] for name in names],
-    }
-    return pa.table(columns, metadata=about | totals)
+    columns = {"column": names, "left": left, "right": right, "adds": [added[n] for n in names]}
+    return pa.table(columns, metadata=totals)
 
 
-def _left_row(version: Version, id: int | str) -> int:
-    if version.link and (row := _find(version.link, id)) is not None:
-        return version.manifest.rows + row
-    return _row(version.store, id, "the linked table or the index" if version.link else "the index")
+def _left_key(tables: StoredTables, id: int | str) -> int:
+    """The left row is sought in the linked table first, if there is one."""
+    for table in sorted(tables.stores, reverse=True):
+        if (key := tables.find(table, id)) is not None:
+            return key
+    where = "the linked table or the index" if LINKED in tables.stores else "the index"
+    raise InputError(f"there is no id {id!r} in {where}")
 
 
-def _row(store: CodeStore, id: int | str, where: str) -> int:
-    if (row := _find(store, id)) is None:
-        raise InputError(f"there is no id {id!r} in {where}")
-    return row
+def _right_key(tables: StoredTables, id: int | str) -> int:
+    if (key := tables.find(INDEX, id)) is None:
+        hint = "; a --link table's id comes first" if LINKED in tables.stores else ""
+        raise InputError(f"there is no id {id!r} in the index{hint}")
+    return key
 
 
-def _find(store: CodeStore, id: int | str) -> int | None:
-    for chunk, ids in enumerate(store.ids()):
-        if (place := keys.as_text(ids).index(str(id)).as_py()) >= 0:
-            return int(store.rows_of(chunk).start + place)
-    return None
+def _log_odds_by_column(
+    matcher: StoredMatcher, records: EncodedRecords, pair: np.ndarray
+) -> dict[str, float]:
+    """The parts of a pair's log odds. The names of those that are no column's are in brackets."""
+    comparer = matcher.comparer
+    vectors = comparer.vectors(records, pair)
+    (features,), (words,), (baseline,) = matcher.model.contributions(vectors)
+    added = dict.fromkeys((field.name for field in comparer.sketcher.fields), 0.0)
+    added["(the rows as wholes)"] = float(words)
+    for place, comparison in enumerate(comparer.comparisons):
+        other = "(other candidates)" if comparison == CONTEXT else "(the rows as wholes)"
+        name = other if comparison.column is None else comparison.column
+        added[name] = added.get(name, 0.0) + float(features[vectors.sources == place].sum())
+    added["(any candidate)"] = float(baseline)
+    if vectors.unidentifiable[0]:
+        added["(too little to identify)"] = min(logit(MOST_PROBABLE) - sum(added.values()), 0.0)
+    return added
 
 
-def _by_matcher(
-    judge: Judge, codes: np.ndarray, values: pa.Table
-) -> tuple[dict[str, float], dict[str, str]]:
-    """Log odds, which add up to the pair's."""
-    comparer, matcher = comparer_of(judge.version), matcher_of(judge.version)
-    (evidence,) = comparer.evidence(judge.cards(codes, values).take, np.array([[0, 1]]))
-    ((parts,), (words,)), odds = matcher.contributions(evidence), matcher.log_odds(evidence)
-    names = {place: field.name for place, field in enumerate(comparer.sketcher.fields)}
-    names |= {WHOLE_ROW: "(the rows as wholes)"} | (
-        {CONTEXT: "(other candidates)"} if judge.scorer.context else {}
-    )
-    added = {name: float(parts[evidence.fields == place].sum()) for place, name in names.items()}
-    added[names[WHOLE_ROW]] += float(words)
-    added["(any candidate)"] = float(odds[0]) - sum(added.values())
-    found = probabilities(odds, evidence.thin)[0]
-    if evidence.thin[0]:
-        added["(too little to identify)"] = min(float(logit(found) - odds[0]), 0.0)
-    return added, {"unit": "log odds", "probability": f"{found:.6g}"}
-
-
-def _by_code(version: Version, rows: np.ndarray, distance: float) -> dict[str, float]:
+def _distance_by_column(version: Version, keys: np.ndarray, distance: float) -> dict[str, float]:
     """The distance, shared out by how far swapping each column alone moves the codes."""
-    stored, schema = StoredValues(version), version.schema
-    values, features = stored.take(rows), _features(version, rows)
-    moves, start = np.zeros(len(schema.columns)), 0
-    own = version.embedding.encode(features)
-    for place, (column, field) in enumerate(zip(schema.columns, schema.fields, strict=True)):
-        swapped, span = features.copy(), slice(start, start := start + column.width)
+    schema, embedding, sketcher = version.schema, version.embedding, version.sketcher
+    values, features = StoredTables(version).values(keys), _features(version, keys)
+    words, moves, start = as_words(embedding.encode(features)), [], 0
+    for column, field in zip(schema.columns, schema.fields, strict=True):
+        swapped, span = features.copy(), slice(start, start + column.width)
         swapped[:, span] = features[::-1, span]
-        if version.sketcher and field in version.sketcher.fields:
-            swapped[:, -schema.sketch :] = version.sketcher.sketch(
-                _swapped(schema.fields, values, field)
-            )
-        codes = version.embedding.encode(swapped)
-        moves[place] = paired_distances(
-            as_words(own), as_words(codes), version.embedding.weights
-        ).sum()
-    shares = distance * moves / (moves.sum() or 1)
+        if sketcher and field in sketcher.fields:
+            swapped[:, -schema.sketch :] = sketcher.sketch(_swapped(schema.fields, values, field))
+        moved = as_words(embedding.encode(swapped))
+        moves.append(paired_distances(words, moved, embedding.weights).sum())
+        start = span.stop
+    shares = distance * np.array(moves) / (sum(moves) or 1)
     return {column.name: float(share) for column, share in zip(schema.columns, shares, strict=True)}
 
 
-def _features(version: Version, rows: np.ndarray) -> np.ndarray:
-    stored, schema = StoredValues(version), version.schema
+def _features(version: Version, keys: np.ndarray) -> np.ndarray:
+    """The rows' features, as they are stored or else from their values."""
+    tables, schema = StoredTables(version), version.schema
     if version.features:
-        return stored.features(rows)
+        return tables.features(keys)
     assert version.sketcher is not None
-    records, parts = Records(schema.fields, stored.take(rows)), []
+    records, parts = Records(schema.fields, tables.values(keys)), []
     for column, field in zip(schema.columns, schema.fields, strict=True):
         if column.kind == "category":
             cells = records.values[column.name].combine_chunks()
@@ -131,12 +113,13 @@ def _features(version: Version, rows: np.ndarray) -> np.ndarray:
     return np.hstack([*parts, version.sketcher.sketch(records.values)]).astype(schema.dtype)
 
 
-def _swapped(fields: tuple[Field, ...], values: pa.Table, field: Field) -> pa.Table:
+def _swapped(fields: tuple[Field, ...], values: pa.Table, swapped: Field) -> pa.Table:
+    """Two rows' values, with those of one field exchanged."""
     numbers = Records(fields, values).numbers.copy()
-    numbers[:, field.span] = numbers[::-1, field.span].copy()
+    numbers[:, swapped.span] = numbers[::-1, swapped.span].copy()
     texts = {
-        own.name: values[own.name].take([1, 0] if own == field else [0, 1])
-        for own in fields
-        if own.kind != "vector"
+        field.name: values[field.name].take([1, 0] if field == swapped else [0, 1])
+        for field in fields
+        if field.kind != "vector"
     }
     return with_numbers(texts, numbers)

@@ -1,6 +1,13 @@
-"""Where a matching job keeps its rows and its results: in blocks that any task can pick from."""
+"""A job's copy of its rows, and the results of its stages, in partitions of a task's size.
 
-from collections.abc import Callable, Sequence
+A task may need any row, since a candidate can lie anywhere. So partitions are uncompressed Arrow
+files, from which a few rows can be picked without reading the rest.
+"""
+
+import mmap
+import tempfile
+import threading
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Self
@@ -12,118 +19,153 @@ from bsse.execution.runner import Runner
 from bsse.folder import Folder
 from bsse.io.batch_store import BatchStore
 from bsse.kernels.hamming import as_words
-from bsse.linkage.blocking.candidates import Candidates
-from bsse.linkage.comparisons.library import AROUND
 from bsse.linkage.records import EncodedRecords
 from bsse.storage.chunks import as_lists, matrix_of
-from bsse.storage.codes import CodeStore, take_rows
+from bsse.storage.codes import CodeStore
+from bsse.storage.row_keys import row_keys, tables_of
 
-INDEX, OTHER = 0, 1
-_BLOCK_ROWS = 2048, 32_768
-_BLOCKS = 16
+_PARTITIONS = 16  # A table is cut into so many, to keep several workers busy.
+_FEWEST_ROWS = 2048  # A smaller task is over before Dask has scheduled the next.
+_MOST_ROWS = 32_768  # So many rows' candidates and their comparisons fit a small worker.
+
+_RECORDS = "records"  # This holds each row's key and code, and then any values.
+_IDS = "ids"
 
 
 @dataclass(frozen=True)
 class RecordPartitions:
-    """The index's rows are numbered first, and then any other table's. No block holds both."""
+    """Partitions are numbered in the order of their keys, and each holds rows of one table."""
 
     folder: Folder
-    sizes: tuple[int, ...]
-    has_values: bool
+    sizes: Mapping[int, int]  # The number of rows in each table.
+    first_keys: np.ndarray  # The first key of each partition.
+    partition_rows: int
 
     @classmethod
-    def lay_out(
-        cls, runner: Runner, folder: Folder, stores: Sequence[CodeStore], has_values: bool
+    def write(
+        cls, runner: Runner, folder: Folder, stores: Mapping[int, CodeStore], with_values: bool
     ) -> Self:
-        desk = cls(folder, tuple(store.n_rows for store in stores), has_values)
-        for side, store in enumerate(stores):
-            blocks = desk.missing("cards", desk.blocks(side))
-            tasks = [(block, store.only(desk.own_rows(block))) for block in blocks]
-            runner.map(desk._write_cards, tasks, "lay out rows")
-        return desk
+        """Copy the tables in `stores`, apart from the partitions that an earlier run copied."""
+        sizes = {table: store.n_rows for table, store in stores.items()}
+        step = int(np.clip(max(sizes.values()) // _PARTITIONS, _FEWEST_ROWS, _MOST_ROWS))
+        spans = [
+            (table, store, range(store.n_rows)[start : start + step])
+            for table, store in sorted(stores.items())
+            for start in range(0, store.n_rows, step)
+        ]
+        first_keys = [row_keys(t, store.codes.slots_in(rows[:1]))[0] for t, store, rows in spans]
+        partitions = cls(folder, sizes, np.array(first_keys, np.int64), step)
+        tasks = [
+            (number, table, store.only(rows), rows)
+            for number in partitions.missing(_RECORDS, range(len(spans)))
+            for table, store, rows in [spans[number]]
+        ]
+        runner.map(partial(partitions._copy, with_values), tasks, "partition rows")
+        return partitions
 
-    @property
-    def block_rows(self) -> int:
-        return int(np.clip(max(self.sizes) // _BLOCKS, *_BLOCK_ROWS))
+    def of_table(self, table: int) -> range:
+        """The numbers of a table's partitions."""
+        return range(*tables_of(self.first_keys).searchsorted([table, table + 1]))
 
-    @property
-    def starts(self) -> np.ndarray:
-        sides = (self.rows(side)[:: self.block_rows] for side in range(len(self.sizes)))
-        return np.array([start for side in sides for start in side], np.int64)
+    def holding(self, keys: np.ndarray) -> np.ndarray:
+        """The number of the partition that holds each key."""
+        return self.first_keys.searchsorted(keys, "right") - 1
 
-    def rows(self, side: int) -> range:
-        return range(sum(self.sizes[:side]), sum(self.sizes[: side + 1]))
+    def records(self, number: int) -> EncodedRecords:
+        return _as_records(self._read(_RECORDS, number))
 
-    def blocks(self, side: int) -> range:
-        return range(*self.starts.searchsorted([self.rows(side).start, self.rows(side).stop]))
+    def take(self, keys: np.ndarray) -> EncodedRecords:
+        return _as_records(self._pick(_RECORDS, keys))
 
-    def rows_of(self, block: int) -> range:
-        return range(*np.append(self.starts, sum(self.sizes))[block : block + 2])
+    def ids(self, keys: np.ndarray) -> pa.ChunkedArray:
+        """The ids of rows of one table, in the order of `keys`."""
+        distinct, places = np.unique(keys, return_inverse=True)
+        return self._pick(_IDS, distinct)["id"].take(places)
 
-    def own_rows(self, block: int) -> range:
-        """As the block's own table numbers them."""
-        rows = self.rows_of(block)
-        first = self.sizes[INDEX] * (rows.start >= self.sizes[INDEX])
-        return range(rows.start - first, rows.stop - first)
-
-    def put(self, kind: str, block: int, table: pa.Table) -> None:
+    def put(self, kind: str, number: int, table: pa.Table) -> None:
+        """Store one partition's part of a `kind` of result."""
         columns = [column.combine_chunks() for column in table.columns]
-        BatchStore(self.folder).put(f"{kind}/{block}", pa.record_batch(columns, table.schema))
+        BatchStore(self.folder).put(f"{kind}/{number}", pa.record_batch(columns, table.schema))
 
-    def get(self, kind: str, block: int) -> pa.Table:
-        return pa.table(BatchStore(self.folder).get(f"{kind}/{block}"))
+    def get(self, kind: str, number: int) -> pa.Table:
+        return pa.table(BatchStore(self.folder).get(f"{kind}/{number}"))
 
-    def take(self, kind: str, rows: np.ndarray) -> pa.Table:
-        """From a kind of result that has one row for each row."""
-        return take_rows(partial(self.get, kind), self.starts, rows)
-
-    def missing(self, kind: str, blocks: Sequence[int]) -> list[int]:
+    def missing(self, kind: str, numbers: Sequence[int]) -> list[int]:
         done = set((self.folder / kind).names())
-        return [block for block in blocks if str(block) not in done]
+        return [number for number in numbers if str(number) not in done]
 
     def fill(
-        self, runner: Runner, kind: str, blocks: Sequence[int], make: Callable[[int], pa.Table]
+        self, runner: Runner, kind: str, numbers: Sequence[int], make: Callable[[int], pa.Table]
     ) -> None:
-        """Make the blocks that no earlier run has."""
-        runner.map(partial(self._make, kind, make), self.missing(kind, blocks), kind)
+        """Store `make(number)` for each partition that no earlier run has done."""
+        runner.map(partial(self._make, kind, make), self.missing(kind, numbers), kind)
 
-    def cards(self, rows: np.ndarray, context: bool = False) -> EncodedRecords:
-        found = self._as_cards(self.take("cards", rows))
-        return found._replace(around=matrix_of(self.take("around", rows)[0])) if context else found
+    def _make(self, kind: str, make: Callable[[int], pa.Table], number: int) -> None:
+        self.put(kind, number, make(number))
 
-    def block_cards(self, block: int) -> EncodedRecords:
-        return self._as_cards(self.get("cards", block))
+    def _read(self, kind: str, number: int) -> pa.Table:
+        """As `get`, for a file that is read again and again."""
+        if self.folder.is_local:
+            return self.get(kind, number)
+        content = _downloads_of(self.folder).read(f"{kind}/{number}")
+        return pa.ipc.open_stream(content).read_all()
 
-    def put_candidates(self, block: int, edges: Candidates) -> pa.Table:
-        """Keeps each row's context, and gives the sorted `edges` as a table."""
-        rows, ranks = self.rows_of(block), edges.ranks
-        around, near = np.full((len(rows), AROUND), np.inf, np.float32), ranks < AROUND
-        around[edges.left[near] - rows.start, ranks[near]] = edges.distance[near]
-        self.put("around", block, pa.table({"around": as_lists(around)}))
-        return pa.table(edges._asdict())
+    def _pick(self, kind: str, keys: np.ndarray) -> pa.Table:
+        numbers, starts = np.unique(self.holding(keys), return_index=True)
+        parts = []
+        for number, wanted in zip(numbers.tolist(), np.split(keys, starts)[1:], strict=True):
+            table = self._read(kind, number)
+            parts.append(table.take(table[0].to_numpy().searchsorted(wanted)))
+        return pa.concat_tables(parts or [self._read(kind, 0)[:0]])
 
-    def block_candidates(self, block: int) -> Candidates:
-        return Candidates(*(column.to_numpy() for column in self.get("candidates", block).columns))
-
-    def candidates(self, rows: np.ndarray) -> Candidates:
-        """Of ascending rows."""
-        blocks = np.unique(self.starts.searchsorted(rows, "right") - 1).tolist()
-        parts = map(self.block_candidates, blocks or self.blocks(len(self.sizes) - 1)[:1])
-        return Candidates.joined([edges.take(np.isin(edges.left, rows)) for edges in parts])
-
-    def _make(self, kind: str, make: Callable[[int], pa.Table], block: int) -> None:
-        self.put(kind, block, make(block))
-
-    def _as_cards(self, table: pa.Table) -> EncodedRecords:
-        values = table.remove_column(0) if self.has_values else None
-        return EncodedRecords(matrix_of(table[0]), values)
-
-    def _write_cards(self, task: tuple[int, CodeStore]) -> None:
-        block, store = task
-        rows = self.own_rows(block)
-        self.put("ids", block, pa.table({"id": store.read_ids(rows)}))
-        table = pa.table({"": as_lists(as_words(store.codes.read_rows(rows.start, rows.stop)))})
-        if self.has_values:
+    def _copy(self, with_values: bool, task: tuple[int, int, CodeStore, range]) -> None:
+        number, table, store, rows = task
+        keys = row_keys(table, store.codes.slots_in(rows))
+        self.put(_IDS, number, pa.table({"key": keys, "id": store.read_ids(rows)}))
+        columns = [keys, as_lists(as_words(store.codes.read_rows(rows.start, rows.stop)))]
+        names = ["bsse.key", "bsse.code"]
+        if with_values:
             values = store.take(store.read_values, np.arange(rows.start, rows.stop))
-            table = values.add_column(0, "", table[0])
-        self.put("cards", block, table)
+            columns += values.columns
+            names += values.column_names
+        self.put(_RECORDS, number, pa.table(columns, names))
+
+
+def _as_records(table: pa.Table) -> EncodedRecords:
+    values = table.select(range(2, table.num_columns)) if table.num_columns > 2 else None
+    return EncodedRecords(table[0].to_numpy(), matrix_of(table[1]), values)
+
+
+class _Downloads:
+    """A process's copies of remote files, in a temporary file that has no name and dies with it."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        self._file = tempfile.TemporaryFile(prefix="bsse-", buffering=0)  # noqa: SIM115
+        self._places: dict[str, tuple[int, int]] = {}
+        self._lock = threading.Lock()
+
+    def read(self, name: str) -> pa.Buffer:
+        with self._lock:
+            if name not in self._places:
+                content = self._folder.read(name)
+                end = self._file.seek(0, 2)
+                start = self._file.seek(end + -end % mmap.ALLOCATIONGRANULARITY)
+                self._file.write(content)
+                self._places[name] = start, len(content)
+        start, size = self._places[name]
+        # It is mapped afresh each time, or its pages would count as the worker's memory.
+        mapped = mmap.mmap(self._file.fileno(), size, access=mmap.ACCESS_READ, offset=start)
+        return pa.py_buffer(mapped)
+
+
+_downloads: dict[Folder, _Downloads] = {}
+
+
+def _downloads_of(folder: Folder) -> _Downloads:
+    return _downloads.get(folder) or _downloads.setdefault(folder, _Downloads(folder))
+
+
+def forget_downloads() -> None:
+    """Drop this process's copies. Another job that still needs its own fetches them again."""
+    _downloads.clear()

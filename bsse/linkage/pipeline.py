@@ -1,160 +1,217 @@
-"""What `dedupe` and `link` share: a place to work and resume in, and the scoring of candidates."""
+"""The pipeline for pairs, as a resumable job: partition the rows, block them, and score them.
+
+The job's work holds copies of rows, so it lives inside the index, where an erasure reaches it. A
+lock beside the output keeps two jobs from writing one result.
+"""
 
 import contextlib
+import errno
 import logging
 import os
-import tempfile
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cached_property, partial
 from typing import Any
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 
-from bsse.errors import InputError
-from bsse.execution.dask_cluster import start_runner
-from bsse.execution.runner import Runner
-from bsse.execution.workers import release
+from bsse.errors import InputError, RunError
+from bsse.execution.job import Job, Runtime, StageResult, digest, open_job
+from bsse.execution.lock import PRIVATE, Lock, lock_folder
 from bsse.folder import Folder
-from bsse.indexing.draft import InputChanged, Runtime, digest
+from bsse.ingest.apply_schema import RowsUnderSchema
 from bsse.io.inputs import Input
-from bsse.linkage.blocking.candidates import MOST, follow, sampled
-from bsse.linkage.blocking.nearest_codes import Search
-from bsse.linkage.partitions import RecordPartitions
+from bsse.linkage.blocking.candidates import MOST_CANDIDATES, Candidates
+from bsse.linkage.blocking.nearest_codes import CANDIDATES, BlockingLimits, NearestCodes
+from bsse.linkage.partitions import RecordPartitions, forget_downloads
+from bsse.linkage.records import RecordSource
 from bsse.linkage.scoring.scorer import Scorer
-from bsse.storage.claim import claim_folder
-from bsse.storage.manifest import Manifest
-from bsse.storage.names import PRIVATE
+from bsse.staging.encode import encode_aside
+from bsse.staging.staged_input import Ingest, StagedInput, is_light
+from bsse.staging.unique_ids import check_unique
+from bsse.storage.codes import CodeStore
+from bsse.storage.names import MANIFEST, MATCHING_WORK
+from bsse.storage.row_keys import INCOMING, INDEX
 from bsse.storage.versions import Version
-from bsse.text.sketcher import Sketcher
 
 logger = logging.getLogger("bsse")
 
-# Where rows are few, each has more candidates scored. A link has no cluster to fill in a miss.
-_AFFORDABLE_PAIRS = 30_000, 300_000  # inside the index, and across two tables
-_DATABASE_MEMORY = "512MB"
-_STARTED = "started"
+SCORED = "scored"  # The result of `score_nearest`: `left`, `right` and `probability`.
+
+# A small table can afford to score more of each row's candidates, up to so many pairs in all.
+_AFFORDABLE_PAIRS = {
+    INDEX: 30_000,
+    INCOMING: 300_000,  # A link has no cluster to fill in a missed pair.
+}
+_SMALL_ROWS = 20_000  # Threads finish with so many rows before workers could have started.
+_OLD_WORK = re.compile(r"[0-9a-f]{32}")  # Release 0.2 kept copies of rows beside the lock.
+_STARTED = "started"  # If this file is gone, an erasure has removed the job's work.
 
 
-@dataclass(frozen=True)
-class Model:
-    """A version, as tasks carry it. Each process loads it once."""
+@dataclass
+class PairPipeline:
+    """Each method is a stage, which a resumed job skips if it was finished."""
 
-    folder: Folder
-    digest: str
-
-    @classmethod
-    def of(cls, version: Version) -> "Model":
-        return cls(version.folder, digest(version.manifest.created, version.manifest.files))
-
-    def scorer(self) -> Scorer:
-        return _load(self)[1]
-
-    def version(self) -> Version:
-        return _load(self)[0]
-
-    def sketcher(self) -> Sketcher | None:
-        """Only records draw their sort keys from tokens."""
-        return self.version().sketcher if self.version().schema.records else None
-
-
-@lru_cache(2)
-def _load(model: Model) -> tuple[Version, Scorer]:
-    version = Version(model.folder, Manifest.read(model.folder))
-    return version, Scorer.of(version)
-
-
-@dataclass(frozen=True)
-class Session:
     version: Version
-    runner: Runner
-    work: Folder
-    runtime: Runtime
+    job: Job
+    incoming: CodeStore | None = None
 
-    @property
-    def model(self) -> Model:
-        return Model.of(self.version)
+    def encode_incoming(self, rows: RowsUnderSchema, unique_ids: bool) -> CodeStore:
+        """Add a table of other rows, whose pairs with the index are wanted."""
+        folder, store = self.job.work / "incoming", self.version.store
 
-    def stage(self, name: str, action: Callable[[], None]) -> None:
-        logger.info("%s ...", name)
-        self.runtime.run_stage(name, action)
+        def encode() -> StageResult:
+            ingest = Ingest(folder, lambda: self.job.runner)
+            staged = ingest.stage_later(rows, store.chunk_rows, self.version)
+            if unique_ids and staged.n_rows:
+                check_unique(staged, ingest.cluster)
+            *_, problems = encode_aside(self.job.runner, staged, folder, self.version.embedding)
+            return StageResult(
+                warnings=staged.source.warnings + problems.warnings(self.version.schema)
+            )
 
-    def search(self, desk: RecordPartitions, asked: int, among: int) -> None:
-        weights = self.version.embedding.weights
-        Search(desk, asked, among, weights, self.model.sketcher).run(self.runner)
+        self.job.stage("encode", encode)
+        n_rows = StagedInput.open(folder).n_rows
+        self.incoming = CodeStore(folder, n_rows, store.n_bits, store.chunk_rows)
+        return self.incoming
 
-    def score(self, desk: RecordPartitions, side: int, threshold: float) -> None:
-        """Fills `scored` with `left`, `right` and `probability`."""
-        task = partial(_score, self.model, desk, threshold)
-        desk.fill(self.runner, "scored", desk.blocks(side), task)
+    @cached_property
+    def partitions(self) -> RecordPartitions:
+        stores = {INDEX: self.version.store} | ({INCOMING: self.incoming} if self.incoming else {})
+        runner, with_values = self.job.runner, bool(self.version.schema.sketch)
+        if not self.job.work.is_local:
+            self.job.resources.callback(_quietly, runner.everywhere, forget_downloads)
+        return RecordPartitions.write(runner, self.job.work / "partitions", stores, with_values)
+
+    def score_nearest(self, scorer: Scorer, threshold: float, limits: BlockingLimits) -> None:
+        """Score the nearest codes of each incoming row or, without any, of each of the index's."""
+        job, table = self.job, INCOMING if self.incoming else INDEX
+
+        def block() -> None:
+            NearestCodes(self.version, self.partitions, table, limits).run(job.runner)
+
+        def score() -> None:
+            task = partial(_score_partition, scorer, self.partitions, table, threshold)
+            self.partitions.fill(job.runner, SCORED, self.partitions.of_table(table), task)
+
+        job.stage("candidates", block)
+        job.stage("score", score)
+
+    def confirm(self) -> None:
+        """Check, before a result is written, that nothing has changed under the job."""
+        self.job.check_inputs()
+        self.job.lock.confirm()
+        if not self.job.work.exists(_STARTED):
+            raise _overtaken(self.version)
 
 
-def _score(model: Model, desk: RecordPartitions, threshold: float, block: int) -> pa.Table:
-    scorer, edges = model.scorer(), desk.block_candidates(block)
-    is_linking = len(desk.sizes) > 1
-    affordable = _AFFORDABLE_PAIRS[is_linking] // desk.sizes[-1]
-    depth = min(max(scorer.depth, affordable), MOST)
-    if not is_linking:
-        edges = edges.take(sampled(edges, depth) > 0)
-    edges = edges.take((edges.distance <= scorer.reach) | (edges.ranks < affordable))
-    pairs, found = follow(edges, pair_scorer(model, desk), depth, threshold)
-    return pa.table({"left": pairs[:, 0], "right": pairs[:, 1], "probability": found})
+def _score_partition(
+    scorer: Scorer, partitions: RecordPartitions, table: int, threshold: float, number: int
+) -> pa.Table:
+    candidates = Candidates.from_table(partitions.get(CANDIDATES, number))
+    affordable = _AFFORDABLE_PAIRS[table] // partitions.sizes[table]
+    depth = min(max(scorer.depth, affordable), MOST_CANDIDATES)
+    if table == INDEX:  # Clustering scores the pairs that this leaves out.
+        candidates = candidates.take(candidates.sampling_weights(depth) > 0)
+    in_reach = (candidates.distance <= scorer.reach) | (candidates.ranks < affordable)
+    pairs, scores = score_candidates(
+        scorer, partitions, candidates.take(in_reach), depth, threshold
+    )
+    return pa.table({"left": pairs[:, 0], "right": pairs[:, 1], "probability": scores})
 
 
-def pair_scorer(model: Model, desk: RecordPartitions) -> Callable[[np.ndarray], np.ndarray]:
-    scorer = model.scorer()
-    return partial(scorer.score, partial(desk.cards, context=scorer.context))
+def score_candidates(
+    scorer: Scorer, source: RecordSource, candidates: Candidates, depth: int, threshold: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Score each row's first `depth` candidates, and twice as many while the last lot held a match.
+
+    Returns the (pairs, 2) keys that were scored, and their probabilities.
+    """
+    ranks, pairs = candidates.ranks, candidates.pairs
+    probabilities, wanted = np.full(len(pairs), np.nan), ranks < depth
+    while wanted.any():
+        probabilities[wanted] = scorer.probabilities(source, pairs[wanted])
+        still_matching = candidates.left[wanted & (probabilities >= threshold)]
+        wanted = (ranks >= depth) & (ranks < 2 * depth) & np.isin(candidates.left, still_matching)
+        depth *= 2
+    scored = ~np.isnan(probabilities)
+    return pairs[scored], probabilities[scored]
 
 
 @contextlib.contextmanager
-def start_session(
-    version: Version, out: str, settings: Any, inputs: Sequence[Input | None], runtime: Runtime
-) -> Iterator[Session]:
-    """Works beside `out`, which the workers must reach. A run that dies leaves its work there."""
-    parent, name = os.path.split(out)
-    workshop = Folder.at(parent) / f".{name}.bsse"
-    fingerprints = [given and given.fingerprint() for given in inputs]
-    key = digest(version.folder.url, Model.of(version).digest, settings, fingerprints, release())
-    work = workshop / key
-    with claim_folder(workshop):
-        for other in set(workshop.names()) - {key, PRIVATE}:
-            workshop.remove(other)
-        if work.exists(_STARTED):
-            logger.info("resuming an earlier run")
-        work.write(_STARTED, b"")
+def open_pipeline(
+    version: Version,
+    lock_home: Folder,
+    settings: Any,
+    inputs: Sequence[Input | None],
+    runtime: Runtime,
+) -> Iterator[PairPipeline]:
+    """Start or resume the job that has these `settings` and `inputs`, and locks `lock_home`."""
+    if not version.manifest.rows:
+        raise InputError("every row of this index has been deleted")
+    given = [one for one in inputs if one]
+    about = version.manifest
+    fingerprints = [one and one.fingerprint() for one in inputs]
+    fingerprint = digest(version.folder.url, about.created, about.files, settings, fingerprints)
+    listings = [one.listing for one in given if one.listing]
+    is_small = about.rows <= _SMALL_ROWS and all(map(is_light, given))
+    resumable = runtime.resumable
+    with lock_folder(lock_home) as lock:
+        attempts = _attempts_folder(version, lock)
         try:
-            with start_runner(runtime.settings, runtime.client, [work, version.folder]) as runner:
-                yield Session(version, runner, work, runtime)
-        except BaseException as error:
-            if isinstance(error, InputError | InputChanged) or work.files() == [_STARTED]:
-                work.remove()  # No run could resume from it.
+            with open_job(
+                lock, attempts, fingerprint, runtime, listings, is_small=is_small, preload=__name__
+            ) as job:
+                job.work.write(_STARTED, b"")
+                try:
+                    yield PairPipeline(version, job)
+                except Exception as error:
+                    if not isinstance(error, InputError) and not job.work.exists(_STARTED):
+                        resumable = False
+                        raise _overtaken(version) from error
+                    raise
+        finally:
+            with contextlib.suppress(Exception):  # A failed clean-up must not hide the cause.
+                if not (resumable and attempts.files() and version.folder.exists(MANIFEST)):
+                    attempts.remove()
+    if lock_home.url.endswith(".bsse") and not lock_home.names():  # A killed run left the folder.
+        lock_home.remove()
+
+
+def lock_beside(path: str) -> Folder:
+    """The hidden folder that locks an output file."""
+    parent, name = os.path.split(path)
+    return Folder.at(parent) / f".{name}.bsse"
+
+
+def _attempts_folder(version: Version, lock: Lock) -> Folder:
+    """Where the job works: in the index or, if that is read-only, beside the lock."""
+    inside = version.index / MATCHING_WORK / version.manifest.version / digest(lock.folder.url)
+    beside = lock.folder / PRIVATE / "work"
+    for name in filter(_OLD_WORK.fullmatch, lock.folder.names()):
+        lock.folder.remove(name)
+    try:
+        inside.write(_STARTED, b"")
+    except OSError as error:
+        if not isinstance(error, PermissionError) and error.errno != errno.EROFS:
             raise
-        work.remove()
-    if not workshop.names():  # An earlier run made it.
-        workshop.remove()
+        logger.info(
+            "the index is read-only, so copies of rows stay in %s until the end", beside.url
+        )
+        return beside
+    beside.remove()
+    return inside
 
 
-@contextlib.contextmanager
-def database(**tables: Iterator[pa.Table]) -> Iterator[duckdb.DuckDBPyConnection]:
-    """The tables in a scratch database, which sorts and joins them on disk."""
-    with (
-        tempfile.TemporaryDirectory(prefix="bsse-") as scratch,
-        duckdb.connect(
-            f"{scratch}/work.db", config={"memory_limit": _DATABASE_MEMORY}
-        ) as connection,
-    ):
-        connection.execute("SET enable_progress_bar = false")
-        for name, parts in tables.items():
-            for number, part in enumerate(parts):
-                rows = connection.from_arrow(part)
-                (rows.insert_into if number else rows.create)(name)
-        yield connection
+def _overtaken(version: Version) -> RunError:
+    return RunError(
+        f"rows of {version.index.url} were erased, or version {version.manifest.version} was "
+        "pruned, while this job read it; nothing was written, so run it again"
+    )
 
 
-def results(connection: duckdb.DuckDBPyConnection, query: str) -> Iterator[pa.Table]:
-    """At least one table."""
-    reader = pa.RecordBatchReader.from_stream(connection.sql(query))
-    yield reader.schema.empty_table()
-    yield from map(pa.table, reader)
+def _quietly(function: Callable[..., Any], *arguments: Any) -> None:
+    with contextlib.suppress(Exception):  # The cluster itself may be what failed.
+        function(*arguments)

@@ -1,7 +1,8 @@
 """From a distance to a verdict and a probability."""
 
+from typing import Any
+
 import numpy as np
-import pyarrow as pa
 from pydantic import BaseModel
 
 
@@ -13,13 +14,18 @@ class LogisticCalibration(BaseModel, frozen=True):
     slope: float  # never positive
     prior: float = 0.5  # the share of similar pairs that a probability assumes
 
-    def probability(self, distances: np.ndarray, prior: float | None = None) -> np.ndarray:
-        """The chance that a pair at each distance is similar, if a share `prior` of all are."""
-        share = self.prior if prior is None else prior
-        log_odds = self.intercept + self.slope * distances + np.log(share / (1 - share))
-        return 0.5 + 0.5 * np.tanh(log_odds / 2)
+    def log_odds(self, distances: np.ndarray) -> np.ndarray:
+        """The log odds that a pair at each distance is similar, under `prior`."""
+        return self.intercept + self.slope * distances + log_odds_of(self.prior)
+
+    def probability(self, distances: np.ndarray) -> np.ndarray:
+        return probability_of(self.log_odds(distances))
 
 
-def no_probability(distances: np.ndarray) -> pa.Array:
-    """What a code says that has seen no examples."""
-    return pa.nulls(len(distances), pa.float64())
+def log_odds_of(probability: Any) -> Any:
+    return np.log(probability) - np.log1p(-probability)
+
+
+def probability_of(log_odds: np.ndarray) -> np.ndarray:
+    """The logistic function. It is not SciPy's, which a query would have to wait for."""
+    return np.exp(-np.logaddexp(0, -log_odds))

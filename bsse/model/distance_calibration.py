@@ -1,7 +1,11 @@
 """How likely a pair of the index's rows is to be similar, given how rare such pairs are."""
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
+
+from bsse.model.calibration import LogisticCalibration, log_odds_of
+
+_NONE_SEEN = 1e-11  # A bin without a similar example is stored with less than this, in place of 0.
 
 
 class DistanceCalibration(BaseModel, frozen=True):
@@ -14,6 +18,9 @@ class DistanceCalibration(BaseModel, frozen=True):
     """Where a row has a few partners however many rows there are: the rows that were counted."""
     partners_guessed: bool = False  # whether rows may have more partners than the examples show
 
+    tail: LogisticCalibration | None = Field(default=None, exclude=True)
+    """A curve at even odds, which applies past its radius."""
+
     @property
     def prior(self) -> float:
         """The share of all pairs that are similar."""
@@ -21,15 +28,15 @@ class DistanceCalibration(BaseModel, frozen=True):
 
     @property
     def may_be_too_low(self) -> bool:
-        """Unlisted rows as near as partners are look-alikes or partners, and no count tells."""
+        """Whether many near pairs were not listed, so that they may be partners after all."""
         return self.partners_guessed and self.probabilities[0] < 0.5
 
     def among(self, n_rows: int) -> "DistanceCalibration":
-        """For the index after appends."""
+        """This calibration for an index that has grown or shrunk to `n_rows`."""
         return (
             self
             if self.rows is None
-            else self.with_prior(min(self.prior * self.rows / n_rows, 0.5))
+            else self.with_prior(min(self.prior * self.rows / max(n_rows, 1), 0.5))
         )
 
     def with_prior(self, prior: float) -> "DistanceCalibration":
@@ -46,8 +53,25 @@ class DistanceCalibration(BaseModel, frozen=True):
     def probability(self, distances: np.ndarray) -> np.ndarray:
         return np.array(self.probabilities)[np.searchsorted(self.distances[:-1], distances)]
 
+    def log_odds(self, distances: np.ndarray) -> np.ndarray:
+        odds = log_odds_of(self.probability(distances))
+        if self.tail is None:
+            return odds
+        # No similar example lay further out, which makes such pairs unlikely but not impossible.
+        extended = self.tail.log_odds(distances) + log_odds_of(self.prior)
+        least = log_odds_of(self.probability(np.array(self.tail.radius)))
+        return np.where(distances > self.tail.radius, np.minimum(extended, least), odds)
+
+    def with_tail(self, curve: LogisticCalibration) -> "DistanceCalibration":
+        """This table, continued by `curve` past the last bin that held a similar example."""
+        seen = np.flatnonzero(np.array(self.probabilities) > _NONE_SEEN)
+        if not len(seen):
+            return self
+        tail = curve.model_copy(update={"radius": self.distances[seen[-1]]})
+        return self.model_copy(update={"tail": tail})
+
     def precision_and_recall(self) -> tuple[np.ndarray, np.ndarray]:
-        """With each of `distances` as the radius."""
+        """The expected precision and recall with each of `distances` as the radius."""
         found, returned = (
             np.multiply(self.shares, self.probabilities).cumsum(),
             np.cumsum(self.shares),

@@ -1,24 +1,36 @@
 """What is known of an index's matcher, kept as JSON beside it."""
 
+from typing import NamedTuple
+
 from pydantic import BaseModel
 
 from bsse.model.records import Estimate
 
-DISPUTED = "Disputed"  # among the sightings: answers that the other answers speak against
+DISPUTED = "Disputed"  # The title of the example pairs whose answers the others speak against.
+
+_CONTRARY_SHARE = 1 / 3  # Slips are far rarer than this, and sorting one column gives a half.
+_FEWEST_CONTRARY = 4  # Fewer could all be slips.
+
+
+class NamedComparison(NamedTuple):
+    """One use of a function in `bsse.linkage.comparisons.library`."""
+
+    name: str
+    column: str | None = None  # None compares the rows as wholes.
 
 
 class PairQuality(BaseModel, frozen=True):
-    """On candidate pairs, each scored by a matcher that saw none of its entity's examples."""
+    """Figures on candidate pairs, each scored by a matcher that saw nothing of its entity."""
 
     pairs: int
-    figures: dict[str, Estimate]  # f1, precision and recall, beside the token cosine at its best
+    figures: dict[str, Estimate]  # F1, precision and recall, beside the token cosine at its best.
     thresholds: list[float]
     precisions: list[float]
     recalls: list[float]
 
 
 class ExamplePair(BaseModel, frozen=True):
-    """A pair to show. Rows of the `--link` table are numbered on from the index's."""
+    """A pair of row keys for the report to show."""
 
     left: int
     right: int
@@ -30,17 +42,19 @@ class AnswerCounts(BaseModel, frozen=True):
 
     yes: int
     no: int
-    foreseen: int  # by a matcher that had not seen them
-    plain: int = 0  # pairs whose rows are clearly alike, or clearly not
-    contrary: int = 0  # of those, the ones that were answered otherwise
+    foreseen: int  # So many were predicted by a matcher that had not seen them.
+    plain: int = 0  # So many have rows that are clearly alike, or clearly not.
+    contrary: int = 0  # So many of those were answered the other way.
 
     @property
     def seem_mixed_up(self) -> bool:
-        return self.contrary >= max(self.plain / 3, 4)
+        return self.contrary >= max(_CONTRARY_SHARE * self.plain, _FEWEST_CONTRARY)
 
 
 class Dispute(BaseModel, frozen=True):
-    left: int | str  # ids
+    """The ids of an answered pair, and the probability that the other answers give it."""
+
+    left: int | str
     right: int | str
     probability: float
 
@@ -51,21 +65,23 @@ class RoundSummary(BaseModel, frozen=True):
     answers: int
     matches: int
     doubtful: int
-    changed: int | None = None  # decisions; None unless the version before had the same rows
+    changed: int | None = None  # Changed decisions, if the version before had the same rows.
     disputes: list[Dispute] = []
 
 
 class MatcherInfo(BaseModel, frozen=True):
-    threshold: float  # the probability from which a pair is a match
-    depth: int  # candidates of a row that are scored even if none matches
-    reach: float  # the code's distance past which no candidate is scored
-    prior: float  # the share of candidates that match
-    context: bool  # whether a pair is also compared with both rows' other candidates
-    usual_cells: float  # that a row fills
+    comparisons: list[NamedComparison] | None = None
+    """What the matcher reads, in order. Format 2 names none, as it always read the same."""
+    threshold: float  # A pair is a match from this probability on.
+    depth: int  # So many of a row's candidates are scored even if none matches.
+    reach: float  # No candidate past this distance of the code is scored.
+    prior: float  # This share of the candidates match.
+    context: bool  # Whether a pair is also compared with both rows' nearest other rows.
+    usual_cells: float  # A typical row fills so many cells.
     supervised: bool = True
-    quality: PairQuality | None = None  # None if the examples are too few to hold any out
-    answered: AnswerCounts | None = None  # in place of `quality`
-    partners_proposed: float | None = None  # of the rows with a known partner
-    importance: dict[str, float] = {}  # by column, summing to 1
-    cluster_sizes: dict[int, float] = {}  # the share of rows, by the power of 2 that bounds it
-    sightings: dict[str, list[ExamplePair]] = {}  # sure, doubtful and rejected
+    quality: PairQuality | None = None  # None if the examples are too few to hold any out.
+    answered: AnswerCounts | None = None  # This takes the place of `quality` for few answers.
+    partners_proposed: float | None = None  # The recall of the candidates.
+    importance: dict[str, float] = {}  # Each column's share, summing to 1.
+    cluster_sizes: dict[int, float] = {}  # The share of rows, by the power of 2 that bounds it.
+    sightings: dict[str, list[ExamplePair]] = {}  # Sure, doubtful, rejected and disputed pairs.

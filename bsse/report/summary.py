@@ -129,7 +129,8 @@ def scores(findings: Findings) -> dict[str, Any]:
         "verdict": asdict(findings.verdict),
         "recipe": findings.training.recipe.model_dump(),
         "grade": findings.task_metrics.model_dump() if findings.task_metrics else None,
-        "matcher": findings.matcher and findings.matcher.model_dump(exclude={"sightings"}),
+        "matcher": findings.matcher
+        and findings.matcher.model_dump(exclude={"sightings", "comparisons"}),
         "round": findings.round and findings.round.model_dump(),
         "join_radius": calibration.radius if calibration else assessed["radius"],
         "join_prior": calibration.prior if calibration else assessed["prior"],

@@ -55,7 +55,7 @@ class StagedInput:
 
     @property
     def sketcher(self) -> Sketcher | None:
-        """Once `use_tokens` has been called."""
+        """The weights of tokens, which `use_tokens` must have stored. None without text."""
         return _load_sketcher(self.folder, self.checksum) if self.source.schema.sketch else None
 
     @property
@@ -67,21 +67,23 @@ class StagedInput:
         return range(-(-self.n_rows // self.chunk_rows))
 
     def use_tokens(self, stored: bytes) -> None:
-        for own in filter(None, (self, self.link)):
-            own.folder.write(_TOKENS, stored)
+        for table in filter(None, (self, self.link)):
+            table.folder.write(_TOKENS, stored)
 
     def bounds(self, chunk: int) -> tuple[int, int]:
         return chunk * self.chunk_rows, min((chunk + 1) * self.chunk_rows, self.n_rows)
 
-    def column_features(self, chunk: int, gaps: CellProblems | None = None) -> np.ndarray:
-        """All but the sketch."""
-        return np.concatenate([own.features(*rows, gaps) for own, rows in self._sources(chunk)])
+    def column_features(self, chunk: int, problems: CellProblems | None = None) -> np.ndarray:
+        """A chunk's features, apart from those of its text."""
+        return np.concatenate(
+            [source.features(*rows, problems) for source, rows in self._sources(chunk)]
+        )
 
     def chunk_features(
-        self, chunk: int, gaps: CellProblems | None = None, places: np.ndarray | None = None
+        self, chunk: int, problems: CellProblems | None = None, places: np.ndarray | None = None
     ) -> np.ndarray:
-        """Of all the chunk's rows, or of some. `gaps` counts in all."""
-        features = self.column_features(chunk, gaps)
+        """The features of a chunk's rows, or of some `places`. `problems` counts all rows."""
+        features = self.column_features(chunk, problems)
         features = features if places is None else features[places]
         if (sketcher := self.sketcher) is None:
             return features
@@ -91,7 +93,7 @@ class StagedInput:
         )
 
     def chunk_values(self, chunk: int) -> pa.Table:
-        return pa.concat_tables(own.values(*rows) for own, rows in self._sources(chunk))
+        return pa.concat_tables(source.values(*rows) for source, rows in self._sources(chunk))
 
     def values(self, rows: np.ndarray) -> pa.Table:
         return take_rows(self.chunk_values, np.array(self.chunks) * self.chunk_rows, rows)
@@ -100,9 +102,9 @@ class StagedInput:
         return self.source.meta(*self.bounds(chunk), names)
 
     def _sources(self, chunk: int) -> list[tuple[Source, tuple[int, int]]]:
-        sources = [own.source for own in (self, self.link) if own]
+        sources = [table.source for table in (self, self.link) if table]
         starts = [0, *accumulate(source.n_rows for source in sources)]
-        return [(sources[own], (a, b)) for own, a, b in overlaps(starts, *self.bounds(chunk))]
+        return [(sources[place], (a, b)) for place, a, b in overlaps(starts, *self.bounds(chunk))]
 
 
 @dataclass(frozen=True)
@@ -115,7 +117,7 @@ class Ingest:
     def stage(
         self, rows: TrainingRows, are_entities: Callable[[StagedInput], bool] = lambda _: False
     ) -> StagedInput:
-        """In chunks that suit the width."""
+        """Read a build's rows, which decide the schema, in chunks that suit their width."""
 
         def ask(source: Source) -> bool:
             return are_entities(self._store(source, rows))
@@ -125,7 +127,7 @@ class Ingest:
     def stage_later(
         self, rows: RowsUnderSchema, chunk_rows: int | None = None, version: Version | None = None
     ) -> StagedInput:
-        """With the token weights of `version`."""
+        """Read rows under a stored schema, with the token weights of `version`."""
         staged = self._store(rows.read(partial(self._reader_of, rows)), rows, chunk_rows)
         if version and version.schema.sketch:
             staged.use_tokens(version.read(TOKENS))
@@ -177,7 +179,7 @@ def _adapter() -> TypeAdapter[Source]:
 
 @lru_cache(4)
 def _load(folder: Folder, checksum: Checksum) -> Source:
-    """Once in each process, so that no task carries the list of all pieces."""
+    """Each process reads this once, so that no task carries the list of all pieces."""
     source = _adapter().validate_json(folder.read(_SOURCE))
     return source.moved(_stash(folder, "data"), _stash(folder, "meta"))
 

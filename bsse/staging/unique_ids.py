@@ -16,22 +16,25 @@ from bsse.storage.codes import CodeStore
 from bsse.storage.ids import chunks_holding
 from bsse.storage.versions import Version
 
-_SPAN_ROWS = 2**20
-_FEW_ROWS = 2**16
+_SPAN_ROWS = 2**20  # One task holds so many ids.
+_FEW_ROWS = 2**16  # The driver checks so many ids before workers could have started.
 
 Span = tuple[CodeStore | None, range]  # of an index's chunks, or else of the staged rows
 Repeat = tuple[int, int, int | str]  # a row, the earlier one with its id, and that id
 
 
 def check_unique(
-    staged: StagedInput, cluster: Callable[[], Runner], old: Version | None = None
+    staged: StagedInput,
+    cluster: Callable[[], Runner],
+    old: Version | None = None,
+    span_rows: int = _SPAN_ROWS,
 ) -> np.ndarray:
-    """Refuse the first row whose id an earlier row has. Gives each one's row in `old`, or -1."""
+    """Refuse the first row whose id an earlier row has. Returns each one's row in `old`, or -1."""
     source, known = staged.source, np.full(staged.source.n_rows if old else 0, -1)
     if (column := source.schema.id_column) not in source.homes:
         return known
-    starts, n_rows = range(0, source.n_rows, _SPAN_ROWS), source.n_rows
-    spans: list[Span] = [(None, range(start, min(start + _SPAN_ROWS, n_rows))) for start in starts]
+    starts, n_rows = range(0, source.n_rows, span_rows), source.n_rows
+    spans: list[Span] = [(None, range(start, min(start + span_rows, n_rows))) for start in starts]
     if old:
         store, few = old.store, n_rows <= _FEW_ROWS
         chunks = (
@@ -39,17 +42,18 @@ def check_unique(
         )
         spans += [(store.only_chunks([chunk]), range(chunk, chunk + 1)) for chunk in chunks]
         n_rows += len(chunks) * min(store.chunk_rows, store.n_rows)
-    runner, n_shards = cluster() if n_rows > _FEW_ROWS else LocalRunner(), -(-n_rows // _SPAN_ROWS)
+    runner = cluster() if n_rows > min(_FEW_ROWS, span_rows) else LocalRunner()
+    n_shards = -(-n_rows // span_rows)
     runner.map(partial(_send, staged, n_shards), enumerate(spans), "send ids")
-    found = runner.map(partial(_meet, staged, len(spans)), range(n_shards), "check ids")
+    results = runner.map(partial(_meet, staged, len(spans)), range(n_shards), "check ids")
     staged.folder.remove("ids")
-    if repeats := [repeat for repeat, _ in found if repeat]:
+    if repeats := [repeat for repeat, _ in results if repeat]:
         (row, first, id), table = min(repeats), source.table_of(column)
         raise InputError(
             f"{table.place(row, source.homes[column].key)}: duplicate id {id!r}, also in "
             f"{table.row_place(first)}; ids must be unique"
         )
-    for _, (rows, old_rows) in found:
+    for _, (rows, old_rows) in results:
         known[rows] = old_rows
     return known
 
@@ -59,7 +63,9 @@ def refuse_known(staged: StagedInput, known: np.ndarray) -> None:
         return
     source, row = staged.source, int(clashes[0])
     column = str(source.schema.id_column)
-    others = f", as are {len(clashes) - 1:,} more ({len(clashes):,} in all)" * (len(clashes) > 1)
+    others = (
+        f", as are {len(clashes) - 1:,} more ({len(clashes):,} in all)" if len(clashes) > 1 else ""
+    )
     raise InputError(
         f"{source.table_of(column).place(row, source.homes[column].key)}: the id "
         f"{_ids(staged, range(row, row + 1))[0].as_py()!r} is already in the index{others}; "
@@ -72,7 +78,7 @@ def _ids(staged: StagedInput, rows: range) -> pa.Array:
 
 
 def _send(staged: StagedInput, n_shards: int, task: tuple[int, Span]) -> None:
-    """An index's rows are sent as negative numbers."""
+    """Send a span's ids to their shards. The index's own rows go as negative numbers."""
     number, (old, rows) = task
     ids = old.read_rows(rows[0], ["id"])["id"].combine_chunks() if old else _ids(staged, rows)
     places = (
@@ -88,14 +94,14 @@ def _send(staged: StagedInput, n_shards: int, task: tuple[int, Span]) -> None:
 
 def _meet(staged: StagedInput, n_spans: int, shard: int) -> tuple[Repeat | None, np.ndarray]:
     """The first repeat, and (2, matches): staged rows over the index's rows with their ids."""
-    found = shuffle.receive(staged.folder, (f"ids/{span}" for span in range(n_spans)), shard)
-    hashes = hash_keys(found["id"])
+    entries = shuffle.receive(staged.folder, (f"ids/{span}" for span in range(n_spans)), shard)
+    hashes = hash_keys(entries["id"])
     ordered = np.sort(hashes)
-    found = found.filter(np.isin(hashes, ordered[1:][ordered[1:] == ordered[:-1]]))
-    rows = found["row"].to_numpy()
-    firsts = rows[np.asarray(pc.index_in(found["id"], found["id"]))]
+    entries = entries.filter(np.isin(hashes, ordered[1:][ordered[1:] == ordered[:-1]]))
+    rows = entries["row"].to_numpy()
+    firsts = rows[np.asarray(pc.index_in(entries["id"], entries["id"]))]
     matched, repeats = firsts != rows, np.flatnonzero((firsts != rows) & (rows >= 0))
     repeat = next(
-        ((int(rows[at]), int(firsts[at]), found["id"][at].as_py()) for at in repeats), None
+        ((int(rows[at]), int(firsts[at]), entries["id"][at].as_py()) for at in repeats), None
     )
     return repeat, np.array([firsts, ~rows])[:, matched & (rows < 0)]

@@ -10,30 +10,28 @@ from bsse.storage.codes import parquet_bytes, parquet_table
 from bsse.storage.names import ANSWERS
 from bsse.storage.versions import Version
 
-MOST_KEPT = 1_000_000
+_MOST_STORED = 1_000_000  # Nobody answers more by hand, and every append copies them.
 
 
 class AnsweredPairs(NamedTuple):
-    """Rows of the `--link` table are numbered on from the index's."""
-
-    pairs: np.ndarray = np.zeros((0, 2), np.int64)
-    verdicts: np.ndarray = np.zeros(0, np.int8)  # YES, NO or UNSURE
+    pairs: np.ndarray = np.zeros((0, 2), np.int64)  # Row keys.
+    verdicts: np.ndarray = np.zeros(0, np.int8)  # YES, NO or UNSURE.
 
     @classmethod
     def of(
         cls, pairs: np.ndarray, similar: np.ndarray, unsure: np.ndarray | None
     ) -> "AnsweredPairs":
-        own = cls(pairs, similar.astype(np.int8))
-        return (
-            own if unsure is None else own.plus(cls(unsure, np.full(len(unsure), UNSURE, np.int8)))
-        )
+        decided = cls(pairs, similar.astype(np.int8))
+        if unsure is None:
+            return decided
+        return decided.plus(cls(unsure, np.full(len(unsure), UNSURE, np.int8)))
 
     @classmethod
     def stored(cls, version: Version) -> "AnsweredPairs":
         if ANSWERS not in version.manifest.files:
             return cls()
         *sides, verdicts = (c.to_numpy() for c in parquet_table(version.read(ANSWERS)).columns)
-        return cls(np.column_stack(sides), verdicts)
+        return cls(version.stored_keys(np.column_stack(sides)), verdicts)
 
     @property
     def decided(self) -> "AnsweredPairs":
@@ -47,4 +45,4 @@ class AnsweredPairs(NamedTuple):
 
     def to_bytes(self) -> bytes:
         table = pa.table([*self.pairs.T, self.verdicts], ["left", "right", "answer"])
-        return parquet_bytes(table[:MOST_KEPT])
+        return parquet_bytes(table[:_MOST_STORED])

@@ -1,33 +1,82 @@
-"""Some rows with known answers, kept as a table of input so that any later model can be asked."""
+"""Held-out rows with known answers, stored as input so that any later model can be tested on them.
+
+The table has `row` (a slot), `known` (the id, and the label or targets) and `cells`. An index
+learned from pairs also has `partner`, the slot of a similar row. Partners are in the table too,
+with `NO_PARTNER`, so that they can be recognised where row numbers have changed.
+"""
 
 import numpy as np
 import pyarrow as pa
 
 from bsse.schema.definition import Column, Schema
-from bsse.storage.chunks import as_lists, as_structs, matrix_of
-from bsse.storage.values import as_text
+from bsse.storage.chunks import Chunk, as_lists, as_structs, matrix_of
+from bsse.storage.codes import parquet_table
+from bsse.storage.names import HOLDOUT
+from bsse.storage.stored_tables import StoredTables, as_text
+from bsse.storage.versions import Version
 from bsse.text.fields import Records
 
+NO_PARTNER = -1
 
-def holdout_table(
-    schema: Schema, rows: np.ndarray, meta: pa.Table, features: np.ndarray, values: pa.Table | None
-) -> pa.Table:
-    """`row`, `known` (the id, and the label or targets) and `cells`."""
+
+def holdout_rows(schema: Schema, chunk: Chunk, slots: np.ndarray, wanted: np.ndarray) -> pa.Table:
+    """The holdout's rows from one chunk, whose rows have `slots`.
+
+    `wanted` is (rows, 1) slots, or (rows, 2) with a partner for each, from any chunks.
+    """
+    assert chunk.features is not None
+    wanted = wanted[np.isin(wanted[:, 0], slots)]
+    order = np.argsort(slots)
+    places = order[slots[order].searchsorted(wanted[:, 0])]
+    values = None if chunk.values is None else chunk.values.take(places)
+    columns = {
+        "row": wanted[:, 0],
+        "known": as_structs(chunk.meta.take(places)),
+        "cells": as_structs(input_cells(schema, chunk.features[places], values)),
+    }
+    return pa.table(columns | ({"partner": wanted[:, 1]} if wanted.shape[1] > 1 else {}))
+
+
+def input_cells(schema: Schema, features: np.ndarray, values: pa.Table | None) -> pa.Table:
+    """Rows as a user could have given them, from their values if they have text."""
     cells, start = {}, 0
     for column, field in zip(schema.columns, schema.fields, strict=True):
-        own, start = features[:, start : start + column.width], start + column.width
         if values is None:
-            cells[column.name] = _from_features(column, own)
+            cells[column.name] = _from_features(column, features[:, start : start + column.width])
         elif column.kind == "list":
             cells[column.name] = as_lists(Records(schema.fields, values).numbers[:, field.span])
         else:
             cells[column.name] = values[column.name]
-    return pa.table({"row": rows, "known": as_structs(meta), "cells": as_structs(pa.table(cells))})
+        start += column.width
+    return pa.table(cells)
 
 
-def holdout_queries(exam: pa.Table, schema: Schema) -> pa.Table | np.ndarray:
-    """In the form in which the rows were given."""
-    cells = pa.Table.from_struct_array(exam["cells"])
+def stored_cells(version: Version, slots: np.ndarray) -> pa.Table:
+    """Any of the index's rows as `input_cells`, if it keeps their values or their features."""
+    tables = StoredTables(version)
+    if version.schema.sketch:
+        return input_cells(version.schema, np.zeros((len(slots), 0)), tables.values(slots))
+    return input_cells(version.schema, tables.features(slots), None)
+
+
+def read_holdout(version: Version) -> pa.Table | None:
+    """None if the version keeps no such rows."""
+    if HOLDOUT not in version.manifest.files:
+        return None
+    holdout = parquet_table(version.read(HOLDOUT))
+    for name in {"row", "partner"} & set(holdout.column_names):
+        slots = version.stored_keys(holdout[name].to_numpy())
+        holdout = holdout.set_column(holdout.column_names.index(name), name, [slots])
+    return holdout
+
+
+def holdout_slots(holdout: pa.Table) -> np.ndarray:
+    """The (rows, 1) slots of a holdout, or (rows, 2) with their partners'."""
+    return np.column_stack([holdout[n] for n in ("row", "partner") if n in holdout.column_names])
+
+
+def as_queries(cells: pa.Table, schema: Schema) -> pa.Table | np.ndarray:
+    """Input cells in the form in which the rows were given: an array if they had no names."""
     return matrix_of(cells[0]) if not schema.named and schema.columns[0].kind == "list" else cells
 
 

@@ -12,7 +12,7 @@ from bsse.storage.files import damaged, read_checked
 from bsse.storage.layout import TableLayout
 from bsse.storage.names import MANIFEST
 
-FORMAT = 2
+FORMAT = 3
 
 
 class Origin(BaseModel, frozen=True):

@@ -7,6 +7,8 @@ import re
 
 from pydantic import BaseModel
 
+from bsse.execution.lock import PRIVATE
+from bsse.model.calibration import LogisticCalibration
 from bsse.model.distance_calibration import DistanceCalibration
 from bsse.model.drift import Moments
 from bsse.model.matching import MatcherInfo, RoundSummary
@@ -17,7 +19,6 @@ from bsse.schema.definition import Schema
 CURRENT = "CURRENT"
 VERSIONS = "versions"
 VERSION_NAME = re.compile(r"\d{6,}-[0-9a-f]{8}")
-PRIVATE = ".bsse"
 VERSION_WORK = f"{PRIVATE}/work"
 MATCHING_WORK = f"{PRIVATE}/matching"
 REFUSED_REPORT = f"{PRIVATE}/refused.html"
@@ -51,6 +52,7 @@ RECORD_FILES: dict[type[BaseModel], str] = {
     DistanceCalibration: "model/chances.json",
     Confidence: "model/confidence.json",
     TaskMetrics: "model/grade.json",
+    LogisticCalibration: "model/answered_curve.json",
     MatcherInfo: "model/matching.json",
     Moments: "model/moments.json",
     Neighbourhood: "model/neighbourhood.json",

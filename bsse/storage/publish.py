@@ -5,10 +5,17 @@ import os
 
 from bsse.errors import DamagedIndexError, InputError
 from bsse.folder import Folder
-from bsse.storage.claim import Claim, claim_index
 from bsse.storage.files import damaged
+from bsse.storage.index_lock import IndexLock, lock_index
 from bsse.storage.manifest import Manifest
-from bsse.storage.names import MANIFEST, REFUSED_REPORT, VERSION_NAME, VERSION_WORK
+from bsse.storage.names import (
+    MANIFEST,
+    MATCHING_WORK,
+    REFUSED_REPORT,
+    VERSION_NAME,
+    VERSION_WORK,
+    VERSIONS,
+)
 from bsse.storage.verify import check_files
 from bsse.storage.versions import (
     current_name,
@@ -20,7 +27,7 @@ from bsse.storage.versions import (
 
 
 def next_version_name(index: Folder, key: str) -> str:
-    """The key keeps a dead writer's stray tasks out of a version made from other inputs."""
+    """A name for a new version. `key` keeps out a dead writer's tasks, if it had other inputs."""
     last = max((version_number(name) for name in version_names(index)), default=0)
     return f"{last + 1:06d}-{key[:8]}"
 
@@ -30,15 +37,16 @@ def remove_unfinished(index: Folder, keep: str) -> None:
     spared = {keep, *version_names(index)}
     with contextlib.suppress(DamagedIndexError):
         spared.add(current_name(index) or keep)
-    for name in filter(VERSION_NAME.fullmatch, (index / "versions").names()):
+    for name in filter(VERSION_NAME.fullmatch, (index / VERSIONS).names()):
         if name not in spared:
-            index.remove(f"versions/{name}")
+            (index / VERSIONS).remove(name)
 
 
-def publish(claim: Claim, manifest: Manifest, keep_versions: int) -> None:
+def publish(lock: IndexLock, manifest: Manifest, keep_versions: int) -> None:
     """Make a written version the current one, then prune the oldest."""
-    claim.confirm()
-    folder = claim.index / "versions" / manifest.version
+    lock.confirm()
+    index = lock.folder
+    folder = index / VERSIONS / manifest.version
     present = set(folder.files())
     for name in sorted(manifest.files.keys() - present):
         raise damaged(folder, name, "missing, so the version was not published")
@@ -46,39 +54,40 @@ def publish(claim: Claim, manifest: Manifest, keep_versions: int) -> None:
     for name in present - manifest.files.keys() - {MANIFEST}:
         folder.remove(name)
     manifest.write(folder)
-    claim.make_current(manifest.version)
-    claim.index.remove(REFUSED_REPORT)
+    lock.make_current(manifest.version)
+    index.remove(REFUSED_REPORT)
 
     protected = {manifest.version, manifest.parent}
-    others = [name for name in version_names(claim.index) if name not in protected]
+    others = [name for name in version_names(index) if name not in protected]
     for name in others[: max(len(others) - (keep_versions - 2), 0)]:
-        if claim.is_held():  # After a pause, it may be a later writer's.
-            _remove(claim.index, name)
+        if lock.is_held():  # After a pause, it may be a later writer's.
+            _remove(index, name)
 
 
-def clear_leftovers(claim: Claim) -> None:
-    """Remove all that unfinished or refused runs left."""
-    claim.confirm()
-    remove_unfinished(claim.index, keep="")
-    for name in (VERSION_WORK, REFUSED_REPORT):
-        claim.index.remove(name)
+def clear_leftovers(lock: IndexLock) -> None:
+    """Remove all that unfinished or refused runs left, since it holds copies of rows."""
+    lock.confirm()
+    remove_unfinished(lock.folder, keep="")
+    for name in (VERSION_WORK, MATCHING_WORK, REFUSED_REPORT):
+        lock.folder.remove(name)
 
 
-def remove_earlier(claim: Claim) -> list[str]:
-    """Remove every version but the current one, oldest first. Gives their names."""
-    claim.confirm()
-    current = current_name(claim.index)
-    others = [name for name in version_names(claim.index) if name != current]
+def remove_earlier(lock: IndexLock) -> list[str]:
+    """Remove every version but the current one, oldest first, and return their names."""
+    lock.confirm()
+    current = current_name(lock.folder)
+    others = [name for name in version_names(lock.folder) if name != current]
     for name in others:
-        claim.confirm()
-        _remove(claim.index, name)
+        lock.confirm()
+        _remove(lock.folder, name)
     return others
 
 
 def _remove(index: Folder, name: str) -> None:
-    """The manifest goes first, so that half a version is none."""
-    index.remove(f"versions/{name}/{MANIFEST}")
-    index.remove(f"versions/{name}")
+    """Remove a version, and any work on it. The manifest goes first, so half a version is none."""
+    (index / VERSIONS / name).remove(MANIFEST)
+    (index / VERSIONS).remove(name)
+    (index / MATCHING_WORK).remove(name)
 
 
 def rollback(location: str | os.PathLike[str], version: str | None = None) -> str:
@@ -86,7 +95,7 @@ def rollback(location: str | os.PathLike[str], version: str | None = None) -> st
     index = Folder.at(location)
     if not version_names(index):
         raise InputError(f"there is no published index at {index.url}")
-    with claim_index(index) as claim:
+    with lock_index(index) as lock:
         names = version_names(index)
         wanted = find_version(index, version) if version else _previous(index, names)
         if wanted not in names:
@@ -95,7 +104,7 @@ def rollback(location: str | os.PathLike[str], version: str | None = None) -> st
             )
         for problem in check_files(open_version(index.url, wanted)):
             raise DamagedIndexError(f"cannot roll back to {wanted}: {problem}")
-        claim.make_current(wanted)
+        lock.make_current(wanted)
         return wanted
 
 

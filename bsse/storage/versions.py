@@ -33,6 +33,7 @@ from bsse.storage.names import (
     VERSION_NAME,
     VERSIONS,
 )
+from bsse.storage.row_keys import keys_at
 from bsse.text.sketcher import Sketcher
 
 Record = TypeVar("Record", bound=BaseModel)
@@ -55,8 +56,17 @@ class Version:
     manifest: Manifest
 
     def unread(self) -> "Version":
-        """Without what has been loaded, for sending to a worker."""
+        """A copy without what has been loaded, for sending to a worker."""
         return Version(self.folder, self.manifest)
+
+    @property
+    def index(self) -> Folder:
+        """The folder of the index that this is a version of."""
+        return Folder(self.folder.url.rsplit("/", 2)[0])
+
+    def stored_keys(self, numbers: np.ndarray) -> np.ndarray:
+        """The row keys that a model's file means. Before format 3, it counted rows without gaps."""
+        return numbers if self.manifest.format >= 3 else keys_at(self.store, numbers)
 
     def read(self, name: str) -> bytes:
         return read_checked(self.folder, name, self.manifest.files)
@@ -117,7 +127,12 @@ class Version:
     @cached_property
     def matching(self) -> MatcherInfo | None:
         """None unless the index has a matcher."""
-        return self.optional(MatcherInfo)
+        info = self.optional(MatcherInfo)
+        for pairs in info.sightings.values() if info else ():
+            for place, pair in enumerate(pairs):
+                left, right = self.stored_keys(np.array([pair.left, pair.right])).tolist()
+                pairs[place] = pair.model_copy(update={"left": left, "right": right})
+        return info
 
     @cached_property
     def round(self) -> RoundSummary | None:
@@ -160,7 +175,7 @@ def version_names(index: Folder) -> list[str]:
 
 
 def find_version(index: Folder, wanted: str | int) -> str:
-    """By its name or its number."""
+    """The name of a finished version, given its name or its number."""
     names = version_names(index)
     if not names:
         raise InputError(f"there is no published index at {index.url}; `bsse build` makes one")

@@ -8,10 +8,10 @@ import zarr
 
 import bsse
 from bsse.errors import InputError, RunError
-from bsse.folder import Folder
-from bsse.indexing.build import BuildRequest, run_build
-from bsse.indexing.draft import Runtime
-from bsse.settings import BuildSettings, RunSettings
+from bsse.execution.job import Runtime
+from bsse.indexing.build import run_build
+from bsse.options import BuildOptions
+from bsse.settings import RunSettings
 from bsse.storage.verify import verify
 from bsse.storage.versions import open_version
 from tests.support import QUICK, products, stored_codes, twins
@@ -152,7 +152,7 @@ def attempt(out, client, stop_before=None, **options):
         ran.append(name)
         stage()
 
-    request = BuildRequest(products(), Folder.at(out), BuildSettings(**LABELLED | options))
+    request = BuildOptions(data=products(), out=out, **LABELLED | options)
     try:
         run_build(request, Runtime(RunSettings(), client, run_stage))
     except KeyboardInterrupt:

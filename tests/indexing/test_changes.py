@@ -74,7 +74,7 @@ def assert_agrees(out, rows):
 def test_any_history_agrees_with_a_dictionary(seed, start, client, tmp_path, monkeypatch):
     monkeypatch.setattr("bsse.staging.staged_input.rows_per_chunk", lambda width: 64)
     merging_soon = partial(extend_tables, limits=TableLimits(max_small_files=3))
-    monkeypatch.setattr("bsse.indexing.change.extend_tables", merging_soon)
+    monkeypatch.setattr("bsse.indexing.patch.extend_tables", merging_soon)
     rng, out, made = np.random.default_rng(seed), tmp_path / "linear", 400
     rows = {row["sku"]: row for row in products().to_pylist()}
 

@@ -52,7 +52,7 @@ def reach(process, stage):
 
 
 def saved_rounds(out):
-    return [path for path in out.glob(".bsse/work/*/learning/*") if "boost" in path.name]
+    return [path for path in out.glob(".bsse/work/*/checkpoints/*") if "boost" in path.name]
 
 
 def kill_a_worker(process):

@@ -94,3 +94,14 @@ def test_a_fitted_estimator_is_a_model(as_frame, client, tmp_path):
     assert np.array_equal(index.version.store.codes.read_rows(0, 400), fitted.transform(features))
     assert (index.predict(frame)["kind"].to_numpy() == frame.kind).mean() > 0.95
     assert bsse.append(tmp_path, products(5, first=400)).info()["rows"] == 405
+
+
+def test_without_ids_a_reordered_input_passes_and_a_spoiled_one_does_not(client, tmp_path):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(300, 8)).repeat(2, axis=0) + rng.normal(0, 0.02, (600, 8))
+    pairs, order = np.arange(600).reshape(-1, 2), rng.permutation(600)
+    options = {"method": "plain", "max_drop": 0.05, "keep_features": True, "client": client}
+    bsse.build(rows, tmp_path, pairs=pairs, **options)
+    bsse.build(rows[order], tmp_path, pairs=np.argsort(order)[pairs], **options)
+    with pytest.raises(bsse.RunError, match="a drop of more than max_drop"):
+        bsse.build(rng.normal(size=(600, 8)), tmp_path, pairs=pairs, **options)

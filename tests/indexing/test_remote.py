@@ -106,7 +106,7 @@ def test_only_one_writer_can_create_a_claim_on_s3(s3):
 
 
 def test_a_worker_with_another_bsse_is_found_before_any_work(cluster, tmp_path, monkeypatch):
-    monkeypatch.setattr("bsse.execution.workers.release", lambda: "9.9")
+    monkeypatch.setattr("bsse.version.release", lambda: "9.9")
     with pytest.raises(RunError, match=r"but this process has bsse 9\.9"):
         bsse.build(products(), tmp_path, id="sku", label="kind", scheduler=cluster[0], **QUICK)
     assert not (tmp_path / "versions").exists()

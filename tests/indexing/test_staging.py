@@ -12,12 +12,13 @@ import zarr
 
 import bsse
 from bsse.errors import InputError, RunError
+from bsse.execution.job import Runtime
 from bsse.folder import Folder
-from bsse.indexing.build import BuildRequest, run_build
-from bsse.indexing.draft import Runtime
+from bsse.indexing.build import run_build
 from bsse.ingest.infer_schema import TrainingRows
 from bsse.io.inputs import Input
-from bsse.settings import BuildSettings, RunSettings
+from bsse.options import BuildOptions
+from bsse.settings import RunSettings
 from bsse.staging.staged_input import Ingest
 from bsse.staging.unique_ids import check_unique
 from tests.support import QUICK, products, stored_codes
@@ -55,13 +56,12 @@ def test_an_error_on_a_worker_names_its_row_and_leaves_nothing(client, tmp_path)
 
 
 @pytest.mark.parametrize("kind", [int, str])
-def test_a_repeated_id_is_found_across_shards(kind, runner, tmp_path, monkeypatch):
-    monkeypatch.setattr("bsse.staging.unique_ids._SPAN_ROWS", 100)
-    monkeypatch.setattr("bsse.staging.unique_ids._FEW_ROWS", 0)
-
+def test_a_repeated_id_is_found_across_shards(kind, runner, tmp_path):
     def check(ids):
         rows = TrainingRows(Input({"id": [*map(kind, ids)], "x": ids}), id="id")
-        check_unique(Ingest(Folder.at(tmp_path), lambda: runner).stage(rows), lambda: runner)
+        check_unique(
+            Ingest(Folder.at(tmp_path), lambda: runner).stage(rows), lambda: runner, span_rows=100
+        )
 
     check([*range(700)])
     with pytest.raises(InputError, match=r"row 701.*duplicate id '?650.*data row 651"):
@@ -80,8 +80,8 @@ def test_an_input_rewritten_during_a_build_is_not_published(stage, client, tmp_p
             os.utime(tmp_path / "x.zarr/c/0/0", (1, 1))
         action()
 
-    index, settings = Folder.at(tmp_path / "out"), BuildSettings(**LABELLED)
-    request = BuildRequest(str(tmp_path / "x.zarr"), index, settings, meta=table)
+    index = Folder.at(tmp_path / "out")
+    request = BuildOptions(data=str(tmp_path / "x.zarr"), out=index.url, meta=table, **LABELLED)
     with pytest.raises(RunError, match=r"x\.zarr changed while it was in use"):
         run_build(request, Runtime(RunSettings(), client, meddle))
     assert not index.exists("CURRENT")

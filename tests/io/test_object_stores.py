@@ -11,6 +11,7 @@ import fsspec
 import numpy as np
 import pyarrow as pa
 import pytest
+from bsse.storage.claim import claim_index
 from fsspec.implementations.memory import MemoryFileSystem
 from moto.server import DomainDispatcherApplication, create_backend_app
 from werkzeug.serving import make_server
@@ -19,7 +20,6 @@ from bsse.folder import Folder, open_filesystem
 from bsse.io.inputs import Input
 from bsse.io.locations import shown
 from bsse.s3 import PatientS3
-from bsse.storage.claim import claim_index
 from tests.ingest.sources import open_source
 
 CONFLICT = b"<Error><Code>ConditionalRequestConflict</Code><Message>Try again</Message></Error>"

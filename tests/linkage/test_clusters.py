@@ -1,13 +1,23 @@
 from itertools import combinations
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
-import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy.cluster.hierarchy import fcluster, linkage
+from scipy.spatial.distance import squareform
 
-from bsse.linkage.blocking.candidates import Candidates, follow
-from bsse.linkage.clustering.mean_linkage import Rules, Scored, cluster, mean_linkage
+from bsse.linkage.blocking.candidates import Candidates
+from bsse.linkage.clustering.mean_linkage import (
+    TIE_DECIMALS,
+    Constraints,
+    ScoredPairs,
+    cluster,
+    mean_linkage,
+)
 from bsse.linkage.clustering.merged_records import merge_records
+from bsse.linkage.pipeline import score_candidates
 from bsse.text.fields import Field
 
 NONE = np.zeros((0, 2), np.int64)
@@ -17,20 +27,37 @@ def clusters_of(truth, matches, together=NONE, apart=NONE):
     def score(pairs):
         return truth[pairs[:, 0], pairs[:, 1]]
 
-    rules = Rules(np.array(together), np.array(apart))
+    rules = Constraints(np.array(together), np.array(apart))
     return cluster(
-        len(truth), Scored(np.array(matches), score(np.array(matches))), rules, score, 0.5
+        len(truth), ScoredPairs(np.array(matches), score(np.array(matches))), rules, score, 0.5
     )
 
 
-@pytest.mark.parametrize("n_rows", range(2, 13))
-def test_mean_linkage_is_scipys_average_linkage(n_rows):
-    """Not for every seed, as means within 0.001 of each other count as ties."""
+def least_gap(scores, tree):
+    """How near two different means of clusters come to each other while SciPy merges."""
+    clusters = {row: [row] for row in range(len(scores))}
+    gaps = [np.inf]
+    for number, (one, other, *_) in enumerate(tree.astype(int), len(scores)):
+        means = [scores[np.ix_(a, b)].mean() for a, b in combinations(clusters.values(), 2)]
+        gaps += np.diff(np.sort([mean for mean in means if mean >= 0.5])).tolist()
+        clusters[number] = clusters.pop(one) + clusters.pop(other)
+    return min(gaps)
+
+
+@settings(max_examples=400)
+@given(st.integers(2, 12), st.integers(0, 2**32))
+def test_mean_linkage_is_scipys_average_linkage_but_for_ties(n_rows, seed):
+    """Means within 0.001 of each other count as ties, which either side may break its own way."""
     pairs = np.array([*combinations(range(n_rows), 2)])
-    found = np.random.default_rng(n_rows).random(len(pairs))
-    ours = mean_linkage(np.arange(n_rows), Scored(pairs, found), NONE, 0.5)
-    theirs = fcluster(linkage(1 - found, "average"), 0.5, "distance")
-    assert np.array_equal(ours[:, None] == ours, theirs[:, None] == theirs)
+    scores = np.random.default_rng(seed).random(len(pairs))
+    ours = mean_linkage(np.arange(n_rows), ScoredPairs(pairs, scores), NONE, 0.5)
+    tree, square = linkage(1 - scores, "average"), squareform(scores)
+    theirs = fcluster(tree, 0.5, "distance")
+    same = np.array_equal(ours[:, None] == ours, theirs[:, None] == theirs)
+    assert same or least_gap(square, tree) <= 10**-TIE_DECIMALS
+    # However ties fall, no two clusters are left that match on average.
+    for one, other in combinations(np.unique(ours), 2):
+        assert square[np.ix_(ours == one, ours == other)].mean() < 0.5
 
 
 def test_a_long_chain_of_entities_with_one_wrong_match_between_each_falls_apart():
@@ -62,7 +89,8 @@ def test_candidates_are_followed_for_as_long_as_they_match():
     edges = Candidates.of(
         np.arange(2), np.tile(np.arange(10, 50), (2, 1)), np.tile(np.arange(40), (2, 1))
     )
-    pairs, _ = follow(edges, lambda own: 1.0 * (own[:, 0] == 1) * (own[:, 1] < 17), 2, 0.5)
+    scorer = SimpleNamespace(probabilities=lambda _, keys: (keys[:, 0] == 1) & (keys[:, 1] < 17))
+    pairs, _ = score_candidates(scorer, None, edges, 2, 0.5)
     assert np.bincount(pairs[:, 0]).tolist() == [2, 16]
 
 

@@ -10,8 +10,9 @@ from scipy.special import expit
 import bsse
 from benchmarks.matching_data import pairwise
 from benchmarks.people import Population
-from bsse.linkage.blocking import nearest_codes
-from bsse.linkage.clustering import sharded
+from bsse.execution.job import Runtime
+from bsse.linkage.dedupe import run_dedupe
+from bsse.options import DedupeOptions
 from bsse.storage.verify import verify
 from tests.support import QUICK, products, run_bsse
 
@@ -38,11 +39,6 @@ def test_clusters_are_the_entities_and_are_named_after_their_first_row(customers
     assert found.id.tolist() == table.id.tolist()
     assert found.cluster.tolist() == found.groupby("cluster").id.transform("first").tolist()
     assert found.probability.between(0, 1).all()
-
-
-def test_sorted_keys_in_shards_find_what_the_scan_finds(index, found, client, monkeypatch):
-    monkeypatch.setattr(nearest_codes, "SCANNED_PAIRS", 0)
-    assert pairwise(found.cluster, index.dedupe(client=client)["cluster"])[0] > 0.98
 
 
 def test_appended_rows_join_their_clusters_however_many_and_thin_ones_stay_alone(
@@ -99,22 +95,22 @@ def test_rules_hold_and_a_split_cluster_leaves_its_id_to_its_larger_part(index, 
         index.dedupe(pairs=clash, client=client)
 
 
-def test_a_failed_run_writes_nothing_and_the_next_resumes(
-    index, found, client, tmp_path, monkeypatch
-):
-    out = tmp_path / "sharded.parquet"
-    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(sharded.Clustering, "run", lambda *_: 1 / 0)
-        index.dedupe(out, client=client)
-    assert not out.exists()
-    (scored,) = tmp_path.glob(".*/*/desk/scored/0")
-    written, seen, run = scored.stat().st_mtime_ns, [], sharded.Clustering.run
-    monkeypatch.setattr(
-        sharded.Clustering, "run", lambda *own: (seen.append(scored.stat().st_mtime_ns), run(*own))
-    )
-    index.dedupe(out, client=client)
-    assert seen == [written]
-    assert pd.read_parquet(out).equals(found) and [*tmp_path.iterdir()] == [out]
+def test_a_failed_run_writes_nothing_and_the_next_resumes(index, found, client, tmp_path):
+    options, ran = DedupeOptions(out=str(tmp_path / "clusters.parquet")), []
+
+    def fail_once(name, stage):
+        ran.append(name)
+        if ran == ["candidates", "score", "cluster"]:
+            raise ZeroDivisionError
+        stage()
+
+    with pytest.raises(ZeroDivisionError):
+        run_dedupe(index.version, options, Runtime(options, client, fail_once))
+    assert not [*tmp_path.iterdir()]
+    run_dedupe(index.version, options, Runtime(options, client, fail_once))
+    assert ran[3:] == ["cluster"]
+    assert pd.read_parquet(options.out).equals(found) and len([*tmp_path.iterdir()]) == 1
+    assert not (index.version.index / ".bsse/matching").files()
 
 
 def test_merged_records_keep_leading_zeros(customers, index, found, client, tmp_path):
@@ -163,6 +159,24 @@ def test_an_explanation_adds_up_to_the_probability_that_judge_gives(customers, i
     ]
     assert "log odds" in run_bsse("explain", home(index), left, right).stderr
     assert "no id 'nobody'" in run_bsse("explain", home(index), left, "nobody", status=2).stderr
+
+
+@pytest.mark.parametrize("column", ["first_name", "surname", "dob"])  # These people move house.
+def test_a_spoiled_column_gets_the_blame(column, customers, index, tmp_path):
+    rows = customers[0].drop(columns="entity").dropna()[:12].reset_index(drop=True)
+    copies = rows.assign(id="copy " + rows.id)
+    spoiled = rows.assign(id="spoiled " + rows.id, **{column: np.roll(rows[column], 1)})
+    shutil.copytree(home(index), tmp_path / "index")
+    grown = bsse.append(tmp_path / "index", pd.concat([copies, spoiled]))
+    losses = []
+    for id in rows.id:
+        whole, broken = (
+            grown.explain(id, f"{kind} {id}").to_pandas().set_index("column").adds[:7]
+            for kind in ("copy", "spoiled")
+        )
+        losses.append(whole - broken)
+    mean = pd.DataFrame(losses).mean()
+    assert mean[column] > max(2 * mean.drop(column).max(), 0.5)
 
 
 def test_the_command_judges_with_the_matcher(customers, index, tmp_path):

@@ -32,6 +32,8 @@ def store_codes(path, codes, n_bits, ids=None, chunk_rows=1000):
 def as_version(store, weights, layout, files):
     """A version that has only what the tables' readers need."""
     manifest = Manifest.model_construct(
+        version="000001-00000000",
+        created="",
         rows=store.n_rows,
         bits=store.n_bits,
         chunk_rows=store.chunk_rows,
@@ -47,13 +49,13 @@ def as_version(store, weights, layout, files):
     vars(version)["embedding"] = Embedding(scaler, projection, -ones / 2, weights)
     bits = Column(name="x", kind="list", length=store.n_bits)
     vars(version)["schema"] = Schema(columns=(bits,), dtype="float32", id_column="id")
-    vars(version)["chances"] = None
+    vars(version)["training"] = SimpleNamespace(kind="pairs", picked=False)
     vars(version)["assessment"] = SimpleNamespace(calibration=calibration)
     return version
 
 
 def index_codes(runner, path, codes, weights, ids=None, **settings):
-    store, files = store_codes(path / "version", codes, len(weights), ids)
+    store, files = store_codes(path / "versions" / "000001-00000000", codes, len(weights), ids)
     layout = plan_tables(runner, store, weights, BuildSettings(bits=len(weights), **settings))
     layout, written = write_tables(runner, store, Folder.at(path / "work"), layout, weights)
     return as_version(store, weights, layout, files | written)

@@ -8,8 +8,8 @@ import pytest
 import bsse
 from bsse.errors import DamagedIndexError, InputError, RunError
 from bsse.folder import Folder
-from bsse.storage.claim import claim_index
 from bsse.storage.codes import parquet_bytes
+from bsse.storage.index_lock import lock_index
 from bsse.storage.publish import publish, remove_earlier, rollback
 from bsse.storage.verify import verify
 from bsse.storage.versions import open_version
@@ -133,13 +133,13 @@ def test_a_dead_writers_version_is_removed_by_the_next(index):
 def test_publishing_removes_strays_and_refuses_a_version_that_lacks_a_file(index):
     version, stray = open_version(index), current(index) / "buckets/shard=0/.draft.part"
     stray.write_text("")
-    with claim_index(Folder.at(index)) as claim:
-        publish(claim, version.manifest, 5)
+    with lock_index(Folder.at(index)) as lock:
+        publish(lock, version.manifest, 5)
     assert not stray.exists()
     before = rollback(index)
     version.folder.remove("report.html")
-    with claim_index(Folder.at(index)) as claim, pytest.raises(DamagedIndexError, match="report"):
-        publish(claim, version.manifest, 5)
+    with lock_index(Folder.at(index)) as lock, pytest.raises(DamagedIndexError, match="report"):
+        publish(lock, version.manifest, 5)
     assert current(index).name == before
 
 
@@ -149,8 +149,8 @@ def test_half_a_pruned_version_is_none(index, monkeypatch):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(shutil, "rmtree", cut_short)
-    with claim_index(Folder.at(index)) as claim, pytest.raises(KeyboardInterrupt):
-        remove_earlier(claim)
+    with lock_index(Folder.at(index)) as lock, pytest.raises(KeyboardInterrupt):
+        remove_earlier(lock)
     assert [own["rows"] for own in bsse.open_index(index).versions()] == [420]
 
 

@@ -12,13 +12,14 @@ import pytest
 
 import bsse
 from bsse.errors import BusyError, InputError, RunError
-from bsse.execution.lock import Holder
+from bsse.execution.job import Runtime
+from bsse.execution.lock import LAPSE_SECONDS, Holder
 from bsse.folder import Folder
-from bsse.indexing.append import AppendRequest, run_append
-from bsse.indexing.draft import Runtime
+from bsse.indexing.append import run_append
 from bsse.io.output import write_file
+from bsse.options import AppendOptions
 from bsse.settings import RunSettings
-from bsse.storage.claim import LAPSE_SECONDS, Claim, claim_index
+from bsse.storage.index_lock import IndexLock, lock_index
 from bsse.storage.publish import rollback
 from bsse.storage.verify import verify
 from tests.support import products, wait_until
@@ -49,9 +50,7 @@ def index(request):
     return request.getfixturevalue(request.param)
 
 
-@pytest.fixture
-def quick_renewal(monkeypatch):
-    monkeypatch.setattr("bsse.storage.claim._RENEW_SECONDS", 0.4)
+QUICK_RENEWAL = 0.4  # seconds
 
 
 def newest_claim(index):
@@ -69,19 +68,22 @@ def age_claim(index):
 
 def is_held(index):
     try:
-        with claim_index(index):
+        with lock_index(index, QUICK_RENEWAL):
             return False
     except BusyError:
         return True
 
 
 def test_a_second_writer_is_refused_until_the_first_ends(on_disk):
-    with claim_index(on_disk), pytest.raises(RunError, match=f"process {os.getpid()}"):
+    with (
+        lock_index(on_disk, QUICK_RENEWAL),
+        pytest.raises(RunError, match=f"process {os.getpid()}"),
+    ):
         rollback(on_disk.url, "1")
     assert rollback(on_disk.url, "1").startswith("000001")
 
 
-def test_a_silent_writer_elsewhere_loses_its_claim(on_disk, quick_renewal):
+def test_a_silent_writer_elsewhere_loses_its_claim(on_disk):
     edit_claim(on_disk, host="elsewhere", released=False)
     with pytest.raises(RunError, match="elsewhere"):
         rollback(on_disk.url, "1")
@@ -103,8 +105,8 @@ def test_a_dead_writer_here_loses_its_claim_at_once_even_if_its_pid_is_reused(on
     assert not is_held(on_disk)
 
 
-def test_a_live_writer_keeps_its_claim_when_the_clock_is_set(on_disk, quick_renewal):
-    with claim_index(on_disk):
+def test_a_live_writer_keeps_its_claim_when_the_clock_is_set(on_disk):
+    with lock_index(on_disk, QUICK_RENEWAL):
         edit_claim(on_disk, started=Holder.of(os.getpid()).started - 3600)
         assert is_held(on_disk)
         age_claim(on_disk)
@@ -113,7 +115,7 @@ def test_a_live_writer_keeps_its_claim_when_the_clock_is_set(on_disk, quick_rene
 
 @pytest.mark.parametrize("pause", ["after confirming", "just before the write"])
 def test_a_paused_writer_cannot_overwrite_a_later_version(index, pause, monkeypatch):
-    owner, step = (Claim, "confirm") if pause == "after confirming" else (Folder, "stamp")
+    owner, step = (IndexLock, "confirm") if pause == "after confirming" else (Folder, "stamp")
     usual = getattr(owner, step)
 
     def paused(*arguments):
@@ -134,24 +136,22 @@ def test_a_paused_writer_cannot_overwrite_a_later_version(index, pause, monkeypa
 
 
 def test_a_writer_that_pauses_after_publishing_prunes_no_later_version(on_disk, monkeypatch):
-    usual = Claim.make_current
+    usual = IndexLock.make_current
 
-    def paused(claim, version):
-        usual(claim, version)
-        monkeypatch.setattr(Claim, "make_current", usual)
+    def paused(lock, version):
+        usual(lock, version)
+        monkeypatch.setattr(IndexLock, "make_current", usual)
         edit_claim(on_disk, released=True)
         bsse.append(on_disk.url, products(7, first=500))
 
-    monkeypatch.setattr(Claim, "make_current", paused)
+    monkeypatch.setattr(IndexLock, "make_current", paused)
     bsse.append(on_disk.url, products(3, first=400), keep_versions=2)
     assert bsse.open_index(on_disk.url).info()["rows"] == 410
 
 
-def test_renewal_goes_on_after_a_request_has_failed_for_good(
-    on_s3, store, quick_renewal, monkeypatch
-):
+def test_renewal_goes_on_after_a_request_has_failed_for_good(on_s3, store, monkeypatch):
     monkeypatch.setattr("bsse.s3.OUTAGE_SECONDS", 0)
-    with claim_index(on_s3):
+    with lock_index(on_s3, QUICK_RENEWAL):
         name = newest_claim(on_s3)
         store.stop()
         time.sleep(2)
@@ -167,7 +167,9 @@ def test_a_passing_outage_loses_no_run(on_s3, store, caplog):
         stage()
 
     runtime = Runtime(RunSettings(), run_stage=run_stage)
-    version = run_append(AppendRequest(products(3, first=400), on_s3), runtime).version
+    version = run_append(
+        AppendOptions(data=products(3, first=400), index=on_s3.url), runtime
+    ).version
     assert version.manifest.rows == 403 and verify(version) == []
     assert caplog.text.count("does not answer") == 2
 

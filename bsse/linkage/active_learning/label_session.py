@@ -1,4 +1,4 @@
-"""One sitting of `bsse label`: a queue of questions, a file of answers, and refits beside them."""
+"""A session of labelling: a queue of questions, a file of answers, and refits in between."""
 
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Self
@@ -10,16 +10,16 @@ from bsse.ingest import answer_sheets
 from bsse.io.output import cell_text, check_output, write_file
 from bsse.linkage.active_learning import suggest
 from bsse.linkage.active_learning.pool import QuestionPool
-from bsse.linkage.active_learning.selection import choose
+from bsse.linkage.active_learning.selection import choose_questions
 from bsse.storage.answers import AnsweredPairs
 from bsse.storage.versions import Version
 from bsse.words import counted
 
-_BATCH = 10
-_FIRST_BATCH = 20  # with no answer yet
-_SPARE = 40  # questions to go on with while a refit runs
+_BATCH = 10  # The pool is refitted after so many answers.
+_FIRST_BATCH = 20  # With no answer yet, it takes so many to find both kinds.
+_SPARE = 40  # So many further questions keep a quick labeller busy while a refit runs.
 
-Question = tuple[int, pa.Table]  # a place in the survey, and its row of the file
+Question = tuple[int, pa.Table]  # A place in the pool, and its row of the file.
 
 
 class LabelSession:
@@ -31,7 +31,7 @@ class LabelSession:
         self._saved = suggest.read_answers(version, path) if sheet else AnsweredPairs()
         self._earlier = AnsweredPairs.stored(version).plus(self._saved)
         self._given: list[tuple[Question, int]] = []
-        self._survey = suggest.survey_for(version, self._earlier, _SPARE)
+        self._pool = suggest.pool_for(version, self._earlier, _SPARE)
         self._refitter, self._news = ThreadPoolExecutor(1), ""
         self._refit: Future[tuple[QuestionPool, list[Question]]] | None = None
         self._latest, self._queue = self._plan(self._earlier)
@@ -45,12 +45,12 @@ class LabelSession:
 
     @property
     def tally(self) -> str:
-        """Of the file's answers."""
+        """A count of the file's answers, in words. It is empty if there are none."""
         verdicts = self._saved.plus(self._new).verdicts
         kinds = ", ".join(
             f"{(verdicts == v).sum():,} {word}" for v, word in answer_sheets.WORDS.items()
         )
-        return f"{counted(len(verdicts), 'answer')} ({kinds})" * bool(len(verdicts))
+        return f"{counted(len(verdicts), 'answer')} ({kinds})" if len(verdicts) else ""
 
     def question(self) -> list[tuple[str, str, str]]:
         """The ids, and then each column's name and two cells. Empty when no pair is left."""
@@ -89,18 +89,18 @@ class LabelSession:
     @property
     def _new(self) -> AnsweredPairs:
         places, verdicts = [q[0] for q, _ in self._given], [verdict for _, verdict in self._given]
-        return AnsweredPairs(self._survey.pairs[places], np.array(verdicts, np.int8))
+        return AnsweredPairs(self._pool.pairs[places], np.array(verdicts, np.int8))
 
     def _plan(self, answers: AnsweredPairs) -> tuple[QuestionPool, list[Question]]:
         version, seed = self._version, suggest.seed_of(self._version)
-        survey = self._survey.refitted(answers) if len(answers.decided.pairs) else self._survey
-        spanning = suggest.knows_nothing(version, answers)
-        places = choose(survey, answers, _FIRST_BATCH if spanning else _BATCH, spanning, seed)
+        pool = self._pool.refitted(answers) if len(answers.decided.pairs) else self._pool
+        explore = suggest.knows_nothing(version, answers)
+        places = choose_questions(pool, answers, _FIRST_BATCH if explore else _BATCH, explore, seed)
         unsure = np.full(len(places), answer_sheets.UNSURE, np.int8)
-        later = answers.plus(AnsweredPairs(survey.pairs[places], unsure))
-        places = np.append(places, choose(survey, later, _SPARE, False, seed))
-        sheet = suggest.sheet_of(version, survey.pairs[places])
-        return survey, [(place, sheet.slice(line, 1)) for line, place in enumerate(places)]
+        later = answers.plus(AnsweredPairs(pool.pairs[places], unsure))
+        places = np.append(places, choose_questions(pool, later, _SPARE, False, seed))
+        sheet = suggest.sheet_of(version, pool.pairs[places])
+        return pool, [(place, sheet.slice(line, 1)) for line, place in enumerate(places)]
 
     def _start_refit(self) -> None:
         if self._refit is None:
@@ -111,7 +111,7 @@ class LabelSession:
         assert self._refit is not None
         before, (self._latest, self._queue) = self._latest, self._refit.result()
         changed = round(before.weights @ (before.matched != self._latest.matched))
-        doubtful = self._latest.doubtful(self._earlier.plus(self._new))
+        doubtful = self._latest.n_doubtful(self._earlier.plus(self._new))
         self._refit = None
         self._news = (
             f"Refitted: about {counted(changed, 'decision')} changed, "
@@ -120,7 +120,7 @@ class LabelSession:
         self._drop_settled()
 
     def _drop_settled(self) -> None:
-        unanswered = self._survey.unanswered(self._earlier.plus(self._new))
+        unanswered = self._pool.unanswered(self._earlier.plus(self._new))
         self._queue = [question for question in self._queue if unanswered[question[0]]]
 
     def _save(self) -> None:
@@ -129,5 +129,7 @@ class LabelSession:
         ]
         # With no answer left, the pair on show stands in the file unanswered.
         parts = [*self._kept, *rows] or [self._queue[0][1]]
-        texts = [own.cast(pa.schema((n, pa.string()) for n in own.column_names)) for own in parts]
+        texts = [
+            part.cast(pa.schema((n, pa.string()) for n in part.column_names)) for part in parts
+        ]
         write_file([pa.concat_tables(texts, promote_options="default")], self._path)

@@ -4,53 +4,55 @@ import numpy as np
 
 from bsse.evaluation.matches import disputed
 from bsse.linkage.active_learning.pool import QuestionPool
-from bsse.linkage.scoring.scorer import Scorer
-from bsse.linkage.stored_records import POOL_ROWS, StoredRows
+from bsse.linkage.records import StoredRecords
+from bsse.linkage.scoring.scorer import scorer_of
 from bsse.model.matching import DISPUTED, Dispute, RoundSummary
 from bsse.storage.answers import AnsweredPairs
-from bsse.storage.values import StoredValues
+from bsse.storage.row_keys import keys_at, positions_of
+from bsse.storage.stored_tables import StoredTables
 from bsse.storage.versions import Version
 
-_LONG_SHOT = -8.0  # log odds. Pairs that the new version puts lower are thinned out.
-_LONG_SHOT_STEP = 4
+_SAMPLED_ROWS = 1000  # The counts are estimated from so many rows' candidates.
+_HOPELESS_ODDS = -8.0  # A pair below these log odds hardly ever matched in the version before.
+_HOPELESS_STEP = 4  # So one in so many of them stands for the rest.
 
 
-def review(version: Version, before: Version | None) -> RoundSummary:
-    stored, answers = StoredRows(version), AnsweredPairs.stored(version)
-    survey = QuestionPool.of(stored, stored.sample(POOL_ROWS, 0), answers)
-    (pairs, verdicts), ids = answers.decided, StoredValues(version).ids
+def summarise_round(version: Version, before: Version | None) -> RoundSummary:
+    answers, tables = AnsweredPairs.stored(version), StoredTables(version)
+    pool = QuestionPool.of(version, _SAMPLED_ROWS, 0, answers)
+    pairs, verdicts = answers.decided
     if version.matching:
         doubted = version.matching.sightings[DISPUTED]
     else:
-        doubted = disputed(
-            pairs, verdicts > 0, Scorer.of(version).score(stored.fetch(pairs), pairs)
-        )
-    sides = (ids(np.array([getattr(s, side) for s in doubted], int)) for side in ("left", "right"))
+        scores = scorer_of(version).probabilities(StoredRecords(version).of_pairs(pairs), pairs)
+        doubted = disputed(pairs, verdicts > 0, scores)
+    left_ids = tables.ids(np.array([pair.left for pair in doubted], int)).to_pylist()
+    right_ids = tables.ids(np.array([pair.right for pair in doubted], int)).to_pylist()
     return RoundSummary(
         answers=len(pairs),
-        matches=round(survey.weights @ survey.matched),
-        doubtful=survey.doubtful(answers),
-        changed=_changed(survey, before)
-        if before and _same_rows(version, before, survey)
-        else None,
+        matches=round(pool.weights @ pool.matched),
+        doubtful=pool.n_doubtful(answers),
+        changed=_n_changed(pool, version, before) if before else None,
         disputes=[
-            Dispute(left=left.as_py(), right=right.as_py(), probability=own.probability)
-            for left, right, own in zip(*sides, doubted, strict=True)
+            Dispute(left=left, right=right, probability=pair.probability)
+            for left, right, pair in zip(left_ids, right_ids, doubted, strict=True)
         ],
     )
 
 
-def _same_rows(version: Version, before: Version, survey: QuestionPool) -> bool:
-    shapes = [(own.manifest.rows, own.manifest.link_rows) for own in (version, before)]
-    return shapes[0] == shapes[1] and all(
-        StoredValues(version).ids(rows).equals(StoredValues(before).ids(rows))
-        for rows in map(np.unique, survey.pairs.T)
-    )
-
-
-def _changed(survey: QuestionPool, before: Version) -> int:
-    standing_in = _LONG_SHOT_STEP * (np.arange(len(survey.pairs)) % _LONG_SHOT_STEP == 0)
-    weights = survey.weights * np.where(survey.odds < _LONG_SHOT, standing_in, 1)
-    scorer, pairs = Scorer.of(before), survey.pairs[weights > 0]
-    matched = scorer.score(StoredRows(before).fetch(pairs), pairs) >= scorer.threshold
-    return round(weights[weights > 0] @ (matched != survey.matched[weights > 0]))
+def _n_changed(pool: QuestionPool, version: Version, before: Version) -> int | None:
+    """The decisions that differ from the version before. None unless that had the same rows."""
+    sizes = [(one.manifest.rows, one.manifest.link_rows) for one in (version, before)]
+    if sizes[0] != sizes[1]:
+        return None
+    # A rebuild closes the gaps of deleted rows, and so gives the same rows other slots.
+    pairs = keys_at(before.store, positions_of(version.store, pool.pairs))
+    for now, then in zip(pool.pairs.T, pairs.T, strict=True):
+        ids = StoredTables(version).ids(np.unique(now)), StoredTables(before).ids(np.unique(then))
+        if not ids[0].equals(ids[1]):
+            return None
+    standing_in = _HOPELESS_STEP * (np.arange(len(pairs)) % _HOPELESS_STEP == 0)
+    weights = pool.weights * np.where(pool.odds < _HOPELESS_ODDS, standing_in, 1)
+    scorer, pairs = scorer_of(before), pairs[weights > 0]
+    matched = scorer.probabilities(StoredRecords(before).of_pairs(pairs), pairs) >= scorer.threshold
+    return round(weights[weights > 0] @ (matched != pool.matched[weights > 0]))

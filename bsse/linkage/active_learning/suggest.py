@@ -13,46 +13,43 @@ from bsse.io.inputs import Input
 from bsse.io.locations import filesystem, shown
 from bsse.io.table import Table
 from bsse.linkage.active_learning.pool import QuestionPool
-from bsse.linkage.active_learning.selection import choose
-from bsse.linkage.stored_records import StoredRows
+from bsse.linkage.active_learning.selection import choose_questions
+from bsse.linkage.scoring.scorer import has_examples
 from bsse.storage.answers import AnsweredPairs
-from bsse.storage.values import StoredValues
+from bsse.storage.stored_tables import StoredTables
 from bsse.storage.versions import Version
 
 logger = logging.getLogger("bsse")
 
-MOST_QUESTIONS = 5000
-
-_ASKED_ROWS = 2500
+MOST_QUESTIONS = 5000  # Choosing takes time by the square of the questions.
+_SAMPLED_ROWS = 2500  # The questions are chosen among so many rows' candidates.
 
 
 def suggest(version: Version, n: int, pairs: Any = None) -> pa.Table:
-    """`pairs` are answers that the index was not built with."""
+    """A sheet of `n` questions. `pairs` are answers that the index was not built with."""
     if n > MOST_QUESTIONS:
         raise InputError(f"n is at most {MOST_QUESTIONS:,}; short rounds teach more")
     new = AnsweredPairs() if pairs is None else read_answers(version, pairs)
     answers = AnsweredPairs.stored(version).plus(new)
-    survey = survey_for(version, answers, n)
+    pool = pool_for(version, answers, n)
     if len(new.pairs):
-        survey = survey.refitted(answers)
-    places = choose(survey, answers, n, knows_nothing(version, answers), seed_of(version))
+        pool = pool.refitted(answers)
+    places = choose_questions(pool, answers, n, knows_nothing(version, answers), seed_of(version))
     if len(places) < n:
         logger.warning("only %d unanswered pair(s) were found", len(places))
-    return sheet_of(version, survey.pairs[places])
+    return sheet_of(version, pool.pairs[places])
 
 
-def survey_for(version: Version, answers: AnsweredPairs, n_questions: int) -> QuestionPool:
-    """Each round samples other rows. Pairs that the index's labels settle are closed."""
-    stored = StoredRows(version)
-    asked = stored.sample(max(_ASKED_ROWS, n_questions), seed_of(version) + len(answers.pairs))
-    survey = QuestionPool.of(stored, asked, answers)
+def pool_for(version: Version, answers: AnsweredPairs, n_questions: int) -> QuestionPool:
+    """A pool from other rows in each round. Pairs that the index's labels settle are closed."""
+    seed = seed_of(version) + len(answers.pairs)
+    pool = QuestionPool.of(version, max(_SAMPLED_ROWS, n_questions), seed, answers)
     if label := version.schema.label:
-        rows, places = np.unique(survey.pairs, return_inverse=True)
-        cells = version.store.take(version.store.read_rows, rows)[label].to_pylist()
-        survey.open[
-            np.array([cell not in (None, "", []) for cell in cells])[places].all(axis=1)
-        ] = 0
-    return survey
+        keys, places = np.unique(pool.pairs, return_inverse=True)
+        labels = StoredTables(version).rows(keys, [label])[label].to_pylist()
+        is_labelled = np.array([cell not in (None, "", []) for cell in labels], bool)
+        pool.open[is_labelled[places].all(axis=1)] = False
+    return pool
 
 
 def seed_of(version: Version) -> int:
@@ -60,27 +57,27 @@ def seed_of(version: Version) -> int:
 
 
 def knows_nothing(version: Version, answers: AnsweredPairs) -> bool:
-    return version.training.kind == "none" and not len(answers.decided.pairs)
+    return not has_examples(version) and not len(answers.decided.pairs)
 
 
 def sheet_of(version: Version, pairs: np.ndarray) -> pa.Table:
-    """Inside one table, the earlier row is on the left."""
-    stored, sides = StoredValues(version), (pairs if version.link else np.sort(pairs)).T
-    ids = [stored.ids(side) for side in sides]
-    columns = {"left": ids[0], "right": ids[1], "similar": pa.nulls(len(pairs), pa.string())}
-    for name, cells in stored.shown(sides.ravel()).items():
+    """The questions about (pairs, 2) keys. Inside one table, the earlier row is on the left."""
+    tables, sides = StoredTables(version), (pairs if version.link else np.sort(pairs)).T
+    left, right = (tables.ids(side) for side in sides)
+    columns = {"left": left, "right": right, "similar": pa.nulls(len(pairs), pa.string())}
+    for name, cells in tables.shown(sides.ravel()).items():
         columns |= {f"left_{name}": cells[: len(pairs)], f"right_{name}": cells[len(pairs) :]}
-    checks = map(answer_sheets.check_of, *(own.to_pylist() for own in ids))
+    checks = map(answer_sheets.check_of, left.to_pylist(), right.to_pylist())
     return pa.table(columns | {answer_sheets.CHECK: pa.array(checks, pa.string())})
 
 
 def read_answers(version: Version, pairs: Any) -> AnsweredPairs:
-    listed = StoredValues(version).pairs(PairRows(Input(pairs, "the answers")).read())
+    tables = StoredTables(version)
+    listed = tables.pairs(PairRows(Input(pairs, "the answers")).read(), tables.query_table)
     for warning in listed.warnings:
         logger.warning("%s", warning)
-    return AnsweredPairs.of(
-        np.column_stack([listed.left, listed.right]), listed.similar, listed.unsure
-    )
+    keys = np.column_stack([listed.left, listed.right])
+    return AnsweredPairs.of(keys, listed.similar, listed.unsure)
 
 
 def sheet_at(path: str) -> Table | None:

@@ -1,124 +1,162 @@
-"""Finding every row's candidates on the workers: by an exact scan, or by shards of sorted keys."""
+"""Blocking by nearest codes: a row's candidates are the rows of the index whose codes are nearest.
 
-from collections.abc import Callable
+Small tables are scanned exactly. Large ones use `sorted_neighbourhood`, which takes linear time.
+"""
+
 from dataclasses import dataclass
-from functools import partial
-from itertools import product
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
 
-from bsse.execution import shuffle
 from bsse.execution.runner import Runner
-from bsse.linkage.blocking.candidates import (
-    MOST,
-    ORDERS,
-    Candidates,
-    Entries,
-    by_scan,
-    by_windows,
-    sort_keys,
-)
+from bsse.kernels.hamming import first_copies
+from bsse.linkage.blocking.candidates import CLOSE, FAR_RANKS, MOST_CANDIDATES, Candidates
+from bsse.linkage.blocking.sorted_neighbourhood import SortedNeighbourhood
 from bsse.linkage.partitions import RecordPartitions
-from bsse.storage.chunks import as_lists, matrix_of
+from bsse.linkage.records import EncodedRecords
+from bsse.search.cells import CellSearch
+from bsse.search.loaded import ranks
+from bsse.search.scan import CodeIndex
+from bsse.storage.row_keys import INDEX
+from bsse.storage.stored_tables import StoredTables
+from bsse.storage.versions import Version
 from bsse.text.sketcher import Sketcher
 
-SCANNED_PAIRS = 2**32
-"""Up to this many pairs, every one is compared."""
+CANDIDATES = "candidates"
 
-_SCAN_ROWS = 2**17
-_SHARD_BYTES = 2**25
-_ORDERS_AT_ONCE = 4  # Their entries are on disk together.
-_KEPT = 24  # of a row's candidates from all orders
+_ROWS_IN_A_SCAN = 2**17  # A task holds the codes of so many rows at a time.
+_MOST_COPIES = 4  # More rows with one code would crowd all others out of a row's candidates.
+_FAR_QUERIES_AT_ONCE = 512  # Each has thousands of results.
+_CACHE_BYTES = 2**28  # A search inside a task must leave room for the task's own data.
+_MOST_SAMPLED_PAIRS = 2**31  # A sample is compared with every row, which takes seconds at this.
+_FEWEST_SAMPLED_ROWS = 300  # Fewer rows would show too few matches.
 
 
 @dataclass(frozen=True)
-class Search:
-    """The rows of side `asked` look for candidates on side `among`."""
+class BlockingLimits:
+    scanned_pairs: int = 2**32  # Up to so many pairs, comparing all is as quick as sorting.
+    shard_bytes: int = 2**25  # One task sorts so many bytes of keys and codes.
 
-    desk: RecordPartitions
-    asked: int
-    among: int
-    weights: np.ndarray
-    sketcher: Callable[[], Sketcher | None]
+
+@dataclass(frozen=True)
+class NearestCodes:
+    """Finds the candidates of every row of `table` on the workers, and stores them."""
+
+    version: Version
+    partitions: RecordPartitions
+    table: int
+    limits: BlockingLimits = BlockingLimits()
 
     def run(self, runner: Runner) -> None:
-        desk, blocks = self.desk, self.desk.blocks(self.asked)
-        if desk.sizes[self.asked] * desk.sizes[self.among] <= SCANNED_PAIRS:
-            desk.fill(runner, "candidates", blocks, self._scan)
-        elif desk.missing("candidates", blocks):
-            senders = sorted({*blocks, *desk.blocks(self.among)})
-            desk.fill(runner, "keys", senders, self._keys)
-            for first in range(0, ORDERS, _ORDERS_AT_ONCE):
-                if desk.folder.exists(done := f"near-{self.asked}/{first}.done"):
-                    continue
-                orders = range(first, first + _ORDERS_AT_ONCE)
-                runner.map(partial(self._send, orders), senders, "send entries")
-                runner.map(self._meet, product(orders, range(self._n_shards)), "compare codes")
-                desk.folder.remove("entries")
-                desk.folder.write(done, b"")
-            desk.fill(runner, "candidates", blocks, self._merge)
-            desk.folder.remove(f"near-{self.asked}")
+        partitions, weights = self.partitions, self.version.embedding.weights
+        numbers = partitions.of_table(self.table)
+        if partitions.sizes[self.table] * partitions.sizes[INDEX] <= self.limits.scanned_pairs:
+            partitions.fill(runner, CANDIDATES, numbers, _Scan(partitions, self.table, weights))
+        elif partitions.missing(CANDIDATES, numbers):
+            sketcher = partial(_record_sketcher, self.version.unread())
+            blocker = SortedNeighbourhood(partitions, self.table, weights, self.limits.shard_bytes)
+            blocker.run(runner, sketcher, CANDIDATES)
+
+
+def _record_sketcher(version: Version) -> Sketcher | None:
+    """Only records are sorted by their tokens."""
+    return version.sketcher if version.schema.records else None
+
+
+def stored_candidates(partitions: RecordPartitions, keys: np.ndarray) -> Candidates:
+    """The candidates that `NearestCodes` found for some rows, whose keys must be ascending."""
+    numbers = np.unique(partitions.holding(keys)).tolist() or [len(partitions.first_keys) - 1]
+    parts = (Candidates.from_table(partitions.get(CANDIDATES, number)) for number in numbers)
+    return Candidates.joined([part.take(np.isin(part.left, keys)) for part in parts])
+
+
+@dataclass(frozen=True)
+class _Scan:
+    """The task that compares one partition with the whole index."""
+
+    partitions: RecordPartitions
+    table: int
+    weights: np.ndarray
+
+    def __call__(self, number: int) -> pa.Table:
+        partitions, best = self.partitions, list[Candidates]()
+        queries, numbers = partitions.records(number), partitions.of_table(INDEX)
+        step = _ROWS_IN_A_SCAN // partitions.partition_rows
+        for start in range(0, len(numbers), step):
+            parts = [partitions.records(n)[:2] for n in numbers[start : start + step]]
+            rows = EncodedRecords(*map(np.concatenate, zip(*parts, strict=True)))
+            new = scan(queries, rows, self.weights, same_table=self.table == INDEX)
+            best = [Candidates.joined([*best, new]).nearest(MOST_CANDIDATES, self.weights.sum())]
+        return pa.table(best[0]._asdict())
+
+
+def scan(
+    queries: EncodedRecords, rows: EncodedRecords, weights: np.ndarray, same_table: bool
+) -> Candidates:
+    """The exact nearest `rows` to each query. Inside one table, only a few equal codes count."""
+    if same_table:
+        firsts = first_copies(rows.words)
+        order = np.argsort(firsts, kind="stable")
+        rows = rows.at(np.sort(order[ranks(firsts[order]) <= _MOST_COPIES]))
+    index, codes = (
+        CodeIndex(as_codes(rows.words, weights), weights),
+        as_codes(queries.words, weights),
+    )
+    distances, places = index.search(codes, MOST_CANDIDATES + same_table)
+    parts = [Candidates.of(queries.keys, rows.keys[places], distances)]
+    crowded = np.flatnonzero(distances[:, -1] <= CLOSE * weights.sum())
+    far = FAR_RANKS[len(rows.keys) > FAR_RANKS]
+    if same_table and len(crowded) and len(far):
+        for batch in np.array_split(crowded, 1 + len(crowded) // _FAR_QUERIES_AT_ONCE):
+            distances, places = index.search(codes[batch], far[-1] + 1)
+            partners = rows.keys[places[:, far]]
+            parts.append(Candidates.of(queries.keys[batch], partners, distances[:, far]))
+    candidates = Candidates.joined(parts)
+    return candidates.take(candidates.left != candidates.right)
+
+
+def as_codes(words: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """uint64 words as uint8 codes, without the padding."""
+    return words.view(np.uint8)[:, : -(-len(weights) // 8)]
+
+
+@dataclass(frozen=True)
+class SampledCandidates:
+    """The candidates of a few stored rows, found in the calling process."""
+
+    version: Version
 
     @property
-    def _n_shards(self) -> int:
-        n_rows = sum(self.desk.sizes[side] for side in {self.asked, self.among})
-        return 1 + n_rows * (16 + len(self.weights) // 8) // _SHARD_BYTES
+    def n_queries(self) -> int:
+        """The number of rows that look for matches."""
+        tables = StoredTables(self.version)
+        return tables.stores[tables.query_table].n_rows
 
-    def _codes(self, blocks: range) -> np.ndarray:
-        words = np.vstack([self.desk.block_cards(block).words for block in blocks])
-        return words.view(np.uint8)[:, : -(-len(self.weights) // 8)]
+    def sample(self, n_rows: int, seed: int) -> np.ndarray:
+        """The ascending keys of random rows among those that look for matches."""
+        tables, rng = StoredTables(self.version), np.random.default_rng([seed, 10])
+        rows = rng.choice(self.n_queries, min(n_rows, self.n_queries), replace=False)
+        return tables.keys(tables.query_table, np.sort(rows))
 
-    def _scan(self, block: int) -> pa.Table:
-        desk, found = self.desk, list[Candidates]()
-        queries, blocks = self._codes(range(block, block + 1)), desk.blocks(self.among)
-        step = _SCAN_ROWS // desk.block_rows
-        for some in (blocks[at : at + step] for at in range(0, len(blocks), step)):
-            among = range(desk.rows_of(some[0]).start, desk.rows_of(some[-1]).stop)
-            inside = self.asked == self.among
-            new = by_scan(
-                queries, desk.rows_of(block), self._codes(some), among, self.weights, inside
-            )
-            found = [Candidates.joined([*found, new]).nearest(MOST, self.weights.sum())]
-        return desk.put_candidates(block, found[0])
+    def affordable(self, n_rows: int) -> int:
+        """`n_rows`, or fewer in a vast index, as each is compared with all its rows."""
+        most = _MOST_SAMPLED_PAIRS // self.version.manifest.rows
+        return min(n_rows, max(most, _FEWEST_SAMPLED_ROWS))
 
-    def _keys(self, block: int) -> pa.Table:
-        keys = sort_keys(self.desk.block_cards(block), self.sketcher(), self.weights)
-        return pa.table(list(keys), list(map(str, range(ORDERS))))
+    def of(self, keys: np.ndarray, most: int = MOST_CANDIDATES) -> Candidates:
+        """The sorted candidates of rows whose keys are ascending."""
+        nearest = self._cells.find(StoredTables(self.version).codes(keys), most + 1, exact=True)
+        distances = nearest.distances.astype(np.float32)
+        candidates = Candidates(keys[nearest.queries], nearest.slots, distances)
+        candidates = candidates.take(candidates.left != candidates.right)
+        return candidates.take(candidates.ranks < most)
 
-    def _send(self, orders: range, block: int) -> None:
-        rows, keys = self.desk.rows_of(block), self.desk.get("keys", block)
-        words = as_lists(self.desk.block_cards(block).words)
-        for order in orders:
-            own = keys[order].to_numpy()
-            entries = pa.record_batch(
-                {"row": np.arange(rows.start, rows.stop), "key": own, "words": words}
-            )
-            prefixes = own >> np.uint64(52)
-            shuffle.send(
-                self.desk.folder, f"entries/{order}-{block}", entries, prefixes, self._n_shards
-            )
+    @cached_property
+    def _cells(self) -> CellSearch:
+        return cells_for_a_task(self.version)
 
-    def _receive(self, side: int, order: int, shard: int) -> Entries:
-        names = (f"entries/{order}-{block}" for block in self.desk.blocks(side))
-        rows, keys, words = shuffle.receive(self.desk.folder, names, shard).columns
-        return Entries(rows.to_numpy(), keys.to_numpy(), matrix_of(words))
 
-    def _meet(self, task: tuple[int, int]) -> None:
-        asked = None if self.asked == self.among else self._receive(self.asked, *task)
-        edges = by_windows(asked, self._receive(self.among, *task), self.weights)
-        blocks = (edges.left - self.desk.rows(self.asked).start) // self.desk.block_rows
-        name, n_blocks = (
-            "near-{}/{}-{}".format(self.asked, *task),
-            len(self.desk.blocks(self.asked)),
-        )
-        shuffle.deal(
-            self.desk.folder, name, pa.record_batch(edges._asdict()), blocks, n_blocks, durable=True
-        )
-
-    def _merge(self, block: int) -> pa.Table:
-        tasks = product(range(ORDERS), range(self._n_shards))
-        names = ("near-{}/{}-{}".format(self.asked, *task) for task in tasks)
-        found = shuffle.receive(self.desk.folder, names, self.desk.blocks(self.asked).index(block))
-        edges = Candidates(*(column.to_numpy() for column in found.columns))
-        return self.desk.put_candidates(block, edges.nearest(_KEPT, self.weights.sum()))
+def cells_for_a_task(version: Version) -> CellSearch:
+    weights = version.embedding.weights
+    return CellSearch(version.folder, version.manifest.tables, weights, _CACHE_BYTES)

@@ -1,9 +1,13 @@
-"""Finding a join's pairs: each table's entries go to their shards once, and meet only there."""
+"""Blocking by radius: all pairs whose codes are within a distance, found through hash tables.
+
+Each table's entries go to their shards once, and only rows that share a key there are compared.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations_with_replacement, product
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,14 +20,26 @@ from bsse.kernels.keys import make_many_keys
 from bsse.linkage.blocking.radius_plan import Sides
 from bsse.search.joining import BucketPairs, Keys
 from bsse.search.scan import Matches
-from bsse.storage.codes import CodeStore, code_column, parquet_bytes
+from bsse.search.tuning.radius import DEFAULT_TUNING, JoinTuning
+from bsse.storage.codes import CodeStore, code_column
+from bsse.storage.row_keys import INCOMING, INDEX, row_keys
 
-Probability = Callable[[np.ndarray], np.ndarray | pa.Array]
+_FILE_PAIRS = 1 << 20  # A task holds so many pairs, with their ids, at a time.
+_TABLES_IN_A_TASK = 4  # A task reads its codes once for so many tables.
 
-_FILE_PAIRS = 1 << 20
-_TASK_CANDIDATES = 2 * 10**9
-_TABLES_AT_ONCE = 8  # Their entries are on disk together.
-_TABLES_IN_A_TASK = 4
+
+@dataclass(frozen=True)
+class RadiusLimits:
+    task_candidates: int = 2 * 10**9  # One task compares so many pairs in a few seconds.
+    tables_at_once: int = 8  # The entries of so many tables are on disk together.
+    tuning: JoinTuning = DEFAULT_TUNING
+
+
+class PairsInRadius(NamedTuple):
+    left_ids: pa.Array
+    right_ids: pa.Array
+    distances: np.ndarray
+    keys: np.ndarray  # (pairs, 2) row keys, or no rows if they were not asked for.
 
 
 @dataclass(frozen=True)
@@ -33,134 +49,133 @@ class _Tile:
     name: str
     table: int
     shard: int
-    left: list[str] | None  # None pairs the right entries with each other
+    left: list[str] | None  # None pairs the right entries with each other.
     right: list[str]
     stripe: int = 0
-    stripes: int = 0  # 0 until the tile has been found too hot for one task
+    n_stripes: int = 0  # This is 0 until the tile has been found too large for one task.
 
 
-@dataclass(frozen=True)
-class _Written:
+class _TileResult(NamedTuple):
     candidates: int
-    files: dict[str, int] | None  # their numbers of pairs; None for a tile that must be striped
+    files: dict[str, int] | None  # Each file's number of pairs, or None if the tile is too large.
+
+
+class _Span(NamedTuple):
+    name: str
+    table: int
+    store: CodeStore
+    rows: range
 
 
 @dataclass(frozen=True)
-class ShardJoin:
-    """Writes files of pairs into `work`, and with `edges`, the same pairs as row numbers."""
-
-    weights: np.ndarray
-    radius: float
-    keys: Keys
-    probability: Probability
+class RadiusBlocker:
+    keys: Keys  # The bits of each hash table's key.
     work: Folder
-    edges: bool
+    with_row_keys: bool
+    write: Callable[
+        [str, PairsInRadius], None
+    ]  # A task calls this with each file's name and pairs.
+    limits: RadiusLimits
 
     def run(
         self, runner: Runner, sides: Sides, check: Callable[[int], None]
     ) -> tuple[dict[str, int], int]:
-        """The pairs in each file, and the candidates. `check` hears those before hot tiles run."""
-        files, candidates = dict[str, int](), 0
-        for first in range(0, len(self.keys), _TABLES_AT_ONCE):
-            tables = range(len(self.keys))[first : first + _TABLES_AT_ONCE]
-            tiles = self._send(runner, sides, tables)
-            written = runner.map(self._join, tiles, "join")
-            check(candidates := candidates + sum(own.candidates for own in written))
-            stripes = [
-                replace(tile, name=f"{tile.name}-{stripe}", stripe=stripe, stripes=count)
-                for tile, own in zip(tiles, written, strict=True)
-                if own.files is None and (count := -(-own.candidates // _TASK_CANDIDATES))
-                for stripe in range(count)
-            ]
-            for own in written + runner.map(self._join, stripes, "join hot shards"):
-                files |= own.files or {}
-            self.work.remove("entries")
-        return files, candidates
+        """Returns the number of pairs in each file, and the number of candidates.
 
-    def pairs_file(self, left: pa.Array, right: pa.Array, distances: np.ndarray) -> bytes:
-        columns = [left, right, distances, self.probability(distances)]
-        return parquet_bytes(pa.table(columns, ["left_id", "right_id", "distance", "probability"]))
+        `check` is told that number so far before any large tile runs, and may refuse to go on.
+        """
+        files, n_candidates, step = dict[str, int](), 0, self.limits.tables_at_once
+        compare = partial(self._compare, sides.weights, sides.radius)
+        for first in range(0, len(self.keys), step):
+            tiles = self._send(runner, sides, range(len(self.keys))[first : first + step])
+            results = runner.map(compare, tiles, "join")
+            n_candidates += sum(result.candidates for result in results)
+            check(n_candidates)
+            stripes = [
+                stripe
+                for tile, result in zip(tiles, results, strict=True)
+                if result.files is None
+                for stripe in self._stripes(tile, result.candidates)
+            ]
+            for result in results + runner.map(compare, stripes, "join hot shards"):
+                files |= result.files or {}
+            self.work.remove("entries")
+        return files, n_candidates
+
+    def _stripes(self, tile: _Tile, n_candidates: int) -> list[_Tile]:
+        count = -(-n_candidates // self.limits.task_candidates)
+        return [
+            replace(tile, name=f"{tile.name}-{stripe}", stripe=stripe, n_stripes=count)
+            for stripe in range(count)
+        ]
 
     def _send(self, runner: Runner, sides: Sides, tables: range) -> list[_Tile]:
-        stores = {"right": sides.right} | ({"left": sides.left} if sides.left else {})
-        spans = {
-            f"{side}-{rows.start}": (store.only(rows), rows)
+        stores = {INDEX: sides.right} | ({INCOMING: sides.left} if sides.left else {})
+        spans = [
+            _Span(f"{side}-{rows.start}", side, store.only(rows), rows)
             for side, store in stores.items()
             for rows in store.spans()
-        }
-        most = max(len(rows) for _, rows in spans.values())
-        n_shards = (
-            -(-sum(store.n_rows for store in stores.values()) // most) if any(self.keys) else 1
-        )
-        shares = [
-            tables[at : at + _TABLES_IN_A_TASK] for at in range(0, len(tables), _TABLES_IN_A_TASK)
         ]
-        tasks = [(name, *span, share) for name, span in spans.items() for share in shares]
+        span_rows = max(len(span.rows) for span in spans)
+        n_rows = sum(store.n_rows for store in stores.values())
+        n_shards = -(-n_rows // span_rows) if any(self.keys) else 1
+        starts = range(0, len(tables), _TABLES_IN_A_TASK)
+        tasks = [(span, tables[at : at + _TABLES_IN_A_TASK]) for span in spans for at in starts]
         counts: dict[str, np.ndarray] = {}
-        for own in runner.map(partial(self._send_span, n_shards), tasks, "send entries"):
-            counts |= own
+        for sent in runner.map(partial(self._send_span, n_shards), tasks, "send entries"):
+            counts |= sent
+
+        def groups(side: int, table: int, shard: int) -> list[list[str]]:
+            names = (f"entries/{table}-{span.name}" for span in spans if span.table == side)
+            return _grouped({name: int(counts[name][shard]) for name in names}, 2 * span_rows)
+
         tiles = []
         for table, shard in product(tables, range(n_shards)):
-            sent = {
-                name: int(counts[name][shard])
-                for span in spans
-                if (name := f"entries/{table}-{span}")
-            }
-            left, right = (
-                _blocks({n: c for n, c in sent.items() if side in n}, 2 * most)
-                for side in ("left", "right")
-            )
+            left, right = groups(INCOMING, table, shard), groups(INDEX, table, shard)
             meetings = (
                 product(left, right) if sides.left else combinations_with_replacement(right, 2)
             )
-            tiles += [
-                _Tile(
-                    f"{table}-{shard}-{number}", table, shard, None if one is other else one, other
-                )
-                for number, (one, other) in enumerate(meetings)
-            ]
+            for number, (one, other) in enumerate(meetings):
+                name = f"{table}-{shard}-{number}"
+                tiles.append(_Tile(name, table, shard, None if one is other else one, other))
         return tiles
 
-    def _send_span(
-        self, n_shards: int, task: tuple[str, CodeStore, range, range]
-    ) -> dict[str, np.ndarray]:
-        span, store, rows, tables = task
+    def _send_span(self, n_shards: int, task: tuple[_Span, range]) -> dict[str, np.ndarray]:
+        (name, side, store, rows), tables = task
         words = as_words(store.codes.read_rows(rows.start, rows.stop))
-        columns = {
-            "code": code_column(words.view(np.uint8)),
-            "id": store.read_ids(rows).combine_chunks(),
-        }
-        entries = pa.record_batch(
-            columns | ({"row": np.arange(rows.start, rows.stop)} if self.edges else {})
-        )
-        names = [f"entries/{table}-{span}" for table in tables]
-        keys = make_many_keys(words, (self.keys[table] for table in tables))
-        return {
-            name: shuffle.send(self.work, name, entries, own.astype(np.int64, copy=False), n_shards)
-            for name, own in zip(names, keys, strict=True)
-        }
+        ids = store.read_ids(rows).combine_chunks()
+        columns = {"code": code_column(words.view(np.uint8)), "id": ids}
+        if self.with_row_keys:
+            columns["key"] = row_keys(side, store.codes.slots_in(rows))
+        entries, counts = pa.record_batch(columns), {}
+        buckets = make_many_keys(words, (self.keys[table] for table in tables))
+        for table, keys in zip(tables, buckets, strict=True):
+            file, keys = f"entries/{table}-{name}", keys.astype(np.int64, copy=False)
+            counts[file] = shuffle.send(self.work, file, entries, keys, n_shards)
+        return counts
 
-    def _join(self, tile: _Tile) -> _Written:
+    def _compare(self, weights: np.ndarray, radius: float, tile: _Tile) -> _TileResult:
         right = shuffle.receive(self.work, tile.right, tile.shard)
         left = shuffle.receive(self.work, tile.left, tile.shard) if tile.left else right
-        found = BucketPairs.of(
-            _words(left) if tile.left else None, _words(right), self.keys[tile.table]
-        )
-        if tile.stripes:
-            found = found.stripe(tile.stripe, tile.stripes)
-        elif found.count > _TASK_CANDIDATES:
-            return _Written(found.count, None)
-        files, matches = {}, found.within(self.weights, self.radius, self.keys[: tile.table])
-        for piece, (lefts, distances, rights) in enumerate(_in_files(matches)):
-            name = f"{tile.name}-{piece}.parquet"
-            self.work.write(
-                name, self.pairs_file(left["id"].take(lefts), right["id"].take(rights), distances)
+        left_words = _words(left) if tile.left else None
+        candidates = BucketPairs.of(left_words, _words(right), self.keys[tile.table])
+        if tile.n_stripes:
+            candidates = candidates.stripe(tile.stripe, tile.n_stripes)
+        elif candidates.count > self.limits.task_candidates:
+            return _TileResult(candidates.count, None)
+        # A pair belongs to the first table in which it shares a key, and so appears once.
+        matches, files = candidates.within(weights, radius, self.keys[: tile.table]), {}
+        for number, (lefts, distances, rights) in enumerate(_in_files(matches)):
+            keys = np.zeros((0, 2), np.int64)
+            if self.with_row_keys:
+                keys = np.column_stack([left["key"].take(lefts), right["key"].take(rights)])
+            name = f"pairs/{tile.name}-{number}.parquet"
+            self.write(
+                name,
+                PairsInRadius(left["id"].take(lefts), right["id"].take(rights), distances, keys),
             )
             files[name] = len(distances)
-            if self.edges:
-                rows = np.column_stack([left["row"].take(lefts), right["row"].take(rights)])
-                self.work.write(f"edges/{name}", rows.tobytes())
-        return _Written(found.count, files)
+        return _TileResult(candidates.count, files)
 
 
 def _words(entries: pa.RecordBatch) -> np.ndarray:
@@ -169,17 +184,17 @@ def _words(entries: pa.RecordBatch) -> np.ndarray:
     return np.frombuffer(codes.buffers()[1], np.uint64, len(codes) * width).reshape(-1, width)
 
 
-def _blocks(counts: dict[str, int], most: int) -> list[list[str]]:
+def _grouped(counts: dict[str, int], most: int) -> list[list[str]]:
     """The senders, in groups whose entries one task can hold. Only a hot shard has several."""
-    blocks, room = list[list[str]](), 0
+    groups, room = list[list[str]](), 0
     for name, count in counts.items():
         if count > room:
-            blocks.append([])
+            groups.append([])
             room = most
         if count:
-            blocks[-1].append(name)
+            groups[-1].append(name)
             room -= count
-    return blocks
+    return groups
 
 
 def _in_files(batches: Iterable[Matches]) -> Iterator[Matches]:

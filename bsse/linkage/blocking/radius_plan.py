@@ -10,6 +10,7 @@ import numpy as np
 from bsse.errors import InputError
 from bsse.execution.runner import Runner
 from bsse.kernels.hamming import as_words
+from bsse.options import JoinOptions
 from bsse.search.joining import Keys
 from bsse.search.tuning.radius import (
     DEFAULT_TUNING,
@@ -19,7 +20,6 @@ from bsse.search.tuning.radius import (
     KeyChooser,
     NearPairs,
 )
-from bsse.settings import JoinSettings
 from bsse.storage.codes import CodeStore
 from bsse.storage.layout import TableLayout
 
@@ -45,28 +45,28 @@ def plan_join(
     runner: Runner,
     sides: Sides,
     layout: TableLayout,
-    settings: JoinSettings,
+    options: JoinOptions,
     tuning: JoinTuning = DEFAULT_TUNING,
 ) -> JoinKeys:
-    """The cheapest way to the index's recall. A join past a limit is refused."""
+    """The cheapest keys that reach the index's recall. A join past a limit is refused."""
     left = _sample(runner, sides.left, tuning.sampled_codes) if sides.left else None
     right = _sample(runner, sides.right, tuning.sampled_codes)
     queries = (left or right).first(tuning.max_queries)
     find = partial(_near_pairs, queries, sides.weights, sides.radius, left is None, tuning)
     near = NearPairs.merged(runner.map(find, _spans(sides.right), "sample pairs"))
     chosen = JoinKeys([[]], 1.0, sides.all_pairs)
-    if not settings.exact:
+    if not options.exact:
         chooser = partial(KeyChooser, left, right, near, sides.weights, sides.radius, tuning)
         choose = partial(
-            _choose, chooser, layout.keys, layout.target_recall, settings.max_candidates
+            _choose, chooser, layout.keys, layout.target_recall, options.max_candidates
         )
         chosen = runner.call(choose, "choose keys")
-    check_candidates(chosen.candidates, settings)
+    check_candidates(chosen.candidates, options)
     pairs = chosen.recall * near.total * queries.n_rows / len(queries.rows) / (1 if left else 2)
-    if pairs > settings.max_pairs:
+    if pairs > options.max_pairs:
         raise InputError(
             f"about {pairs:,.0f} of this join's {chosen.candidates:,.0f} candidate pairs are "
-            f"within {sides.radius:.6g}, and the limit is {settings.max_pairs:,.0f}; "
+            f"within {sides.radius:.6g}, and the limit is {options.max_pairs:,.0f}; "
             "lower --radius, or raise --max-pairs"
         )
     if chosen.recall < layout.target_recall:
@@ -77,17 +77,17 @@ def plan_join(
     return chosen
 
 
-def check_candidates(candidates: float, settings: JoinSettings) -> None:
-    if candidates > settings.max_candidates:
-        fix = "leave out --exact" if settings.exact else "lower --radius"
+def check_candidates(candidates: float, options: JoinOptions) -> None:
+    if candidates > options.max_candidates:
+        fix = "leave out --exact" if options.exact else "lower --radius"
         raise InputError(
             f"this join has {candidates:,.0f} candidate pairs, and the limit is "
-            f"{settings.max_candidates:,.0f}; raise --max-candidates, or {fix}"
+            f"{options.max_candidates:,.0f}; raise --max-candidates, or {fix}"
         )
 
 
 def _choose(make: Callable[[], KeyChooser], stored: Keys, recall: float, most: float) -> JoinKeys:
-    """Where the recall is past the limit, the keys of the index's own tables find what they can."""
+    """The cheapest keys for the recall or, if those cost too much, those of the stored tables."""
     chooser = make()
     best = chooser.cheapest(recall)
     return best if best.candidates <= most else chooser.measured(stored)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import duckdb
 import pyarrow as pa
 
-from bsse.linkage.pipeline import results
+from bsse.linkage.database import results
 from bsse.text.fields import Field
 
 _NAMES = "CREATE TABLE names AS SELECT first, id AS cluster FROM clusters WHERE row = first"
@@ -74,18 +74,18 @@ def cluster_rows(connection: duckdb.DuckDBPyConnection) -> Iterator[pa.Table]:
 def merged_rows(
     connection: duckdb.DuckDBPyConnection, fields: tuple[Field, ...]
 ) -> Iterator[pa.Table]:
-    """`merged` has the fields as `c0`, `c1`..., so that no user's name is in a query."""
+    """The merged records. Their columns are numbered until now, so no user's name is in a query."""
     columns = ", ".join(
         _typed(connection, f"c{place}", field) for place, field in enumerate(fields)
     )
     query = f"SELECT cluster, size, {columns} FROM merged JOIN names USING (first) ORDER BY first"
-    own = [field.name for field in fields]
-    ours = [f"bsse_{name}" if name in own else name for name in ("cluster", "rows")]
-    return (part.rename_columns([*ours, *own]) for part in results(connection, query))
+    names = [field.name for field in fields]
+    ours = [f"bsse_{name}" if name in names else name for name in ("cluster", "rows")]
+    return (part.rename_columns([*ours, *names]) for part in results(connection, query))
 
 
 def _typed(connection: duckdb.DuckDBPyConnection, column: str, field: Field) -> str:
-    """Numbers and dates as such, if every one reads back as it is written."""
+    """SQL for a column: as numbers or dates, if every cell reads back as it is written."""
     numbers = ("BIGINT", "DOUBLE")
     for kind in {"number": numbers, "measure": numbers, "date": ("DATE",)}.get(field.kind, ()):
         back = f"try_cast({column} AS {kind})::VARCHAR"

@@ -12,7 +12,7 @@ import numpy as np
 
 from bsse.kernels.components import unite_span
 
-_PAIRS_AT_ONCE = 2**20
+_PAIRS_AT_ONCE = 2**20  # So many pairs are read from disk at a time.
 
 
 class Components:
@@ -36,8 +36,8 @@ class Components:
     def _by_span(self, rows: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
         spans = self._starts.searchsorted(rows, "right") - 1
         order = np.argsort(spans, kind="stable")
-        found, starts = np.unique(spans[order], return_index=True)
-        return zip(found.tolist(), np.split(order, starts)[1:], strict=True)
+        numbers, starts = np.unique(spans[order], return_index=True)
+        return zip(numbers.tolist(), np.split(order, starts)[1:], strict=True)
 
     def _file_pairs(self, pairs: np.ndarray) -> None:
         for span, places in self._by_span(pairs[:, 1]):
@@ -58,17 +58,17 @@ class Components:
         np.save(self._folder / f"{span}.npy", np.stack([leads, np.zeros_like(leads)]))
 
     def _resolve(self, span: int) -> np.ndarray:
-        own = self._mapped(span)
-        for below, places in self._by_span(own[0]):
+        state = self._mapped(span)
+        for below, places in self._by_span(state[0]):
             if below < span:
-                own[0, places] = self._mapped(below)[0, own[0, places] - self._starts[below]]
-        firsts, counts = np.unique(own[0], return_counts=True)
+                state[0, places] = self._mapped(below)[0, state[0, places] - self._starts[below]]
+        firsts, counts = np.unique(state[0], return_counts=True)
         self.count += int((firsts >= self._starts[span]).sum())
         for home, places in self._by_span(firsts):
             sizes, at = self._mapped(home)[1], firsts[places] - self._starts[home]
             sizes[at] += counts[places]
             self.largest = max(self.largest, int(sizes[at].max()))
-        return np.array(own[0])
+        return np.array(state[0])
 
     def _mapped(self, span: int) -> np.ndarray:
         """(2, rows): each row's lead, and the size so far of the component that it is first in."""

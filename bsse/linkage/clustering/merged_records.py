@@ -11,7 +11,7 @@ from bsse.text.fields import Field, Records
 def merge_records(
     fields: tuple[Field, ...], values: pa.Table, clusters: np.ndarray
 ) -> dict[str, pa.Array]:
-    """In the order of the clusters' numbers: each column's commonest value that is not empty.
+    """Each column's commonest value that is not empty, for each cluster in ascending order.
 
     Spellings that fold alike count together. A tie goes to the earliest row.
     """

@@ -1,226 +1,192 @@
-"""The ways in which two rows are compared. Each is the same whichever row comes first.
+"""The ways in which two records are compared, each a function with a name.
 
-To add one, write a function of `Compared` and a field's place, and list it in `_BY_KIND`.
+A matcher stores the names that it was trained with. So a released function must go on giving the
+same features; to improve on it, add another with `@comparison`, and list it in `FOR_KIND`. Every
+feature must be the same whichever row comes first.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
 from rapidfuzz import fuzz, process
 from rapidfuzz.distance import OSA, JaroWinkler
-from scipy import sparse
 
 from bsse.kernels import overlap
-from bsse.kernels.overlap import dot_products, overlaps
-from bsse.kernels.tokens import MEASURE
-from bsse.text.fields import Records
-from bsse.text.sketcher import Sketcher, WeightedTokens
+from bsse.linkage.comparisons.record_pairs import RecordPairs
+from bsse.model.matching import NamedComparison
+from bsse.text.fields import Field
 
-WHOLE_ROW, CONTEXT = -1, -2  # in place of a field
-PLAIN_COSINE = 1  # its place among all comparisons
-WORD_SLOTS = 2**17
-AROUND = 10  # nearest rows that make a row's context
-_FEW_WORDS = 4
+FOR, AGAINST, EITHER = 1, -1, 0  # What a higher value of a feature says about a match.
+
+WHOLE_ROW = NamedComparison("whole row")
+CONTEXT = NamedComparison("context")
+PLAIN_COSINE = 1  # The place of this feature in every vector, as `WHOLE_ROW` comes first.
+
 _SPELT_CHARACTERS = 200  # Edit distances take time by the square of the length.
+_SAME_DISTANCE = 1e-6  # Shares of a code that differ by less are equal but for rounding.
 
 
-class Comparison(NamedTuple):
+class Feature(NamedTuple):
     name: str
-    trend: int  # 1 if more can only speak for a match, -1 if only against, or 0
-    values: np.ndarray  # (pairs,), NaN where either row is empty
-    field: int = WHOLE_ROW
+    trend: int  # FOR, AGAINST or EITHER.
+    values: np.ndarray  # (pairs,)
+    needs_both: bool = True  # Whether it is missing where either of the two cells is empty.
 
 
-@dataclass(frozen=True)
-class Compared:
-    """(pairs, 2) rows of `records`."""
+Compare = Callable[[RecordPairs, int], Iterator[Feature]]
+"""Gives features of the pairs, from the field at a place. Whole-row comparisons ignore that."""
 
-    sketcher: Sketcher
-    records: Records
-    pairs: np.ndarray
-
-    @cached_property
-    def weighted(self) -> WeightedTokens:
-        return self.sketcher.weigh(self.records)
-
-    @cached_property
-    def sums(self) -> tuple[np.ndarray, np.ndarray]:
-        """(fields, CELL_SUMS, sides, pairs) and (kinds of word, KIND_SUMS, sides, pairs)."""
-        return _pairs_last(self._overlaps[0]), _pairs_last(self._overlaps[1])
-
-    @cached_property
-    def lacked_words(self) -> sparse.csr_array:
-        """(pairs, WORD_SLOTS): the words that only one of the rows has."""
-        sides, tokens = self._overlaps[2].T
-        owners = sides % len(self.pairs)
-        slots = (self.weighted.tokens.hashes[tokens] % WORD_SLOTS).astype(np.int32)
-        sizes = 1 / np.sqrt(np.maximum(np.bincount(owners) / _FEW_WORDS, 1), dtype=np.float32)
-        return sparse.csr_array((sizes[owners], (owners, slots)), (len(self.pairs), WORD_SLOTS))
-
-    @cached_property
-    def _overlaps(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        tokens, rarity, _, weights = self.weighted
-        both = np.vstack([self.pairs, self.pairs[:, ::-1]])
-        return overlaps(tokens, rarity, weights, both, len(self.records.fields))
-
-    @cached_property
-    def cosine_parts(self) -> np.ndarray:
-        """(fields, pairs): what each field adds to the cosine of the weighted tokens."""
-        own = self.sums[0][:, overlap.WEIGHT_SHARED].mean(axis=1)
-        return own / self._lengths(self.weighted.weights)
-
-    @cached_property
-    def plain_cosine(self) -> np.ndarray:
-        tokens, rarity, *_ = self.weighted
-        weights = rarity * (tokens.kinds != MEASURE)
-        return dot_products(tokens, weights, self.pairs) / self._lengths(weights)
-
-    @cached_property
-    def filled(self) -> np.ndarray:
-        """(fields, sides, pairs) bool."""
-        return filled_cells(self.records)[:, self.pairs.T]
-
-    def all(self) -> list[Comparison]:
-        found = list(_whole_rows(self))
-        for place, field in enumerate(self.records.fields):
-            empty = ~self.filled[place].all(axis=0)
-            for compare in _BY_KIND[field.kind]:
-                for name, trend, values, _ in compare(self, place):
-                    found.append(Comparison(name, trend, np.where(empty, np.nan, values), place))
-            found.append(Comparison("either empty", 0, empty, place))
-            found.append(Comparison("both empty", 0, ~self.filled[place].any(axis=0), place))
-        return found
-
-    def _lengths(self, weights: np.ndarray) -> np.ndarray:
-        own = np.arange(len(self.records)).repeat(2).reshape(-1, 2)
-        return (
-            np.sqrt(dot_products(self.weighted.tokens, weights, own)[self.pairs].prod(axis=1))
-            + 1e-9
-        )
+LIBRARY: dict[str, Compare] = {}
 
 
-def in_context(distances: np.ndarray, around: np.ndarray) -> Iterator[Comparison]:
-    """Distances are shares of the code: the pairs', and (sides, pairs, AROUND) to the nearest."""
-    own, others = np.cos(np.pi * distances), np.cos(np.pi * around)
-    is_best = np.abs(around[..., 0] - distances) < 1e-6
-    found = {
-        "lead over the best other": (1, own - np.where(is_best, others[..., 1], others[..., 0])),
-        "lead over the third": (1, own - others[..., 2]),
-        "lead over the tenth": (1, own - others[..., -1]),
-        "rank": (-1, np.log1p((around < distances[:, None] - 1e-6).sum(axis=2))),
-    }
-    for name, (trend, sides) in found.items():
-        yield from (both._replace(field=CONTEXT) for both in _both_ways(name, trend, sides))
+def comparison(name: str) -> Callable[[Compare], Compare]:
+    """Enter a function in the library. Stored matchers know it by `name`, which must not change."""
+    return lambda compare: LIBRARY.setdefault(name, compare)
 
 
-def filled_cells(records: Records) -> np.ndarray:
-    """(fields, rows) bool."""
-    return np.array([
-        np.asarray(text.is_valid()) | ~np.isnan(records.numbers[:, field.span]).all(axis=1)
-        for field, text in zip(records.fields, records.texts, strict=True)
-    ])  # fmt: skip
+_FORMAT_2 = {
+    "text": ("equality", "tokens", "spelling", "emptiness"),
+    "category": ("equality", "emptiness"),
+    "number": ("equality", "spelling", "difference", "emptiness"),
+    "date": ("equality", "spelling", "difference", "emptiness"),
+    "measure": ("difference", "emptiness"),
+    "vector": ("direction", "emptiness"),
+}
+"""What every matcher of format 2 reads, by the kind of field. This must never change."""
+
+FOR_KIND = _FORMAT_2 | {}
+"""What a new matcher reads, by the kind of field."""
 
 
-def _pairs_last(sums: np.ndarray) -> np.ndarray:
-    flat = np.ascontiguousarray(sums.reshape(len(sums), np.prod(sums.shape[1:])).T)
-    return flat.reshape(*sums.shape[1:], 2, len(sums) // 2)
+def comparisons_for(fields: Sequence[Field], context: bool) -> list[NamedComparison]:
+    """The comparisons that a new matcher reads."""
+    return _listed(FOR_KIND, fields, context)
 
 
-def _both_ways(name: str, trend: int, sides: np.ndarray) -> Iterator[Comparison]:
-    yield Comparison(f"{name}, the less", trend, sides.min(axis=0))
-    yield Comparison(f"{name}, the more", trend, sides.max(axis=0))
+def comparisons_of_format_2(fields: Sequence[Field], context: bool) -> list[NamedComparison]:
+    return _listed(_FORMAT_2, fields, context)
+
+
+def _listed(
+    by_kind: dict[str, tuple[str, ...]], fields: Sequence[Field], context: bool
+) -> list[NamedComparison]:
+    of_fields = [NamedComparison(name, f.name) for f in fields for name in by_kind[f.kind]]
+    return [WHOLE_ROW, *of_fields, CONTEXT] if context else [WHOLE_ROW, *of_fields]
+
+
+@comparison(WHOLE_ROW.name)
+def whole_row(pairs: RecordPairs, _: int) -> Iterator[Feature]:
+    """Tokens shared anywhere in the two rows, which forgives a value in the wrong column."""
+    cells, both_filled = pairs.cell_sums, pairs.filled[:, 0] & pairs.filled[:, 1]
+    yield Feature("cosine", FOR, pairs.cosine)
+    yield Feature("plain cosine", FOR, pairs.plain_cosine)
+    # Only cells that both rows fill count here, so an empty one counts neither way.
+    shared = (cells[:, overlap.WEIGHT_SHARED] * both_filled[:, None]).sum(axis=0)
+    weight = (cells[:, overlap.WEIGHT] * both_filled[:, None]).sum(axis=0)
+    yield from _both_ways("weight shared", FOR, np.minimum(_share(shared, weight), 2))
+    total = cells.sum(axis=0)
+    grams = _share(total[overlap.GRAMS_ANYWHERE], total[overlap.GRAMS])
+    yield from _both_ways("3-grams shared", FOR, grams)
+    yield Feature("rarity of equal cells", FOR, total[overlap.EQUAL_RARITY, 0])
+    alike = _share(cells[:, overlap.GRAMS_ANYWHERE], cells[:, overlap.GRAMS]).max(axis=1)
+    worded = both_filled & (cells[:, overlap.GRAMS, 0] > 0)
+    yield Feature("likeness of cells", FOR, (alike * worded).sum(axis=0))
+    yield Feature("unlikeness of cells", AGAINST, ((1 - alike) * worded).sum(axis=0))
+    for kind, sums in zip(("words", "numbers", "codes"), pairs.kind_sums, strict=True):
+        yield Feature(f"{kind} shared", FOR, sums[overlap.KIND_SHARED].min(axis=0))
+        rarest = sums[overlap.KIND_RAREST_SHARED].max(axis=0)
+        yield Feature(f"rarest of the {kind} shared", FOR, rarest)
+        yield from _both_ways(f"{kind} lacked", AGAINST, sums[overlap.KIND_LACKED])
+        rarest = sums[overlap.KIND_RAREST_LACKED]
+        yield from _both_ways(f"rarest of the {kind} lacked", AGAINST, rarest)
+        yield from _both_ways(f"{kind} nearly shared", EITHER, sums[overlap.KIND_BEST_NEAR])
+
+
+@comparison(CONTEXT.name)
+def context(pairs: RecordPairs, _: int) -> Iterator[Feature]:
+    """How the pair stands among each row's nearest other rows."""
+    distances, nearest = pairs.neighbourhoods()
+    cosine, others = np.cos(np.pi * distances), np.cos(np.pi * nearest)
+    is_best = np.abs(nearest[..., 0] - distances) < _SAME_DISTANCE
+    best_other = np.where(is_best, others[..., 1], others[..., 0])
+    yield from _both_ways("lead over the best other", FOR, cosine - best_other)
+    yield from _both_ways("lead over the third", FOR, cosine - others[..., 2])
+    yield from _both_ways("lead over the tenth", FOR, cosine - others[..., -1])
+    n_nearer = (nearest < distances[:, None] - _SAME_DISTANCE).sum(axis=2)
+    yield from _both_ways("rank", AGAINST, np.log1p(n_nearer))
+
+
+@comparison("emptiness")
+def emptiness(pairs: RecordPairs, place: int) -> Iterator[Feature]:
+    yield Feature("either empty", EITHER, ~pairs.filled[place].all(axis=0), needs_both=False)
+    yield Feature("both empty", EITHER, ~pairs.filled[place].any(axis=0), needs_both=False)
+
+
+@comparison("equality")
+def equality(pairs: RecordPairs, place: int) -> Iterator[Feature]:
+    """Exact agreement, which counts for more the rarer the value is."""
+    yield Feature("rarity if equal", FOR, pairs.cell_sums[place, overlap.EQUAL_RARITY, 0])
+
+
+@comparison("tokens")
+def tokens(pairs: RecordPairs, place: int) -> Iterator[Feature]:
+    """Words and 3-grams that the two cells share, or lack."""
+    sums = pairs.cell_sums[place]
+    for name, first in (("3-grams", overlap.GRAMS), ("words", overlap.WORDS)):
+        whole, here, anywhere = sums[first : first + 3]
+        yield Feature(f"cosine of {name}", FOR, _share(here[0], np.sqrt(whole.prod(axis=0))))
+        yield from _both_ways(f"{name} found", FOR, _share(anywhere, whole))
+    yield Feature("rarest word shared", FOR, sums[overlap.RAREST_SHARED].max(axis=0))
+    yield from _both_ways("rarest word lacked", AGAINST, sums[overlap.RAREST_LACKED])
+
+
+@comparison("spelling")
+def spelling(pairs: RecordPairs, place: int) -> Iterator[Feature]:
+    """Edit distances between the two cells."""
+    texts = pc.utf8_slice_codeunits(pairs.records.texts[place], 0, _SPELT_CHARACTERS)
+    left, right = (texts.take(side) for side in pairs.pairs.T)
+    differing = np.flatnonzero(pc.not_equal(left, right).fill_null(False))
+    cells = texts.to_numpy(zero_copy_only=False)
+    sides = [cells[side].tolist() for side in pairs.pairs[differing].T]
+
+    def scored(scorer: Callable[..., float], if_equal: float) -> np.ndarray:
+        scores = np.full(len(left), if_equal, np.float32)
+        if len(differing):
+            scores[differing] = process.cpdist(sides[0], sides[1], scorer=scorer, dtype=np.float32)
+        return scores
+
+    lengths = np.asarray(pc.utf8_length(texts).fill_null(1))[pairs.pairs.T]
+    edits = scored(OSA.distance, 0)
+    yield Feature("edits", AGAINST, np.log1p(edits))
+    yield Feature("share unedited", FOR, 1 - edits / lengths.max(axis=0))
+    yield Feature("Jaro-Winkler", FOR, scored(JaroWinkler.similarity, 1))
+    if pairs.records.fields[place].kind == "text":
+        yield Feature("token-set ratio", FOR, scored(fuzz.token_set_ratio, 100) / 100)
+        yield from _both_ways("length", EITHER, np.log(lengths))
+
+
+@comparison("difference")
+def difference(pairs: RecordPairs, place: int) -> Iterator[Feature]:
+    """How far apart two numbers or dates are."""
+    left, right = pairs.records.numbers[pairs.pairs.T, pairs.records.fields[place].start]
+    gap = np.abs(left - right)
+    yield Feature("difference", AGAINST, np.log1p(gap))
+    yield Feature("relative difference", AGAINST, gap / (np.abs(left) + np.abs(right) + 1e-300))
+
+
+@comparison("direction")
+def direction(pairs: RecordPairs, place: int) -> Iterator[Feature]:
+    """The cosine of two centred vectors."""
+    yield Feature("nearness", FOR, pairs.cell_sums[place, overlap.MEASURES_SHARED, 0])
+
+
+def _both_ways(name: str, trend: int, sides: np.ndarray) -> Iterator[Feature]:
+    """A measurement of (sides, pairs) as two features that do not depend on the rows' order."""
+    yield Feature(f"{name}, the less", trend, sides.min(axis=0))
+    yield Feature(f"{name}, the more", trend, sides.max(axis=0))
 
 
 def _share(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
     return part / (whole + np.float32(1e-9))
-
-
-def _whole_rows(compared: Compared) -> Iterator[Comparison]:
-    (cells, kinds), both = compared.sums, compared.filled[:, 0] & compared.filled[:, 1]
-    yield Comparison("cosine", 1, compared.cosine_parts.sum(axis=0))
-    yield Comparison("plain cosine", 1, compared.plain_cosine)
-    # An empty cell then counts neither way.
-    shared, whole = (
-        (cells[:, sum_] * both[:, None]).sum(axis=0)
-        for sum_ in (overlap.WEIGHT_SHARED, overlap.WEIGHT)
-    )
-    yield from _both_ways("weight shared", 1, np.minimum(_share(shared, whole), 2))
-    total = cells.sum(axis=0)
-    yield from _both_ways(
-        "3-grams shared", 1, _share(total[overlap.GRAMS_ANYWHERE], total[overlap.GRAMS])
-    )
-    yield Comparison("rarity of equal cells", 1, total[overlap.EQUAL_RARITY, 0])
-    alike = _share(cells[:, overlap.GRAMS_ANYWHERE], cells[:, overlap.GRAMS]).max(axis=1)
-    worded = both & (cells[:, overlap.GRAMS, 0] > 0)
-    yield Comparison("likeness of cells", 1, (alike * worded).sum(axis=0))
-    yield Comparison("unlikeness of cells", -1, ((1 - alike) * worded).sum(axis=0))
-    for name, own in zip(("words", "numbers", "codes"), kinds, strict=True):
-        yield Comparison(f"{name} shared", 1, own[overlap.KIND_SHARED].min(axis=0))
-        yield Comparison(
-            f"rarest of the {name} shared", 1, own[overlap.KIND_RAREST_SHARED].max(axis=0)
-        )
-        yield from _both_ways(f"{name} lacked", -1, own[overlap.KIND_LACKED])
-        yield from _both_ways(f"rarest of the {name} lacked", -1, own[overlap.KIND_RAREST_LACKED])
-        yield from _both_ways(f"{name} nearly shared", 0, own[overlap.KIND_BEST_NEAR])
-
-
-def _equality(compared: Compared, place: int) -> Iterator[Comparison]:
-    yield Comparison("rarity if equal", 1, compared.sums[0][place, overlap.EQUAL_RARITY, 0])
-
-
-def _tokens(compared: Compared, place: int) -> Iterator[Comparison]:
-    own = compared.sums[0][place]
-    for name, first in (("3-grams", overlap.GRAMS), ("words", overlap.WORDS)):
-        whole, here, anywhere = own[first : first + 3]
-        yield Comparison(f"cosine of {name}", 1, _share(here[0], np.sqrt(whole.prod(axis=0))))
-        yield from _both_ways(f"{name} found", 1, _share(anywhere, whole))
-    yield Comparison("rarest word shared", 1, own[overlap.RAREST_SHARED].max(axis=0))
-    yield from _both_ways("rarest word lacked", -1, own[overlap.RAREST_LACKED])
-
-
-def _spelling(compared: Compared, place: int) -> Iterator[Comparison]:
-    texts = pc.utf8_slice_codeunits(compared.records.texts[place], 0, _SPELT_CHARACTERS)
-    left, right = (texts.take(side) for side in compared.pairs.T)
-    differ = np.flatnonzero(pc.not_equal(left, right).fill_null(False))
-    cells = texts.to_numpy(zero_copy_only=False)
-    sides = [cells[side].tolist() for side in compared.pairs[differ].T]
-
-    def scored(scorer: Callable[..., float], if_equal: float) -> np.ndarray:
-        found = np.full(len(left), if_equal, np.float32)
-        if len(differ):
-            found[differ] = process.cpdist(sides[0], sides[1], scorer=scorer, dtype=np.float32)
-        return found
-
-    lengths = np.asarray(pc.utf8_length(texts).fill_null(1))[compared.pairs.T]
-    edits = scored(OSA.distance, 0)
-    yield Comparison("edits", -1, np.log1p(edits))
-    yield Comparison("share unedited", 1, 1 - edits / lengths.max(axis=0))
-    yield Comparison("Jaro-Winkler", 1, scored(JaroWinkler.similarity, 1))
-    if compared.records.fields[place].kind == "text":
-        yield Comparison("token-set ratio", 1, scored(fuzz.token_set_ratio, 100) / 100)
-        yield from _both_ways("length", 0, np.log(lengths))
-
-
-def _difference(compared: Compared, place: int) -> Iterator[Comparison]:
-    left, right = compared.records.numbers[compared.pairs.T, compared.records.fields[place].start]
-    gap = np.abs(left - right)
-    yield Comparison("difference", -1, np.log1p(gap))
-    yield Comparison("relative difference", -1, gap / (np.abs(left) + np.abs(right) + 1e-300))
-
-
-def _direction(compared: Compared, place: int) -> Iterator[Comparison]:
-    yield Comparison("nearness", 1, compared.sums[0][place, overlap.MEASURES_SHARED, 0])
-
-
-_BY_KIND: dict[str, tuple[Callable[[Compared, int], Iterator[Comparison]], ...]] = {
-    "text": (_equality, _tokens, _spelling),
-    "category": (_equality,),
-    "number": (_equality, _spelling, _difference),
-    "date": (_equality, _spelling, _difference),
-    "measure": (_difference,),
-    "vector": (_direction,),
-}

@@ -1,23 +1,26 @@
-"""Rows that hold too little to identify anything, however many others are just like them."""
+"""Sparse records: rows that hold too little to identify anything, however many are like them."""
 
 import numpy as np
 
 from bsse.kernels.tokens import GRAM, MEASURE, VALUE, row_hashes
-from bsse.linkage.comparisons.library import Compared, filled_cells
+from bsse.linkage.comparisons.record_pairs import RecordPairs, filled_cells
 from bsse.text.fields import Records
 
-MOST_PROBABLE = 0.01
-"""Of a pair with a thin row."""
-LOOK_ALIKES = 12
+MOST_PROBABLE = 0.01  # A pair with such a row gets no more, which is under any usual threshold.
+LOOK_ALIKES = 12  # So many sparse rows with the same values are more likely strangers than copies.
 
-_SPARSE = 0.6  # of the cells that the usual row fills
+_SPARSE = 0.6  # A row is sparse if it fills at most this share of the cells that a usual row does.
 
 
-def are_thin(compared: Compared, usual_cells: float, n_rows: int) -> np.ndarray:
-    """bool for each row: empty; or sparse, and expected or seen to have many look-alikes."""
-    tokens, rarity, *_ = compared.weighted
-    sketcher, filled = compared.sketcher, filled_cells(compared.records).T
-    n_cells, owners = filled.sum(axis=1), np.repeat(np.arange(len(filled)), np.diff(tokens.starts))
+def are_unidentifiable(pairs: RecordPairs, usual_cells: float, n_rows: int) -> np.ndarray:
+    """For each record: whether it is empty, or else sparse with many look-alikes in the index.
+
+    Look-alikes were either counted, or are expected from how common each of its values is.
+    """
+    tokens, rarity, *_ = pairs.weighted
+    sketcher, filled = pairs.sketcher, filled_cells(pairs.records).T
+    n_cells = filled.sum(axis=1)
+    owners = np.repeat(np.arange(len(filled)), np.diff(tokens.starts))
     cells = owners * filled.shape[1] + tokens.columns
     words, values = tokens.kinds < GRAM, np.flatnonzero(tokens.kinds == VALUE)
     values = values[sketcher.counts(tokens.hashes[values]) > 0]
@@ -25,14 +28,15 @@ def are_thin(compared: Compared, usual_cells: float, n_rows: int) -> np.ndarray:
     surprise = np.bincount(cells[words], rarity[words], filled.size).astype(np.float64)
     surprise[cells[values]] = rarity[values]
     expected = n_rows * np.exp(-surprise.reshape(filled.shape).sum(axis=1))
-    seen = sketcher.counts(row_hashes(tokens)) * n_rows / sketcher.counted.rows
+    counted = sketcher.counts(row_hashes(tokens)) * n_rows / sketcher.counted.rows
+    # A number has two such tokens, and a vector many more.
     has_vector = np.bincount(owners[tokens.kinds == MEASURE], minlength=len(filled)) > 2 * n_cells
-    common = np.maximum(expected, seen) >= np.where(n_cells == 1, 2, LOOK_ALIKES)
-    return (n_cells == 0) | (common & ~has_vector & (n_cells <= _SPARSE * usual_cells))
+    is_common = np.maximum(expected, counted) >= np.where(n_cells == 1, 2, LOOK_ALIKES)
+    return (n_cells == 0) | (is_common & ~has_vector & (n_cells <= _SPARSE * usual_cells))
 
 
-def are_a_thin_crowd(records: Records, groups: np.ndarray, usual_cells: float) -> np.ndarray:
-    """bool for each row: sparse, with many in its group that fill just the same cells.
+def are_sparse_look_alikes(records: Records, groups: np.ndarray, usual_cells: float) -> np.ndarray:
+    """For each record: whether it is sparse, and many in its group fill just the same cells.
 
     The build's counts know nothing of appended rows, nor of look-alikes that differ by a typo.
     """

@@ -1,4 +1,4 @@
-"""The matcher: a linear model and boosted trees, whose log odds add up."""
+"""The matcher's model: a linear part and boosted trees, whose log odds add up."""
 
 import io
 from dataclasses import dataclass
@@ -7,46 +7,17 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
+from scipy.special import expit
 
-_MOST_DEVIATIONS = 4
+from bsse.linkage.comparisons.sparse_records import MOST_PROBABLE
+from bsse.linkage.comparisons.vectors import ComparisonVectors
 
-
-class ComparisonVectors(NamedTuple):
-    """All that is compared in some pairs."""
-
-    values: np.ndarray  # float32 (pairs, comparisons), NaN where a cell is empty
-    words: sparse.csr_array  # (pairs, WORD_SLOTS)
-    thin: np.ndarray  # (pairs,) bool: whether either row is
-    trends: np.ndarray  # (comparisons,) these two as in Comparison
-    fields: np.ndarray
-
-    def take(self, pairs: np.ndarray) -> "ComparisonVectors":
-        return self._replace(
-            values=self.values[pairs], words=self.words[pairs], thin=self.thin[pairs]
-        )
-
-    def only(self, comparisons: np.ndarray) -> "ComparisonVectors":
-        kept = self.trends[comparisons], self.fields[comparisons]
-        return ComparisonVectors(self.values[:, comparisons], self.words, self.thin, *kept)
-
-    @classmethod
-    def joined(cls, parts: list["ComparisonVectors"]) -> "ComparisonVectors":
-        values, words, thin, trends, fields = zip(*parts, strict=True)
-        return cls(
-            np.vstack(values), sparse.vstack(words), np.concatenate(thin), trends[0], fields[0]
-        )
-
-
-class CandidateSample(NamedTuple):
-    """The candidates of random rows: what the matcher will really meet."""
-
-    pairs: np.ndarray
-    weights: np.ndarray  # the candidates that each stands for
-    evidence: ComparisonVectors
+_MOST_DEVIATIONS = 4  # One wild feature must not decide a pair.
+_LEAST_SPREAD = 1e-4  # A feature that varies less is constant but for rounding.
 
 
 class Standardiser(NamedTuple):
-    """Puts comparisons on one scale. An empty cell counts as the average candidate."""
+    """Puts features on one scale. A missing one counts as the average candidate's."""
 
     centre: np.ndarray
     scale: np.ndarray
@@ -55,7 +26,7 @@ class Standardiser(NamedTuple):
     def of(cls, values: np.ndarray) -> "Standardiser":
         known = np.ma.masked_invalid(values.astype(np.float64))
         spread = known.std(axis=0).filled(0)
-        scale = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 1e-4)
+        scale = np.divide(1, spread, out=np.zeros_like(spread), where=spread > _LEAST_SPREAD)
         return cls(known.mean(axis=0).filled(0).astype(np.float32), scale.astype(np.float32))
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
@@ -65,58 +36,76 @@ class Standardiser(NamedTuple):
 
 
 class LinearModel(NamedTuple):
-    slopes: np.ndarray  # by standardised comparison
-    word_slopes: np.ndarray  # (WORD_SLOTS,)
+    slopes: np.ndarray  # One for each standardised feature.
+    word_slopes: np.ndarray  # One for each slot of the words that only one row has.
     intercept: float
 
     def log_odds(self, scaled: np.ndarray, words: sparse.csr_array) -> np.ndarray:
-        # Not a matrix product, whose rounding depends on the batch.
+        # This is no matrix product, whose rounding would depend on the batch.
         return (scaled * self.slopes).sum(axis=1) + words @ self.word_slopes + self.intercept
 
-    def times(self, factor: float, plus: float = 0.0) -> "LinearModel":
+    def rescaled(self, factor: float = 1.0, shift: float = 0.0) -> "LinearModel":
+        """The model whose log odds are `factor` times these, plus `shift`."""
         return LinearModel(
-            factor * self.slopes, factor * self.word_slopes, factor * self.intercept + plus
+            factor * self.slopes, factor * self.word_slopes, factor * self.intercept + shift
         )
+
+
+class Contributions(NamedTuple):
+    """The parts of some pairs' log odds."""
+
+    features: np.ndarray  # (pairs, features)
+    words: np.ndarray  # (pairs,): what the lacked words add.
+    baseline: np.ndarray  # (pairs,): the log odds of an average candidate.
 
 
 @dataclass(frozen=True)
 class Matcher:
-    standard: Standardiser
+    standardiser: Standardiser
     linear: LinearModel
-    trees: str = ""  # in LightGBM's text format; none where examples are few
+    trees: str = ""  # This is LightGBM's text format. There are none where examples are few.
     tree_share: float = 0.0
 
-    def log_odds(self, evidence: ComparisonVectors) -> np.ndarray:
-        found = self.linear.log_odds(self.standard(evidence.values), evidence.words)
-        if self.trees and len(found):
-            found += self.tree_share * self._predict(evidence, raw_score=True)
-        return found
+    def log_odds(self, vectors: ComparisonVectors) -> np.ndarray:
+        odds = self.linear.log_odds(self.standardiser(vectors.values), vectors.words)
+        if self.trees and len(odds):
+            odds += self.tree_share * self._predict(vectors, raw_score=True)
+        return odds
 
-    def contributions(self, evidence: ComparisonVectors) -> tuple[np.ndarray, np.ndarray]:
-        """The log odds that each comparison adds, (pairs, comparisons), and that rare words do."""
-        found = self.standard(evidence.values) * self.linear.slopes
+    def contributions(self, vectors: ComparisonVectors) -> Contributions:
+        """The linear part's terms, with the trees' SHAP values."""
+        features = self.standardiser(vectors.values) * self.linear.slopes
+        baseline = np.full(len(features), self.linear.intercept)
         if self.trees:
-            found += self.tree_share * self._predict(evidence, pred_contrib=True)[:, :-1]
-        return found, evidence.words @ self.linear.word_slopes
+            shap = self.tree_share * self._predict(vectors, pred_contrib=True)
+            features += shap[:, :-1]
+            baseline += shap[:, -1]
+        return Contributions(features, vectors.words @ self.linear.word_slopes, baseline)
 
     def to_bytes(self) -> bytes:
         """All but the trees, as plain arrays."""
-        arrays = self.standard._asdict() | self.linear._asdict() | {"tree_share": self.tree_share}
-        np.savez_compressed(buffer := io.BytesIO(), allow_pickle=False, **arrays)
+        arrays = self.standardiser._asdict() | self.linear._asdict()
+        buffer = io.BytesIO()
+        np.savez_compressed(buffer, allow_pickle=False, **arrays, tree_share=self.tree_share)
         return buffer.getvalue()
 
     @classmethod
     def from_bytes(cls, stored: bytes, trees: bytes) -> Self:
-        own = np.load(io.BytesIO(stored), allow_pickle=False)
-        linear = LinearModel(own["slopes"], own["word_slopes"], float(own["intercept"]))
-        standard = Standardiser(own["centre"], own["scale"])
-        return cls(standard, linear, trees.decode(), float(own["tree_share"]))
+        arrays = np.load(io.BytesIO(stored), allow_pickle=False)
+        linear = LinearModel(arrays["slopes"], arrays["word_slopes"], float(arrays["intercept"]))
+        standardiser = Standardiser(arrays["centre"], arrays["scale"])
+        return cls(standardiser, linear, trees.decode(), float(arrays["tree_share"]))
 
-    def _predict(self, evidence: ComparisonVectors, **what: bool) -> np.ndarray:
-        return np.asarray(self._booster.predict(evidence.values, num_threads=1, **what))
+    def _predict(self, vectors: ComparisonVectors, **output: bool) -> np.ndarray:
+        return np.asarray(self._booster.predict(vectors.values, num_threads=1, **output))
 
     @cached_property
     def _booster(self) -> Any:
-        from lightgbm import Booster
+        from lightgbm import Booster  # It is slow to load.
 
         return Booster(model_str=self.trees)
+
+
+def capped_probabilities(log_odds: np.ndarray, vectors: ComparisonVectors) -> np.ndarray:
+    """The pairs' probabilities. One with an unidentifiable row is no match, whatever its odds."""
+    return np.minimum(expit(log_odds), np.where(vectors.unidentifiable, MOST_PROBABLE, 1))

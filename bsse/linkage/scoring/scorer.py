@@ -1,130 +1,123 @@
-"""The probability that two rows are one thing, by an index's matcher or else by its code."""
+"""The probability that two rows are a match. Every verb takes it from `scorer_of`."""
 
 import logging
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import partial
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.special import expit
 
-from bsse.linkage.comparisons import sparse_records
-from bsse.linkage.comparisons.library import Compared, in_context
-from bsse.linkage.records import EncodedRecords, Fetch, code_distances
-from bsse.linkage.scoring.distance_mixture import guessed_curve
-from bsse.linkage.scoring.matcher import ComparisonVectors, Matcher
-from bsse.storage.names import MATCHER, TREES
+from bsse.linkage.records import RecordSource
+from bsse.model.calibration import LogisticCalibration, log_odds_of, probability_of
+from bsse.model.distance_calibration import DistanceCalibration
 from bsse.storage.versions import Version
-from bsse.text.fields import Records
-from bsse.text.sketcher import Sketcher
 
 logger = logging.getLogger("bsse")
 
-_BATCH_PAIRS = 8192
-_BATCH_BYTES = 2**21
-_BATCH_SUMS = 2**17  # pairs times fields
-_DEPTH = 8  # Without a matcher, looking further costs next to nothing.
+DistanceCurve = DistanceCalibration | LogisticCalibration
+
+_DEPTH_BY_DISTANCE = 8  # Without a matcher, scoring more candidates costs next to nothing.
+_BATCH_PAIRS = 2**16  # So many pairs' codes are fetched together.
 
 
-@dataclass(frozen=True)
-class Comparer:
-    sketcher: Sketcher
+@dataclass(frozen=True, kw_only=True)
+class Scorer(ABC):
+    threshold: float  # A pair is a match from this probability on.
+    depth: int  # So many of a row's candidates are worth scoring even if none matches.
+    reach: float  # No pair past this distance of the code is expected to match.
+    prior: float  # The probabilities assume that this share of the pairs match.
+    shift: float = 0.0  # Another prior adds this to every pair's log odds.
+
+    @abstractmethod
+    def probabilities(
+        self, source: RecordSource, pairs: np.ndarray, distances: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Score (pairs, 2) row keys. The codes' `distances` save work if they are known."""
+
+    def unreliable_rows(
+        self, source: RecordSource, keys: np.ndarray, groups: np.ndarray
+    ) -> np.ndarray:
+        """Which rows' matches must be ignored, given the `groups` that matches connect."""
+        return np.zeros(len(keys), bool)
+
+    def with_prior(self, prior: float, instead_of: float | None = None) -> Self:
+        """This scorer for pairs of which a share `prior` match, `instead_of` its own share."""
+        shift = log_odds_of(prior) - log_odds_of(instead_of or self.prior)
+        return replace(self, prior=prior, shift=self.shift + shift)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DistanceScorer(Scorer):
+    """Scores a pair by the distance of its codes alone."""
+
+    curve: DistanceCurve
     weights: np.ndarray
-    usual_cells: float
-    n_rows: int
 
-    def evidence(self, fetch: Fetch, pairs: np.ndarray) -> Iterator[ComparisonVectors]:
-        """For one run of the (pairs, 2) rows after another. With context, if the cards have any."""
-        for start in range(0, len(pairs), _BATCH_PAIRS):
-            rows, places = np.unique(pairs[start : start + _BATCH_PAIRS], return_inverse=True)
-            cards = fetch(rows)
-            assert cards.values is not None
-            sums = len(places) * len(self.sketcher.fields)
-            n_parts = 1 + max(cards.values.nbytes // _BATCH_BYTES, sums // _BATCH_SUMS)
-            for part in np.array_split(places, min(n_parts, len(places))):
-                own, local = np.unique(part, return_inverse=True)
-                yield self._compare(cards if n_parts == 1 else cards.take(own), local)
-
-    def _compare(self, cards: EncodedRecords, pairs: np.ndarray) -> ComparisonVectors:
-        compared = Compared(self.sketcher, Records(self.sketcher.fields, cards.values), pairs)
-        found = compared.all()
-        if cards.around is not None:
-            distances, total = code_distances(cards, pairs, self.weights), self.weights.sum() or 1
-            found += in_context(distances / total, np.minimum(cards.around[pairs.T] / total, 0.5))
-        _, trends, values, fields = zip(*found, strict=True)
-        return ComparisonVectors(
-            np.array(values, np.float32).T.copy(),
-            compared.lacked_words,
-            sparse_records.are_thin(compared, self.usual_cells, self.n_rows)[pairs].any(axis=1),
-            np.array(trends),
-            np.array(fields),
-        )
+    def probabilities(
+        self, source: RecordSource, pairs: np.ndarray, distances: np.ndarray | None = None
+    ) -> np.ndarray:
+        if distances is None:
+            distances = np.zeros(len(pairs))
+            for start in range(0, len(pairs), _BATCH_PAIRS):
+                batch = slice(start, start + _BATCH_PAIRS)
+                keys, places = np.unique(pairs[batch], return_inverse=True)
+                distances[batch] = source.take(keys).distances(places, self.weights)
+        return probability_of(self.curve.log_odds(distances) + self.shift)
 
 
-def probabilities(log_odds: np.ndarray, is_thin: np.ndarray) -> np.ndarray:
-    return np.minimum(expit(log_odds), np.where(is_thin, sparse_records.MOST_PROBABLE, 1))
+def scorer_of(version: Version) -> Scorer:
+    """The version's matcher if it has one, and otherwise the distance of its code."""
+    if version.matching:
+        from bsse.linkage.scoring.matcher_scorer import MatcherScorer  # It loads many libraries.
+
+        return MatcherScorer.of(version)
+    curve = distance_curve(version)
+    return DistanceScorer(
+        threshold=0.5,
+        depth=_DEPTH_BY_DISTANCE,
+        reach=np.inf,
+        prior=curve.prior,
+        curve=curve,
+        weights=version.embedding.weights,
+    )
 
 
-@dataclass(frozen=True)
-class Scorer:
-    """The first three fields are as in `Matching`."""
+def distance_curve(version: Version) -> DistanceCurve:
+    """The best account that a version has of how likely a match is at each distance."""
+    if not is_measured(version):
+        from bsse.linkage.scoring.distance_mixture import fit_curve  # It needs scikit-learn.
 
-    threshold: float
-    depth: int
-    reach: float
-    score: Callable[[Fetch, np.ndarray], np.ndarray]
-    context: bool = False
+        return version.optional(LogisticCalibration) or fit_curve(version)
+    assert version.assessment is not None
+    logistic = version.assessment.calibration
+    if version.chances is None:  # Format 1 has no table.
+        return logistic
+    return version.chances.with_tail(logistic).among(version.manifest.rows)
 
-    @classmethod
-    def of(cls, version: Version) -> Self:
-        if about := version.matching:
-            score = partial(_by_matcher, comparer_of(version), matcher_of(version))
-            return cls(about.threshold, about.depth, about.reach, score, about.context)
-        curve: Callable[[np.ndarray], np.ndarray]
-        if version.assessment is None or version.training.picked:
-            curve = guessed_curve(version).probability
-        elif version.chances:
-            curve = version.chances.among(version.manifest.rows).probability
-        else:
-            curve = version.assessment.calibration.probability
-        return cls(0.5, _DEPTH, np.inf, partial(_by_code, curve, version.embedding.weights))
+
+def is_measured(version: Version) -> bool:
+    """Whether the code's distances were calibrated on a fair sample of examples."""
+    return version.assessment is not None and not version.training.picked
+
+
+def has_examples(version: Version) -> bool:
+    return version.training.kind != "none"
+
+
+def states_probabilities(version: Version) -> bool:
+    """Whether a verb that may say nothing should give a probability.
+
+    With neither examples nor a matcher, `dedupe` and `link` still guess, as they must decide.
+    """
+    return bool(version.matching) or has_examples(version)
 
 
 def warn_if_guessing(version: Version) -> None:
     answered = version.matching and version.matching.answered
     if answered and answered.seem_mixed_up:
         logger.warning("The index's answers seem to be mixed up; see `bsse info`")
-    if version.training.kind == "none" or (answered and not answered.no):
+    if not has_examples(version) or (answered and not answered.no):
         logger.warning(
             "This answer is unsupervised: the index lacks examples of both kinds, so matches and "
             "probabilities are guesses. `bsse suggest` lists the pairs that would teach it most."
         )
-
-
-def matcher_of(version: Version) -> Matcher:
-    return Matcher.from_bytes(version.read(MATCHER), version.read(TREES))
-
-
-def comparer_of(version: Version) -> Comparer:
-    assert version.sketcher and version.matching
-    weights, n_rows = version.embedding.weights, version.manifest.rows
-    return Comparer(version.sketcher, weights, version.matching.usual_cells, n_rows)
-
-
-def _by_matcher(
-    comparer: Comparer, matcher: Matcher, fetch: Fetch, pairs: np.ndarray
-) -> np.ndarray:
-    parts = [probabilities(matcher.log_odds(e), e.thin) for e in comparer.evidence(fetch, pairs)]
-    return np.concatenate(parts or [np.zeros(0)])
-
-
-def _by_code(
-    curve: Callable[[np.ndarray], np.ndarray], weights: np.ndarray, fetch: Fetch, pairs: np.ndarray
-) -> np.ndarray:
-    found = np.zeros(len(pairs))
-    for start in range(0, len(pairs), 8 * _BATCH_PAIRS):
-        batch = slice(start, start + 8 * _BATCH_PAIRS)
-        rows, places = np.unique(pairs[batch], return_inverse=True)
-        found[batch] = curve(code_distances(fetch(rows), places, weights))
-    return found

@@ -1,4 +1,4 @@
-"""Fitting a matcher, and calibrating it on entities that it was not fitted to."""
+"""Fitting a matcher to many examples, and calibrating it on entities that it was not fitted to."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
@@ -8,22 +8,24 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 from bsse.learning.examples import split
-from bsse.linkage.comparisons.library import CONTEXT
-from bsse.linkage.scoring.matcher import CandidateSample, ComparisonVectors, Matcher, Standardiser
-from bsse.linkage.training.logistic_regression import LogisticRegression, by_trends
-from bsse.linkage.training.pu_learning import hidden_partners
-from bsse.linkage.training.training_pairs import TrainingPairs
+from bsse.linkage.comparisons.vectors import ComparisonVectors
+from bsse.linkage.scoring.matcher import Matcher, Standardiser
+from bsse.linkage.training.logistic_regression import LogisticRegression, untrained
+from bsse.linkage.training.pu_learning import impute_hidden_partners
+from bsse.linkage.training.training_pairs import AnchorCandidates, CandidateSample, TrainingPairs
 
 if TYPE_CHECKING:
     from lightgbm import Booster
 
-_RIDGE = 30.0
-_FOLDS = 4
-_FEWEST_FOR_TREES = 100  # pairs of the rarer kind
-_FEWEST_FOR_CONTEXT = 100
-_CONTEXT_GAIN = 0.03  # of the held-out loss
-_EASY, _MOST_EASY = 0.1, 16_000
-_ROUNDS = 200
+_RIDGE = 30.0  # The features are many and correlated, so they are held near the untrained model.
+_FOLDS = 4  # Each fold costs a fit of the trees, and each fit still sees most of the examples.
+_FEWEST_FOR_TREES = 100  # With fewer pairs of either kind, trees overfit.
+_FEWEST_FOR_CONTEXT = 100  # Fewer pairs of either kind could not show that context helps.
+_CONTEXT_GAIN = 0.03  # Context costs a search for each row, so it must cut the loss by this share.
+_EASY_QUANTILE = 0.1  # A dissimilar pair below this quantile of the partners teaches little.
+_MOST_EASY = 16_000  # So many of those stand for all.
+_SCALING_PAIRS = 8192  # So many pairs are enough to measure each feature's spread.
+_TREE_ROUNDS = 200  # Many small trees on few features each, since the examples are few.
 _TREES = {
     "objective": "cross_entropy",
     "learning_rate": 0.07,
@@ -37,55 +39,79 @@ _TREES = {
     "num_threads": 1,
     "verbose": -1,
 }
-_BLEND_RIDGE = np.array([20.0, 20.0, 1.0])
+_USUAL_BLEND = 0.4, 0.6  # The shares of the linear part and of the trees, before calibration.
+_BLEND_RIDGE = np.array([20.0, 20.0, 1.0])  # Few examples move the shift, but hardly the shares.
+_PRIOR_ROUNDS = 30  # EM on one number converges slowly, and each round is cheap.
+_LEAST_PRIOR_FACTOR = 0.02  # A sample with no match must not rule all matches out.
 
 
 class Fitted(NamedTuple):
     matcher: Matcher
-    used: np.ndarray  # (comparisons,) bool
-    held_out: np.ndarray | None = None  # each lesson's log odds by a matcher without its unit
-    listed: float = 1.0  # the share of the true pairs among the lessons that are known to be
-    shares: np.ndarray | float = 1.0  # weigh the lessons as their like occur among all candidates
+    held_out: np.ndarray | None = None  # Each pair's log odds by a matcher without its entity.
+    listed: float = 1.0  # This share of the true pairs in training are known to be true.
+    weights: np.ndarray | float = 1.0  # These weigh the pairs as their like occur in the sample.
+
+
+def draw_folds(pairs: TrainingPairs, rng: np.random.Generator) -> np.ndarray:
+    """Each pair's fold. An entity's pairs share one."""
+    return split.deal(split.random_turns(pairs.units, rng), _FOLDS)
 
 
 def fit_matcher(
-    lessons: TrainingPairs,
-    evidence: ComparisonVectors,
-    pool: CandidateSample,
+    pairs: TrainingPairs,
+    vectors: ComparisonVectors,
+    sample: CandidateSample,
+    folds: np.ndarray,
     rng: np.random.Generator,
 ) -> Fitted:
-    folds = split.deal(split.random_turns(lessons.units, rng), _FOLDS)
-    similar, used = lessons.similar, evidence.fields != CONTEXT
-    if lessons.answered and _context_pays(evidence, pool.evidence, similar, folds):
-        used = used | True
-    evidence, pooled = evidence.only(used), pool.evidence.only(used)
-    standard, problem = _problem(evidence, pooled)
-    # Thin rows are ruled out whatever they score, so their pairs would only confuse.
-    weights, truth, listed = lessons.weights * ~evidence.thin, 1.0 * similar, 1.0
+    standardiser, regression = _regression(vectors, sample.vectors)
+    # Unidentifiable rows are ruled out whatever they score, so their pairs would only confuse.
+    weights = pairs.weights * ~vectors.unidentifiable
+    similar, truth, listed = pairs.similar, 1.0 * pairs.similar, 1.0
     if not all(_has_both(similar[(folds != fold) & (weights > 0)]) for fold in range(_FOLDS)):
-        return Fitted(Matcher(standard, problem.fit(truth, weights)), used)
-    if not lessons.answered:
-        weights = _fewer_easy(problem.log_odds(problem.prior), similar, weights, rng)
-    if not lessons.known.all():
-        truth, listed = hidden_partners(problem, lessons, weights, folds)
+        return Fitted(Matcher(standardiser, regression.fit(truth, weights)))
+    if isinstance(pairs, AnchorCandidates):
+        weights = _fewer_easy(regression.log_odds(regression.prior), similar, weights, rng)
+        if not pairs.known.all():
+            truth, listed = impute_hidden_partners(regression, pairs, weights, folds)
+
     with_trees = min(similar.sum(), (~similar).sum()) >= _FEWEST_FOR_TREES
     held_out = np.zeros((len(similar), 2))
-    held_out[:, 0] = problem.held_out(truth, weights, folds)
+    held_out[:, 0] = regression.held_out(truth, weights, folds)
     for fold in np.unique(folds) if with_trees else ():
-        trees, own = _fit_trees(evidence, truth, weights * (folds != fold)), folds == fold
-        held_out[own, 1] = trees.predict(evidence.values[own], raw_score=True, num_threads=1)
+        held = folds == fold
+        trees = _fit_trees(vectors, truth, weights * ~held)
+        held_out[held, 1] = trees.predict(vectors.values[held], raw_score=True, num_threads=1)
     share, tree_share, shift = _blend(
-        held_out, truth, weights, (0.4, 0.6) if with_trees else (1, 0)
+        held_out, truth, weights, _USUAL_BLEND if with_trees else (1, 0)
     )
-    text = _fit_trees(evidence, truth, weights).model_to_string() if with_trees else ""
-    matcher = Matcher(standard, problem.fit(truth, weights).times(share, shift), text, tree_share)
-    rarer = 1.0
-    if not lessons.answered:
-        taught = np.average(truth, weights=weights)
-        rarer = _rarer_in(matcher.log_odds(pooled), pool.weights * ~pooled.thin, taught)
-        matcher = replace(matcher, linear=matcher.linear.times(1, np.log(rarer)))
-    odds = held_out @ [share, tree_share] + shift + np.log(rarer)
-    return Fitted(matcher, used, odds, listed, 1 - (1 - rarer) * truth)
+    text = _fit_trees(vectors, truth, weights).model_to_string() if with_trees else ""
+    linear = regression.fit(truth, weights).rescaled(share, shift)
+    matcher = Matcher(standardiser, linear, text, tree_share)
+
+    factor = 1.0
+    if isinstance(pairs, AnchorCandidates):
+        factor = _prior_factor(matcher, sample, np.average(truth, weights=weights))
+        matcher = replace(matcher, linear=linear.rescaled(shift=np.log(factor)))
+    odds = held_out @ [share, tree_share] + shift + np.log(factor)
+    return Fitted(matcher, odds, listed, 1 - (1 - factor) * truth)
+
+
+def context_helps(
+    vectors: ComparisonVectors, sampled: ComparisonVectors, similar: np.ndarray, folds: np.ndarray
+) -> bool:
+    """Whether context, which must be the last comparison, lowers the held-out loss.
+
+    It counts a crowd of near rows against a pair, which is right only if entities are small.
+    """
+    if min(similar.sum(), (~similar).sum()) < _FEWEST_FOR_CONTEXT:
+        return False
+    losses = []
+    for count in (vectors.sources[-1], vectors.sources[-1] + 1):
+        _, regression = _regression(vectors.of_first(count), sampled.of_first(count))
+        odds = regression.held_out(similar, np.ones(len(similar)), folds)
+        losses.append((np.logaddexp(0, odds) - similar * odds).sum())
+    return bool(losses[1] < (1 - _CONTEXT_GAIN) * losses[0])
 
 
 def _has_both(similar: np.ndarray) -> bool:
@@ -95,43 +121,29 @@ def _has_both(similar: np.ndarray) -> bool:
 def _fewer_easy(
     odds: np.ndarray, similar: np.ndarray, weights: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
-    """Of the pairs that are less alike than nearly all partners, a sample stands for the rest."""
-    easy = ~similar & (odds < np.quantile(odds[similar], _EASY))
+    """Weights under which a sample of the easy dissimilar pairs stands for the rest."""
+    easy = ~similar & (odds < np.quantile(odds[similar], _EASY_QUANTILE))
     kept = min(_MOST_EASY / max(easy.sum(), 1), 1)
     return weights * np.where(easy, (rng.random(len(easy)) < kept) / kept, 1)
 
 
-def _problem(
-    evidence: ComparisonVectors, pooled: ComparisonVectors
+def _regression(
+    vectors: ComparisonVectors, sampled: ComparisonVectors
 ) -> tuple[Standardiser, LogisticRegression]:
-    standard = Standardiser.of(
-        np.vstack([evidence.values[:: 1 + len(evidence.values) // 8192], pooled.values])
+    some = vectors.values[:: 1 + len(vectors.values) // _SCALING_PAIRS]
+    standardiser = Standardiser.of(np.vstack([some, sampled.values]))
+    scaled = standardiser(vectors.values)
+    return standardiser, LogisticRegression(
+        scaled, vectors.words, untrained(vectors.trends), _RIDGE
     )
-    return standard, LogisticRegression(
-        standard(evidence.values), evidence.words, by_trends(evidence.trends), _RIDGE
-    )
 
 
-def _context_pays(
-    evidence: ComparisonVectors, pooled: ComparisonVectors, similar: np.ndarray, folds: np.ndarray
-) -> bool:
-    """Context counts a crowd against a pair, which is right only if entities are small."""
-    if min(similar.sum(), (~similar).sum()) < _FEWEST_FOR_CONTEXT:
-        return False
-    losses = []
-    for used in (evidence.fields != CONTEXT, np.ones(len(evidence.fields), bool)):
-        problem = _problem(evidence.only(used), pooled.only(used))[1]
-        odds = problem.held_out(similar, np.ones(len(similar)), folds)
-        losses.append((np.logaddexp(0, odds) - similar * odds).sum())
-    return bool(losses[1] < (1 - _CONTEXT_GAIN) * losses[0])
-
-
-def _fit_trees(evidence: ComparisonVectors, similar: np.ndarray, weights: np.ndarray) -> "Booster":
-    import lightgbm  # Slow to load, and few answers need no trees.
+def _fit_trees(vectors: ComparisonVectors, similar: np.ndarray, weights: np.ndarray) -> "Booster":
+    import lightgbm  # It is slow to load, and few answers need no trees.
 
     used = weights > 0
-    table = lightgbm.Dataset(evidence.values[used], similar[used], weight=weights[used])
-    return lightgbm.train(_TREES, table, _ROUNDS)
+    table = lightgbm.Dataset(vectors.values[used], similar[used], weight=weights[used])
+    return lightgbm.train(_TREES, table, _TREE_ROUNDS)
 
 
 def _blend(
@@ -145,18 +157,22 @@ def _blend(
         value = weights @ (np.logaddexp(0, total) - similar * total) + pull @ (shares - start) / 2
         return value, (weights * (expit(total) - similar)) @ columns + pull
 
-    return np.asarray(
-        minimize(loss, start, jac=True, bounds=[(0, None), (0, None), (None, None)]).x
-    )
+    bounds = [(0, None), (0, None), (None, None)]
+    return np.asarray(minimize(loss, start, jac=True, bounds=bounds).x)
 
 
-def _rarer_in(odds: np.ndarray, weights: np.ndarray, taught: float) -> float:
-    """By what factor the odds of a match are lower for random rows than for the examples.
+def _prior_factor(matcher: Matcher, sample: CandidateSample, training_share: float) -> float:
+    """The factor by which the odds of a match are lower for random rows than for the examples.
 
-    Examples tend to be rows that have a partner. By EM, after Saerens and others (2002).
+    Examples tend to be rows that have a partner. It is found by EM (Saerens and others, 2002).
     """
+    odds, weights = (
+        matcher.log_odds(sample.vectors),
+        sample.weights * ~sample.vectors.unidentifiable,
+    )
     factor = 1.0
-    for _ in range(30 * bool(weights.any())):
+    for _ in range(_PRIOR_ROUNDS if weights.any() else 0):
         share = np.clip(np.average(expit(odds + np.log(factor)), weights=weights), 1e-9, 1 - 1e-9)
-        factor = float(np.clip(share / (1 - share) * (1 - taught) / taught, 0.02, 1))
+        ratio = share / (1 - share) * (1 - training_share) / training_share
+        factor = float(np.clip(ratio, _LEAST_PRIOR_FACTOR, 1))
     return factor

@@ -1,191 +1,147 @@
-"""From examples and candidates to a matcher, with all that is said about it."""
+"""Training a version's matcher, in the way that its examples call for."""
 
-from dataclasses import replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy.special import expit
 
 from bsse.evaluation.matches import best_threshold, disputed, pair_quality
 from bsse.learning.examples.records import Similarity
-from bsse.linkage.blocking.candidates import MOST, Candidates, sampled
-from bsse.linkage.comparisons.library import CONTEXT, PLAIN_COSINE, filled_cells
-from bsse.linkage.records import Fetch
-from bsse.linkage.scoring.matcher import CandidateSample, ComparisonVectors, Matcher
-from bsse.linkage.scoring.scorer import Comparer, probabilities
-from bsse.linkage.training.self_training import GUESSING_THRESHOLD, corrected, self_trained
-from bsse.linkage.training.supervised import fit_matcher
+from bsse.linkage.blocking.nearest_codes import SampledCandidates, stored_candidates
+from bsse.linkage.comparisons.library import PLAIN_COSINE, comparisons_for
+from bsse.linkage.comparisons.record_pairs import filled_cells
+from bsse.linkage.comparisons.vectors import Comparer, ComparisonVectors
+from bsse.linkage.partitions import RecordPartitions
+from bsse.linkage.records import RecordSource, StoredRecords
+from bsse.linkage.scoring.matcher import Matcher, capped_probabilities
+from bsse.linkage.training.few_answers import correct
+from bsse.linkage.training.self_training import GUESSING_THRESHOLD, self_train
+from bsse.linkage.training.summary import describe_matcher
+from bsse.linkage.training.supervised import context_helps, draw_folds, fit_matcher
 from bsse.linkage.training.training_pairs import (
-    FindCandidates,
+    CandidateSample,
+    JudgedPairs,
     TrainingPairs,
     choose_training_pairs,
 )
 from bsse.model.matching import DISPUTED, AnswerCounts, ExamplePair, MatcherInfo
+from bsse.storage.row_keys import LINKED, keys_at
+from bsse.storage.stored_tables import StoredTables
+from bsse.storage.versions import Version
 from bsse.text.fields import Records
 
-_FEW_ANSWERS = 1000
-_PLAIN_ODDS = 4.0
-_LEAST_DEPTH, _USUAL_DEPTH = 2, 8
-_FOUND_SHARE = 0.995
-_REACH_MARGIN = 0.02  # of the code's weight
-_ENOUGH_FOR_BOUNDS = 300  # matches
-_SHOWN = 4
-_IMPORTANCE_PAIRS = 500
+_SAMPLED_ROWS = 1000  # So many random rows show what the matcher will meet.
+_SAMPLED_ROWS_IF_BLOCKED = 1500  # More cost little once every row has its candidates.
+_FEW_ANSWERS = 1000  # Fewer judged pairs do better by correcting a self-trained matcher.
+_PLAIN_ODDS = 4.0  # Past these log odds, a pair is plainly a match or plainly not.
+_USUAL_QUANTILE = 0.75  # Of the cells that rows fill. It holds even if half the rows are sparse.
+_MOST_CONTEXT_PAIRS = 2**35  # Context compares each row with a whole table, in about a minute here.
 
 
-class _Taught(NamedTuple):
+@dataclass(frozen=True)
+class _Trained:
     matcher: Matcher
-    used: np.ndarray  # (comparisons,) bool
-    about: dict[str, Any]  # fields of `MatcherInfo`
-    disputed: list[ExamplePair]
+    info: dict[str, Any]  # Fields of `MatcherInfo`.
+    disputed: list[ExamplePair] = field(default_factory=list)
 
 
 def train_matcher(
-    comparer: Comparer,
-    fetch: Fetch,
-    candidates: FindCandidates,
-    asked: np.ndarray,
-    first_asked: int,
-    similarity: Similarity | None,
-    seed: int,
+    version: Version, similarity: Similarity | None, partitions: RecordPartitions | None, seed: int
 ) -> tuple[Matcher, MatcherInfo] | None:
-    """`asked` is a sample of the rows that look for candidates. None if nothing can be learned."""
-    rng, fields = np.random.default_rng([seed, 10]), comparer.sketcher.fields
-    cells = filled_cells(Records(fields, fetch(asked).values)).sum(axis=0)
-    comparer = replace(comparer, usual_cells=float(np.quantile(cells, 0.75)))
-    edges = candidates(asked)
-    if not len(edges.left):
+    """The matcher for a version that has its codes and values. None if nothing can be learned.
+
+    `partitions` hold every row's candidates, which examples other than answers need.
+    """
+    rng, tables = np.random.default_rng([seed, 10]), StoredTables(version)
+    blocker = SampledCandidates(version)
+    source: RecordSource = partitions or StoredRecords(version)
+    find = partial(stored_candidates, partitions) if partitions else blocker.of
+    n_sampled = _SAMPLED_ROWS_IF_BLOCKED if partitions else blocker.affordable(_SAMPLED_ROWS)
+    sampled_keys = blocker.sample(n_sampled, seed)
+    candidates = find(sampled_keys)
+    if not len(candidates.left):
         return None
-    pool, proposed = pool_of(comparer, fetch, edges), None
-    if similarity is None:
-        guessing = {"threshold": GUESSING_THRESHOLD, "supervised": False}
-        taught = _Taught(self_trained(pool), np.ones(len(pool.evidence.fields), bool), guessing, [])
-    else:
-        lessons, proposed = choose_training_pairs(similarity, candidates, first_asked, rng)
-        if not lessons.similar.any():
+
+    pairs = recall = None
+    if similarity:
+        similarity = replace(similarity, rows=keys_at(version.store, similarity.rows))
+        pairs, recall = choose_training_pairs(similarity, find, tables.query_table, rng)
+        if not pairs.similar.any():
             return None
-        evidence = ComparisonVectors.joined(list(comparer.evidence(fetch, lessons.pairs)))
-        few = similarity.picked or (lessons.answered and len(lessons.pairs) < _FEW_ANSWERS)
-        taught = (_from_few if few else _from_many)(lessons, evidence, pool, rng)
-    matcher, threshold, met = (
-        taught.matcher,
-        taught.about["threshold"],
-        pool.evidence.only(taught.used),
+    are_few = not similarity or similarity.picked or _are_few_answers(pairs)
+    # Few examples cannot test whether context helps. It does across two tables.
+    may_use_context = tables.query_table == LINKED if are_few else isinstance(pairs, JudgedPairs)
+    may_use_context &= blocker.n_queries * version.manifest.rows <= _MOST_CONTEXT_PAIRS
+
+    fields = version.schema.sketched_fields
+    n_cells = filled_cells(Records(fields, source.take(sampled_keys).values)).sum(axis=0)
+    usual_cells = float(np.quantile(n_cells, _USUAL_QUANTILE))
+    comparer = Comparer.of(version, comparisons_for(fields, may_use_context), usual_cells)
+    sample = CandidateSample.of(candidates, comparer, source)
+    if pairs is None:
+        trained = _Trained(
+            self_train(sample), {"threshold": GUESSING_THRESHOLD, "supervised": False}
+        )
+    elif are_few:
+        trained = _from_few(pairs, comparer.vectors(source, pairs.pairs), sample, rng)
+    else:
+        vectors, folds = comparer.vectors(source, pairs.pairs), draw_folds(pairs, rng)
+        if may_use_context and not context_helps(vectors, sample.vectors, pairs.similar, folds):
+            comparer = comparer.without_context()
+            vectors = vectors.of_first(len(comparer.comparisons))
+            sample = sample._replace(vectors=sample.vectors.of_first(len(comparer.comparisons)))
+        trained = _from_many(pairs, vectors, sample, folds, rng)
+
+    total_weight, threshold = version.embedding.weights.sum(), trained.info["threshold"]
+    described = describe_matcher(
+        trained.matcher, threshold, comparer, sample, sampled_keys, total_weight, rng
     )
-    found = probabilities(matcher.log_odds(met), met.thin)
-    hits = np.flatnonzero(sampled(edges, 0))[found >= threshold]
-    return matcher, MatcherInfo(
-        **taught.about,
-        **_bounds(edges.take(hits), edges.ranks[hits], float(comparer.weights.sum())),
-        prior=np.clip(np.average(found, weights=pool.weights), 1e-6, 1 - 1e-6),
-        context=CONTEXT in met.fields,
-        usual_cells=comparer.usual_cells,
-        partners_proposed=proposed,
-        importance=_importance(matcher, met, [field.name for field in fields]),
-        cluster_sizes=_cluster_sizes(pool, found >= threshold, asked),
-        sightings=_sightings(pool.pairs, found, threshold, rng) | {DISPUTED: taught.disputed},
-    )
+    described["sightings"][DISPUTED] = trained.disputed
+    return trained.matcher, MatcherInfo(**trained.info, **described, partners_proposed=recall)
 
 
-def pool_of(comparer: Comparer, fetch: Fetch, edges: Candidates) -> CandidateSample:
-    weights = sampled(edges, 0)
-    pairs = np.column_stack([edges.left, edges.right])[weights > 0]
-    return CandidateSample(
-        pairs, weights[weights > 0], ComparisonVectors.joined(list(comparer.evidence(fetch, pairs)))
-    )
+def _are_few_answers(pairs: TrainingPairs | None) -> bool:
+    return isinstance(pairs, JudgedPairs) and len(pairs.pairs) < _FEW_ANSWERS
 
 
 def _from_many(
-    lessons: TrainingPairs,
-    evidence: ComparisonVectors,
-    pool: CandidateSample,
+    pairs: TrainingPairs,
+    vectors: ComparisonVectors,
+    sample: CandidateSample,
+    folds: np.ndarray,
     rng: np.random.Generator,
-) -> _Taught:
-    matcher, used, odds, listed, shares = fit_matcher(lessons, evidence, pool, rng)
-    if odds is None:
-        return _Taught(matcher, used, {"threshold": 0.5}, [])
-    found = probabilities(odds, evidence.thin)
+) -> _Trained:
+    fitted = fit_matcher(pairs, vectors, sample, folds, rng)
+    if fitted.held_out is None:
+        return _Trained(fitted.matcher, {"threshold": 0.5})
+    probabilities = capped_probabilities(fitted.held_out, vectors)
     # A listed pair stands for the hidden ones like it, which count as wrong where they are.
-    truth, weights = lessons.similar / listed, lessons.weights * shares
-    threshold, cosines = best_threshold(found, truth, weights), evidence.values[:, PLAIN_COSINE]
-    quality = pair_quality(found, cosines, truth, weights, lessons.units, threshold)
-    return _Taught(matcher, used, {"threshold": threshold, "quality": quality}, [])
+    truth, weights = pairs.similar / fitted.listed, pairs.weights * fitted.weights
+    threshold = best_threshold(probabilities, truth, weights)
+    cosines = vectors.values[:, PLAIN_COSINE]
+    quality = pair_quality(probabilities, cosines, truth, weights, pairs.units, threshold)
+    return _Trained(fitted.matcher, {"threshold": threshold, "quality": quality})
 
 
 def _from_few(
-    lessons: TrainingPairs,
-    evidence: ComparisonVectors,
-    pool: CandidateSample,
+    pairs: TrainingPairs,
+    vectors: ComparisonVectors,
+    sample: CandidateSample,
     rng: np.random.Generator,
-) -> _Taught:
-    # Too few to test whether context pays. It does across two tables, where partners are few.
-    linked = pool.pairs[:, 0].min() > pool.pairs[:, 1].max()
-    used, similar = (evidence.fields != CONTEXT) | linked, lessons.similar
-    met, evidence = pool.evidence.only(used), evidence.only(used)
-    guess = self_trained(pool := pool._replace(evidence=met))
-    matcher, odds = corrected(guess, pool, evidence, similar, rng)
-    guessed = guess.log_odds(evidence)
-    plain = ~evidence.thin & (np.abs(guessed) > _PLAIN_ODDS)
-    expected = probabilities(matcher.log_odds(met), met.thin)
-    answered = AnswerCounts(
+) -> _Trained:
+    guess, similar = self_train(sample), pairs.similar
+    matcher, held_out = correct(guess, sample, vectors, similar, rng)
+    guessed = guess.log_odds(vectors)
+    plain = ~vectors.unidentifiable & (np.abs(guessed) > _PLAIN_ODDS)
+    counts = AnswerCounts(
         yes=similar.sum(),
         no=(~similar).sum(),
-        foreseen=((odds > 0) == similar).sum(),
+        foreseen=((held_out > 0) == similar).sum(),
         plain=plain.sum(),
         contrary=((guessed > 0) != similar)[plain].sum(),
     )
-    about = {"threshold": best_threshold(expected, expected, pool.weights), "answered": answered}
-    return _Taught(matcher, used, about, disputed(lessons.pairs, similar, expit(odds)))
-
-
-def _bounds(matches: Candidates, ranks: np.ndarray, total_weight: float) -> dict[str, Any]:
-    """How deep and how far to look, by where the pool's rows find their matches."""
-    if len(ranks) < _ENOUGH_FOR_BOUNDS:
-        return {"depth": _USUAL_DEPTH, "reach": total_weight}
-    firsts = ranks[np.unique(matches.left, return_index=True)[1]]
-    return {
-        "depth": int(np.clip(np.quantile(firsts, _FOUND_SHARE) + 1, _LEAST_DEPTH, MOST)),
-        "reach": float(np.quantile(matches.distance, 0.998)) + _REACH_MARGIN * total_weight,
-    }
-
-
-def _importance(
-    matcher: Matcher, evidence: ComparisonVectors, names: list[str]
-) -> dict[str, float]:
-    some = evidence.take(
-        np.arange(0, len(evidence.values), 1 + len(evidence.values) // _IMPORTANCE_PAIRS)
-    )
-    added = matcher.contributions(some)[0]
-    spreads = np.array(
-        [added[:, some.fields == place].sum(axis=1).std() for place in range(len(names))]
-    )
-    return dict(zip(names, (spreads / (spreads.sum() or 1)).tolist(), strict=True))
-
-
-def _cluster_sizes(
-    pool: CandidateSample, matched: np.ndarray, rows: np.ndarray
-) -> dict[int, float]:
-    """A row's cluster is taken to be itself and the candidates that it matches."""
-    sizes = 1 + np.bincount(rows.searchsorted(pool.pairs[:, 0]), matched * pool.weights, len(rows))
-    shares = np.bincount(np.ceil(np.log2(sizes)).astype(int)) / len(rows)
-    return {2**power: share for power, share in enumerate(shares.tolist())}
-
-
-def _sightings(
-    pairs: np.ndarray, found: np.ndarray, threshold: float, rng: np.random.Generator
-) -> dict[str, list[ExamplePair]]:
-    _, once = np.unique(np.sort(pairs), axis=0, return_index=True)
-    once = rng.permutation(once)
-    rejected = once[found[once] < threshold / 4]
-    chosen = {
-        "Sure": once[found[once] >= 0.95],
-        "Doubtful": once[np.abs(found[once] - threshold) < 0.2],
-        "Rejected": rejected[np.argsort(-found[rejected], kind="stable")],
-    }
-    return {
-        name: [
-            ExamplePair(left=pairs[p, 0], right=pairs[p, 1], probability=found[p])
-            for p in own[:_SHOWN]
-        ]
-        for name, own in chosen.items()
-    }
+    expected = capped_probabilities(matcher.log_odds(sample.vectors), sample.vectors)
+    info = {"threshold": best_threshold(expected, expected, sample.weights), "answered": counts}
+    return _Trained(matcher, info, disputed(pairs.pairs, similar, expit(held_out)))

@@ -1,6 +1,6 @@
-"""The pairs that a matcher learns from: the candidates of rows whose partners are known."""
+"""The pairs that a matcher learns from: judged pairs, or the candidates of anchor rows."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -9,104 +9,127 @@ from bsse.evaluation.labels import share_a_label
 from bsse.learning.examples import split
 from bsse.learning.examples.records import Similarity
 from bsse.learning.texts import entities_of
-from bsse.linkage.blocking.candidates import Candidates, sampled
+from bsse.linkage.blocking.candidates import Candidates, FindCandidates
+from bsse.linkage.comparisons.vectors import Comparer, ComparisonVectors
+from bsse.linkage.records import RecordSource
+from bsse.storage.row_keys import are_among, tables_of
 
-FindCandidates = Callable[[np.ndarray], Candidates]
-"""The sorted candidates of ascending rows."""
-
-_MOST_ANCHORS = 6000
-_MOST_LISTED = 60_000
-_MOST_OF_AN_ENTITY = 40
-_HARD_SHARE = 0.05  # of the listed pairs. With fewer dissimilar candidates, none are hard.
+_MOST_ANCHORS = 6000  # So many rows' candidates give some 100,000 pairs, which train in seconds.
+_MOST_JUDGED = 60_000  # This bounds the time of training in the same way.
+_MOST_OF_AN_ENTITY = 40  # One vast entity must not be all that is learned.
+_HARD_SHARE = 0.05  # If fewer of the listed pairs are dissimilar candidates, they teach too little.
 
 
-class TrainingPairs(NamedTuple):
-    pairs: np.ndarray  # (pairs, 2) rows
-    similar: np.ndarray  # (pairs,) bool
-    known: np.ndarray  # (pairs,) bool: if not, the pair is probably dissimilar
-    weights: np.ndarray  # the candidates that each stands for
-    units: np.ndarray  # equal for pairs that must be held out together
-    answered: bool = False  # whether the user judged candidates, rather than naming partners
-    labelled: bool = False  # whether the known pairs are those of labelled rows
+@dataclass(frozen=True)
+class TrainingPairs:
+    pairs: np.ndarray  # (pairs, 2) row keys.
+    similar: np.ndarray  # bool (pairs,)
+    weights: np.ndarray  # Each pair stands for so many candidates.
+    units: np.ndarray  # These are equal for pairs that must be held out together.
+
+
+@dataclass(frozen=True)
+class JudgedPairs(TrainingPairs):
+    """Pairs that the user judged one by one, which are like those that the matcher will meet."""
+
+
+@dataclass(frozen=True)
+class AnchorCandidates(TrainingPairs):
+    """The candidates of anchors, which are rows whose partners the user has named."""
+
+    known: np.ndarray  # bool (pairs,). Any other pair is only probably dissimilar.
+    from_labels: bool  # Whether the known pairs are those between labelled rows.
+
+
+class CandidateSample(NamedTuple):
+    """The candidates of random rows, which are what the matcher will really meet."""
+
+    candidates: Candidates
+    ranks: np.ndarray
+    weights: np.ndarray  # Each pair stands for so many candidates.
+    vectors: ComparisonVectors
+
+    @classmethod
+    def of(cls, every: Candidates, comparer: Comparer, source: RecordSource) -> "CandidateSample":
+        weights = every.sampling_weights()
+        kept = every.take(weights > 0)
+        vectors = comparer.vectors(source, kept.pairs)
+        return cls(kept, every.ranks[weights > 0], weights[weights > 0], vectors)
 
 
 def choose_training_pairs(
-    similarity: Similarity, candidates: FindCandidates, first_asked: int, rng: np.random.Generator
+    similarity: Similarity, find: FindCandidates, query_table: int, rng: np.random.Generator
 ) -> tuple[TrainingPairs, float | None]:
-    """Rows from `first_asked` on look for candidates: all, or those of a linked table.
+    """The training pairs, and the share of anchors that have a partner among their candidates.
 
-    Also gives the share of the rows with a known partner that have one among their candidates.
+    `similarity.rows` must be row keys. Only rows of `query_table` look for candidates.
     """
-    rows, entities = similarity.rows, entities_of(similarity)
+    keys, entities = similarity.rows, entities_of(similarity)
     if similarity.picked:
         return _listed(similarity, entities, rng), None
     partnered = np.bincount(entities)[entities] > 1
-    usable = (rows >= first_asked) & (partnered | (similarity.labels is not None))
-    if similarity.pairs is None:  # One vast entity must not be all that is learned.
+    usable = (tables_of(keys) == query_table) & (partnered | (similarity.labels is not None))
+    if similarity.pairs is None:
         usable &= split.rank_in_label(entities, rng) < _MOST_OF_AN_ENTITY
     places = np.flatnonzero(usable)
     turns = split.random_turns(entities[places], rng)
     anchors = places[split.whole_units(turns, _MOST_ANCHORS, np.flatnonzero(partnered[places]))]
-    edges = candidates(rows[anchors])
-    left, right = (np.minimum(rows.searchsorted(side), len(rows) - 1) for side in edges[:2])
-    listed = rows[right] == edges.right
-    if similarity.labels is not None:
-        similar, known = (
-            listed & share_a_label(similarity.labels, np.column_stack([left, right])),
-            listed,
-        )
-    else:
-        assert similarity.pairs is not None and similarity.similar is not None
-        denied = np.sort(similarity.pairs[~similarity.similar]) @ [len(rows), 1]
-        refused = listed & np.isin(np.sort(np.column_stack([left, right])) @ [len(rows), 1], denied)
-        similar = listed & ~refused & (entities[left] == entities[right])
-        known = similar | refused
-    found = np.isin(rows[anchors[partnered[anchors]]], edges.left[similar])
-    proposed = float(found.mean()) if len(found) else None
-    if answers := _answers(similarity, entities, candidates, first_asked, rng):
-        return answers, proposed
-    weights = sampled(edges, 0)
+    candidates = find(keys[anchors])
+    pairs = np.minimum(keys.searchsorted(candidates.pairs), len(keys) - 1)
+    similar, known = _verdicts(similarity, entities, pairs, keys[pairs[:, 1]] == candidates.right)
+    proposed = np.isin(keys[anchors[partnered[anchors]]], candidates.left[similar])
+    recall = float(proposed.mean()) if len(proposed) else None
+    if judged := _judged(similarity, entities, find, query_table, rng):
+        return judged, recall
+    weights = candidates.sampling_weights()
     kept = weights > 0
-    pairs = np.column_stack([edges.left, edges.right])
-    return TrainingPairs(
-        pairs[kept],
+    return AnchorCandidates(
+        candidates.pairs[kept],
         similar[kept],
-        known[kept],
         weights[kept],
-        entities[left[kept]],
-        labelled=similarity.labels is not None,
-    ), proposed
+        units=entities[pairs[kept, 0]],
+        known=known[kept],
+        from_labels=similarity.labels is not None,
+    ), recall
 
 
-def _answers(
+def _verdicts(
+    similarity: Similarity, entities: np.ndarray, pairs: np.ndarray, is_example: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each pair of places is similar, and whether that is known.
+
+    `is_example` says whether a pair's candidate is among the examples at all.
+    """
+    if similarity.labels is not None:
+        return is_example & share_a_label(similarity.labels, pairs), is_example
+    assert similarity.pairs is not None and similarity.similar is not None
+    denied = is_example & are_among(pairs, similarity.pairs[~similarity.similar])
+    similar = is_example & ~denied & (entities[pairs[:, 0]] == entities[pairs[:, 1]])
+    return similar, similar | denied
+
+
+def _judged(
     similarity: Similarity,
     entities: np.ndarray,
-    candidates: FindCandidates,
-    first_asked: int,
+    find: FindCandidates,
+    query_table: int,
     rng: np.random.Generator,
-) -> TrainingPairs | None:
-    """The listed pairs themselves, if their dissimilar ones are such as the matcher will meet."""
+) -> JudgedPairs | None:
+    """The listed pairs themselves, if enough of their dissimilar ones are candidates."""
     if similarity.similar is None or similarity.similar.all():
         return None
     listed = _listed(similarity, entities, rng)
-    pairs, similar, size = listed.pairs, listed.similar, similarity.rows[-1] + 1
-    denied = rng.permutation(pairs[~similar])[: _MOST_ANCHORS // 2]
-    edges = candidates(np.unique(denied[denied >= first_asked]))
-    near = np.column_stack([edges.left, edges.right])[edges.right < size]
-    hard = np.isin(np.sort(denied) @ [size, 1], np.sort(near) @ [size, 1]).sum()
-    if hard * (~similar).sum() < max(_HARD_SHARE * len(pairs) * len(denied), 1):
-        return None
-    return listed
+    denied = rng.permutation(listed.pairs[~listed.similar])[: _MOST_ANCHORS // 2]
+    candidates = find(np.unique(denied[tables_of(denied) == query_table]))
+    n_hard = are_among(denied, candidates.pairs).sum() * (~listed.similar).sum()
+    return listed if n_hard >= max(_HARD_SHARE * len(listed.pairs) * len(denied), 1) else None
 
 
-def _listed(
-    similarity: Similarity, entities: np.ndarray, rng: np.random.Generator
-) -> TrainingPairs:
+def _listed(similarity: Similarity, entities: np.ndarray, rng: np.random.Generator) -> JudgedPairs:
     assert similarity.pairs is not None and similarity.similar is not None
-    chosen = np.sort(rng.permutation(len(similarity.pairs))[:_MOST_LISTED])
-    places, similar = np.sort(similarity.pairs[chosen])[:, ::-1], similarity.similar[chosen]
-    pairs = similarity.rows[places]
-    everyone = np.ones(len(pairs), bool)
-    return TrainingPairs(
-        pairs, similar, everyone, 1.0 * everyone, entities[places[:, 0]], answered=True
+    chosen = np.sort(rng.permutation(len(similarity.pairs))[:_MOST_JUDGED])
+    places = np.sort(similarity.pairs[chosen])[:, ::-1]
+    similar = similarity.similar[chosen]
+    return JudgedPairs(
+        similarity.rows[places], similar, np.ones(len(chosen)), entities[places[:, 0]]
     )

@@ -1,10 +1,11 @@
-"""The commands that put questions to an index."""
+"""The commands that an index answers in the calling process."""
 
 import json
+import logging
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 import bsse
 from bsse.cli import options as shared
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from bsse.index import Index
+
+logger = logging.getLogger("bsse")
 
 Radius = Annotated[float | None, Option(metavar="R", help="The largest distance to return.")]
 Exact = Annotated[bool, Option("--exact", help="Compare with every row, and miss nothing.")]
@@ -106,7 +109,7 @@ def judge(
 
 def predict(
     index: shared.IndexPath,
-    queries: shared.Queries,
+    queries: Annotated[str, shared.data_argument("The rows to ask about")],
     details: Annotated[
         bool, Option("--details", help="Add a label's probability, or a target's 90% interval.")
     ] = False,
@@ -131,7 +134,7 @@ def predict(
 
 def encode(
     index: shared.IndexPath,
-    data: shared.Data,
+    data: Annotated[str, shared.data_argument("The rows")],
     decimal: shared.Decimal = None,
     output: shared.Output = None,
     raw: shared.Raw = False,
@@ -166,38 +169,21 @@ def evaluate(
     print(json.dumps(figures) if as_json else as_text(comparison(figures)))
 
 
-@shared.on_a_cluster
-def join(
+def explain(
     index: shared.IndexPath,
-    output: Annotated[
-        str,
-        Option("-o", "--output", metavar="DIR", help="A folder for Parquet files, or a .csv file."),
-    ],
-    data: Annotated[str | None, shared.data_argument("Other rows to match with the index")] = None,
-    radius: Radius = None,
-    prior: Annotated[
-        float | None,
-        Option(metavar="P", help="The share of all pairs that are similar; else as measured."),
-    ] = None,
-    clusters: Annotated[
-        str | None, Option(metavar="FILE", help="Also write the connected groups of ids.")
-    ] = None,
-    exact: Exact = False,
-    max_candidates: Annotated[
-        float | None, Option(metavar="N", help="Refuse to compare more pairs than this.")
-    ] = None,
-    max_pairs: Annotated[
-        float | None, Option(metavar="N", help="Refuse to write more pairs than this.")
-    ] = None,
-    decimal: shared.Decimal = None,
+    left_id: Annotated[str, Argument(help="An id of the index, or of its --link table.")],
+    right_id: Annotated[str, Argument(help="An id of the index.")],
+    output: shared.Output = None,
     raw: shared.Raw = False,
     at: shared.At = None,
-    **cluster: Any,
 ) -> None:
-    """Write all similar pairs inside the index, or between DATA and it.
+    """Show two rows side by side, with what each column adds.
 
-    Example: bsse join out/products -o out/pairs --clusters out/duplicates.parquet
+    Example: bsse explain out/customers c17 c942
     """
-    options = shared.given(**locals())
-    options = {name: own for name, own in options.items() if name not in ("index", "output", "at")}
-    print(bsse.open_index(index, at).join(out=output, **options))
+    check_output(output)
+    table = bsse.open_index(index, at).explain(left_id, right_id)
+    write_table(table, output, raw)
+    totals = {key.decode(): value.decode() for key, value in table.schema.metadata.items()}
+    chance = f"probability {totals['probability']}, " if "probability" in totals else ""
+    logger.info("%sdistance %s; `adds` is in %s", chance, totals["distance"], totals["unit"])

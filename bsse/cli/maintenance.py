@@ -18,10 +18,10 @@ logger = logging.getLogger("bsse")
 
 def print_summary(version: "Version") -> None:
     from bsse.report.summary import Findings, as_text, summary
-    from bsse.storage.names import REPORT
+    from bsse.storage.names import BUCKETS, REPORT
 
     places = [
-        ("Buckets", (version.folder / "buckets").url),
+        ("Buckets", (version.folder / BUCKETS).url),
         ("Report", (version.folder / REPORT).url),
     ]
     print(as_text(summary(Findings.of(version)) + places))
@@ -52,17 +52,17 @@ def versions(index: IndexPath, as_json: Json = False) -> None:
     from bsse.io.catalog import resolve
     from bsse.report.summary import as_text, describe_versions
 
-    if not (found := describe_versions(Folder.at(resolve(index)))):
+    if not (listed := describe_versions(Folder.at(resolve(index)))):
         raise InputError(f"there is no published index at {resolve(index)}; `bsse build` makes one")
     lines = [
         (
-            f"{'*' if own['current'] else ' '} {own['version']}",
-            f"{(own['created'] or '')[:16]:16}  {own['command'] or '':7}  "
-            f"{own['rows'] or 0:>11,} rows  {own['verdict']}",
+            f"{'*' if version['current'] else ' '} {version['version']}",
+            f"{(version['created'] or '')[:16]:16}  {version['command'] or '':7}  "
+            f"{version['rows'] or 0:>11,} rows  {version['verdict']}",
         )
-        for own in found
+        for version in listed
     ]
-    print(json.dumps(found) if as_json else as_text(lines))
+    print(json.dumps(listed) if as_json else as_text(lines))
 
 
 def verify(index: IndexPath, at: At = None) -> None:
@@ -76,12 +76,15 @@ def verify(index: IndexPath, at: At = None) -> None:
     problems = checks.verify(version)
     for problem in problems:
         logger.error("%s", problem)
-    about = version.manifest
+    manifest = version.manifest
     if problems:
         raise DamagedIndexError(
-            f"version {about.version} is damaged; use `bsse rollback`, or build with --force"
+            f"version {manifest.version} is damaged; use `bsse rollback`, or build with --force"
         )
-    print(f"version {about.version} is whole: {len(about.files):,} files, {about.rows:,} rows")
+    print(
+        f"version {manifest.version} is whole: "
+        f"{len(manifest.files):,} files, {manifest.rows:,} rows"
+    )
 
 
 def rollback(

@@ -1,0 +1,94 @@
+"""Pairs of records, with the costly measurements that several comparisons share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from bsse.kernels import overlap
+from bsse.kernels.overlap import dot_products, overlaps
+from bsse.kernels.tokens import MEASURE
+from bsse.text.fields import Records
+from bsse.text.sketcher import Sketcher, WeightedTokens
+
+WORD_SLOTS = 2**17  # Words are hashed into so many slots. Stored matchers depend on the number.
+_FEW_WORDS = 4  # Past so many lacked words, each counts for less, so that long texts do not swamp.
+
+
+@dataclass(frozen=True)
+class RecordPairs:
+    """`pairs` holds (pairs, 2) places in `records`. Each measurement is made on first use."""
+
+    sketcher: Sketcher
+    records: Records
+    pairs: np.ndarray
+    neighbourhoods: Callable[[], tuple[np.ndarray, np.ndarray]]
+    """Gives the codes' distances, and (sides, pairs, neighbours) those to each row's nearest."""
+
+    @cached_property
+    def weighted(self) -> WeightedTokens:
+        return self.sketcher.weigh(self.records)
+
+    @cached_property
+    def cell_sums(self) -> np.ndarray:
+        """(fields, sums, sides, pairs), with the sums that `bsse.kernels.overlap` names."""
+        return _pairs_last(self._overlaps[0])
+
+    @cached_property
+    def kind_sums(self) -> np.ndarray:
+        """The same over the whole row, for each kind of word: letters, digits and mixed."""
+        return _pairs_last(self._overlaps[1])
+
+    @cached_property
+    def lacked_words(self) -> sparse.csr_array:
+        """(pairs, WORD_SLOTS): the words that only one of the two rows has."""
+        sides, tokens = self._overlaps[2].T
+        owners = sides % len(self.pairs)
+        slots = (self.weighted.tokens.hashes[tokens] % WORD_SLOTS).astype(np.int32)
+        sizes = 1 / np.sqrt(np.maximum(np.bincount(owners) / _FEW_WORDS, 1), dtype=np.float32)
+        return sparse.csr_array((sizes[owners], (owners, slots)), (len(self.pairs), WORD_SLOTS))
+
+    @cached_property
+    def cosine(self) -> np.ndarray:
+        """The cosine of the rows' tokens under their learned weights."""
+        shared = self.cell_sums[:, overlap.WEIGHT_SHARED].mean(axis=1)
+        return (shared / self._lengths(self.weighted.weights)).sum(axis=0)
+
+    @cached_property
+    def plain_cosine(self) -> np.ndarray:
+        """The TF-IDF cosine of the rows' tokens."""
+        tokens, rarity, *_ = self.weighted
+        weights = rarity * (tokens.kinds != MEASURE)
+        return dot_products(tokens, weights, self.pairs) / self._lengths(weights)
+
+    @cached_property
+    def filled(self) -> np.ndarray:
+        """bool (fields, sides, pairs): whether each cell has a value."""
+        return filled_cells(self.records)[:, self.pairs.T]
+
+    @cached_property
+    def _overlaps(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        tokens, rarity, _, weights = self.weighted
+        both_ways = np.vstack([self.pairs, self.pairs[:, ::-1]])
+        return overlaps(tokens, rarity, weights, both_ways, len(self.records.fields))
+
+    def _lengths(self, weights: np.ndarray) -> np.ndarray:
+        """For each pair, the product of its rows' lengths."""
+        with_itself = np.arange(len(self.records)).repeat(2).reshape(-1, 2)
+        squares = dot_products(self.weighted.tokens, weights, with_itself)
+        return np.sqrt(squares[self.pairs].prod(axis=1)) + 1e-9
+
+
+def filled_cells(records: Records) -> np.ndarray:
+    """bool (fields, rows): whether each cell has a value."""
+    return np.array([
+        np.asarray(text.is_valid()) | ~np.isnan(records.numbers[:, field.span]).all(axis=1)
+        for field, text in zip(records.fields, records.texts, strict=True)
+    ])  # fmt: skip
+
+
+def _pairs_last(sums: np.ndarray) -> np.ndarray:
+    flat = np.ascontiguousarray(sums.reshape(len(sums), np.prod(sums.shape[1:])).T)
+    return flat.reshape(*sums.shape[1:], 2, len(sums) // 2)

@@ -1,0 +1,123 @@
+"""Comparison vectors: all the features of a matcher's comparisons, for a batch of pairs."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy import sparse
+
+from bsse.errors import RunError
+from bsse.linkage.comparisons.context import Context
+from bsse.linkage.comparisons.library import CONTEXT, LIBRARY
+from bsse.linkage.comparisons.record_pairs import RecordPairs
+from bsse.linkage.comparisons.sparse_records import are_unidentifiable
+from bsse.linkage.records import EncodedRecords, RecordSource
+from bsse.model.matching import NamedComparison
+from bsse.storage.versions import Version
+from bsse.text.fields import Records
+from bsse.text.sketcher import Sketcher
+
+BATCH_PAIRS = 8192  # So many pairs' rows are fetched together.
+_BATCH_BYTES = 2**21  # The tokens of so many bytes of values stay in the CPU's cache.
+_BATCH_CELLS = 2**17  # This bounds pairs times fields, each of which has dozens of sums.
+
+
+class ComparisonVectors(NamedTuple):
+    values: np.ndarray  # float32 (pairs, features), NaN where a cell is empty.
+    words: sparse.csr_array  # (pairs, WORD_SLOTS): the words that only one row has.
+    unidentifiable: np.ndarray  # bool (pairs,): whether either row holds too little to identify.
+    trends: np.ndarray  # (features,): what a higher value says about a match.
+    sources: np.ndarray  # (features,): the place of the comparison that gave each.
+
+    def take(self, pairs: np.ndarray) -> "ComparisonVectors":
+        return ComparisonVectors(
+            self.values[pairs], self.words[pairs], self.unidentifiable[pairs], *self[3:]
+        )
+
+    def of_first(self, n_comparisons: int) -> "ComparisonVectors":
+        """The features of the first so many comparisons."""
+        kept = self.sources < n_comparisons
+        return self._replace(
+            values=self.values[:, kept], trends=self.trends[kept], sources=self.sources[kept]
+        )
+
+    @classmethod
+    def joined(cls, parts: list["ComparisonVectors"]) -> "ComparisonVectors":
+        values, words, unidentifiable, *_ = zip(*parts, strict=True)
+        return cls(
+            np.vstack(values), sparse.vstack(words), np.concatenate(unidentifiable), *parts[0][3:]
+        )
+
+
+@dataclass(frozen=True)
+class Comparer:
+    """Applies named comparisons to pairs of a version's rows, or of rows like them."""
+
+    comparisons: Sequence[NamedComparison]
+    sketcher: Sketcher
+    context: Context
+    usual_cells: float
+    n_rows: int
+
+    @classmethod
+    def of(
+        cls, version: Version, comparisons: Sequence[NamedComparison], usual_cells: float
+    ) -> Self:
+        for unknown in {comparison.name for comparison in comparisons} - LIBRARY.keys():
+            raise RunError(f"the index's matcher compares rows by {unknown!r}; upgrade bsse")
+        assert version.sketcher is not None
+        return cls(
+            comparisons, version.sketcher, Context(version), usual_cells, version.manifest.rows
+        )
+
+    @property
+    def uses_context(self) -> bool:
+        return CONTEXT in self.comparisons
+
+    def without_context(self) -> Self:
+        return replace(self, comparisons=[c for c in self.comparisons if c != CONTEXT])
+
+    def columns_of(self, vectors: ComparisonVectors) -> np.ndarray:
+        """For each feature, the name of the column that it compares, or else None."""
+        return np.array([comparison.column for comparison in self.comparisons])[vectors.sources]
+
+    def vectors(self, source: RecordSource, pairs: np.ndarray) -> ComparisonVectors:
+        """The vectors of (pairs, 2) row keys, of which there must be at least one pair."""
+        return ComparisonVectors.joined(list(self.batches(source, pairs)))
+
+    def batches(self, source: RecordSource, pairs: np.ndarray) -> Iterator[ComparisonVectors]:
+        """The same in batches of bounded size, in the order of the pairs."""
+        for start in range(0, len(pairs), BATCH_PAIRS):
+            keys, places = np.unique(pairs[start : start + BATCH_PAIRS], return_inverse=True)
+            records = source.take(keys)
+            assert records.values is not None
+            n_cells = len(places) * len(self.sketcher.fields)
+            n_parts = 1 + max(records.values.nbytes // _BATCH_BYTES, n_cells // _BATCH_CELLS)
+            for part in np.array_split(places, min(n_parts, len(places))):
+                rows, local = np.unique(part, return_inverse=True)
+                yield self._compare(records if n_parts == 1 else records.at(rows), local)
+
+    def _compare(self, records: EncodedRecords, places: np.ndarray) -> ComparisonVectors:
+        fields = self.sketcher.fields
+        neighbourhoods = partial(self.context.of_pairs, records, places)
+        pairs = RecordPairs(self.sketcher, Records(fields, records.values), places, neighbourhoods)
+        field_places = {field.name: place for place, field in enumerate(fields)}
+        columns, trends, sources = [], [], []
+        for number, (name, column) in enumerate(self.comparisons):
+            place = -1 if column is None else field_places[column]
+            for feature in LIBRARY[name](pairs, place):
+                values = feature.values
+                if column is not None and feature.needs_both:
+                    values = np.where(pairs.filled[place].all(axis=0), values, np.nan)
+                columns.append(values)
+                trends.append(feature.trend)
+                sources.append(number)
+        return ComparisonVectors(
+            np.array(columns, np.float32).T.copy(),
+            pairs.lacked_words,
+            are_unidentifiable(pairs, self.usual_cells, self.n_rows)[places].any(axis=1),
+            np.array(trends),
+            np.array(sources),
+        )

@@ -1,0 +1,192 @@
+"""The options of each command that runs as a job.
+
+One class here gives a command its flags, its Python function its keywords and documentation, and
+a job file its keys. To add an option, add a field.
+"""
+
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any, Self, TypeVar
+
+from pydantic import model_validator
+from pydantic.fields import FieldInfo
+
+from bsse.errors import InputError
+from bsse.settings import (
+    BuildSettings,
+    CsvSettings,
+    LearnSettings,
+    RunSettings,
+    flag,
+    option,
+)
+
+_LOCATION = object()
+Location = Annotated[Any, _LOCATION]
+"""A path, a URL or a catalog name. From Python, an input may also be a frame or an array."""
+
+FORMS = "a path, URL or catalog name of a CSV, Parquet, .npy or Zarr"
+INDEX_HELP = "The index: a path, URL or catalog name."
+META_HELP = "A table of ids, labels, targets or groups, a row for each row."
+RAW_HELP = "In CSV, put no apostrophe before text that looks like a formula."
+
+_LEARNING = {*LearnSettings.model_fields, "group", "category", "text"} - {"seed"}
+_NO_EXAMPLES_ADVICE = (
+    ". With no examples yet, build with --method plain, answer the pairs that "
+    "`bsse suggest INDEX -o round1.csv` lists, and build again with --pairs round1.csv"
+)
+
+
+class Options(RunSettings):
+    """What the options of every job have in common."""
+
+    @classmethod
+    def locations(cls) -> list[str]:
+        """The names of the options that are a `Location`."""
+        return [name for name, field in cls.model_fields.items() if _LOCATION in field.metadata]
+
+    def located(self, locate: Callable[[Any], Any]) -> Self:
+        """These options, with `locate` applied to each location that was given."""
+        given = {name: getattr(self, name) for name in self.locations()}
+        return self.model_copy(
+            update={name: locate(value) for name, value in given.items() if value is not None}
+        )
+
+
+class BuildOptions(Options, BuildSettings):
+    data: Location = option(..., "DATA", f"The rows: {FORMS}.")
+    out: Location = option(..., "INDEX", "A new folder or URL, or an index to renew.")
+    pairs: Location = option(None, "FILE", "Similar: listed as left, right[, similar] ids.")
+    meta: Location = option(None, "FILE", META_HELP)
+    link: Location = option(None, "FILE", "A second table, whose ids are the left of --pairs.")
+    model: Location = option(None, "INDEX", "Encode with that index's model; learn nothing.")
+    force: bool = flag("Build even if nothing has changed.")
+
+    def check_examples(self) -> None:
+        """Refuse a build that says what is similar in no way, or in several."""
+        by_column = [self.label is not None, bool(self.target)]
+        n_ways = sum(by_column) + (self.pairs is not None)
+        if self.model is not None:
+            learning = {*self.model_dump(include=_LEARNING, exclude_defaults=True)}
+            learning |= {name for name in ("pairs", "link") if getattr(self, name) is not None}
+            if learning or all(by_column):
+                name = min(learning, default="target").replace("_", "-")
+                raise InputError(f"--model learns nothing, so leave out --{name}")
+            return
+        for guard in ("max_drop", "min_roc_area"):
+            if not n_ways and getattr(self, guard) is not None:
+                raise InputError(f"{guard} needs examples to measure on: pairs, labels or targets")
+        if n_ways > 1 or (not n_ways and self.method != "plain"):
+            advice = "" if n_ways else _NO_EXAMPLES_ADVICE
+            raise InputError(
+                f"say what is similar with exactly one of --pairs, --label and --target{advice}"
+            )
+        if self.link is not None and (any(by_column) or self.group):
+            raise InputError("--link learns from --pairs; leave out --label, --target and --group")
+
+
+class AppendOptions(Options, CsvSettings):
+    index: Location = option(..., "INDEX", INDEX_HELP)
+    data: Location = option(..., "DATA", f"The rows: {FORMS}.")
+    meta: Location = option(None, "FILE", META_HELP)
+    new_files: bool = flag("Take only the files that the index has not seen.")
+    replace: bool = flag("A row whose id is there replaces it.")
+    sync: bool = flag("As --replace, and delete the rows that DATA lacks.")
+    fail_on_drift: bool = flag("Publish nothing if the rows are unlike the build's.")
+
+    @model_validator(mode="after")
+    def _sync_reads_everything(self) -> Self:
+        if self.sync and self.new_files:
+            raise ValueError("--sync needs all the rows, so leave out --new-files")
+        return self
+
+
+class DeleteOptions(Options):
+    index: Location = option(..., "INDEX", INDEX_HELP)
+    ids: Location = option(..., "IDS", "A table with the index's id column, or with one column.")
+    erase: bool = flag("Also remove every earlier version. This cannot be undone.")
+
+
+class MatchingOptions(Options):
+    """What `join`, `dedupe` and `link` have in common. Each reads an index that is open already."""
+
+    out: Location = option(None, "FILE", "A .parquet or .csv file.")
+    raw: bool = flag(RAW_HELP)
+
+
+class JoinOptions(MatchingOptions, CsvSettings):
+    data: Location = option(None, "DATA", f"Other rows to match with the index: {FORMS}.")
+    out: Location = option(None, "DIR", "A folder for Parquet files, or a .csv file.")
+    radius: float | None = option(None, "R", "The largest distance to return.", ge=0)
+    prior: float | None = option(
+        None, "P", "The share of all pairs that are similar; else as measured.", gt=0, lt=1
+    )
+    clusters: Location = option(None, "FILE", "Also write the connected groups of ids.")
+    exact: bool = flag("Compare with every row, and miss nothing.")
+    max_candidates: float = option(1e12, "N", "Refuse to compare more pairs than this.", gt=0)
+    max_pairs: float = option(2e8, "N", "Refuse to write more pairs than this.", gt=0)
+
+
+def _threshold(**bounds: float) -> Any:
+    return option(
+        None, "P", "The probability from which rows match.", "the index's", le=1, **bounds
+    )
+
+
+class DedupeOptions(MatchingOptions):
+    threshold: float | None = _threshold(gt=0)
+    pairs: Location = option(
+        None, "FILE", "Ids left and right that must, or by `similar` must never, be together."
+    )
+    merged: Location = option(None, "FILE", "Also write one record for each cluster.")
+    previous: Location = option(None, "FILE", "An earlier result, whose clusters keep their ids.")
+
+
+class LinkOptions(MatchingOptions, CsvSettings):
+    data: Location = option(..., "DATA", f"The rows to match with the index: {FORMS}.")
+    threshold: float | None = _threshold(ge=0)
+    one_to_one: bool = flag("Give each row of either table at most one partner.")
+
+
+def in_help_order(options: type[Options]) -> dict[str, FieldInfo]:
+    """A command's locations first, and last the options on how to use the machine."""
+    locations = options.locations()
+
+    def rank(name: str) -> int:
+        return 0 if name in locations else 2 if name in RunSettings.model_fields else 1
+
+    return {name: options.model_fields[name] for name in sorted(options.model_fields, key=rank)}
+
+
+def help_text(field: FieldInfo) -> str:
+    """An option's help, with its default where that says something."""
+    assert isinstance(field.json_schema_extra, dict)
+    default = field.json_schema_extra["shown"]
+    has_value = not (field.is_required() or isinstance(field.default, bool | tuple | None))
+    if has_value and not default:
+        default = f"{field.default:g}" if isinstance(field.default, float) else field.default
+    return f"{field.description}  [default: {default}]" if default else str(field.description)
+
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def takes(options: type[Options]) -> Callable[[Function], Function]:
+    """Show `options` in place of a function's `**options`, in its signature and its docstring."""
+
+    def document(function: Function) -> Function:
+        signature = inspect.signature(function)
+        *named, _ = signature.parameters.values()
+        fields = in_help_order(options)
+        keywords = [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=field.default)
+            for name, field in fields.items()
+            if name not in signature.parameters
+        ]
+        vars(function)["__signature__"] = signature.replace(parameters=[*named, *keywords])
+        lines = [f"{name} : {help_text(field)}" for name, field in fields.items()]
+        introduction = inspect.cleandoc(function.__doc__ or "")
+        function.__doc__ = "\n".join([introduction, "", "Options", "-------", *lines])
+        return function
+
+    return document
