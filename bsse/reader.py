@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from functools import cached_property, lru_cache, partial
+from html import escape
 from threading import RLock
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -19,7 +20,7 @@ from bsse.io.catalog import locate
 from bsse.io.inputs import Input
 from bsse.kernels.hamming import as_words
 from bsse.kernels.keys import make_keys
-from bsse.report.summary import Findings, describe_versions, scores
+from bsse.report.summary import Findings, describe_versions, scores, summary
 from bsse.schema.definition import Decimal
 from bsse.search.cells import CellSearch
 from bsse.search.loaded import as_table
@@ -66,6 +67,21 @@ class IndexReader:
         manifest = self.version.manifest
         size = f"{manifest.rows:,} rows and {manifest.bits} bits"
         return f"<Index of {size} at {self.version.folder.url}>"
+
+    def __len__(self) -> int:
+        return self.version.manifest.rows
+
+    def __bool__(self) -> bool:
+        return True  # An index whose rows were all deleted is still an index.
+
+    def _repr_html_(self) -> str:
+        """The verdict and the main facts, as a notebook shows them."""
+        rows = (
+            f'<tr><th style="text-align:left">{escape(name)}</th>'
+            f'<td style="text-align:left">{escape(text)}</td></tr>'
+            for name, text in summary(Findings.of(self.version))
+        )
+        return f'<table class="tex2jax_ignore mathjax_ignore">{"".join(rows)}</table>'
 
     def search(
         self,
@@ -193,7 +209,11 @@ class IndexReader:
             )
         tests = read_tests(locate(data), schema, locate(meta), decimal, version.sketcher)
         known = tests.known
-        if schema.id_column and known["id"].type == pa.type_for_alias(schema.id_type):
+        if (
+            tests.has_ids
+            and schema.id_column
+            and known["id"].type == pa.type_for_alias(schema.id_type)
+        ):
             _warn_of_indexed(known["id"], version)
         if version.features is None and not schema.records:
             logger.warning(

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import signal
 import sys
 from collections.abc import Iterator
@@ -116,6 +117,7 @@ def _local_client(settings: RunSettings) -> Iterator[Client]:
         raise InputError("the dashboard needs Bokeh; install bsse[dashboard]")
     with (
         dask.config.set(_LOCAL_CONFIG),
+        _environment_restored(),
         _script_hidden_from_workers(),
         contextlib.ExitStack() as stack,
     ):
@@ -139,6 +141,21 @@ def _start_cluster(settings: RunSettings) -> LocalCluster:
         )
     except RuntimeError as error:
         raise RunError(f"local workers do not start: {error.__cause__ or error}") from error
+
+
+@contextlib.contextmanager
+def _environment_restored() -> Iterator[None]:
+    """Dask sets its workers' variables, such as OMP_NUM_THREADS, in our own environment."""
+    names = [*dask.config.get("distributed.nanny.pre-spawn-environ"), "PYTHONHASHSEED"]
+    before = {name: os.environ.get(name) for name in names}
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
 
 
 @contextlib.contextmanager

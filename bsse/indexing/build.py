@@ -39,7 +39,11 @@ def run_build(options: BuildOptions, runtime: Runtime) -> Outcome:
         parent = published.manifest.version if published else None
         attempt = digest(fingerprint, settings.asked_bits)
         with open_draft(lock, attempt, parent, runtime, inputs) as draft:
-            known = {"fingerprint": fingerprint, "sources": inputs.data.sources}
+            known = {
+                "fingerprint": fingerprint,
+                "sources": inputs.data.sources,
+                "rebuilt": bool(parent),
+            }
             contents = stages.write(draft, published, options.force, known)
             guarded = settings.min_roc_area is not None or settings.max_drop is not None
             guard = partial(objection, draft.job, settings, published) if guarded else None

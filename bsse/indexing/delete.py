@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bsse.errors import DamagedIndexError
+from bsse.errors import DamagedIndexError, InputError
 from bsse.execution.job import Runtime, digest
 from bsse.folder import Folder
 from bsse.indexing.draft import Outcome, open_draft
@@ -16,9 +16,15 @@ from bsse.options import DeleteOptions
 from bsse.storage.ids import named_rows
 from bsse.storage.index_lock import IndexLock, lock_index
 from bsse.storage.publish import clear_leftovers, remove_earlier
-from bsse.storage.versions import open_version, version_names
+from bsse.storage.versions import Version, open_version, version_names
 
 logger = logging.getLogger("bsse")
+
+_ROW_NUMBERS_DO_NOT_LAST = (
+    "this index has no --id and has been rebuilt, so a row number may now name another row, and "
+    "nothing was erased. Build the remaining rows into a new folder and remove this one; with "
+    "--id, later erasures can name their rows"
+)
 
 
 def run_delete(options: DeleteOptions, runtime: Runtime) -> Outcome:
@@ -26,6 +32,8 @@ def run_delete(options: DeleteOptions, runtime: Runtime) -> Outcome:
     open_version(index.url)  # This keeps a lock out of a folder that is not an index.
     with lock_index(index) as lock:
         old = open_version(index.url)
+        if erase and not old.schema.id_column and _was_rebuilt(old):
+            raise InputError(_ROW_NUMBERS_DO_NOT_LAST)
         written, rows = named_rows(old, options.ids)
         if unknown := written.filter(rows < 0).unique():
             count, where = f"{len(unknown):,}", "current version" if erase else "index"
@@ -52,6 +60,13 @@ def run_delete(options: DeleteOptions, runtime: Runtime) -> Outcome:
             logger.info("erase ...")
             runtime.run_stage("erase", partial(_erase, lock, outcome, options.ids))
     return outcome
+
+
+def _was_rebuilt(version: Version) -> bool:
+    manifest = version.manifest
+    if manifest.rebuilt is None:
+        return not manifest.learned_in.version.startswith("000001-")
+    return manifest.rebuilt
 
 
 def _erase(lock: IndexLock, outcome: Outcome, ids: Any) -> None:

@@ -35,7 +35,15 @@ SMALL_INDEX_ROWS = 2**23
 """In an index of at most so many rows, a small change is over before workers could have started."""
 
 _CHANGES = "changes.npz"
-_INHERITED = {"settings", "fingerprint", "bits", "chunk_rows", "link_rows", "feature_names"}
+_INHERITED = {
+    "settings",
+    "fingerprint",
+    "bits",
+    "chunk_rows",
+    "link_rows",
+    "feature_names",
+    "rebuilt",
+}
 
 _Senders = list[tuple[str, int]]  # Each file that has rows for a chunk, and their batch in it.
 

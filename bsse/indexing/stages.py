@@ -31,6 +31,7 @@ from bsse.io.inputs import Input
 from bsse.learning.examples.records import ExamplePlan, Similarity
 from bsse.learning.fit import fit_model
 from bsse.learning.texts import labels_name_entities, plan_for, with_bits
+from bsse.linkage.scoring.matcher import require_openmp
 from bsse.model.drift import Moments
 from bsse.model.embedding import Embedding
 from bsse.model.records import Neighbourhood
@@ -245,6 +246,8 @@ class LearningStages(Stages):
         staged = ingest.stage(self._rows, self._are_entities)
         check_unique(staged, ingest.cluster)
         schema, warnings = staged.source.schema, staged.source.warnings
+        if schema.records and (schema.label or self._pairs):
+            require_openmp()  # The matcher would find out only at the end.
         if link:
             rows = RowsUnderSchema(link, schema, decimal=self.asked.decimal, answers=False)
             ingest = replace(ingest, folder=ingest.folder / LINKED_TABLE)

@@ -114,8 +114,9 @@ def _check_outputs(version: Version, options: DedupeOptions) -> None:
 def _read_constraints(version: Version, given: Input | None) -> Constraints:
     if given is None:
         return Constraints()
-    tables, file = StoredTables(version), PairRows(given).read()
-    listed = tables.pairs(file, INDEX)
+    tables, file = StoredTables(version), PairRows(given).read(allow_empty=True)
+    # A steward's file outlives the rows that it names, and a nightly run must go on.
+    listed = tables.pairs(file, INDEX, unknown="skip")
     for warning in listed.warnings:
         logger.warning("%s", warning)
     pairs = np.column_stack([listed.left, listed.right])

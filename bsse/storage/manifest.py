@@ -36,6 +36,7 @@ class Manifest(BaseModel, frozen=True):
     link_rows: int = 0
     command: str = ""  # that made this version; unknown in format 1
     origin: Origin | None = None  # None if this version learned its own model
+    rebuilt: bool | None = None  # Whether any build has replaced another. Unknown before format 3.
     bits: int
     chunk_rows: int
     feature_names: list[str]

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bsse.errors import InputError
-from bsse.ingest.pairs import Pairs, PairTable
+from bsse.ingest.pairs import OnUnknown, Pairs, PairTable
 from bsse.schema.columns.keys import as_text as ids_as_text
 from bsse.schema.definition import Column, IdType
 from bsse.storage.chunks import as_lists, matrix_of
@@ -56,10 +56,12 @@ class StoredTables:
                 return int(self.keys(table, np.array(store.rows_of(chunk)[place])))
         return None
 
-    def pairs(self, listed: PairTable, left_table: int) -> Pairs:
+    def pairs(self, listed: PairTable, left_table: int, unknown: OnUnknown = "refuse") -> Pairs:
         """The pairs that a file names by id, as keys. `right` always holds the index's ids."""
         tables = left_table, INDEX
-        pairs = listed.across(*((self.stores[t].ids, self._id_type(t)) for t in tables))
+        pairs = listed.across(
+            *((self.stores[t].ids, self._id_type(t)) for t in tables), unknown=unknown
+        )
         left, right = map(self.keys, tables, (pairs.left, pairs.right))
         unsure = pairs.unsure
         if unsure is not None:

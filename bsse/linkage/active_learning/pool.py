@@ -7,9 +7,11 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit, logit
 
+from bsse.linkage.blocking.candidates import SAMPLED_OF_A_ROW
 from bsse.linkage.blocking.nearest_codes import SampledCandidates
 from bsse.linkage.clustering.mean_linkage import components
 from bsse.linkage.comparisons.record_pairs import WORD_SLOTS
+from bsse.linkage.comparisons.vectors import affordable_pairs
 from bsse.linkage.records import StoredRecords
 from bsse.linkage.scoring.matcher import LinearModel
 from bsse.linkage.scoring.matcher_scorer import MatcherScorer
@@ -44,6 +46,8 @@ class QuestionPool:
     def of(cls, version: Version, n_rows: int, seed: int, answers: AnsweredPairs) -> Self:
         """The candidates of up to `n_rows` random rows, and the answered pairs."""
         blocker, scorer = SampledCandidates(version), scorer_of(version)
+        if version.matching:
+            n_rows = min(n_rows, affordable_pairs(version.schema.fields) // SAMPLED_OF_A_ROW)
         keys = blocker.sample(blocker.affordable(n_rows), seed)
         candidates = blocker.of(keys)
         # Inside one table, each pair can be met from both its rows.

@@ -73,7 +73,8 @@ def sheet_of(version: Version, pairs: np.ndarray) -> pa.Table:
 
 def read_answers(version: Version, pairs: Any) -> AnsweredPairs:
     tables = StoredTables(version)
-    listed = tables.pairs(PairRows(Input(pairs, "the answers")).read(), tables.query_table)
+    file = PairRows(Input(pairs, "the answers")).read()
+    listed = tables.pairs(file, tables.query_table, unknown="skip unless most")
     for warning in listed.warnings:
         logger.warning("%s", warning)
     keys = np.column_stack([listed.left, listed.right])

@@ -13,6 +13,7 @@ CLOSE = 0.2  # Rows within this share of the code's weight are often one entity'
 FAR_RANKS = np.geomspace(MOST_CANDIDATES, 2048, 9).astype(int)[1:] - 1
 """A row with more close rows than it can keep also gets those at these ranks, counted from 0."""
 
+SAMPLED_OF_A_ROW = 18  # About so many of a row's candidates get a sampling weight.
 _UNSAMPLED_RANKS = 8  # Most matches rank this high. Clustering fills in those that are skipped.
 _RANK_STEP = 1.3  # Each later sampled rank is this many times the one before.
 

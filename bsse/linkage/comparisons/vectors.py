@@ -16,12 +16,19 @@ from bsse.linkage.comparisons.sparse_records import are_unidentifiable
 from bsse.linkage.records import EncodedRecords, RecordSource
 from bsse.model.matching import NamedComparison
 from bsse.storage.versions import Version
-from bsse.text.fields import Records
+from bsse.text.fields import Field, Records
 from bsse.text.sketcher import Sketcher
 
 BATCH_PAIRS = 8192  # So many pairs' rows are fetched together.
 _BATCH_BYTES = 2**21  # The tokens of so many bytes of values stay in the CPU's cache.
 _BATCH_CELLS = 2**17  # This bounds pairs times fields, each of which has dozens of sums.
+_HELD_CELLS = 2**20  # Each takes about 18 features, and training holds a few copies of them.
+_FEWEST_HELD_PAIRS = 2000  # Fewer could not train a matcher, however wide the table is.
+
+
+def affordable_pairs(fields: Sequence[Field]) -> int:
+    """The number of pairs whose vectors one task can hold at once."""
+    return max(_HELD_CELLS // len(fields), _FEWEST_HELD_PAIRS)
 
 
 class ComparisonVectors(NamedTuple):

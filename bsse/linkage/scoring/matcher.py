@@ -1,18 +1,23 @@
 """The matcher's model: a linear part and boosted trees, whose log odds add up."""
 
+import ctypes
 import io
 from dataclasses import dataclass
 from functools import cached_property
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 from scipy.special import expit
 
+from bsse.errors import RunError
 from bsse.linkage.comparisons.sparse_records import MOST_PROBABLE
 from bsse.linkage.comparisons.vectors import ComparisonVectors
 
 _MOST_DEVIATIONS = 4  # One wild feature must not decide a pair.
+_FEATURES_AT_ONCE = 256  # Masked arrays take many times the memory of their values.
 _LEAST_SPREAD = 1e-4  # A feature that varies less is constant but for rounding.
 
 
@@ -24,10 +29,13 @@ class Standardiser(NamedTuple):
 
     @classmethod
     def of(cls, values: np.ndarray) -> "Standardiser":
-        known = np.ma.masked_invalid(values.astype(np.float64))
-        spread = known.std(axis=0).filled(0)
+        centre, spread = np.zeros((2, values.shape[1]))
+        for start in range(0, values.shape[1], _FEATURES_AT_ONCE):
+            some = slice(start, start + _FEATURES_AT_ONCE)
+            known = np.ma.masked_invalid(values[:, some].astype(np.float64))
+            centre[some], spread[some] = known.mean(axis=0).filled(0), known.std(axis=0).filled(0)
         scale = np.divide(1, spread, out=np.zeros_like(spread), where=spread > _LEAST_SPREAD)
-        return cls(known.mean(axis=0).filled(0).astype(np.float32), scale.astype(np.float32))
+        return cls(centre.astype(np.float32), scale.astype(np.float32))
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         scaled = np.clip((values - self.centre) * self.scale, -_MOST_DEVIATIONS, _MOST_DEVIATIONS)
@@ -101,9 +109,24 @@ class Matcher:
 
     @cached_property
     def _booster(self) -> Any:
+        require_openmp()
         from lightgbm import Booster  # It is slow to load.
 
         return Booster(model_str=self.trees)
+
+
+def require_openmp() -> None:
+    """Refuse to go on if LightGBM's library cannot load. This is far quicker than importing it."""
+    spec = find_spec("lightgbm")
+    assert spec and spec.origin
+    for library in Path(spec.origin).parent.glob("lib/lib_lightgbm.*"):
+        try:
+            ctypes.CDLL(str(library))
+        except OSError as error:
+            raise RunError(
+                f"LightGBM needs OpenMP ({error}). Install libgomp1 on Debian or Ubuntu, libgomp "
+                "on Fedora or Alpine, or run `brew install libomp` on macOS"
+            ) from None
 
 
 def capped_probabilities(log_odds: np.ndarray, vectors: ComparisonVectors) -> np.ndarray:

@@ -9,10 +9,11 @@ from scipy.special import expit
 
 from bsse.evaluation.matches import best_threshold, disputed, pair_quality
 from bsse.learning.examples.records import Similarity
+from bsse.linkage.blocking.candidates import SAMPLED_OF_A_ROW
 from bsse.linkage.blocking.nearest_codes import SampledCandidates, stored_candidates
 from bsse.linkage.comparisons.library import PLAIN_COSINE, comparisons_for
 from bsse.linkage.comparisons.record_pairs import filled_cells
-from bsse.linkage.comparisons.vectors import Comparer, ComparisonVectors
+from bsse.linkage.comparisons.vectors import Comparer, ComparisonVectors, affordable_pairs
 from bsse.linkage.partitions import RecordPartitions
 from bsse.linkage.records import RecordSource, StoredRecords
 from bsse.linkage.scoring.matcher import Matcher, capped_probabilities
@@ -59,7 +60,9 @@ def train_matcher(
     source: RecordSource = partitions or StoredRecords(version)
     find = partial(stored_candidates, partitions) if partitions else blocker.of
     n_sampled = _SAMPLED_ROWS_IF_BLOCKED if partitions else blocker.affordable(_SAMPLED_ROWS)
-    sampled_keys = blocker.sample(n_sampled, seed)
+    fields = version.schema.sketched_fields
+    most_pairs = affordable_pairs(fields)
+    sampled_keys = blocker.sample(min(n_sampled, most_pairs // SAMPLED_OF_A_ROW), seed)
     candidates = find(sampled_keys)
     if not len(candidates.left):
         return None
@@ -67,7 +70,7 @@ def train_matcher(
     pairs = recall = None
     if similarity:
         similarity = replace(similarity, rows=keys_at(version.store, similarity.rows))
-        pairs, recall = choose_training_pairs(similarity, find, tables.query_table, rng)
+        pairs, recall = choose_training_pairs(similarity, find, tables.query_table, most_pairs, rng)
         if not pairs.similar.any():
             return None
     are_few = not similarity or similarity.picked or _are_few_answers(pairs)
@@ -75,7 +78,6 @@ def train_matcher(
     may_use_context = tables.query_table == LINKED if are_few else isinstance(pairs, JudgedPairs)
     may_use_context &= blocker.n_queries * version.manifest.rows <= _MOST_CONTEXT_PAIRS
 
-    fields = version.schema.sketched_fields
     n_cells = filled_cells(Records(fields, source.take(sampled_keys).values)).sum(axis=0)
     usual_cells = float(np.quantile(n_cells, _USUAL_QUANTILE))
     comparer = Comparer.of(version, comparisons_for(fields, may_use_context), usual_cells)

@@ -9,7 +9,7 @@ from bsse.evaluation.labels import share_a_label
 from bsse.learning.examples import split
 from bsse.learning.examples.records import Similarity
 from bsse.learning.texts import entities_of
-from bsse.linkage.blocking.candidates import Candidates, FindCandidates
+from bsse.linkage.blocking.candidates import SAMPLED_OF_A_ROW, Candidates, FindCandidates
 from bsse.linkage.comparisons.vectors import Comparer, ComparisonVectors
 from bsse.linkage.records import RecordSource
 from bsse.storage.row_keys import are_among, tables_of
@@ -58,7 +58,11 @@ class CandidateSample(NamedTuple):
 
 
 def choose_training_pairs(
-    similarity: Similarity, find: FindCandidates, query_table: int, rng: np.random.Generator
+    similarity: Similarity,
+    find: FindCandidates,
+    query_table: int,
+    most_pairs: int,
+    rng: np.random.Generator,
 ) -> tuple[TrainingPairs, float | None]:
     """The training pairs, and the share of anchors that have a partner among their candidates.
 
@@ -66,20 +70,21 @@ def choose_training_pairs(
     """
     keys, entities = similarity.rows, entities_of(similarity)
     if similarity.picked:
-        return _listed(similarity, entities, rng), None
+        return _listed(similarity, entities, most_pairs, rng), None
     partnered = np.bincount(entities)[entities] > 1
     usable = (tables_of(keys) == query_table) & (partnered | (similarity.labels is not None))
     if similarity.pairs is None:
         usable &= split.rank_in_label(entities, rng) < _MOST_OF_AN_ENTITY
     places = np.flatnonzero(usable)
     turns = split.random_turns(entities[places], rng)
-    anchors = places[split.whole_units(turns, _MOST_ANCHORS, np.flatnonzero(partnered[places]))]
+    most_anchors = min(_MOST_ANCHORS, most_pairs // SAMPLED_OF_A_ROW)
+    anchors = places[split.whole_units(turns, most_anchors, np.flatnonzero(partnered[places]))]
     candidates = find(keys[anchors])
     pairs = np.minimum(keys.searchsorted(candidates.pairs), len(keys) - 1)
     similar, known = _verdicts(similarity, entities, pairs, keys[pairs[:, 1]] == candidates.right)
     proposed = np.isin(keys[anchors[partnered[anchors]]], candidates.left[similar])
     recall = float(proposed.mean()) if len(proposed) else None
-    if judged := _judged(similarity, entities, find, query_table, rng):
+    if judged := _judged(similarity, entities, find, query_table, most_pairs, rng):
         return judged, recall
     weights = candidates.sampling_weights()
     kept = weights > 0
@@ -113,21 +118,24 @@ def _judged(
     entities: np.ndarray,
     find: FindCandidates,
     query_table: int,
+    most_pairs: int,
     rng: np.random.Generator,
 ) -> JudgedPairs | None:
     """The listed pairs themselves, if enough of their dissimilar ones are candidates."""
     if similarity.similar is None or similarity.similar.all():
         return None
-    listed = _listed(similarity, entities, rng)
+    listed = _listed(similarity, entities, most_pairs, rng)
     denied = rng.permutation(listed.pairs[~listed.similar])[: _MOST_ANCHORS // 2]
     candidates = find(np.unique(denied[tables_of(denied) == query_table]))
     n_hard = are_among(denied, candidates.pairs).sum() * (~listed.similar).sum()
     return listed if n_hard >= max(_HARD_SHARE * len(listed.pairs) * len(denied), 1) else None
 
 
-def _listed(similarity: Similarity, entities: np.ndarray, rng: np.random.Generator) -> JudgedPairs:
+def _listed(
+    similarity: Similarity, entities: np.ndarray, most_pairs: int, rng: np.random.Generator
+) -> JudgedPairs:
     assert similarity.pairs is not None and similarity.similar is not None
-    chosen = np.sort(rng.permutation(len(similarity.pairs))[:_MOST_JUDGED])
+    chosen = np.sort(rng.permutation(len(similarity.pairs))[: min(_MOST_JUDGED, most_pairs)])
     places = np.sort(similarity.pairs[chosen])[:, ::-1]
     similar = similarity.similar[chosen]
     return JudgedPairs(
