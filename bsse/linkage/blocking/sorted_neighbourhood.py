@@ -17,8 +17,8 @@ from bsse.execution import shuffle
 from bsse.execution.runner import Runner
 from bsse.kernels.hamming import first_copies, paired_distances
 from bsse.kernels.keys import make_keys
-from bsse.kernels.sketches import sampled_tokens
 from bsse.kernels.neighbours import nearest_in_windows
+from bsse.kernels.sketches import sampled_tokens
 from bsse.linkage.blocking.candidates import CLOSE, Candidates
 from bsse.linkage.partitions import RecordPartitions
 from bsse.linkage.records import EncodedRecords
