@@ -21,7 +21,7 @@ from sklearn.neighbors import NearestNeighbors
 from benchmarks.pose_render import WIDTH, edge_histograms, render
 from bsse import CodeIndex
 from bsse.evaluation.pairs import distinct
-from bsse.learning.examples.records import rows_per_chunk
+from bsse.learning.examples.types import rows_per_chunk
 
 N_ROWS, N_PAIRS, N_QUERIES = 200_000, 100_000, 1000
 _QUERY_CLIP_SHARE = 0.1  # for the test, and as many again for tuning

@@ -21,7 +21,7 @@ from bsse.folder import Folder
 from bsse.learning.boosting.boostpro import boost
 from bsse.learning.examples.memory import MemoryExamples
 from bsse.learning.examples.plan import plan_examples
-from bsse.learning.examples.records import Similarity
+from bsse.learning.examples.types import Similarity
 from bsse.learning.sessions import open_session
 from bsse.model.scaling import fit_scaler
 from bsse.settings import LearnSettings, RunSettings
@@ -55,7 +55,7 @@ class TimedRunner(DaskRunner):
 
 def bare_products(loaded, log, parts, *, examples, n_candidates):
     """Seconds for this worker's products, in the faster of the two operand orders."""
-    first_chunk = examples.outline.n_partitions
+    first_chunk = examples.summary.n_partitions
     for part in set(parts) - set(loaded):
         is_chunk = part >= first_chunk
         rows = examples.chunk(part - first_chunk) if is_chunk else examples.partition(part).features
@@ -88,7 +88,7 @@ def main():
         boost(
             examples, fit_scaler(examples.sample(), "standard"), "linear", ROUNDS, settings, runner
         )
-        parts = range(examples.outline.n_partitions + examples.outline.n_chunks)
+        parts = range(examples.summary.n_partitions + examples.summary.n_chunks)
         scan, proposal = (np.median(runner.seconds[count]) for count in (len(parts), 2))
         work = partial(bare_products, examples=examples, n_candidates=settings.candidates)
         with open_session(runner, dict) as session:

@@ -17,6 +17,10 @@ class BusyError(RunError):
         self.location = location
 
 
+class WorkersLost(RunError):
+    """A task's workers died. The job adds the stage to the message."""
+
+
 class DamagedIndexError(RunError):
     """A stored file is missing, or is not what the manifest recorded."""
 

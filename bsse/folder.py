@@ -40,9 +40,9 @@ def open_filesystem(location: str) -> tuple[fsspec.AbstractFileSystem, str]:
     """
     if location.startswith(_S3):
         fsspec.get_filesystem_class("s3")  # Its error says what to install.
-        from bsse.s3 import PatientS3
+        from bsse.s3 import RetryingS3
 
-        return PatientS3(use_listings_cache=False), PatientS3._strip_protocol(location)
+        return RetryingS3(use_listings_cache=False), RetryingS3._strip_protocol(location)
     if "://" in location and not location.startswith(("http", "file:")):
         return fsspec.url_to_fs(location, use_listings_cache=False)
     return fsspec.url_to_fs(location)

@@ -199,7 +199,7 @@ class IndexReader:
         The truth is their label or target columns, in `data` or `meta`; or `pairs`, in which
         `left` holds their ids and `right` the index's.
         """
-        from bsse.evaluation.test_rows import evaluate_labels_or_targets, evaluate_pairs
+        from bsse.evaluation.evaluate import evaluate_labels_or_targets, evaluate_pairs
 
         version, schema = self.version, self.version.schema
         if pairs is None and version.neighbourhood is None:

@@ -40,7 +40,7 @@ class _DownloadedBody:
         self._content.close()
 
 
-class PatientS3(S3FileSystem):
+class RetryingS3(S3FileSystem):
     _has_answered = False
     _down_since: float | None = None  # Shared, so that cleaning up does not wait all over again.
 

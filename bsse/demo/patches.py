@@ -12,7 +12,7 @@ from bsse.errors import InputError
 from bsse.evaluation.distances import code_distances
 from bsse.evaluation.metrics import roc_area
 from bsse.evaluation.pairs import unlisted_pairs
-from bsse.learning.examples.records import rows_per_chunk
+from bsse.learning.examples.types import rows_per_chunk
 from bsse.model.embedding import Embedding
 from bsse.progress import progress_bar
 

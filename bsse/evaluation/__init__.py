@@ -9,6 +9,6 @@ The building blocks know nothing of folds or of stored indexes:
 - `calibration` and `distance_calibration` turn distances and votes into probabilities.
 - `importance` says which features a code depends on.
 
-Three modules apply them: `test_rows` for `bsse evaluate`, `compare_versions` for `--max-drop`, and
+Three modules apply them: `evaluate` for `bsse evaluate`, `compare_versions` for `--max-drop`, and
 `matches` for a matcher's figures. `bsse.learning.selection` applies them to held-out folds.
 """

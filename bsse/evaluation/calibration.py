@@ -5,7 +5,7 @@ import numpy as np
 from bsse.evaluation.metrics import roc_curve
 from bsse.evaluation.scorers import Residuals, Votes
 from bsse.model.calibration import LogisticCalibration
-from bsse.model.records import Confidence
+from bsse.model.metadata import Confidence
 
 # scikit-learn's C, the inverse of a penalty. It keeps slopes finite when outcomes are separable.
 _PAIR_INVERSE_PENALTY = 10

@@ -58,7 +58,7 @@ def from_random_pairs(
     )
 
 
-def from_census(
+def from_neighbour_counts(
     store: CodeStore,
     weights: np.ndarray,
     anchors: Anchors,

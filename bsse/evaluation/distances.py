@@ -9,7 +9,7 @@ import numpy as np
 from bsse.kernels.hamming import as_words, paired_distances
 from bsse.kernels.neighbours import l1_matrix
 from bsse.model.embedding import Embedding
-from bsse.model.records import TOKEN_COSINE
+from bsse.model.metadata import TOKEN_COSINE
 from bsse.model.scaling import Scaler
 
 # These names are stored in `TaskMetrics.plain_distance`.

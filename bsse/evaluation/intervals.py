@@ -11,7 +11,7 @@ import numpy as np
 from scipy import linalg, special
 
 from bsse.evaluation.metrics import SQUARED_ERROR, match_metrics, share_below
-from bsse.model.records import Estimate
+from bsse.model.metadata import Estimate
 
 FEWEST_UNITS = 3  # With fewer, nothing can be said of how units differ.
 FEW_QUERIES = 30  # the usual rule of thumb for a mean to be near normal

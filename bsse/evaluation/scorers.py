@@ -25,7 +25,7 @@ from bsse.evaluation.metrics import (
     variance_explained,
 )
 from bsse.model.embedding import Embedding
-from bsse.model.records import Neighbourhood
+from bsse.model.metadata import Neighbourhood
 from bsse.model.scaling import Scaler
 from bsse.search.prediction import WITNESSES, local_spread, regress, vote, vote_signs
 

@@ -13,7 +13,7 @@ from multiprocessing import resource_tracker
 
 import dask
 from dask.system import CPU_COUNT
-from distributed import Client, KilledWorker, LocalCluster, Security
+from distributed import Client, LocalCluster, Security
 from distributed.client import ClosedClientError
 from distributed.comm import CommClosedError
 from distributed.comm.core import FatalCommClosedError
@@ -66,10 +66,6 @@ def connect(settings: RunSettings, client: Client | None = None) -> Iterator[Cli
                 check_release(client)
             stack.enter_context(single_threaded_blas(client))
             yield client
-        except KilledWorker as error:
-            raise RunError(
-                f"one task ({error.task}) killed every worker that ran it; give them more memory"
-            ) from error
         except NoWorkerError as error:
             raise RunError("the Dask cluster has no worker left; run again to resume") from error
         except (CancelledError, ClosedClientError, CommClosedError) as error:

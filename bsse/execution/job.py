@@ -19,7 +19,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 from pydantic import BaseModel, TypeAdapter
 
-from bsse.errors import InputError, RunError
+from bsse.errors import InputError, RunError, WorkersLost
 from bsse.execution.lock import Lock
 from bsse.execution.runner import Runner, ThreadRunner
 from bsse.folder import Checksums, Folder
@@ -132,7 +132,10 @@ class Job:
     def step(self, name: str, action: Callable[[], None]) -> None:
         """Do something that every attempt must do again, such as publishing."""
         logger.info("%s ...", name)
-        self.runtime.run_stage(name, action)
+        try:
+            self.runtime.run_stage(name, action)
+        except WorkersLost as error:
+            raise WorkersLost(f"in the stage {name}, {error}") from error
 
     def check_inputs(self) -> None:
         """Refuse to go on if an input changed, since the result would mix its two states."""

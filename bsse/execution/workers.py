@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np  # noqa: F401  BLAS must be loaded before its threads can be limited.
-from distributed import Client, Future, Worker, WorkerPlugin
+from distributed import Client, Future, KilledWorker, Worker, WorkerPlugin
 from distributed.comm import CommClosedError
 from threadpoolctl import threadpool_limits
 
-from bsse.errors import RunError
+from bsse.errors import RunError, WorkersLost
 from bsse.execution.runner import Result
 from bsse.folder import Folder
 
@@ -78,21 +78,26 @@ def gather(client: Client, futures: list[Future], wait: float) -> list[Any]:
 
     loop: Any = client.loop
     pending = asyncio.run_coroutine_threadsafe(results(), loop.asyncio_loop)
-    empty_since = None
+    started, empty_since = time.time(), None
     try:
         while not concurrent.futures.wait([pending], _POLL_SECONDS).done:
             if _has_workers(client):
                 empty_since = None
             elif empty_since is None:
                 empty_since = time.monotonic()
-                logger.warning(
-                    "the Dask cluster has no worker; waiting %g s for one (--wait)", wait
-                )
+                cause = _memory_note(client, started) or "the Dask cluster has no worker"
+                logger.warning("%s; waiting %g s for a worker (--wait)", cause, wait)
             elif time.monotonic() - empty_since >= wait:
-                raise RunError(
-                    f"the Dask cluster had no worker for {wait:g} s; run again to resume"
-                )
+                problem = f"the Dask cluster had no worker for {wait:g} s; run again to resume"
+                note = _memory_note(client, started)
+                raise WorkersLost(f"{note}, and {problem}" if note else problem)
         return pending.result()
+    except KilledWorker as error:
+        cause = _memory_note(client, started) or "they may have run out of memory"
+        raise WorkersLost(
+            f"one task killed every worker that ran it, as {cause}; give them more with "
+            "--worker-memory, or start fewer"
+        ) from error
     finally:
         if not pending.done():
             for future in futures:  # This ends `pending`. Cancelling that would orphan its waits.
@@ -104,6 +109,12 @@ def summon_worker(client: Client, wait: float) -> Future:
     future = client.submit(int, key=f"hold-{uuid.uuid4().hex}")
     gather(client, [future], wait)
     return future
+
+
+def _memory_note(client: Client, since: float) -> str | None:
+    """Words for the last worker that Dask stopped for its memory, if any was since that time."""
+    stopped = [event for when, event in client.get_events("worker-restart-memory") if when >= since]
+    return f"a worker ran out of memory at {stopped[-1]['rss'] / 1e9:.2g} GB" if stopped else None
 
 
 def _has_workers(client: Client) -> bool:

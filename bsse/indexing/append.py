@@ -39,7 +39,7 @@ def run_append(options: AppendOptions, runtime: Runtime) -> Outcome:
             raise InputError(
                 f"--{command} matches rows by id, and this index was built without --id"
             )
-        data, meta = Input(options.data), Input.given(options.meta, "meta")
+        data, meta = Input(options.data), Input.optional(options.meta, "meta")
         if options.new_files:
             if not (unseen := _unseen(data, meta, before.sources, options.replace)):
                 return _nothing(old, "there are no new files")

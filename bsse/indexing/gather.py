@@ -11,7 +11,7 @@ import numpy as np
 from bsse.execution.runner import Runner
 from bsse.folder import Folder
 from bsse.ingest.features import CellProblems
-from bsse.learning.examples.records import (
+from bsse.learning.examples.types import (
     Anchors,
     ExamplePlan,
     ExampleSummary,
@@ -27,7 +27,7 @@ class StoredExamples:
     """The `Examples` of a build: a small handle to files that workers read."""
 
     staged: StagedInput
-    outline: ExampleSummary
+    summary: ExampleSummary
 
     @classmethod
     def open(cls, staged: StagedInput) -> Self:
@@ -40,7 +40,7 @@ class StoredExamples:
         return self._partition("gallery")
 
     def plain_gallery(self) -> Partition:
-        return self._partition("plain-gallery" if self.outline.sketch else "gallery")
+        return self._partition("plain-gallery" if self.summary.sketch else "gallery")
 
     def fold(self, number: int) -> Fold:
         return Fold(**self._load(f"fold-{number}"))
@@ -89,7 +89,7 @@ def _store_plan(staged: StagedInput, make_plan: Callable[[], ExamplePlan]) -> li
     wanted["sample"] = {"rows": plan.sample}
     if plan.gallery:
         wanted["gallery"] = vars(plan.gallery)
-        if plan.outline.sketch and staged.sketcher:
+        if plan.summary.sketch and staged.sketcher:
             plain = staged.sketcher.plain_sketch(staged.values(plan.gallery.rows))
             _save(staged, "plain-gallery", wanted["gallery"] | {"features": plain})
     # A chunk's rows are copied into one file, as a run for each selection that has any.
@@ -115,7 +115,7 @@ def _store_plan(staged: StagedInput, make_plan: Callable[[], ExamplePlan]) -> li
             _save(staged, f"{kind}-{number}", vars(record))
     if plan.anchors:
         _save(staged, "anchors", vars(plan.anchors))
-    _folder(staged).write("outline.json", plan.outline.model_dump_json().encode())
+    _folder(staged).write("outline.json", plan.summary.model_dump_json().encode())
     return list(wanted)
 
 

@@ -18,7 +18,7 @@ from bsse.ingest.infer_schema import RESERVED
 from bsse.ingest.input_plan import InputPlan
 from bsse.linkage.scoring.scorer import distance_curve
 from bsse.model.drift import Moments
-from bsse.model.records import Confidence, Neighbourhood
+from bsse.model.metadata import Confidence, Neighbourhood
 from bsse.schema.definition import Column, Schema, name_key
 from bsse.settings import BuildSettings
 from bsse.staging.staged_input import StagedInput

@@ -12,7 +12,7 @@ from bsse.errors import InputError
 from bsse.execution.runner import Runner
 from bsse.ingest.pairs import OnUnknown, Pairs, PairTable
 from bsse.learning.examples.reading import GROUP, LabelColumns, read_similarity
-from bsse.learning.examples.records import Similarity
+from bsse.learning.examples.types import Similarity
 from bsse.staging.staged_input import StagedInput
 from bsse.storage.holdout import NO_PARTNER
 

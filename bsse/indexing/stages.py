@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from bsse.errors import InputError
-from bsse.evaluation.distance_calibration import from_census
+from bsse.evaluation.distance_calibration import from_neighbour_counts
 from bsse.execution.job import StageResult
 from bsse.execution.runner import Runner
 from bsse.indexing.draft import Draft
@@ -28,13 +28,13 @@ from bsse.ingest.apply_schema import RowsUnderSchema
 from bsse.ingest.infer_schema import TrainingRows
 from bsse.ingest.pairs import PairRows
 from bsse.io.inputs import Input
-from bsse.learning.examples.records import ExamplePlan, Similarity
+from bsse.learning.examples.types import ExamplePlan, Similarity
 from bsse.learning.fit import fit_model
 from bsse.learning.texts import labels_name_entities, plan_for, with_bits
 from bsse.linkage.scoring.matcher import require_openmp
 from bsse.model.drift import Moments
 from bsse.model.embedding import Embedding
-from bsse.model.records import Neighbourhood
+from bsse.model.metadata import Neighbourhood
 from bsse.model.scaling import Scaler
 from bsse.options import BuildOptions
 from bsse.schema.definition import Schema
@@ -75,9 +75,9 @@ class BuildInputs(NamedTuple):
     def of(cls, options: BuildOptions) -> "BuildInputs":
         return cls(
             Input(options.data),
-            Input.given(options.pairs, "the pairs"),
-            Input.given(options.meta, "meta"),
-            Input.given(options.link, "the linked table"),
+            Input.optional(options.pairs, "the pairs"),
+            Input.optional(options.meta, "meta"),
+            Input.optional(options.link, "the linked table"),
         )
 
 
@@ -302,7 +302,9 @@ class LearningStages(Stages):
             linked = replace(store, folder=store.folder / LINKED_TABLE, n_rows=link.n_rows)
         distances = np.frombuffer(work.read(_PARTNER_DISTANCES))
         anchors = StoredExamples.open(self.staged).anchors()
-        census = partial(from_census, store, self.embedding.weights, anchors, distances, linked)
+        census = partial(
+            from_neighbour_counts, store, self.embedding.weights, anchors, distances, linked
+        )
         return StageResult(write_record(store.folder, self.runner.call(census, "calibrate")))
 
     def _are_entities(self, staged: StagedInput) -> bool:

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from bsse.execution.runner import Runner
-from bsse.learning.examples.records import Similarity
+from bsse.learning.examples.types import Similarity
 from bsse.learning.texts import COUNTED_ROWS, fit_sketcher
 from bsse.settings import LearnSettings
 from bsse.staging.staged_input import StagedInput

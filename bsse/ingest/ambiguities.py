@@ -7,7 +7,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from bsse.errors import InputError
-from bsse.ingest.scan import Reader, Scan, ScanRequest, scan
+from bsse.ingest.scan import Scan, ScanContext, ScanRequest, scan
 from bsse.io.splits import Splits
 from bsse.schema.columns import number, values
 from bsse.schema.columns.profile import PARSED_EARLY, Use
@@ -18,7 +18,7 @@ _SEVERAL_LABELS = re.compile(r"^\[.*,.*\]$|\w[|;] ?\w")
 
 
 def scan_and_recheck(
-    splits: Splits, request: ScanRequest, reader: Reader, mark: Decimal | None
+    splits: Splits, request: ScanRequest, reader: ScanContext, mark: Decimal | None
 ) -> Scan:
     """Scan a table, and scan it again if some batches were wrongly parsed as plain numbers.
 

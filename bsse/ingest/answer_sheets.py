@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from bsse.errors import InputError
 from bsse.io.output import is_csv, unguard
-from bsse.io.table import Table
+from bsse.io.table import ParsedTable
 from bsse.schema.columns import boolean, keys, values
 
 CHECK = "bsse_check"
@@ -68,7 +68,7 @@ def check_of(left_id: object, right_id: object) -> str:
 
 
 def read_sheet(
-    table: Table, sides: list[str], ids: list[Iterator[pa.Array]], skip_unknown: bool = False
+    table: ParsedTable, sides: list[str], ids: list[Iterator[pa.Array]], skip_unknown: bool = False
 ) -> Sheet:
     """Read the answers, and find the rows of their pairs.
 
@@ -102,7 +102,7 @@ def read_sheet(
     return Sheet(pairs[identified], answers[lines][identified], warnings, unknown, lines)
 
 
-def read_answers(table: Table) -> tuple[np.ndarray, list[str]]:
+def read_answers(table: ParsedTable) -> tuple[np.ndarray, list[str]]:
     """Return each row's answer as YES, NO, UNSURE or BLANK, and warnings.
 
     An x is a tick to some people and a cross to others. It means yes, unless its file also has a
@@ -132,11 +132,11 @@ def read_answers(table: Table) -> tuple[np.ndarray, list[str]]:
     return answers, warnings
 
 
-def has_answers(table: Table) -> bool:
+def has_answers(table: ParsedTable) -> bool:
     return bool(values.present(_texts(table, "similar")).any())
 
 
-def as_written(table: Table) -> pa.Table:
+def as_written(table: ParsedTable) -> pa.Table:
     """Return every cell as text. An x is spelt out, as more answers could change its meaning."""
     cells = {name: _texts(table, key) for key, name in table.names.items()}
     if is_csv(table.files[0]):  # Writing the cells again will guard them again.
@@ -150,7 +150,7 @@ def as_written(table: Table) -> pa.Table:
     return pa.table({standard.get(name, name): column for name, column in cells.items()})
 
 
-def _texts(table: Table, key: str) -> pa.Array:
+def _texts(table: ParsedTable, key: str) -> pa.Array:
     return table.role(key, keys.as_text, 0, table.n_rows)
 
 
@@ -187,7 +187,7 @@ def _candidates(written: pa.Array, ids: Iterator[pa.Array]) -> list[list[_Candid
 
 
 def _unidentified(
-    table: Table, line: int, sides: list[str], cells: list, candidates: list[list[_Candidate]]
+    table: ParsedTable, line: int, sides: list[str], cells: list, candidates: list[list[_Candidate]]
 ) -> InputError:
     for key, cell, matches in zip(sides, cells, candidates, strict=True):
         if len(matches) != 1:

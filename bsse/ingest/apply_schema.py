@@ -41,7 +41,7 @@ class RowsUnderSchema:
         ignored: Collection[str] = (),
         keep: Sequence[str] | None = None,
     ) -> None:
-        self.opening = InputPlan(data, meta)
+        self.plan = InputPlan(data, meta)
         self._schema = schema
         self._decimal = decimal
         self._first_row = first_row or 0
@@ -53,7 +53,7 @@ class RowsUnderSchema:
         self._known_names = [*(column.name for column in schema.columns), *self._not_features]
         self._roles = self._plan_roles(answers)
         if self._are_added:
-            self.opening.keep(keep or (), schema.kept)
+            self.plan.keep(keep or (), schema.kept)
         self._feature_keys: list[str] = []
         self._by_position = False
         rows = data.rows
@@ -72,7 +72,7 @@ class RowsUnderSchema:
             raise self._wrong_width(rows.width)
 
     def read(self, readers: Readers = in_memory) -> Source:
-        plan = self.opening
+        plan = self.plan
         schema = self._schema
         trained_comma: Decimal | None = "," if schema.decimal == "," else None
         warnings = plan.scan(readers, None, self._decimal or trained_comma)
@@ -105,7 +105,7 @@ class RowsUnderSchema:
 
     def _plan_roles(self, answers: bool) -> dict[str, Use]:
         """Ask for the id and, with `answers`, the label or targets. Returns their uses by name."""
-        plan = self.opening
+        plan = self.plan
         schema = self._schema
         roles: dict[str, Use] = dict.fromkeys(schema.targets, "number") if answers else {}
         if schema.id_column:
@@ -136,11 +136,11 @@ class RowsUnderSchema:
             use: Use = "guess"
             if not self._by_position:
                 use = _USE_BY_KIND.get(schema.columns[position].kind, "none")
-            self.opening.uses[ColumnLocation(DATA, key)] = use
+            self.plan.uses[ColumnLocation(DATA, key)] = use
 
     def _feature_columns(self) -> list[tuple[str, Column]]:
         """Pair the key of each feature with the way to read it."""
-        scanned = self.opening.scans[DATA]
+        scanned = self.plan.scans[DATA]
         schema = self._schema
         keys = self._feature_keys
         if not self._by_position:
@@ -157,8 +157,8 @@ class RowsUnderSchema:
 
     def _locate(self, name: str) -> ColumnLocation | None:
         """Find a role's column. In queries, a column without any value counts as absent."""
-        for location in self.opening.possible_locations(name):
-            profile = self.opening.profile(location)
+        for location in self.plan.possible_locations(name):
+            profile = self.plan.profile(location)
             if profile and (profile.n_filled or self._are_added):
                 return location
         return None
@@ -166,7 +166,7 @@ class RowsUnderSchema:
     def _with_own_types(self, locations: dict[str, ColumnLocation], warnings: list[str]) -> Schema:
         """Return the schema with the types that these rows' ids and labels have."""
         schema = self._schema
-        scans = self.opening.scans
+        scans = self.plan.scans
         changes: dict[str, Any] = {"id_type": "int64"}
         if location := locations.get(schema.id_column or ""):
             changes["id_type"] = scans[location.in_meta].profiles[location.key].keys.id_type
@@ -177,9 +177,9 @@ class RowsUnderSchema:
 
     def _unused_columns(self) -> list[str]:
         """Return a warning if the data has columns that the index knows nothing of."""
-        if not (scanned := self.opening.scans.get(DATA)):
+        if not (scanned := self.plan.scans.get(DATA)):
             return []
-        not_features = map(self.opening.tables[DATA].key, self._not_features)
+        not_features = map(self.plan.tables[DATA].key, self._not_features)
         used = {*not_features, *self._feature_keys, *scanned.indexes}
         names = [name for key, name in scanned.table.names.items() if key not in used]
         if not names:
@@ -192,7 +192,7 @@ class RowsUnderSchema:
     def _wrong_width(self, width: int) -> InputError:
         hint = "; pass a table with named columns" if self._schema.named else ""
         return InputError(
-            f"Wrong width: {width} features in {self.opening.data.rows.name}, but the index was "
+            f"Wrong width: {width} features in {self.plan.data.rows.name}, but the index was "
             f"built on {self._schema.width}{hint}"
         )
 

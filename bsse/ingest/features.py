@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from bsse.io.table import Table
+from bsse.io.table import ParsedTable
 from bsse.schema.columns import boolean, category, date, number, text, values, vector
 from bsse.schema.definition import Column, Decimal, Dtype, Schema
 from bsse.text.folding import MAX_CHARACTERS
@@ -60,7 +60,7 @@ class CellProblems:
 
 
 def read_features(
-    table: Table,
+    table: ParsedTable,
     columns: Sequence[tuple[str, Column]],
     rows: range,
     decimal: Decimal | None,

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from bsse.errors import InputError
 from bsse.ingest.guarded_ids import Ids, restore_ids
-from bsse.ingest.scan import Reader, ScanRequest, scan
+from bsse.ingest.scan import ScanContext, ScanRequest, scan
 from bsse.io.catalog import locate
 from bsse.io.inputs import Input, is_frame
 from bsse.io.output import unguard
@@ -66,7 +66,7 @@ def _from_table(id_list: Input, schema: Schema, ids: Ids) -> pa.Array:
     columns = [key for key in names if key not in splits.incidental]
     is_lone_column = len(columns) == 1 and splits.find(id_column) is None
     key = columns[0] if is_lone_column else splits.require(id_column, ", which holds the ids")
-    scanned = scan(splits, ScanRequest.of_roles([key]), Reader())
+    scanned = scan(splits, ScanRequest.of_roles([key]), ScanContext())
     table = scanned.table
     # The notes on a lone column would call its first line a header, which is decided below.
     for warning in id_list.warnings + ([] if is_lone_column else scanned.warnings):

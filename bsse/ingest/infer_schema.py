@@ -47,7 +47,7 @@ class TrainingRows:
         bits: int | None = None,
         decimal: Decimal | None = None,
     ) -> None:
-        self.opening = plan = InputPlan(data, meta)
+        self.plan = plan = InputPlan(data, meta)
         self._decimal = decimal
         self._bits = bits
         role_names = [name for name in (id, label, *target, group) if name]
@@ -82,10 +82,10 @@ class TrainingRows:
         `are_entities` then decides from that source whether they stay so.
         """
         source = self._infer(readers, are_entities)
-        return self.opening.with_kept(source, readers, self._decimal)
+        return self.plan.with_kept(source, readers, self._decimal)
 
     def _infer(self, readers: Readers, are_entities: Callable[[Source], bool] | None) -> Source:
-        plan = self.opening
+        plan = self.plan
         warnings = plan.scan(readers, "guess", self._decimal)
         rows = plan.rows
         if not rows.n_rows:
@@ -119,7 +119,7 @@ class TrainingRows:
         if columns and (records or any(column.kind == "text" for column in columns)):
             fields["sketch"] = self._sketch_width(records, kinds.has_free_text)
             fields["free_text"] = kinds.has_free_text
-        if not self.opening.tables[DATA].named:
+        if not self.plan.tables[DATA].named:
             name = scanned.table.name
             warnings.append(f"{name} has no header, so its columns are numbered from 0")
             fields["named"] = any(column.kind != "number" for column in columns)
@@ -139,7 +139,7 @@ class TrainingRows:
         **fields: Any,
     ) -> Source:
         """Make the source, with a schema of `columns` and of the other `fields`."""
-        plan = self.opening
+        plan = self.plan
         width = sum(column.width for column in columns) + fields.get("sketch", 0)
         _check_width(plan.rows.name, width)
         decimal = self._decimal or plan.decimal_mark(keyed, self._targets, None)
@@ -150,7 +150,7 @@ class TrainingRows:
     def _check_answer_names(self, label: str | None, targets: Sequence[str]) -> None:
         for name, location in zip((label, *targets), (self._label, *self._targets), strict=True):
             if name and location and name_key(name) in RESERVED:
-                spelt = self.opening.tables[location.in_meta].first.names.get(location.key, name)
+                spelt = self.plan.tables[location.in_meta].first.names.get(location.key, name)
                 raise InputError(
                     f"A label or target cannot be named {spelt!r}, "
                     "since bsse writes a column of that name; rename it"
@@ -161,7 +161,7 @@ class TrainingRows:
 
     def _force(self, name: str, kind: ForcedKind) -> None:
         """Record that `--text` or `--category` names this column."""
-        plan = self.opening
+        plan = self.plan
         if DATA not in plan.tables:
             raise InputError(f"An array has no column {name!r} for --{kind}")
         key = plan.tables[DATA].require(name, f" for --{kind}", self._not_features)
@@ -173,11 +173,11 @@ class TrainingRows:
         plan.uses[location] = "category" if kind == "category" else "none"
 
     def _name(self, location: ColumnLocation) -> str:
-        return self.opening.scans[location.in_meta].table.names[location.key]
+        return self.plan.scans[location.in_meta].table.names[location.key]
 
     def _role_fields(self, warnings: list[str]) -> dict[str, Any]:
         """Return the schema's fields for the id, the label, the targets and the group."""
-        scans = self.opening.scans
+        scans = self.plan.scans
         fields: dict[str, Any] = {"targets": [self._name(location) for location in self._targets]}
         for single in filter(None, (self._id, self._group)):
             scans[single.in_meta].require_scalar(single.key)

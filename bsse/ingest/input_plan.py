@@ -7,19 +7,19 @@ from typing import TypeVar
 from bsse.errors import InputError
 from bsse.ingest import ambiguities
 from bsse.ingest.kept import read_kept
-from bsse.ingest.scan import Reader, Scan, ScanRequest
+from bsse.ingest.scan import Scan, ScanContext, ScanRequest
 from bsse.ingest.source import ColumnLocation, Source
 from bsse.io.inputs import Input
 from bsse.io.matrix import Matrix
 from bsse.io.splits import Splits
-from bsse.io.table import Table
+from bsse.io.table import ParsedTable
 from bsse.schema.columns.profile import Profile, Use
 from bsse.schema.definition import Column, Decimal, KeptColumn, name_key
 
 _RESULT_COLUMNS = "query_id", "rank", "id", "distance"
 
 Value = TypeVar("Value")
-Readers = Callable[[Input], Reader]
+Readers = Callable[[Input], ScanContext]
 """Chooses who reads an input, and where its rows are stored."""
 
 # The keys of `InputPlan.tables` and `InputPlan.scans`, and the values of `ColumnLocation.in_meta`.
@@ -27,8 +27,8 @@ DATA = False
 META = True
 
 
-def in_memory(_: Input) -> Reader:
-    return Reader()
+def in_memory(_: Input) -> ScanContext:
+    return ScanContext()
 
 
 @dataclass
@@ -111,13 +111,13 @@ class InputPlan:
         return [warning for part in parts if part for warning in part.warnings]
 
     @property
-    def rows(self) -> Table | Matrix:
+    def rows(self) -> ParsedTable | Matrix:
         """The rows of the data, once they have been scanned."""
         rows = self.data.rows
         return rows if isinstance(rows, Matrix) else self.scans[DATA].table
 
     @property
-    def meta_rows(self) -> Table | None:
+    def meta_rows(self) -> ParsedTable | None:
         return self.scans[META].table if META in self.scans else None
 
     def profile(self, location: ColumnLocation) -> Profile | None:

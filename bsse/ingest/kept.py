@@ -11,10 +11,10 @@ import pyarrow as pa
 
 from bsse.ingest import ambiguities
 from bsse.ingest.features import read_floats
-from bsse.ingest.scan import Reader, ScanRequest, scan
+from bsse.ingest.scan import ScanContext, ScanRequest, scan
 from bsse.io.batch_store import BatchStore
 from bsse.io.splits import Splits
-from bsse.io.table import Table
+from bsse.io.table import ParsedTable
 from bsse.schema.columns import keys, values
 from bsse.schema.columns.profile import Profile
 from bsse.schema.columns.values import BadCell
@@ -27,7 +27,7 @@ _DAY_SECONDS = 86_400
 class KeptCells:
     """The kept columns of one table: the data, or its `--meta`."""
 
-    table: Table
+    table: ParsedTable
     in_meta: bool
     columns: list[tuple[str, KeptColumn]]  # with their keys
     decimal: Decimal | None
@@ -39,7 +39,7 @@ class KeptCells:
             for key, column in self.columns
         }
 
-    def moved(self, store: BatchStore) -> "KeptCells":
+    def with_stores(self, store: BatchStore) -> "KeptCells":
         """Point to the batches beside `store`, which is where the table's features now are."""
         return replace(self, table=replace(self.table, store=_kept_store(store)))
 
@@ -48,7 +48,7 @@ def read_kept(
     splits: Splits,
     in_meta: bool,
     wanted: dict[str, KeptColumn | None],
-    reader: Reader,
+    reader: ScanContext,
     user_mark: Decimal | None,
     features_mark: Decimal | None,
 ) -> KeptCells:

@@ -13,10 +13,10 @@ from numpy.typing import ArrayLike, NDArray
 from bsse.errors import InputError
 from bsse.ingest import answer_sheets
 from bsse.ingest.guarded_ids import Ids, restore_ids
-from bsse.ingest.scan import Reader, ScanRequest, scan
+from bsse.ingest.scan import ScanContext, ScanRequest, scan
 from bsse.io.inputs import Input
 from bsse.io.splits import Splits
-from bsse.io.table import Table
+from bsse.io.table import ParsedTable
 from bsse.schema.columns import boolean, keys, number, values
 from bsse.schema.columns.values import BadCell
 from bsse.schema.definition import IdType
@@ -97,12 +97,14 @@ class PairRows:
         why = " (pairs have the columns left and right)"
         self._sides = [self._splits.require(side, why) for side in _SIDES]
 
-    def whole(self) -> Table:
+    def whole(self) -> ParsedTable:
         """Read every column of the table, which may have no rows."""
-        return scan(self._splits, ScanRequest.of_roles(self._splits.first.stored), Reader()).table
+        return scan(
+            self._splits, ScanRequest.of_roles(self._splits.first.stored), ScanContext()
+        ).table
 
     def read(
-        self, reader: Reader | None = None, verdicts: bool = True, allow_empty: bool = False
+        self, reader: ScanContext | None = None, verdicts: bool = True, allow_empty: bool = False
     ) -> "PairTable":
         """Parse the table. Without `verdicts`, its column `similar` is disregarded.
 
@@ -110,7 +112,7 @@ class PairRows:
         """
         similar = self._splits.key("similar")
         wanted = frozenset([*self._sides, similar, answer_sheets.CHECK])
-        scanned = scan(self._splits, ScanRequest.of_roles(wanted), reader or Reader())
+        scanned = scan(self._splits, ScanRequest.of_roles(wanted), reader or ScanContext())
         table = scanned.table
         warnings = self.given.warnings + scanned.warnings
         if not table.n_rows and not allow_empty:
@@ -136,7 +138,7 @@ class PairRows:
 class PairTable:
     """A parsed table of pairs, whose ids have not yet been looked up."""
 
-    table: Table
+    table: ParsedTable
     sides: list[str]  # the keys of the columns `left` and `right`
     similar: str | None  # the key of the column `similar`, if there is one
     warnings: list[str]

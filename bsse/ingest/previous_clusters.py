@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from bsse.errors import InputError
 from bsse.ingest.guarded_ids import Ids, apostrophe_or_formula, id_spellings, respell
-from bsse.ingest.scan import Reader, ScanRequest, scan
+from bsse.ingest.scan import ScanContext, ScanRequest, scan
 from bsse.io.inputs import Input
 from bsse.io.splits import Splits
 from bsse.schema.columns import keys
@@ -29,7 +29,7 @@ class ClusterRows:
         self._splits = splits
         self._keys = [splits.require(name, why) for name in _COLUMNS]
 
-    def read(self, reader: Reader, id_type: IdType, ids: Ids) -> Iterator[pa.Table]:
+    def read(self, reader: ScanContext, id_type: IdType, ids: Ids) -> Iterator[pa.Table]:
         """Yield tables of `id` and `cluster`, both as `id_type`. The first of them is empty.
 
         `ids` are the index's, which settle what an apostrophe in a CSV file means.

@@ -14,7 +14,7 @@ from bsse.errors import InputError
 from bsse.folder import Folder
 from bsse.ingest.apply_schema import RowsUnderSchema
 from bsse.ingest.features import CellProblems
-from bsse.ingest.scan import Reader
+from bsse.ingest.scan import ScanContext
 from bsse.io.batch_store import BatchStore
 from bsse.io.formats.fragments import SPLIT_BYTES
 from bsse.io.inputs import Input
@@ -36,7 +36,7 @@ def _log(warning: str) -> None:
     logging.getLogger("bsse").warning("%s", warning)
 
 
-class Rows(NamedTuple):
+class QueryRows(NamedTuple):
     """Queries or test rows that have been read."""
 
     features: np.ndarray
@@ -44,9 +44,9 @@ class Rows(NamedTuple):
     values: pa.Table | None = None  # the table of values, if the index reads text
     has_ids: bool = False  # whether `id` is from the id column, and not the rows' numbers
 
-    def take(self, rows: np.ndarray) -> "Rows":
+    def take(self, rows: np.ndarray) -> "QueryRows":
         values = None if self.values is None else self.values.take(rows)
-        return Rows(self.features[rows], self.known.take(rows), values, self.has_ids)
+        return QueryRows(self.features[rows], self.known.take(rows), values, self.has_ids)
 
 
 def read_queries(
@@ -57,7 +57,7 @@ def read_queries(
     sketcher: "Sketcher | None" = None,
     warn: Warn = _log,
     spill_bytes: int = SPLIT_BYTES,
-) -> Iterator[Rows]:
+) -> Iterator[QueryRows]:
     """Yield the queries in batches. Their ids are row numbers unless they have the id column.
 
     Files of `spill_bytes` or more are parsed into a temporary folder, and not into memory.
@@ -69,16 +69,16 @@ def read_queries(
 
 def read_tests(
     data: Any, schema: Schema, meta: Any, decimal: Decimal | None, sketcher: "Sketcher | None"
-) -> Rows:
+) -> QueryRows:
     """Read all the test rows at once. Their label or targets are null where absent."""
     tests = Input(data, "the test rows")
-    rows = RowsUnderSchema(tests, schema, Input.given(meta, "meta"), decimal=decimal)
+    rows = RowsUnderSchema(tests, schema, Input.optional(meta, "meta"), decimal=decimal)
     batches = list(_batches(rows, None, sketcher, _log, SPLIT_BYTES))
     if not batches:
         raise InputError(f"There are no rows in {tests.rows.name}")
     features, known, values, has_ids = zip(*batches, strict=True)
     texts = pa.concat_tables(values) if sketcher else None
-    return Rows(np.concatenate(features), pa.concat_tables(known), texts, has_ids[0])
+    return QueryRows(np.concatenate(features), pa.concat_tables(known), texts, has_ids[0])
 
 
 def _vector_as_row(data: Any, schema: Schema) -> Any:
@@ -109,22 +109,22 @@ def _batches(
     sketcher: "Sketcher | None",
     warn: Warn,
     spill_bytes: int,
-) -> Iterator[Rows]:
+) -> Iterator[QueryRows]:
     with ExitStack() as folders:
 
-        def reader(table: Input) -> Reader:
+        def reader(table: Input) -> ScanContext:
             if not isinstance(table.rows, Splits) or table.rows.weight < spill_bytes:
-                return Reader()
+                return ScanContext()
             path = folders.enter_context(tempfile.TemporaryDirectory(prefix="bsse-"))
-            return Reader(store=BatchStore(Folder(path)))
+            return ScanContext(store=BatchStore(Folder(path)))
 
         source = rows.read(reader)
         problems = CellProblems()
-        has_ids = source.schema.id_column in source.homes
+        has_ids = source.schema.id_column in source.locations
         step = min(_MAX_BATCH_ROWS, max(1, _BATCH_VALUES // source.schema.width))
         for start in range(0, source.n_rows, step):
             stop = min(start + step, source.n_rows)
             features, values = source.rows_of(start, stop, sketcher, problems)
-            yield Rows(features, source.meta(start, stop, names), values, has_ids)
+            yield QueryRows(features, source.meta(start, stop, names), values, has_ids)
     for warning in source.warnings + problems.warnings(source.schema):
         warn(warning)

@@ -15,7 +15,7 @@ from bsse.io.batch_store import BatchStore
 from bsse.io.formats.delimited import Lines
 from bsse.io.formats.fragments import BATCH_BYTES, BadRow, Fragment, Notes, OpenQuote
 from bsse.io.splits import FragmentColumns, Splits, quoted_names
-from bsse.io.table import Table
+from bsse.io.table import ParsedTable
 from bsse.schema.columns.profile import Profile, Use, profile
 from bsse.schema.columns.values import Place, plain
 
@@ -41,7 +41,7 @@ class ScanRequest:
 
 
 @dataclass(frozen=True)
-class Reader:
+class ScanContext:
     """Who reads an input, and where its rows are stored."""
 
     runner: Runner = field(default_factory=LocalRunner)
@@ -53,7 +53,7 @@ class Reader:
 class Scan:
     """A table that has been read: its stored rows, and the profiles of its columns."""
 
-    table: Table
+    table: ParsedTable
     profiles: dict[str, Profile]  # of the columns that were read, in the table's order
     indexes: set[str]  # the columns that are no features unless asked for
     headers: dict[frozenset[str], str]  # each distinct set of columns, and its first file
@@ -123,7 +123,7 @@ class _Batch(NamedTuple):
     untyped: set[str]  # the columns that are text only because their file has no types
 
 
-def scan(splits: Splits, request: ScanRequest, reader: Reader) -> Scan:
+def scan(splits: Splits, request: ScanRequest, reader: ScanContext) -> Scan:
     """Read a table. Of several faults, the earliest row's is raised, whichever task met it."""
     groups = list(splits.groups())
     task = partial(_scan_split, request, reader.store, reader.max_batch_rows)
@@ -171,7 +171,9 @@ def _merge(
     if len(notes) > _MAX_NOTES:
         notes[_MAX_NOTES:] = [f"{len(notes) - _MAX_NOTES:,} more such notes on {splits.name}"]
     return Scan(
-        table=Table(splits.name, store, total.names, batches, batch_starts, files, file_starts),
+        table=ParsedTable(
+            splits.name, store, total.names, batches, batch_starts, files, file_starts
+        ),
         profiles={key: total.profiles[key] for key in total.names if key in total.profiles},
         indexes=total.indexes | splits.incidental,
         headers=total.headers,
@@ -221,8 +223,8 @@ def _scan_split(
                 result.add_profile(key, profiled)
                 (roles if key in request.roles else features)[key] = cells
             name = _batch_name(split, len(result.batch_rows))
-            store.put(Table.stored_name(name, roles=True), pa.record_batch(roles))
-            store.put(Table.stored_name(name, roles=False), pa.record_batch(features))
+            store.put(ParsedTable.stored_name(name, roles=True), pa.record_batch(roles))
+            store.put(ParsedTable.stored_name(name, roles=False), pa.record_batch(features))
             result.batch_rows.append(len(rows))
     except (BadRow, InputError) as fault:
         result.fault = fault.with_traceback(None)

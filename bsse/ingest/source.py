@@ -12,7 +12,7 @@ from bsse.ingest.features import CellProblems, read_features, read_floats
 from bsse.ingest.kept import KeptCells
 from bsse.io.batch_store import BatchStore
 from bsse.io.matrix import Matrix
-from bsse.io.table import Table
+from bsse.io.table import ParsedTable
 from bsse.schema.columns import keys, text
 from bsse.schema.definition import Column, Decimal, Dtype, Schema
 from bsse.text.fields import with_numbers
@@ -34,10 +34,10 @@ class Source:
     """A scanned input. It holds plain data alone, so that a build can store it for its workers."""
 
     schema: Schema
-    rows: Table | Matrix
-    meta_rows: Table | None  # the `--meta` table
+    rows: ParsedTable | Matrix
+    meta_rows: ParsedTable | None  # the `--meta` table
     columns: list[tuple[str, Column]]  # a table's features, with their keys
-    homes: dict[str, ColumnLocation]  # the id, label, targets and group, by the schema's names
+    locations: dict[str, ColumnLocation]  # the id, label, targets and group, by the schema's names
     decimal: Decimal | None
     warnings: list[str]
     first_row: int = 0  # the id of row 0, where rows have no other
@@ -61,7 +61,7 @@ class Source:
 
     def values(self, start: int, stop: int) -> pa.Table:
         """Read a table of values, as `bsse.text.fields` describes it."""
-        assert isinstance(self.rows, Table)
+        assert isinstance(self.rows, ParsedTable)
         slices = list(self.rows.slices(start, stop, roles=False))
         texts = {
             column.name: pa.concat_arrays(
@@ -102,14 +102,16 @@ class Source:
         if schema.label:
             decoders[schema.label] = schema.label, partial(keys.read_labels, schema=schema)
         decoders |= {name: (name, self._targets) for name in schema.targets}
-        if schema.group in self.homes:
+        if schema.group in self.locations:
             decoders["group"] = schema.group, lambda cells: keys.as_text(cells).fill_null("")
         columns = {}
         for name, (role, decode) in decoders.items():
             if names is not None and name not in names:
                 continue
-            if role in self.homes:
-                columns[name] = self.table_of(role).role(self.homes[role].key, decode, start, stop)
+            if role in self.locations:
+                columns[name] = self.table_of(role).role(
+                    self.locations[role].key, decode, start, stop
+                )
             elif name == "id":
                 columns[name] = pa.array(np.arange(start, stop) + self.first_row)
             else:
@@ -125,19 +127,19 @@ class Source:
             return None
         return pa.table({column.name: cells[column.name] for column in self.schema.kept})
 
-    def table_of(self, role: str) -> Table:
+    def table_of(self, role: str) -> ParsedTable:
         """Return the table that holds the column of this name: the data, or its `--meta`."""
-        table = self.meta_rows if self.homes[role].in_meta else self.rows
-        assert isinstance(table, Table)
+        table = self.meta_rows if self.locations[role].in_meta else self.rows
+        assert isinstance(table, ParsedTable)
         return table
 
-    def moved(self, rows: BatchStore, meta: BatchStore) -> "Source":
+    def with_stores(self, rows: BatchStore, meta: BatchStore) -> "Source":
         """Point to the stores that now hold the batches of the data and of `--meta`."""
         return replace(
             self,
             rows=replace(self.rows, store=rows),
             meta_rows=replace(self.meta_rows, store=meta) if self.meta_rows else None,
-            kept=tuple(part.moved(meta if part.in_meta else rows) for part in self.kept),
+            kept=tuple(part.with_stores(meta if part.in_meta else rows) for part in self.kept),
         )
 
     def _read(
@@ -147,7 +149,7 @@ class Source:
         dtype: Dtype,
         problems: CellProblems | None,
     ) -> np.ndarray:
-        assert isinstance(self.rows, Table)
+        assert isinstance(self.rows, ParsedTable)
         lenient = self.schema.records
         return read_features(
             self.rows, columns, rows, self.decimal, dtype, problems or CellProblems(), lenient

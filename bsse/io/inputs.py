@@ -28,7 +28,7 @@ class Input:
     split_bytes: int = SPLIT_BYTES
 
     @classmethod
-    def given(cls, data: Any, name: str, flat_is_row: bool = False) -> "Input | None":
+    def optional(cls, data: Any, name: str, flat_is_row: bool = False) -> "Input | None":
         """Wrap an optional input, which stays None if the user gave none."""
         return None if data is None else cls(data, name, flat_is_row)
 

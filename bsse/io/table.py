@@ -29,7 +29,7 @@ def overlaps(starts: list[int], start: int, stop: int) -> Iterator[tuple[int, in
 
 
 @dataclass(frozen=True)
-class Table:
+class ParsedTable:
     """Parsed rows, whose columns go by their keys. Batches may differ in columns and in types.
 
     Each batch is stored in two parts. One has the features, and the other has the columns with a
@@ -81,7 +81,7 @@ class Table:
 class BatchSlice:
     """Consecutive rows of one batch, of which the first is row `start` of the table."""
 
-    table: Table
+    table: ParsedTable
     batch: pa.RecordBatch
     start: int
     n_rows: int

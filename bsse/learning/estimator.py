@@ -26,7 +26,7 @@ from bsse.learning.examples.arrays import checked_answers, checked_pairs
 from bsse.learning.examples.memory import MemoryExamples
 from bsse.learning.examples.plan import plan_examples
 from bsse.learning.examples.reading import read_similarity
-from bsse.learning.examples.records import Similarity
+from bsse.learning.examples.types import Similarity
 from bsse.learning.fit import fit_model
 from bsse.learning.texts import (
     COUNTED_ROWS,
@@ -36,7 +36,7 @@ from bsse.learning.texts import (
     with_bits,
 )
 from bsse.model.embedding import Embedding, dense
-from bsse.model.records import Neighbourhood
+from bsse.model.metadata import Neighbourhood
 from bsse.schema.definition import Schema
 from bsse.settings import Family, LearnSettings, Method, Scaling, check
 from bsse.text.sketcher import Sketcher, TokenCounts

@@ -13,7 +13,7 @@ from bsse.evaluation.intervals import FEWEST_UNITS, advantage
 from bsse.execution.runner import Runner
 from bsse.learning.boosting.refine import refine
 from bsse.learning.closed.plain import is_vector
-from bsse.learning.examples.records import Examples, ExampleSummary, Validation
+from bsse.learning.examples.types import Examples, ExampleSummary, Validation
 from bsse.learning.recipes import Joint, Learner, SketchSigns
 from bsse.learning.selection import grading
 from bsse.learning.selection.fold_results import Code, FoldResults, measure_folds
@@ -28,7 +28,7 @@ from bsse.learning.selection.trials import Trials
 from bsse.learning.selection.unsupervised import fit_without_examples
 from bsse.model.distance_calibration import DistanceCalibration
 from bsse.model.embedding import Embedding
-from bsse.model.records import (
+from bsse.model.metadata import (
     Confidence,
     Neighbourhood,
     PairMetrics,
@@ -66,35 +66,35 @@ class Learned:
     neighbourhood: Neighbourhood | None = None  # None without labels or targets
     confidence: Confidence | None = None  # likewise
     distance_calibration: DistanceCalibration | None = None  # where similar pairs are common
-    partner_distances: np.ndarray | None = None  # where they are rare, for `from_census`
+    partner_distances: np.ndarray | None = None  # where they are rare, for `from_neighbour_counts`
 
 
 def fit_model(examples: Examples, settings: LearnSettings, runner: Runner) -> Learned:
     """Learn a code from `examples`, and measure it on those that it did not learn from."""
-    outline = examples.outline
+    summary = examples.summary
     holds_vectors = runner.call(partial(_holds_vectors, examples))
     n_bits = _RACE_BITS if settings.bits == "auto" else settings.bits
-    space = SearchSpace(outline, settings, holds_vectors, n_bits)
-    if outline.task == "none":
+    space = SearchSpace(summary, settings, holds_vectors, n_bits)
+    if summary.task == "none":
         decision, embedding, grade = runner.call(
             partial(
                 fit_without_examples, examples, space.first_round(), holds_vectors, settings.seed
             )
         )
-        return Learned(embedding, _training_info(outline, decision), grade)
+        return Learned(embedding, _training_info(summary, decision), grade)
 
     trials = Trials(examples, settings, runner)
     learner = Learner(examples, settings, runner)
-    decision = _decide(space, trials, outline.validation_folds)
-    if outline.validation is Validation.HOLDOUT:
+    decision = _decide(space, trials, summary.validation_folds)
+    if summary.validation is Validation.HOLDOUT:
         decision, embedding = _train_with_holdout(learner, decision, trials, runner)
     else:
         embedding = learner.learn(decision.configuration)
 
     results = _measure(space, trials, decision, embedding, runner)
-    training = _training_info(outline, decision)
+    training = _training_info(summary, decision)
     grade = None
-    if outline.validation is not Validation.NONE:
+    if summary.validation is not Validation.NONE:
         grade = _grade(trials, results, decision, runner)
         training.warnings.extend(_warn_of_few_groups(trials.units(results.test_folds)))
     importance = runner.call(partial(_importance, examples, embedding))
@@ -104,11 +104,11 @@ def fit_model(examples: Examples, settings: LearnSettings, runner: Runner) -> Le
         grade,
         pair_metrics(embedding, results, grade, importance),
         grading.choose_neighbourhood(trials.trial_runner, results),
-        grading.fit_confidence(outline, results),
+        grading.fit_confidence(summary, results),
     )
-    if outline.prior is None:
+    if summary.prior is None:
         return replace(learned, partner_distances=partner_distances(embedding, results))
-    calibration = calibrate_on_random_pairs(embedding, results, outline.prior)
+    calibration = calibrate_on_random_pairs(embedding, results, summary.prior)
     return replace(learned, distance_calibration=calibration)
 
 
@@ -128,7 +128,7 @@ def _train_with_holdout(
 ) -> tuple[Decision, Embedding]:
     """Train each finalist in full. The validation rows stop it early, and choose the winner."""
     validate = trials.trial_runner.validate
-    units = trials.units(trials.outline.validation_folds)
+    units = trials.units(trials.summary.validation_folds)
     finalists = list(decision.finalists or [decision.configuration])
     codes = {finalist: learner.learn(finalist, validate=validate) for finalist in finalists}
     if len(finalists) > 1:
@@ -154,9 +154,9 @@ def _train_with_holdout(
 def _measure(
     space: SearchSpace, trials: Trials, decision: Decision, embedding: Embedding, runner: Runner
 ) -> FoldResults:
-    folds = list(range(trials.outline.n_folds))
+    folds = list(range(trials.summary.n_folds))
     nested: dict[int, Code] = {}
-    if trials.outline.validation is Validation.K_FOLD:
+    if trials.summary.validation is Validation.K_FOLD:
         # Each fold tests what the whole race would have chosen from the other folds' scores.
         for fold in folds:
             others = [other for other in folds if other != fold]
@@ -170,8 +170,8 @@ def _measure(
 
 def _grade(trials: Trials, results: FoldResults, decision: Decision, runner: Runner) -> TaskMetrics:
     """Sum up the test folds. If the plain distance wins, seek a length that draws level."""
-    grade = grading.task_metrics(trials.outline, results)
-    if not grade.lost or trials.outline.sketch:
+    grade = grading.task_metrics(trials.summary, results)
+    if not grade.lost or trials.summary.sketch:
         return grade
     n_bits = grading.bits_to_match(
         trials.trial_runner, results, decision.configuration, grade.lost, runner
@@ -189,13 +189,13 @@ def _warn_of_few_groups(units: np.ndarray) -> list[str]:
     ]
 
 
-def _training_info(outline: ExampleSummary, decision: Decision) -> TrainingInfo:
+def _training_info(summary: ExampleSummary, decision: Decision) -> TrainingInfo:
     configuration = decision.configuration
     return TrainingInfo(
-        **outline.model_dump(include=set(TrainingInfo.model_fields)),
+        **summary.model_dump(include=set(TrainingInfo.model_fields)),
         recipe=_TOKEN_RECIPE if isinstance(configuration, SketchSigns) else configuration.recipe,
         trials=decision.trials,
-        measure=_SCORE_NAMES[outline.task],
+        measure=_SCORE_NAMES[summary.task],
         reason=decision.reason,
     )
 

@@ -14,13 +14,13 @@ from bsse.learning.closed.plain import fit_thresholds
 from bsse.learning.closed.psh import fit_psh
 from bsse.learning.closed.rotation import fit_rotation
 from bsse.learning.closed.whitened import fit_whitened
-from bsse.learning.examples.records import TrainingExamples
+from bsse.learning.examples.types import TrainingExamples
 from bsse.learning.joint.hyperparameters import MOST_WORK, choose_hyperparameters
 from bsse.learning.joint.inputs import N_COMPONENTS, NetworkInputs, principal_inputs
 from bsse.learning.joint.training import Validator, fit_joint
 from bsse.model.embedding import Embedding
+from bsse.model.metadata import Recipe
 from bsse.model.projections import Axis
-from bsse.model.records import Recipe
 from bsse.model.scaling import Scaler, fit_scaler
 from bsse.settings import LearnSettings
 
@@ -216,14 +216,14 @@ class Learner:
     def _fit_joint(
         self, joint: Joint, scaler: Scaler, most_work: float, validate: Validator | None
     ) -> Embedding:
-        outline, settings = self._examples.outline, self._settings
+        summary, settings = self._examples.summary, self._settings
         inputs = NetworkInputs(scaler)
-        if not joint.all_features and outline.width > N_COMPONENTS:
+        if not joint.all_features and summary.width > N_COMPONENTS:
             inputs = self._on_sample(partial(principal_inputs, scaler=scaler))
         if joint.warm_start:
             inputs = replace(inputs, start=self._whitened(Whitened(joint.n_bits, joint.scaling)))
         defaults = choose_hyperparameters(
-            outline,
+            summary,
             inputs.width,
             joint.projection,
             joint.n_bits,

@@ -17,8 +17,8 @@ from bsse.ingest.infer_schema import TEXT_BITS
 from bsse.kernels.overlap import dot_products
 from bsse.learning.examples import split
 from bsse.learning.examples.plan import plan_examples
-from bsse.learning.examples.records import ExamplePlan, Similarity, TokenSketch, no_rows
 from bsse.learning.examples.sampler import sample_rows
+from bsse.learning.examples.types import ExamplePlan, Similarity, TokenSketch, no_rows
 from bsse.learning.token_weights import FEWEST_PAIRS, learn_token_weights
 from bsse.schema.definition import Schema
 from bsse.settings import LearnSettings
@@ -146,7 +146,7 @@ def plan_for(
             similarity = replace(similarity, training_only=used)
         similarity = _subsample(similarity, np.random.default_rng(settings.seed))
     plan = plan_examples(similarity, n_rows, schema.width, settings)
-    return replace(plan, outline=plan.outline.model_copy(update=update))
+    return replace(plan, summary=plan.summary.model_copy(update=update))
 
 
 def _similar_pairs(similarity: Similarity, rng: np.random.Generator) -> np.ndarray:
@@ -161,7 +161,7 @@ def _similar_pairs(similarity: Similarity, rng: np.random.Generator) -> np.ndarr
 
 def _trains_token_weights(similarity: Similarity, seed: int) -> np.ndarray:
     """Flag the positions of a random half of the entities. The other half is left to grade."""
-    return split.random_turns(entities_of(similarity), np.random.default_rng([seed, 9])) % 2 == 1
+    return split.shuffle_units(entities_of(similarity), np.random.default_rng([seed, 9])) % 2 == 1
 
 
 def _subsample(similarity: Similarity, rng: np.random.Generator) -> Similarity:
@@ -170,7 +170,7 @@ def _subsample(similarity: Similarity, rng: np.random.Generator) -> Similarity:
         return similarity
     pairs, similar = similarity.pairs, similarity.similar
     partnered = no_rows() if pairs is None else pairs[similar].ravel()
-    entities = split.random_turns(entities_of(similarity), rng)
+    entities = split.shuffle_units(entities_of(similarity), rng)
     kept = split.whole_units(entities, _MOST_PLANNED_ROWS, partnered)
     changes = {}
     for name in ("rows", "labels", "groups", "training_only"):

@@ -58,8 +58,8 @@ def run_dedupe(
 ) -> DedupeSummary:
     _check_outputs(version, options)
     pairs, previous = (
-        Input.given(options.pairs, "the pairs"),
-        Input.given(options.previous, "previous"),
+        Input.optional(options.pairs, "the pairs"),
+        Input.optional(options.previous, "previous"),
     )
     previous_clusters = previous and ClusterRows(previous)
     constraints = _read_constraints(version, pairs)

@@ -82,7 +82,7 @@ def run_join(
     _check_outputs(options, out)
     radius, prior, precision = _radius(version, options)
     scorer = _scorer(version, options.prior)
-    data = Input.given(options.data, "the queries", flat_is_row=True)
+    data = Input.optional(options.data, "the queries", flat_is_row=True)
     rows = data and RowsUnderSchema(data, version.schema, decimal=options.decimal, answers=False)
 
     settings = options.model_dump(

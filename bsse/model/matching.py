@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from bsse.model.records import Estimate
+from bsse.model.metadata import Estimate
 
 DISPUTED = "Disputed"  # The title of the example pairs whose answers the others speak against.
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from bsse.model.distance_calibration import DistanceCalibration
 from bsse.model.matching import PairQuality
-from bsse.model.records import Curve, PairMetrics
+from bsse.model.metadata import Curve, PairMetrics
 from bsse.report.charts import Bar, Chart, Series, linear_axis, log_axis, share
 from bsse.storage.layout import TableLayout
 from bsse.words import counted, percent

@@ -8,7 +8,7 @@ from bsse.errors import DamagedIndexError
 from bsse.folder import Folder
 from bsse.model.distance_calibration import DistanceCalibration
 from bsse.model.matching import MatcherInfo, RoundSummary
-from bsse.model.records import PairMetrics, Recipe, TaskMetrics, TrainingInfo
+from bsse.model.metadata import PairMetrics, Recipe, TaskMetrics, TrainingInfo
 from bsse.report.verdict import (
     ACTIVE_LEARNING_VERDICT,
     FIGURES,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from bsse.model.matching import AnswerCounts, MatcherInfo
-from bsse.model.records import Estimate, PairMetrics, TaskMetrics
+from bsse.model.metadata import Estimate, PairMetrics, TaskMetrics
 from bsse.words import counted, percent
 
 # These limits are judgements of wording. They choose a verdict's words and tone, and nothing else.

@@ -6,7 +6,7 @@ Every function takes the distances to each query's nearest labelled rows as (que
 import numpy as np
 
 from bsse.kernels.neighbours import heaviest_labels
-from bsse.model.records import Neighbourhood
+from bsse.model.metadata import Neighbourhood
 
 WITNESSES = 16
 """The neighbours from which a prediction's confidence is estimated."""

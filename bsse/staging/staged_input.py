@@ -15,14 +15,14 @@ from bsse.folder import Checksum, Folder
 from bsse.ingest.apply_schema import RowsUnderSchema
 from bsse.ingest.features import CellProblems
 from bsse.ingest.infer_schema import TrainingRows
-from bsse.ingest.scan import Reader
+from bsse.ingest.scan import ScanContext
 from bsse.ingest.source import Source
 from bsse.io.batch_store import BatchStore
 from bsse.io.inputs import Input
 from bsse.io.matrix import Matrix
 from bsse.io.splits import Splits
 from bsse.io.table import overlaps
-from bsse.learning.examples.records import rows_per_chunk
+from bsse.learning.examples.types import rows_per_chunk
 from bsse.storage.codes import take_rows
 from bsse.storage.names import TOKENS
 from bsse.storage.versions import Version
@@ -133,8 +133,8 @@ class Ingest:
             staged.use_tokens(version.read(TOKENS))
         return staged
 
-    def _reader_of(self, rows: TrainingRows | RowsUnderSchema, given: Input) -> Reader:
-        return self.reader(given, "data" if given is rows.opening.data else "meta")
+    def _reader_of(self, rows: TrainingRows | RowsUnderSchema, given: Input) -> ScanContext:
+        return self.reader(given, "data" if given is rows.plan.data else "meta")
 
     def _store(
         self, source: Source, rows: TrainingRows | RowsUnderSchema, chunk_rows: int | None = None
@@ -142,17 +142,17 @@ class Ingest:
         if isinstance(matrix := source.rows, Matrix):
             size, workers = (
                 chunk_rows or rows_per_chunk(matrix.width),
-                self._workers_that_see(rows.opening.data),
+                self._workers_that_see(rows.plan.data),
             )
             source = replace(source, rows=matrix.shared(_stash(self.folder, "data"), workers, size))
         self.folder.write(_SOURCE, _adapter().dump_json(source))
         return StagedInput.open(self.folder, chunk_rows)
 
-    def reader(self, given: Input, name: str) -> Reader:
+    def reader(self, given: Input, name: str) -> ScanContext:
         """The driver reads a frame, a small table, and files that a worker cannot see."""
         is_local = not isinstance(given.rows, Splits) or is_light(given)
         workers = None if is_local else self._workers_that_see(given)
-        return Reader(workers or LocalRunner(), _stash(self.folder, name))
+        return ScanContext(workers or LocalRunner(), _stash(self.folder, name))
 
     def _workers_that_see(self, given: Input) -> Runner | None:
         if not given.listing:
@@ -181,7 +181,7 @@ def _adapter() -> TypeAdapter[Source]:
 def _load(folder: Folder, checksum: Checksum) -> Source:
     """Each process reads this once, so that no task carries the list of all pieces."""
     source = _adapter().validate_json(folder.read(_SOURCE))
-    return source.moved(_stash(folder, "data"), _stash(folder, "meta"))
+    return source.with_stores(_stash(folder, "data"), _stash(folder, "meta"))
 
 
 @lru_cache(2)

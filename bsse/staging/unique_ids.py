@@ -31,7 +31,7 @@ def check_unique(
 ) -> np.ndarray:
     """Refuse the first row whose id an earlier row has. Returns each one's row in `old`, or -1."""
     source, known = staged.source, np.full(staged.source.n_rows if old else 0, -1)
-    if (column := source.schema.id_column) not in source.homes:
+    if (column := source.schema.id_column) not in source.locations:
         return known
     starts, n_rows = range(0, source.n_rows, span_rows), source.n_rows
     spans: list[Span] = [(None, range(start, min(start + span_rows, n_rows))) for start in starts]
@@ -50,7 +50,7 @@ def check_unique(
     if repeats := [repeat for repeat, _ in results if repeat]:
         (row, first, id), table = min(repeats), source.table_of(column)
         raise InputError(
-            f"{table.place(row, source.homes[column].key)}: duplicate id {id!r}, also in "
+            f"{table.place(row, source.locations[column].key)}: duplicate id {id!r}, also in "
             f"{table.row_place(first)}; ids must be unique"
         )
     for _, (rows, old_rows) in results:
@@ -67,7 +67,7 @@ def refuse_known(staged: StagedInput, known: np.ndarray) -> None:
         f", as are {len(clashes) - 1:,} more ({len(clashes):,} in all)" if len(clashes) > 1 else ""
     )
     raise InputError(
-        f"{source.table_of(column).place(row, source.homes[column].key)}: the id "
+        f"{source.table_of(column).place(row, source.locations[column].key)}: the id "
         f"{_ids(staged, range(row, row + 1))[0].as_py()!r} is already in the index{others}; "
         "nothing was added. --replace replaces such rows"
     )

@@ -12,7 +12,7 @@ from bsse.model.calibration import LogisticCalibration
 from bsse.model.distance_calibration import DistanceCalibration
 from bsse.model.drift import Moments
 from bsse.model.matching import MatcherInfo, RoundSummary
-from bsse.model.records import Confidence, Neighbourhood, PairMetrics, TaskMetrics, TrainingInfo
+from bsse.model.metadata import Confidence, Neighbourhood, PairMetrics, TaskMetrics, TrainingInfo
 from bsse.schema.definition import Schema
 
 # In the index's own folder.

@@ -14,7 +14,7 @@ from bsse.folder import Checksums, Folder
 from bsse.model.distance_calibration import DistanceCalibration
 from bsse.model.embedding import Embedding
 from bsse.model.matching import MatcherInfo, RoundSummary
-from bsse.model.records import Confidence, Neighbourhood, PairMetrics, TaskMetrics, TrainingInfo
+from bsse.model.metadata import Confidence, Neighbourhood, PairMetrics, TaskMetrics, TrainingInfo
 from bsse.schema.definition import Schema
 from bsse.storage.arrays import StoredArray, none_gone
 from bsse.storage.codes import CodeStore

@@ -24,8 +24,8 @@ from bsse.evaluation.scorers import (
     TargetScorer,
 )
 from bsse.model.embedding import Embedding
+from bsse.model.metadata import Neighbourhood
 from bsse.model.projections import Axis
-from bsse.model.records import Neighbourhood
 from bsse.model.scaling import column_spreads, fit_scaler
 
 FEATURES = np.random.default_rng(0).normal(size=(200, 5)) * [1, 2, 3, 4, 5]

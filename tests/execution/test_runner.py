@@ -75,7 +75,7 @@ class Meddling(DaskRunner):
 
 @pytest.mark.slow
 def test_one_seed_gives_one_model_with_1_2_and_3_workers(growing, case, expected, tmp_path):
-    assert case[0].outline.n_partitions >= 3
+    assert case[0].summary.n_partitions >= 3
     for n_workers in (1, 2, 3):
         resize(growing, n_workers)
         assert len(growing.nthreads()) == n_workers

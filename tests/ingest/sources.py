@@ -5,7 +5,7 @@ from bsse.io.inputs import Input
 
 def open_source(data, meta=None, **options):
     data = data if isinstance(data, Input) else Input(data)
-    return TrainingRows(data, Input.given(meta, "meta"), **options).read()
+    return TrainingRows(data, Input.optional(meta, "meta"), **options).read()
 
 
 def open_like(data, schema, first_row=0, **options):

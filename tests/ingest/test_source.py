@@ -16,7 +16,7 @@ from numpy.testing import assert_array_equal
 
 from bsse.errors import InputError
 from bsse.ingest.infer_schema import TrainingRows
-from bsse.ingest.scan import Reader
+from bsse.ingest.scan import ScanContext
 from bsse.io.inputs import Input
 from bsse.schema.definition import MAX_CATEGORIES, MAX_FEATURES, Schema
 from tests.ingest.sources import open_like, open_source
@@ -126,7 +126,7 @@ def test_any_run_of_rows_comes_in_order(lengths, data):
     rows = np.arange(sum(lengths))
     table = pa.table({"x": pa.chunked_array(np.split(rows, np.cumsum(lengths)[:-1]))})
     training = TrainingRows(Input(table), Input(pa.table({"y": rows})), target=["y"])
-    source = training.read(lambda _: Reader(max_batch_rows=4))
+    source = training.read(lambda _: ScanContext(max_batch_rows=4))
     start = data.draw(st.integers(0, len(rows) - 1))
     run = rows[start : (stop := data.draw(st.integers(start + 1, len(rows))))].tolist()
     assert source.features(start, stop)[:, 0].tolist() == run

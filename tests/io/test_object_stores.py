@@ -19,7 +19,7 @@ from werkzeug.serving import make_server
 from bsse.folder import Folder, open_filesystem
 from bsse.io.inputs import Input
 from bsse.io.locations import shown
-from bsse.s3 import PatientS3
+from bsse.s3 import RetryingS3
 from tests.ingest.sources import open_source
 
 CONFLICT = b"<Error><Code>ConditionalRequestConflict</Code><Message>Try again</Message></Error>"
@@ -60,7 +60,7 @@ def s3(monkeypatch, caplog):
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "key")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "secret")
     monkeypatch.setenv("AWS_REGION", "us-east-1")
-    PatientS3.clear_instance_cache()
+    RetryingS3.clear_instance_cache()
     server.files, _ = open_filesystem("s3://faulty")
     server.files.retries = 1  # So that one cut is as bad as several in a row.
     server.files.mkdir("faulty")
@@ -69,7 +69,7 @@ def s3(monkeypatch, caplog):
         server.files.call_s3("delete_object", Bucket="faulty", Key=entry["Key"])
     server.files.rmdir("faulty")
     listener.shutdown()
-    PatientS3.clear_instance_cache()
+    RetryingS3.clear_instance_cache()
 
 
 def features_of(location):

@@ -8,7 +8,7 @@ from bsse.learning.examples.arrays import checked_answers, checked_pairs
 from bsse.learning.examples.memory import MemoryExamples
 from bsse.learning.examples.plan import plan_examples
 from bsse.learning.examples.reading import read_similarity
-from bsse.learning.examples.records import Validation
+from bsse.learning.examples.types import Validation
 from bsse.learning.selection import grading
 from bsse.learning.selection.fold_results import measure_folds
 from bsse.learning.selection.pair_metrics import pair_metrics
@@ -32,7 +32,7 @@ def assess(embedding, examples):
     """Measure a trained code on the pairs of both held-out folds."""
     trial_runner = Trials(examples, LearnSettings(), LocalRunner()).trial_runner
     results = measure_folds(trial_runner, embedding, {0: embedding, 1: embedding}, LocalRunner())
-    grade = grading.task_metrics(examples.outline, results)
+    grade = grading.task_metrics(examples.summary, results)
     return pair_metrics(embedding, results, grade, feature_importance(embedding, examples.sample()))
 
 

@@ -71,7 +71,7 @@ def test_whitening_sums_over_every_partition():
     read, partition = set(), examples.partition
     examples.partition = lambda number: read.add(number) or partition(number)
     fit_whitened(examples, scaler, 8, 1, 0, LocalRunner())
-    assert len(read) == examples.outline.n_partitions > 2
+    assert len(read) == examples.summary.n_partitions > 2
 
 
 def test_with_few_pairs_the_default_does_not_lose_to_no_learning():

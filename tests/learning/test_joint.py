@@ -9,7 +9,7 @@ from bsse.execution.runner import LocalRunner
 from bsse.kernels.descent import adam_step
 from bsse.learning.boosting.weights import partition_weights
 from bsse.learning.closed.whitened import fit_whitened
-from bsse.learning.examples.records import Selection, Validation
+from bsse.learning.examples.types import Selection, Validation
 from bsse.learning.joint.batches import Batch, Batches
 from bsse.learning.joint.descent import Objective
 from bsse.learning.joint.hyperparameters import choose_hyperparameters
@@ -27,8 +27,8 @@ LINEAR = {"method": "joint", "projection": "linear", "scaling": "standard"}
 
 
 def hyperparameters_for(examples, family="neural", **changes):
-    outline = examples.outline.model_copy(update={"validation": Validation.K_FOLD})  # few rows
-    return replace(choose_hyperparameters(outline, outline.width, family, 16, 0), **changes)
+    summary = examples.summary.model_copy(update={"validation": Validation.K_FOLD})  # few rows
+    return replace(choose_hyperparameters(summary, summary.width, family, 16, 0), **changes)
 
 
 def train(case, runner=None, validate=None, schedule=USUAL_SCHEDULE, **changes):
@@ -116,11 +116,11 @@ def test_a_similar_pair_of_another_partition_is_no_negative():
     examples, _ = alike_in_two()
     pairs, known = np.array([[0, 1], [2, 3]], np.int32), np.array([[1, 2]], np.int32)
     selection = Selection(np.arange(4), pairs, np.ones(2, bool), similar_elsewhere=known)
-    (batch,) = Batches(selection, examples.outline, hyperparameters_for(examples)).epoch(
+    (batch,) = Batches(selection, examples.summary, hyperparameters_for(examples)).epoch(
         RANDOM, None
     )
     assert batch.affinities[1, 2] > 0 == batch.affinities[0, 3]
-    negatives = partition_weights(selection, examples.outline, True, RANDOM).pairs[1]
+    negatives = partition_weights(selection, examples.summary, True, RANDOM).pairs[1]
     assert {tuple(sorted(pair)) for pair in negatives.tolist()} == {(0, 2), (0, 3), (1, 3)}
 
 
@@ -180,7 +180,7 @@ def test_mined_batches_hold_rows_whose_codes_agree():
     examples, _ = alike_in_two()
     pairs = np.arange(2048, dtype=np.int32).reshape(-1, 2)
     selection = Selection(np.arange(2048), pairs, np.ones(1024, bool))
-    batches = Batches(selection, examples.outline, hyperparameters_for(examples))
+    batches = Batches(selection, examples.summary, hyperparameters_for(examples))
     cells = np.arange(2048) // 32  # 64 cells of 16 pairs
 
     def cells_in_a_batch(bits_of):
@@ -197,7 +197,7 @@ def test_a_short_run_still_reads_every_partition(monkeypatch):
     read, partition = set(), examples.partition
     monkeypatch.setattr(examples, "partition", lambda n: read.add(n) or partition(n))
     train((examples, scaler), family="linear", steps=40)
-    assert len(read) == examples.outline.n_partitions > 4
+    assert len(read) == examples.summary.n_partitions > 4
 
 
 def test_replicas_share_the_partitions_and_give_one_model_on_any_workers(monkeypatch, runner):
@@ -208,7 +208,7 @@ def test_replicas_share_the_partitions_and_give_one_model_on_any_workers(monkeyp
     read, partition = set(), examples.partition
     monkeypatch.setattr(examples, "partition", lambda n: read.add(n) or partition(n))
     assert same_model(train((examples, scaler), **settings), on_workers)
-    assert len(read) == examples.outline.n_partitions
+    assert len(read) == examples.summary.n_partitions
     settings["schedule"] = replace(schedule, fewest_replicated_steps=1000)
     alone = train((examples, scaler), **settings)
     assert not same_model(alone, on_workers)

@@ -9,7 +9,7 @@ from bsse.execution.runner import LocalRunner
 from bsse.learning.examples import reading
 from bsse.learning.examples.memory import MemoryExamples
 from bsse.learning.examples.plan import plan_examples
-from bsse.learning.examples.records import Similarity, Validation
+from bsse.learning.examples.types import Similarity, Validation
 from bsse.settings import LearnSettings
 
 
@@ -53,7 +53,7 @@ KINDS = {
 @pytest.mark.parametrize("kind", KINDS)
 def test_held_out_folds_share_no_row_with_training_or_each_other(kind, width):
     made = plan(3000, width, preferred=Validation.HOLDOUT, **KINDS[kind])
-    assert made.outline.validation is Validation.HOLDOUT
+    assert made.summary.validation is Validation.HOLDOUT
     choosing, grading = (np.union1d(fold.queries, fold.pairs) for fold in made.folds)
     assert np.isin(np.r_[choosing, grading], made.held_out).all()
     assert not np.isin(choosing, grading).any()
@@ -67,7 +67,7 @@ def test_held_out_folds_share_no_row_with_training_or_each_other(kind, width):
 @pytest.mark.parametrize("kind", KINDS)
 def test_few_examples_get_folds_and_the_final_model_trains_on_all(kind, width):
     made = plan(3000, width, **KINDS[kind])
-    assert made.outline.validation is Validation.K_FOLD and len(made.folds) >= 2
+    assert made.summary.validation is Validation.K_FOLD and len(made.folds) >= 2
     assert len(training_rows(made)) >= 2990 and not len(made.held_out)
     for fold, training in zip(made.folds, made.fold_training, strict=True):
         held = np.union1d(fold.queries, fold.pairs)
@@ -80,8 +80,8 @@ def test_few_examples_get_folds_and_the_final_model_trains_on_all(kind, width):
 def test_a_million_pairs_do_not_copy_their_rows():
     entities = np.random.default_rng(0).permutation(105_000).reshape(-1, 21)
     pairs = entities[:, np.column_stack(np.triu_indices(21, 1))].reshape(-1, 2)
-    outline = plan(105_000, 128, pairs=pairs).outline
-    assert outline.training_rows <= 105_000 and outline.similar_pairs > 0.95 * len(pairs)
+    summary = plan(105_000, 128, pairs=pairs).summary
+    assert summary.training_rows <= 105_000 and summary.similar_pairs > 0.95 * len(pairs)
 
 
 def test_a_partition_knows_every_listed_pair_among_its_rows():
@@ -91,19 +91,19 @@ def test_a_partition_knows_every_listed_pair_among_its_rows():
     for selection in made.training:
         inside = listed[np.isin(listed, selection.rows).all(axis=1)]
         assert set(pair_keys(inside)) == set(pair_keys(selection.rows[selection.all_similar]))
-    assert made.outline.similar_pairs == len(listed)
+    assert made.summary.similar_pairs == len(listed)
 
 
 def test_pairs_that_no_partition_can_hold_are_counted():
-    outline = plan(3000, 8000, pairs=distinct(RNG.integers(3000, size=(60_000, 2)))).outline
-    assert outline.training_rows <= 3 * 3000
-    unused, total = (int(n.replace(",", "")) for n in outline.warnings[0].split()[0:3:2])
-    assert 0 < unused == total - outline.similar_pairs
+    summary = plan(3000, 8000, pairs=distinct(RNG.integers(3000, size=(60_000, 2)))).summary
+    assert summary.training_rows <= 3 * 3000
+    unused, total = (int(n.replace(",", "")) for n in summary.warnings[0].split()[0:3:2])
+    assert 0 < unused == total - summary.similar_pairs
 
 
 def test_labelled_rows_that_are_too_wide_to_train_are_counted():
     made = plan(6000, 65_536, labels=labels(np.arange(6000) % 2))
-    assert "only 4,096 of 6,000 labelled" in made.outline.warnings[0]
+    assert "only 4,096 of 6,000 labelled" in made.summary.warnings[0]
 
 
 @pytest.mark.parametrize("size", [3, 10_000])
@@ -133,7 +133,7 @@ def test_pairs_drawn_from_labels_are_flagged_truly(kind):
 
 def test_only_rare_similarity_is_semi_supervised():
     few, many = (
-        plan(3000, **KINDS[kind]).outline for kind in ("two labels", "two rows to a label")
+        plan(3000, **KINDS[kind]).summary for kind in ("two labels", "two rows to a label")
     )
     assert (few.semi_supervised, few.dissimilar_pairs > 0) == (False, True)
     assert (many.semi_supervised, many.dissimilar_pairs) == (True, 0)
@@ -167,7 +167,7 @@ def test_a_group_stays_on_one_side(kind):
 def test_with_labels_as_groups_whole_classes_are_held_out_and_then_all_train():
     groups = np.arange(60_000) % 7
     made = plan(60_000, groups=groups, labels=labels(groups))
-    assert made.outline.task == "new classes" and len(training_rows(made)) == 60_000
+    assert made.summary.task == "new classes" and len(training_rows(made)) == 60_000
     for fold, training in zip(made.folds, made.fold_training, strict=True):
         searched = set(groups[np.r_[fold.relevant, fold.distractors]])
         assert len(searched) >= 2 and not searched & set(groups[training.rows])
@@ -177,17 +177,17 @@ def test_every_listed_pair_trains_or_is_held_out_or_is_counted():
     pairs = KINDS["tangled pairs"]["pairs"]
     made = plan(3000, preferred=Validation.HOLDOUT, pairs=pairs)
     ends = np.isin(pairs, made.held_out).sum(axis=1)
-    assert made.outline.similar_pairs == (ends == 0).sum() >= 0.8 * len(pairs)
-    assert made.outline.warnings[0].startswith(f"{(ends == 1).sum():,} of 6,000 pairs cross")
+    assert made.summary.similar_pairs == (ends == 0).sum() >= 0.8 * len(pairs)
+    assert made.summary.warnings[0].startswith(f"{(ends == 1).sum():,} of 6,000 pairs cross")
     assert (
-        plan(3000, preferred=Validation.HOLDOUT, **KINDS["separate pairs"]).outline.warnings == []
+        plan(3000, preferred=Validation.HOLDOUT, **KINDS["separate pairs"]).summary.warnings == []
     )
 
 
 def test_listed_dissimilar_pairs_are_used():
     made = plan(3000, similar=np.arange(1500) % 2 == 0, **KINDS["separate pairs"])
-    assert not made.outline.semi_supervised
-    assert made.outline.dissimilar_pairs > 600
+    assert not made.summary.semi_supervised
+    assert made.summary.dissimilar_pairs > 600
 
 
 @pytest.mark.parametrize(
@@ -196,8 +196,8 @@ def test_listed_dissimilar_pairs_are_used():
 )
 def test_tiny_inputs_validate_on_training_pairs_and_say_so(given):
     made = plan(4, **given)
-    assert made.outline.validation is Validation.NONE
-    assert "Too few" in made.outline.warnings[0]
+    assert made.summary.validation is Validation.NONE
+    assert "Too few" in made.summary.warnings[0]
     assert set(made.folds[0].similar) == {True, False}
 
 
@@ -221,7 +221,7 @@ def test_examples_that_teach_nothing_are_refused(given, message):
 def test_chunks_hold_every_row_that_is_not_held_out():
     made = plan(3000, 8000, preferred=Validation.HOLDOUT, **KINDS["two labels"])
     examples = MemoryExamples(np.arange(3000.0)[:, None], made)
-    seen = np.vstack([examples.chunk(number) for number in range(made.outline.n_chunks)])
+    seen = np.vstack([examples.chunk(number) for number in range(made.summary.n_chunks)])
     assert np.array_equal(seen[:, 0], np.setdiff1d(np.arange(3000), made.held_out))
 
 

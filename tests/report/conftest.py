@@ -4,7 +4,7 @@ import pytest
 
 from bsse.model.calibration import LogisticCalibration
 from bsse.model.distance_calibration import DistanceCalibration
-from bsse.model.records import (
+from bsse.model.metadata import (
     Curve,
     Estimate,
     PairMetrics,

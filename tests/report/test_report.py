@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bsse.model.records import Curve, Estimate
+from bsse.model.metadata import Curve, Estimate
 from bsse.report.charts import linear_axis, log_axis
 from bsse.report.page import render_report
 from bsse.report.summary import Findings, as_markdown, as_text, summary

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.linear_model import Ridge
 
-from bsse.model.records import Neighbourhood
+from bsse.model.metadata import Neighbourhood
 from bsse.search.prediction import neighbour_weights, regress, vote
 
 

@@ -3,7 +3,7 @@ import threading
 import pytest
 from moto.server import ThreadedMotoServer
 
-from bsse.s3 import PatientS3
+from bsse.s3 import RetryingS3
 from tests.support import free_port
 
 
@@ -41,9 +41,9 @@ def store(s3_port, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "secret")
     monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")  # So that a short outage is as bad as a long one.
     monkeypatch.setattr("bsse.s3.OUTAGE_SECONDS", 30)
-    store.files = PatientS3(skip_instance_cache=True, use_listings_cache=False)
+    store.files = RetryingS3(skip_instance_cache=True, use_listings_cache=False)
     store.files.mkdir("bucket")
     yield store
     store.files.rm("bucket", recursive=True)
     store.stop()
-    PatientS3.clear_instance_cache()
+    RetryingS3.clear_instance_cache()

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.linalg
 
-from bsse.learning.examples.records import TrainingExamples
+from bsse.learning.examples.types import TrainingExamples
 from bsse.model.scaling import Scaler
 
 _DIRECTIONS = 64  # More allow finer bits, slow every ascent, and let it fit more noise.
@@ -30,7 +30,7 @@ def find_basis(examples: TrainingExamples, scaler: Scaler) -> Basis:
     from sklearn.utils.extmath import randomized_svd
 
     all_rows, all_differences = [], []
-    for number in range(min(_PARTITIONS, examples.outline.n_partitions)):
+    for number in range(min(_PARTITIONS, examples.summary.n_partitions)):
         partition = examples.partition(number)
         left, right = partition.selection.pairs[partition.selection.similar].T
         scaled = scaler.transform(partition.features)

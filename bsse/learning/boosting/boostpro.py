@@ -24,7 +24,7 @@ from bsse.learning.boosting.candidates import (
 from bsse.learning.boosting.checkpoint import Checkpoint
 from bsse.learning.boosting.histograms import Histograms
 from bsse.learning.boosting.worker import BoostingWorker, ProposalRequest
-from bsse.learning.examples.records import ExampleSummary, TrainingExamples
+from bsse.learning.examples.types import ExampleSummary, TrainingExamples
 from bsse.learning.sessions import WorkerSession, open_session
 from bsse.model.embedding import Embedding
 from bsse.model.exact import round_weights
@@ -72,18 +72,18 @@ def boost(
     pace: Pace = _USUAL_PACE,
 ) -> Embedding:
     """Learn exactly `n_bits` axis, linear or polynomial bits. One that cannot help weighs 0."""
-    outline = examples.outline
-    name = _checkpoint_name(outline, scaler, family, settings)
+    summary = examples.summary
+    name = _checkpoint_name(summary, scaler, family, settings)
     saved = runner.load(name)
     state = (
-        Checkpoint.from_bytes(saved, family) if saved else Checkpoint(_masses(outline, settings))
+        Checkpoint.from_bytes(saved, family) if saved else Checkpoint(_masses(summary, settings))
     )
     make_worker = partial(BoostingWorker, examples, scaler, family, settings, runner.cache_bytes())
     with (
         open_session(runner, make_worker, state.bits) as session,
         runner.progress("boosting", max(n_bits - len(state.bits), 0), "bit") as bar,
     ):
-        rounds = _Rounds(state, session, outline, settings)
+        rounds = _Rounds(state, session, summary, settings)
         last_saved = -np.inf
         while (n_before := len(state.bits)) < n_bits:
             rounds.add_bits(min(1 + n_before // pace.fresh_bits, _MOST_BITS_PER_PROPOSAL))
@@ -103,11 +103,11 @@ def boost(
 def scan(
     candidates: Candidates,
     session: WorkerSession[BoostingWorker],
-    outline: ExampleSummary,
+    summary: ExampleSummary,
     round_number: int,
 ) -> Histograms:
     """Make a round's second trip, in which each worker scans all of its parts."""
-    n_parts = outline.n_partitions + (outline.n_chunks if outline.semi_supervised else 0)
+    n_parts = summary.n_partitions + (summary.n_chunks if summary.semi_supervised else 0)
     work = partial(BoostingWorker.scan, round_number=round_number, candidates=candidates)
     return Histograms.merge(session.call(work, range(n_parts)))
 
@@ -118,7 +118,7 @@ class _Rounds:
 
     state: Checkpoint
     session: WorkerSession[BoostingWorker]
-    outline: ExampleSummary
+    summary: ExampleSummary
     settings: LearnSettings
 
     def add_bits(self, most_bits: int) -> None:
@@ -143,7 +143,7 @@ class _Rounds:
 
     def _propose(self, round_number: int) -> Candidates:
         """Make a round's first trip. The data fixes the groups, which take partitions in turn."""
-        n_candidates, n_partitions = self.settings.candidates, self.outline.n_partitions
+        n_candidates, n_partitions = self.settings.candidates, self.summary.n_partitions
         n_groups = min(-(-n_candidates // _GROUP_CANDIDATES), n_partitions)
         requests = {}
         for group in range(n_groups):
@@ -169,7 +169,7 @@ class _Rounds:
 
     def _choose(self, candidates: Candidates, round_number: int) -> _Choice:
         """Scan the candidates, and find the projection and threshold with the widest gap."""
-        histograms = scan(candidates, self.session, self.outline, round_number)
+        histograms = scan(candidates, self.session, self.summary, round_number)
         totals = histograms.side_weights()
         masses = self.state.masses
         if self.state.bits and not self.settings.rebalance:
@@ -195,22 +195,22 @@ class _Rounds:
         self.state.runners_up = choice.runners_up
 
 
-def _masses(outline: ExampleSummary, settings: LearnSettings) -> np.ndarray:
+def _masses(summary: ExampleSummary, settings: LearnSettings) -> np.ndarray:
     """Return the first weight of the similar pairs, the dissimilar ones and the unlabelled rows."""
-    if outline.semi_supervised:
+    if summary.semi_supervised:
         cdf_share = _CDF_SHARE if settings.random_pairs else 1
         return np.array([1, 1 - cdf_share, cdf_share]) / 2
     if settings.rebalance:
         return np.array([0.5, 0.5, 0])
-    counts = np.array([outline.similar_pairs, outline.dissimilar_pairs, 0])
+    counts = np.array([summary.similar_pairs, summary.dissimilar_pairs, 0])
     return counts / counts.sum()
 
 
 def _checkpoint_name(
-    outline: ExampleSummary, scaler: Scaler, family: str, settings: LearnSettings
+    summary: ExampleSummary, scaler: Scaler, family: str, settings: LearnSettings
 ) -> str:
     """The name differs between fits that could share a runner, apart from their number of bits."""
-    digest = hashlib.sha256((outline.model_dump_json() + settings.model_dump_json()).encode())
+    digest = hashlib.sha256((summary.model_dump_json() + settings.model_dump_json()).encode())
     for array in vars(scaler).values():
         digest.update(array.tobytes())
     return f"boosting-{family}-{digest.hexdigest()[:16]}.npz"

@@ -20,7 +20,7 @@ from bsse.kernels.pair_loss import add_byte_slopes, sum_byte_weights
 from bsse.kernels.thresholds import add_cuts, bin_values
 from bsse.learning.boosting.histograms import FIXED_UNIT, fixed_point
 from bsse.learning.boosting.weights import partition_weights
-from bsse.learning.examples.records import Partition, TrainingExamples
+from bsse.learning.examples.types import Partition, TrainingExamples
 from bsse.learning.sessions import open_session
 from bsse.model.embedding import Embedding
 from bsse.model.exact import round_weights
@@ -72,7 +72,7 @@ def refine(embedding: Embedding, examples: TrainingExamples, runner: Runner) -> 
 def _read(examples: TrainingExamples, number: int) -> tuple[Partition, _WeightedPairs]:
     partition = examples.partition(number)
     rng = np.random.default_rng([3, number])
-    sides = partition_weights(partition.selection, examples.outline, True, rng)
+    sides = partition_weights(partition.selection, examples.summary, True, rng)
     signs = np.repeat([1.0, -1.0], [len(pairs) for pairs in sides.pairs])
     weights = np.concatenate(sides.of_pairs) / 2
     return partition, _WeightedPairs(np.vstack(sides.pairs), signs, weights)
@@ -103,7 +103,7 @@ def _find_start(examples: TrainingExamples, embedding: Embedding) -> _Start | No
 def _fit_thresholds(
     embedding: Embedding, examples: TrainingExamples, start: _Start, runner: Runner
 ) -> np.ndarray:
-    parts = range(examples.outline.n_partitions)
+    parts = range(examples.summary.n_partitions)
     replies = runner.spread(partial(_cut_costs, examples, embedding, start), parts)
     histograms, squares = (np.sum(sums, axis=0) for sums in zip(*replies, strict=True))
     # A move must gain more than chance would, given the share of pairs that it changes.
@@ -175,7 +175,7 @@ def _fit_weights(
     embedding: Embedding, examples: TrainingExamples, start: _Start, runner: Runner
 ) -> np.ndarray:
     """Run L-BFGS on the log of each weight's change, which keeps weights from going negative."""
-    parts = range(examples.outline.n_partitions)
+    parts = range(examples.summary.n_partitions)
     first_weights = start.slope * embedding.weights
     # The radius follows the weights' sum, or every weight would pull on it at once.
     radius_share = start.radius / embedding.weights.sum()

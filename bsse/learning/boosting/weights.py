@@ -10,7 +10,7 @@ from bsse.evaluation.pairs import unlisted_pairs
 from bsse.learning.boosting.candidates import DISSIMILAR, ROWS, SIMILAR, ChosenBit, concatenate
 from bsse.learning.boosting.histograms import Histograms
 from bsse.learning.boosting.sorted_scan import WeightedSample
-from bsse.learning.examples.records import ExampleSummary, Selection
+from bsse.learning.examples.types import ExampleSummary, Selection
 from bsse.model.projections import Linear
 
 _RANDOM_PAIRS_PER_ROW = 4  # More show rarer confusions, and slow every scan.
@@ -79,34 +79,34 @@ class PartWeights:
 
 
 def partition_weights(
-    selection: Selection, outline: ExampleSummary, random_pairs: bool, rng: np.random.Generator
+    selection: Selection, summary: ExampleSummary, random_pairs: bool, rng: np.random.Generator
 ) -> PartWeights:
     """Return equal weights, with each side summing to about 1 over all partitions."""
     n_rows = len(selection.rows)
     similar = selection.pairs[selection.similar]
     dissimilar = selection.pairs[~selection.similar]
-    all_dissimilar = outline.dissimilar_pairs
-    if outline.semi_supervised and random_pairs:
+    all_dissimilar = summary.dissimilar_pairs
+    if summary.semi_supervised and random_pairs:
         count = max(_RANDOM_PAIRS_PER_ROW * n_rows, _FEWEST_RANDOM_PAIRS)
         dissimilar = unlisted_pairs(n_rows, selection.all_similar, count, rng)
         if selection.labels is not None:
             dissimilar = dissimilar[~share_a_label(selection.labels, dissimilar)]
         all_dissimilar = max(
-            _RANDOM_PAIRS_PER_ROW * outline.training_rows,
-            _FEWEST_RANDOM_PAIRS * outline.n_partitions,
+            _RANDOM_PAIRS_PER_ROW * summary.training_rows,
+            _FEWEST_RANDOM_PAIRS * summary.n_partitions,
         )
     return PartWeights(
         pairs=[similar.astype(np.uint32), dissimilar.astype(np.uint32)],
         of_pairs=[
-            np.full(len(similar), 1 / max(outline.similar_pairs, 1)),
+            np.full(len(similar), 1 / max(summary.similar_pairs, 1)),
             np.full(len(dissimilar), 1 / max(all_dissimilar, 1)),
         ],
-        of_rows=np.full(n_rows, 1 / outline.n_rows) if outline.semi_supervised else None,
+        of_rows=np.full(n_rows, 1 / summary.n_rows) if summary.semi_supervised else None,
     )
 
 
-def chunk_weights(n_rows: int, outline: ExampleSummary) -> PartWeights:
-    return PartWeights([], [], np.full(n_rows, 1 / outline.n_rows))
+def chunk_weights(n_rows: int, summary: ExampleSummary) -> PartWeights:
+    return PartWeights([], [], np.full(n_rows, 1 / summary.n_rows))
 
 
 def exact_bits(bits: Sequence[ChosenBit], scaled: np.ndarray) -> Iterator[np.ndarray]:

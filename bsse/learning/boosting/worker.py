@@ -23,7 +23,7 @@ from bsse.learning.boosting.weights import (
     exact_bits,
     partition_weights,
 )
-from bsse.learning.examples.records import TrainingExamples
+from bsse.learning.examples.types import TrainingExamples
 from bsse.model.scaling import Scaler
 from bsse.settings import LearnSettings
 
@@ -146,10 +146,10 @@ class BoostingWorker:
         return rows, weights
 
     def _read(self, part: int) -> _PartRows:
-        outline, settings = self._examples.outline, self._settings
+        summary, settings = self._examples.summary, self._settings
         # A row has float32 features, and a float32 value and a uint8 bin for each candidate.
-        row_bytes = 4 * outline.width + 5 * settings.candidates
-        if part < outline.n_partitions:
+        row_bytes = 4 * summary.width + 5 * settings.candidates
+        if part < summary.n_partitions:
             partition = self._examples.partition(part)
             scaled = self._scaler.transform(partition.features)
             if self._family == "linear":
@@ -157,11 +157,11 @@ class BoostingWorker:
             if part not in self._weights:
                 rng = np.random.default_rng([settings.seed, 1, part])
                 self._weights[part] = partition_weights(
-                    partition.selection, outline, settings.random_pairs, rng
+                    partition.selection, summary, settings.random_pairs, rng
                 )
         else:
-            scaled = self._scaler.transform(self._examples.chunk(part - outline.n_partitions))
-            self._weights.setdefault(part, chunk_weights(len(scaled), outline))
+            scaled = self._scaler.transform(self._examples.chunk(part - summary.n_partitions))
+            self._weights.setdefault(part, chunk_weights(len(scaled), summary))
         n_bytes = len(scaled) * row_bytes
         if sum(rows.n_bytes for rows in self._cache.values()) + n_bytes > self._cache_bytes:
             return _PartRows(scaled, np.inf, n_bytes)

@@ -12,7 +12,7 @@ from bsse.kernels.thresholds import quantile_edges
 from bsse.learning.boosting.boostpro import scan
 from bsse.learning.boosting.candidates import Candidates
 from bsse.learning.boosting.worker import BoostingWorker
-from bsse.learning.examples.records import TrainingExamples
+from bsse.learning.examples.types import TrainingExamples
 from bsse.learning.sessions import open_session
 from bsse.model.embedding import Embedding
 from bsse.model.projections import Axis
@@ -28,15 +28,15 @@ def fit_psh(
     examples: TrainingExamples, scaler: Scaler, n_bits: int, settings: LearnSettings, runner: Runner
 ) -> Embedding:
     """Take the `n_bits` best of a grid of thresholds. Each weighs 1, or 0 if it has no gap."""
-    outline = examples.outline
-    n_edges = int(np.clip(-(-_EDGES_PER_BIT * n_bits // outline.width), _FEWEST_EDGES, _MOST_EDGES))
+    summary = examples.summary
+    n_edges = int(np.clip(-(-_EDGES_PER_BIT * n_bits // summary.width), _FEWEST_EDGES, _MOST_EDGES))
     edges = runner.call(partial(_grid, examples, scaler, n_edges))
-    candidates = Candidates(Axis(np.arange(outline.width)), edges)
+    candidates = Candidates(Axis(np.arange(summary.width)), edges)
     settings = settings.model_copy(update={"random_pairs": False})
     make_worker = partial(BoostingWorker, examples, scaler, "axis", settings, cache_bytes=0)
     with open_session(runner, make_worker) as session:
-        histograms = scan(candidates, session, outline, round_number=0)
-    masses = np.array([0.5, 0, 0.5] if outline.semi_supervised else [0.5, 0.5, 0])
+        histograms = scan(candidates, session, summary, round_number=0)
+    masses = np.array([0.5, 0, 0.5] if summary.semi_supervised else [0.5, 0.5, 0])
     gaps = histograms.gaps(masses)
     gaps[:, 1:][edges[:, 1:] == edges[:, :-1]] = -np.inf  # A repeated threshold counts once.
     ranking = np.resize(np.argsort(-gaps, axis=None, kind="stable"), n_bits)

@@ -7,7 +7,7 @@ from scipy import linalg
 
 from bsse.execution.runner import Runner
 from bsse.learning.closed.rotation import CountSketch, fit_rotation
-from bsse.learning.examples.records import TrainingExamples
+from bsse.learning.examples.types import TrainingExamples
 from bsse.model.embedding import Embedding
 from bsse.model.scaling import Scaler
 
@@ -28,7 +28,7 @@ def fit_whitened(
     λ is `regularisation` times C's mean eigenvalue: 0 trusts the examples fully, and infinity
     ignores them.
     """
-    n_partitions = examples.outline.n_partitions
+    n_partitions = examples.summary.n_partitions
     shares = np.array_split(np.arange(n_partitions), min(n_partitions, _MOST_TASKS))
     scatter = reduce(np.add, runner.map(partial(_scatter, examples, scaler, seed), shares))
     return runner.call(partial(_fit_code, examples, scaler, n_bits, regularisation, seed, scatter))
@@ -38,7 +38,7 @@ def _scatter(
     examples: TrainingExamples, scaler: Scaler, seed: int, partitions: np.ndarray
 ) -> np.ndarray:
     """Sum the outer products of the similar pairs' differences, over some partitions."""
-    sketch = CountSketch(examples.outline.width, seed)
+    sketch = CountSketch(examples.summary.width, seed)
     scatter = np.zeros((sketch.width, sketch.width))
     for number in partitions:
         partition = examples.partition(number)

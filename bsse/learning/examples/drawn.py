@@ -5,7 +5,6 @@ import numpy as np
 from bsse.errors import InputError
 from bsse.evaluation.distance_calibration import Anchors
 from bsse.evaluation.pairs import LabelPairs, PairGenerator, TargetPairs, random_pairs, with_flags
-from bsse.learning.examples.records import Selection, Similarity, no_pairs, no_rows
 from bsse.learning.examples.sampler import (
     HELD_OUT_PAIRS,
     MOST_ANCHORS,
@@ -13,8 +12,9 @@ from bsse.learning.examples.sampler import (
     PARTITION_VALUES,
     HeldOutExamples,
 )
-from bsse.learning.examples.split import random_turns, rank_in_label
-from bsse.model.records import Task
+from bsse.learning.examples.split import rank_in_label, shuffle_units
+from bsse.learning.examples.types import Selection, Similarity, no_pairs, no_rows
+from bsse.model.metadata import Task
 from bsse.model.scaling import column_spreads
 
 _TRAINING_VALUES = (
@@ -171,7 +171,7 @@ class DrawnPairs:
         runs = labels = self._similarity.labels[positions, 0].astype(np.int64)
         if self._task != "entities":
             runs = labels << 32 | rank_in_label(labels, self._rng) // _LABEL_RUN
-        return positions[np.argsort(random_turns(runs, self._rng), kind="stable")]
+        return positions[np.argsort(shuffle_units(runs, self._rng), kind="stable")]
 
 
 def _check_values(similarity: Similarity) -> None:

@@ -7,7 +7,6 @@ from bsse.errors import InputError
 from bsse.evaluation.distance_calibration import Anchors
 from bsse.evaluation.pairs import unlisted_pairs, with_flags
 from bsse.kernels.components import bounded_components
-from bsse.learning.examples.records import Selection, Similarity, no_pairs, no_rows
 from bsse.learning.examples.sampler import (
     HELD_OUT_PAIRS,
     MOST_ANCHORS,
@@ -16,7 +15,8 @@ from bsse.learning.examples.sampler import (
     HeldOutExamples,
     sample_rows,
 )
-from bsse.learning.examples.split import random_turns, whole_units
+from bsse.learning.examples.split import shuffle_units, whole_units
+from bsse.learning.examples.types import Selection, Similarity, no_pairs, no_rows
 
 _FEWEST_PARTITION_ROWS = 64  # A partition needs some other rows to tell its pairs from.
 _MOST_PARTITION_ROWS = 8192  # Larger partitions cut fewer pairs, and are fewer to share out.
@@ -59,7 +59,7 @@ class ListedPairs:
         pairs, similar = self._pairs_among(positions)
         local = positions.searchsorted(pairs)
         clusters = bounded_components(local, len(positions), max(most_rows // _SUBSET_CLUSTERS, 2))
-        return positions[whole_units(random_turns(clusters, self._rng), most_rows, local[similar])]
+        return positions[whole_units(shuffle_units(clusters, self._rng), most_rows, local[similar])]
 
     def partitions(self, positions: np.ndarray) -> tuple[list[Selection], list[str]]:
         pairs, similar = self._pairs_among(positions)
@@ -156,7 +156,7 @@ class ListedPairs:
         used = np.unique(pairs)
         most_rows = self._partition_rows
         clusters = bounded_components(used.searchsorted(pairs), len(used), most_rows)
-        clusters = random_turns(clusters, self._rng)
+        clusters = shuffle_units(clusters, self._rng)
         rows_through = np.bincount(clusters).cumsum()
         n_partitions = -(-len(used) // most_rows)
         even_rows = -(-len(used) // n_partitions)

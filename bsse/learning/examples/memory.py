@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bsse.learning.examples.records import (
+from bsse.learning.examples.types import (
     ExamplePlan,
     Examples,
     ExampleSummary,
@@ -29,7 +29,7 @@ class MemoryExamples:
         self._features = features
         self._plan = plan
         self._plain = plain
-        self.outline = plan.outline
+        self.summary = plan.summary
 
     def partition(self, number: int) -> Partition:
         selection = self._plan.training[number]
@@ -53,8 +53,8 @@ class MemoryExamples:
         return dense(self._features[self._plan.sample])
 
     def chunk(self, number: int) -> np.ndarray:
-        step = rows_per_chunk(self.outline.width)
-        rows = np.arange(number * step, min((number + 1) * step, self.outline.n_rows))
+        step = rows_per_chunk(self.summary.width)
+        rows = np.arange(number * step, min((number + 1) * step, self.summary.n_rows))
         return dense(self._features[rows[~np.isin(rows, self._plan.held_out)]])
 
 
@@ -66,9 +66,9 @@ class TrainingSubset:
     ) -> None:
         self._partitions = partitions
         self._sample = sample
-        outline = whole.trained_on([partition.selection for partition in partitions])
+        summary = whole.trained_on([partition.selection for partition in partitions])
         ratio = float(np.clip(whole.n_rows / whole.training_rows, 1, _MOST_ROWS_PER_LABELLED))
-        self.outline = outline.model_copy(update={"n_rows": round(outline.training_rows * ratio)})
+        self.summary = summary.model_copy(update={"n_rows": round(summary.training_rows * ratio)})
 
     def partition(self, number: int) -> Partition:
         return self._partitions[number]
@@ -77,7 +77,7 @@ class TrainingSubset:
         return self._sample
 
     def chunk(self, number: int) -> np.ndarray:
-        step = rows_per_chunk(self.outline.width)
+        step = rows_per_chunk(self.summary.width)
         return self._sample[number * step : (number + 1) * step]
 
 
@@ -85,12 +85,12 @@ def training_subset(
     examples: Examples, gallery: Partition, fold: int, n_partitions: int
 ) -> TrainingSubset:
     """Take examples that share no row with `fold`: its own, or else the first partitions."""
-    outline = examples.outline
+    summary = examples.summary
     sample = examples.sample()
-    if outline.validation is not Validation.K_FOLD:
-        numbers = range(min(n_partitions, outline.n_partitions))
-        return TrainingSubset(outline, [examples.partition(number) for number in numbers], sample)
+    if summary.validation is not Validation.K_FOLD:
+        numbers = range(min(n_partitions, summary.n_partitions))
+        return TrainingSubset(summary, [examples.partition(number) for number in numbers], sample)
     selection = examples.fold_training(fold)
     partition = Partition(selection, gallery.features[gallery.positions(selection.rows)])
     seen = np.delete(sample, examples.fold(fold).unseen, axis=0)
-    return TrainingSubset(outline, [partition], seen if len(seen) > 1 else partition.features)
+    return TrainingSubset(summary, [partition], seen if len(seen) > 1 else partition.features)

@@ -8,7 +8,14 @@ from bsse.errors import InputError
 from bsse.learning.examples import split
 from bsse.learning.examples.drawn import DrawnPairs
 from bsse.learning.examples.listed import ListedPairs
-from bsse.learning.examples.records import (
+from bsse.learning.examples.sampler import (
+    MOST_QUERIES,
+    PARTITION_VALUES,
+    HeldOutExamples,
+    PairSampler,
+    sample_rows,
+)
+from bsse.learning.examples.types import (
     ExamplePlan,
     ExampleSummary,
     Fold,
@@ -17,14 +24,7 @@ from bsse.learning.examples.records import (
     Validation,
     no_rows,
 )
-from bsse.learning.examples.sampler import (
-    MOST_QUERIES,
-    PARTITION_VALUES,
-    HeldOutExamples,
-    PairSampler,
-    sample_rows,
-)
-from bsse.model.records import KINDS
+from bsse.model.metadata import KINDS
 from bsse.settings import LearnSettings
 
 _MOST_K_FOLD_ROWS = 8192  # With more, a tenth is enough to choose and grade, and is hardly missed.
@@ -72,8 +72,8 @@ def plan_examples(
     rng = np.random.default_rng([settings.seed, 0])
     if similarity is not None:
         return _Planner(similarity, n_rows, width, settings, rng).plan(preferred)
-    outline = ExampleSummary(kind="none", task="none", n_rows=n_rows, width=width)
-    return ExamplePlan(outline, sample_rows(n_rows, no_rows(), _sample_size(width), rng), no_rows())
+    summary = ExampleSummary(kind="none", task="none", n_rows=n_rows, width=width)
+    return ExamplePlan(summary, sample_rows(n_rows, no_rows(), _sample_size(width), rng), no_rows())
 
 
 def _sample_size(width: int) -> int:
@@ -100,10 +100,10 @@ class _Planner:
             else DrawnPairs(similarity, task, settings.within, n_rows, width, rng)
         )
         self._positions = np.arange(len(similarity.rows))
-        self._natural_units = split.random_turns(split.natural_units(similarity, task, rng), rng)
+        self._natural_units = split.shuffle_units(split.natural_units(similarity, task, rng), rng)
         self._units = self._natural_units
         if similarity.groups is not None:
-            self._units = split.random_turns(similarity.groups, rng)
+            self._units = split.shuffle_units(similarity.groups, rng)
         self._may_hold_out = np.ones(len(self._positions), bool)
         if similarity.training_only is not None:
             self._may_hold_out = ~similarity.training_only
@@ -122,7 +122,7 @@ class _Planner:
         held_out_rows = similarity.rows[chosen.held_out]
         sample = sample_rows(self._n_rows, held_out_rows, _sample_size(self._width), self._rng)
         gallery = self._gallery(chosen)
-        outline = ExampleSummary(
+        summary = ExampleSummary(
             kind=KINDS[self._task],
             task=self._task,
             n_rows=self._n_rows,
@@ -136,7 +136,7 @@ class _Planner:
             warnings=warnings,
         )
         return ExamplePlan(
-            outline.trained_on(training),
+            summary.trained_on(training),
             sample,
             held_out_rows,
             training,
@@ -168,7 +168,9 @@ class _Planner:
         held_out = eligible[split.hold_out(self._units[eligible], 2 * fold_rows)]
         # A single group must be divided between the two folds.
         has_two_units = len(np.unique(self._units[held_out])) > 1
-        halves = split.deal((self._units if has_two_units else self._natural_units)[held_out], 2)
+        halves = split.assign_folds(
+            (self._units if has_two_units else self._natural_units)[held_out], 2
+        )
         most_rows = min(fold_rows, self._gallery_size // 4)
         # The test fold comes second and gets half 0, which has any odd group.
         shares = [self._sampler.subset(held_out[halves == half], most_rows) for half in (1, 0)]
@@ -182,7 +184,7 @@ class _Planner:
             # Held-out classes are searched among themselves, so a fold needs two.
             if self._task == "new classes" and n_natural_units < 2 * n_folds:
                 continue
-            fold_of_row = split.deal(self._units[pool], n_folds)
+            fold_of_row = split.assign_folds(self._units[pool], n_folds)
             folds: list[_FoldDraft] = []
             n_queries = 0
             for number in range(n_folds):

@@ -13,7 +13,7 @@ from bsse.execution.runner import Runner
 from bsse.ingest.pairs import Pairs
 from bsse.io.hashing import hash_keys
 from bsse.kernels.keys import digest_entries
-from bsse.learning.examples.records import Similarity
+from bsse.learning.examples.types import Similarity
 
 MAX_LABELLED_ROWS = 500_000  # Bounds the memory of planning, which one task does.
 GROUP = "group"

@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from bsse.evaluation.distance_calibration import Anchors
-from bsse.learning.examples.records import Selection
+from bsse.learning.examples.types import Selection
 
 PARTITION_VALUES = 2**22  # 16 MB of float32, so that a worker can keep many partitions
 HELD_OUT_PAIRS = 4096  # of each kind in a fold; the error of drawing them is under 0.01 of ROC area

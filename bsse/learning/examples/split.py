@@ -7,8 +7,8 @@ Rows are held out in units: a group, an entity, a cluster of listed pairs, or on
 import numpy as np
 
 from bsse.kernels.components import bounded_components
-from bsse.learning.examples.records import Similarity
-from bsse.model.records import Task
+from bsse.learning.examples.types import Similarity
+from bsse.model.metadata import Task
 
 _HELD_OUT_SHARE = 0.1  # The model hardly misses so few rows.
 _MOST_GROUP_SHARE = 0.5  # A larger group always trains, as too little would be left without it.
@@ -55,13 +55,13 @@ def natural_units(similarity: Similarity, task: Task, rng: np.random.Generator) 
     return np.arange(n_rows)
 
 
-def random_turns(units: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def shuffle_units(units: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Number the units again from 0, in random order, so that the first few are a fair sample."""
     distinct, numbers = np.unique(units, return_inverse=True)
     return rng.permutation(len(distinct))[numbers]
 
 
-def deal(units: np.ndarray, n_folds: int) -> np.ndarray:
+def assign_folds(units: np.ndarray, n_folds: int) -> np.ndarray:
     """Return each row's fold. Units go round the folds largest first, to even out their sizes."""
     distinct, numbers, sizes = np.unique(units, return_inverse=True, return_counts=True)
     folds = np.empty(len(distinct), np.int64)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bsse.evaluation.labels import label_overlap
-from bsse.learning.examples.records import ExampleSummary, Selection, no_pairs
+from bsse.learning.examples.types import ExampleSummary, Selection, no_pairs
 from bsse.learning.joint.hyperparameters import Hyperparameters
 
 _FEWEST_PARTNERS = 2  # With fewer for a row of a random batch, batches are made of pairs.
@@ -37,14 +37,14 @@ class Batches:
     """Draws batches from one partition's selection: of single rows, or of whole similar pairs."""
 
     def __init__(
-        self, selection: Selection, outline: ExampleSummary, hyperparameters: Hyperparameters
+        self, selection: Selection, summary: ExampleSummary, hyperparameters: Hyperparameters
     ) -> None:
         self._n_rows = len(selection.rows)
         self._labels = selection.labels
         self._all_similar = selection.all_similar
         similar = selection.pairs[selection.similar]
         self._dissimilar = no_pairs()
-        if outline.kind == "pairs" and not outline.semi_supervised and len(similar):
+        if summary.kind == "pairs" and not summary.semi_supervised and len(similar):
             self._dissimilar = selection.pairs[~selection.similar]
 
         self.targets: np.ndarray | None = None
@@ -60,7 +60,7 @@ class Batches:
 
         batch_rows = hyperparameters.batch_rows
         self._items = np.arange(self._n_rows)[:, None]  # (n, 1) rows, or else (n, 2) pairs
-        if len(similar) and (outline.kind == "pairs" or self._has_few_partners(batch_rows)):
+        if len(similar) and (summary.kind == "pairs" or self._has_few_partners(batch_rows)):
             self._items = similar
             self._inverse_temperature = _PAIR_INVERSE_TEMPERATURE
         self._batch_items = min(len(self._items), max(batch_rows // self._items.shape[1], 1))

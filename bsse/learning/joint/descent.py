@@ -8,7 +8,7 @@ from itertools import count, islice
 import numpy as np
 
 from bsse.kernels.descent import adam_step
-from bsse.learning.examples.records import TrainingExamples
+from bsse.learning.examples.types import TrainingExamples
 from bsse.learning.joint.batches import Batch, Batches
 from bsse.learning.joint.hyperparameters import Hyperparameters
 from bsse.learning.joint.inputs import NetworkInputs
@@ -122,9 +122,9 @@ class Descent:
         self.network = Network(
             inputs.width, hyperparameters.hidden, hyperparameters.n_bits, head_outputs
         )
-        outline = examples.outline
+        summary = examples.summary
         self._unlabelled = None
-        if hyperparameters.geometry and outline.training_rows < _MOSTLY_LABELLED * outline.n_rows:
+        if hyperparameters.geometry and summary.training_rows < _MOSTLY_LABELLED * summary.n_rows:
             self._unlabelled = inputs.transform(examples.sample())
 
     def initial_state(self) -> np.ndarray:
@@ -175,7 +175,7 @@ class Descent:
         rng: np.random.Generator,
     ) -> Iterator[tuple[Batch, np.ndarray]]:
         """Yield batches with their inputs, from each of the replica's partitions in turn."""
-        partitions = range(local.replica, self._examples.outline.n_partitions, local.n_replicas)
+        partitions = range(local.replica, self._examples.summary.n_partitions, local.n_replicas)
         # A visit is cut short where whole ones would leave some partitions unseen.
         longest_visit = max(self._hyperparameters.steps // len(partitions), 1)
         for visit in visits:
@@ -193,7 +193,7 @@ class Descent:
             return self._cache[number]
         partition = self._examples.partition(number)
         rows = self._inputs.transform(partition.features)
-        batches = Batches(partition.selection, self._examples.outline, self._hyperparameters)
+        batches = Batches(partition.selection, self._examples.summary, self._hyperparameters)
         # Partitions come round in a cycle, where keeping the first ones beats any eviction.
         self._free_bytes -= rows.nbytes + batches.n_bytes
         if self._free_bytes >= 0 or not self._cache:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bsse.learning.examples.records import ExampleSummary
+from bsse.learning.examples.types import ExampleSummary
 from bsse.learning.joint.network import Network
 
 MOST_WORK = 8e12  # multiply-adds: about four minutes on one core
@@ -80,7 +80,7 @@ class Hyperparameters:
 
 
 def choose_hyperparameters(
-    outline: ExampleSummary,
+    summary: ExampleSummary,
     width: int,
     family: str,
     n_bits: int,
@@ -89,12 +89,12 @@ def choose_hyperparameters(
     warm_start: bool = False,
 ) -> Hyperparameters:
     """Size a run for these examples as inputs of `width`, within `most_work` multiply-adds."""
-    n_rows = outline.training_rows
-    small = outline.few_examples and n_rows < _SMALL_ROWS
+    n_rows = summary.training_rows
+    small = summary.few_examples and n_rows < _SMALL_ROWS
     rare_partners = (
-        outline.kind == "pairs"
-        or outline.task == "entities"
-        or (outline.kind == "label" and outline.semi_supervised)
+        summary.kind == "pairs"
+        or summary.task == "entities"
+        or (summary.kind == "label" and summary.semi_supervised)
     )
     batch_rows = _BATCH_ROWS
     weight_decay = _WEIGHT_DECAY
@@ -121,9 +121,9 @@ def choose_hyperparameters(
         learning_rate=learning_rate,
         weight_decay=weight_decay,
         sharpness=sharpness,
-        noise=_pair_noise(width) if outline.kind == "pairs" else _NOISE[outline.kind],
+        noise=_pair_noise(width) if summary.kind == "pairs" else _NOISE[summary.kind],
         sparsity=sparsity if small else 0.0,
-        geometry=_GEOMETRY[outline.kind],
+        geometry=_GEOMETRY[summary.kind],
         seed=seed,
     )
     affordable = int(most_work / unbounded.step_work(width))

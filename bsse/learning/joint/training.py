@@ -15,7 +15,7 @@ import numpy as np
 
 from bsse.evaluation.intervals import advantage
 from bsse.execution.runner import Runner
-from bsse.learning.examples.records import TrainingExamples
+from bsse.learning.examples.types import TrainingExamples
 from bsse.learning.joint.descent import Descent, LocalSteps
 from bsse.learning.joint.hyperparameters import Hyperparameters
 from bsse.learning.joint.inputs import NetworkInputs
@@ -92,7 +92,7 @@ def fit_joint(
     if n_segments == 1:
         validate = None
     is_long = hyperparameters.steps >= schedule.fewest_replicated_steps
-    n_replicas = _REPLICAS if is_long and examples.outline.n_partitions >= _REPLICAS else 1
+    n_replicas = _REPLICAS if is_long and examples.summary.n_partitions >= _REPLICAS else 1
     n_steps = -(-hyperparameters.steps // n_replicas)  # of each replica
     segment_steps = -(-n_steps // n_segments)
     round_steps = schedule.round_steps if n_replicas > 1 else segment_steps

@@ -18,12 +18,12 @@ from bsse.evaluation.distances import (
 from bsse.evaluation.metrics import mean_squared_error
 from bsse.evaluation.scorers import Measures, TargetScorer
 from bsse.execution.runner import Runner
-from bsse.learning.examples.records import Fold, Partition
+from bsse.learning.examples.types import Fold, Partition
 from bsse.learning.recipes import Configuration
 from bsse.learning.selection.neighbourhoods import quickest_neighbourhoods, ridge_baseline
 from bsse.learning.selection.trials import TrialRunner
 from bsse.model.embedding import Embedding
-from bsse.model.records import TOKEN_COSINE
+from bsse.model.metadata import TOKEN_COSINE
 from bsse.model.scaling import Scaler, column_spreads, fit_scaler
 
 _N_PREFIXES = 16  # the points of the report's curve of ROC area against bits
@@ -70,11 +70,11 @@ def measure_folds(
     trial_runner: TrialRunner, final: Code, nested: dict[int, Code], runner: Runner
 ) -> FoldResults:
     """Measure every fold. `nested` gives, for each test fold, the code that the others choose."""
-    outline = trial_runner.examples.outline
-    folds = range(outline.n_folds)
+    summary = trial_runner.examples.summary
+    folds = range(summary.n_folds)
     test_folds = list(nested)
     plain_name = TOKEN_COSINE
-    if not outline.sketch:
+    if not summary.sketch:
         # The best of the plain distances, even if by luck, so that the verdict never flatters.
         totals = np.sum(runner.map(partial(_total_plain_scores, trial_runner), test_folds), axis=0)
         plain_name = PLAIN_DISTANCES[int(totals.argmax())]
@@ -129,8 +129,8 @@ def _total_plain_scores(trial_runner: TrialRunner, fold: int) -> list[float]:
     gallery = trial_runner.examples.plain_gallery()
     scorer = trial_runner.scorer(gallery, fold, quick=True)
     scaler, distances = _fit_plain_distances(gallery)
-    outline = trial_runner.examples.outline
-    neighbourhoods = quickest_neighbourhoods(outline, trial_runner.ridge_penalties[fold])
+    summary = trial_runner.examples.summary
+    neighbourhoods = quickest_neighbourhoods(summary, trial_runner.ridge_penalties[fold])
     return [
         scorer.measure(distance, scaler, neighbourhoods)[0].score.sum()
         for distance in distances.values()

@@ -15,12 +15,12 @@ from bsse.evaluation.intervals import FOLDS_WIDENING, advantage, estimate_mean
 from bsse.evaluation.metrics import higher_is_better
 from bsse.evaluation.scorers import Measures, Residuals, Votes
 from bsse.execution.runner import Runner
-from bsse.learning.examples.records import ExampleSummary, Validation
+from bsse.learning.examples.types import ExampleSummary, Validation
 from bsse.learning.recipes import ClosedForm, Configuration, Whitened
 from bsse.learning.selection.fold_results import CodeResult, FoldResults, PlainResult, measure_code
 from bsse.learning.selection.neighbourhoods import best_neighbourhood, candidate_neighbourhoods
 from bsse.learning.selection.trials import TrialRunner
-from bsse.model.records import Confidence, Neighbourhood, TaskMetrics
+from bsse.model.metadata import Confidence, Neighbourhood, TaskMetrics
 from bsse.settings import MAX_BITS
 
 _QUERIES_FOR_A_LENGTH = 400  # The length is only advice, so it is found on just enough folds.
@@ -29,17 +29,17 @@ _LEVEL_ERRORS = 0.5  # A code counts as level once it is behind by under this ma
 _Results = Sequence[CodeResult] | Sequence[PlainResult]
 
 
-def task_metrics(outline: ExampleSummary, results: FoldResults) -> TaskMetrics:
+def task_metrics(summary: ExampleSummary, results: FoldResults) -> TaskMetrics:
     """Estimate each of the task's figures on the test folds, beside the plain distance's."""
-    code = _test_measures(outline, results.nested, results.test_folds).figures
-    plain = _test_measures(outline, results.plain, results.test_folds).figures
+    code = _test_measures(summary, results.nested, results.test_folds).figures
+    plain = _test_measures(summary, results.plain, results.test_folds).figures
     baselines = [results.plain[fold] for fold in results.test_folds]
     units = np.concatenate([baseline.fold.units for baseline in baselines])
     ridge_errors = [b.ridge_errors for b in baselines if b.ridge_errors is not None]
-    is_k_fold = outline.validation is Validation.K_FOLD
+    is_k_fold = summary.validation is Validation.K_FOLD
     widening = FOLDS_WIDENING if is_k_fold else 1.0
     return TaskMetrics(
-        task=outline.task,
+        task=summary.task,
         plain_distance=results.plain_distance,
         queries=len(units),
         rows=max(baseline.n_searched for baseline in baselines),
@@ -54,21 +54,21 @@ def task_metrics(outline: ExampleSummary, results: FoldResults) -> TaskMetrics:
 
 def choose_neighbourhood(trial_runner: TrialRunner, results: FoldResults) -> Neighbourhood | None:
     """Choose how the index will predict. Pairs give it nothing to predict."""
-    outline = trial_runner.examples.outline
-    candidates = candidate_neighbourhoods(outline, float(np.median(trial_runner.ridge_penalties)))
-    return candidates[_best_on(results.final, outline.validation_folds)] if candidates else None
+    summary = trial_runner.examples.summary
+    candidates = candidate_neighbourhoods(summary, float(np.median(trial_runner.ridge_penalties)))
+    return candidates[_best_on(results.final, summary.validation_folds)] if candidates else None
 
 
-def fit_confidence(outline: ExampleSummary, results: FoldResults) -> Confidence | None:
+def fit_confidence(summary: ExampleSummary, results: FoldResults) -> Confidence | None:
     """Calibrate `predict --details` on every held-out prediction of the chosen neighbourhood."""
-    if outline.validation is Validation.NONE:
+    if summary.validation is Validation.NONE:
         return None
-    best = _best_on(results.final, outline.validation_folds)
+    best = _best_on(results.final, summary.validation_folds)
     outcomes = Measures.concatenate([result.measures[best] for result in results.final]).outcomes
     if isinstance(outcomes, Votes):
         return calibrate_votes(outcomes)
     if isinstance(outcomes, Residuals):
-        return calibrate_residuals(outcomes, np.array(outline.target_units))
+        return calibrate_residuals(outcomes, np.array(summary.target_units))
     return None
 
 
@@ -102,10 +102,10 @@ def _best_on(results: _Results, folds: list[int]) -> int:
     return best_neighbourhood([results[fold].measures for fold in folds])
 
 
-def _test_measures(outline: ExampleSummary, results: _Results, test_folds: list[int]) -> Measures:
+def _test_measures(summary: ExampleSummary, results: _Results, test_folds: list[int]) -> Measures:
     """Join the test folds' measures, each under the neighbourhood that the other folds choose."""
     parts = []
     for fold in test_folds:
-        others = [other for other in outline.validation_folds if other != fold]
+        others = [other for other in summary.validation_folds if other != fold]
         parts.append(results[fold].measures[_best_on(results, others)])
     return Measures.concatenate(parts)

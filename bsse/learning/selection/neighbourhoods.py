@@ -8,8 +8,8 @@ import numpy as np
 from bsse.evaluation.intervals import advantage, errors_for_a_clear_win
 from bsse.evaluation.metrics import higher_is_better
 from bsse.evaluation.scorers import Measures
-from bsse.learning.examples.records import ExampleSummary, Partition
-from bsse.model.records import Neighbourhood
+from bsse.learning.examples.types import ExampleSummary, Partition
+from bsse.model.metadata import Neighbourhood
 from bsse.model.scaling import fit_scaler
 
 _VOTER_COUNTS = (8, 1, 4, 16, 64)  # the default, and then a range for clean to noisy labels
@@ -45,26 +45,26 @@ class _Regressions(NamedTuple):
     mean: Neighbourhood
 
 
-def candidate_neighbourhoods(outline: ExampleSummary, penalty: float) -> list[Neighbourhood]:
+def candidate_neighbourhoods(summary: ExampleSummary, penalty: float) -> list[Neighbourhood]:
     """List the ways to predict, the default first. `penalty` is from `ridge_baseline`."""
-    if outline.task == "entities":
+    if summary.task == "entities":
         return [Neighbourhood(k=1)]  # An entity may have only one row to vote for it.
-    if outline.kind == "label":
+    if summary.kind == "label":
         return [Neighbourhood(k=k) for k in _VOTER_COUNTS]
-    return list(_regressions(outline, penalty)) if outline.kind == "target" else []
+    return list(_regressions(summary, penalty)) if summary.kind == "target" else []
 
 
-def trial_neighbourhood(outline: ExampleSummary, penalty: float) -> Neighbourhood | None:
+def trial_neighbourhood(summary: ExampleSummary, penalty: float) -> Neighbourhood | None:
     """Say how a trial predicts targets: in the usual way, or from fewer rows where that is slow."""
-    if outline.task != "targets":
+    if summary.task != "targets":
         return None
-    regressions = _regressions(outline, penalty)
-    return regressions.usual if outline.width <= _WIDE else regressions.narrow
+    regressions = _regressions(summary, penalty)
+    return regressions.usual if summary.width <= _WIDE else regressions.narrow
 
 
-def quickest_neighbourhoods(outline: ExampleSummary, penalty: float) -> list[Neighbourhood]:
+def quickest_neighbourhoods(summary: ExampleSummary, penalty: float) -> list[Neighbourhood]:
     """List the least that a score needs: a weighted mean for targets, and otherwise nothing."""
-    return [_regressions(outline, penalty).mean] if outline.task == "targets" else []
+    return [_regressions(summary, penalty).mean] if summary.task == "targets" else []
 
 
 def best_neighbourhood(folds: Sequence[list[Measures]]) -> int:
@@ -96,10 +96,10 @@ def ridge_baseline(gallery: Partition, training: np.ndarray, queries: np.ndarray
     return RidgeBaseline(float(model.alpha_), predicted - targets[queries])
 
 
-def _regressions(outline: ExampleSummary, penalty: float) -> _Regressions:
-    decay = float(np.interp(outline.training_rows, _DECAY_TABLE_ROWS, _DECAYS))
-    most_rows = _REGRESSION_ROWS if outline.width <= _WIDE else _WIDE
-    k = int(np.clip(outline.training_rows // _NEIGHBOUR_DIVISOR, 1, most_rows))
+def _regressions(summary: ExampleSummary, penalty: float) -> _Regressions:
+    decay = float(np.interp(summary.training_rows, _DECAY_TABLE_ROWS, _DECAYS))
+    most_rows = _REGRESSION_ROWS if summary.width <= _WIDE else _WIDE
+    k = int(np.clip(summary.training_rows // _NEIGHBOUR_DIVISOR, 1, most_rows))
     ridge = max(_LOCAL_SHARE_OF_PENALTY * penalty, 1.0)
     return _Regressions(
         usual=Neighbourhood(k=k, decay=decay, ridge=ridge),

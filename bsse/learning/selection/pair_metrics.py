@@ -14,11 +14,11 @@ from bsse.evaluation.metrics import (
     share_below,
     variance_explained,
 )
-from bsse.learning.examples.records import Fold
+from bsse.learning.examples.types import Fold
 from bsse.learning.selection.fold_results import FoldResults, prefix_lengths
 from bsse.model.distance_calibration import DistanceCalibration
 from bsse.model.embedding import Embedding
-from bsse.model.records import Curve, PairMetrics, TaskMetrics
+from bsse.model.metadata import Curve, PairMetrics, TaskMetrics
 
 _CURVE_POINTS = 101  # enough to draw a smooth curve, and few enough to store as JSON
 _HISTOGRAM_BINS = 40  # likewise

@@ -10,11 +10,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from bsse.evaluation.intervals import advantage, errors_for_a_clear_win
-from bsse.learning.examples.records import Validation
+from bsse.learning.examples.types import Validation
 from bsse.learning.recipes import ClosedForm, Configuration, PlainCode, PlainThresholds
 from bsse.learning.selection.search_space import SearchSpace
 from bsse.learning.selection.trials import Scores, Trials
-from bsse.model.records import Trial
+from bsse.model.metadata import Trial
 
 _MOST_TRIAL_BITS = 256  # A longer code is tried at this length, which bounds the time of a trial.
 _NEGLIGIBLE_GAIN = 2e-4  # A smaller gain in the mean score is no reason to change, however sure.
@@ -56,7 +56,7 @@ def race(space: SearchSpace, trials: Trials, folds: Sequence[int]) -> Decision:
     learners = [leader, *second_round] if learners else second_round
 
     finalists = []
-    if trials.outline.validation is Validation.HOLDOUT and learners:
+    if trials.summary.validation is Validation.HOLDOUT and learners:
         # A short trial on a few partitions understates a learner, so the best always goes on.
         best = winner(learners, scores, units)
         if closed_forms:

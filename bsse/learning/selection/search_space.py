@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from bsse.learning.examples.records import ExampleSummary, Validation
+from bsse.learning.examples.types import ExampleSummary, Validation
 from bsse.learning.joint.inputs import N_COMPONENTS
 from bsse.learning.recipes import (
     BoostPro,
@@ -38,9 +38,9 @@ class SearchSpace:
     """
 
     def __init__(
-        self, outline: ExampleSummary, settings: LearnSettings, is_vector: bool, n_bits: int
+        self, summary: ExampleSummary, settings: LearnSettings, is_vector: bool, n_bits: int
     ) -> None:
-        self._outline = outline
+        self._outline = summary
         self._settings = settings
         self._is_vector = is_vector
         self._n_bits = n_bits
@@ -64,8 +64,8 @@ class SearchSpace:
 
     def second_round(self, leader: Configuration) -> list[Configuration]:
         """Return further learners, with the scaling of the first round's `leader`."""
-        outline, settings = self._outline, self._settings
-        few_rows = outline.validation is Validation.K_FOLD
+        summary, settings = self._outline, self._settings
+        few_rows = summary.validation is Validation.K_FOLD
         if few_rows and self._all_auto:
             return []  # Few rows could not tell so many configurations apart.
         if isinstance(leader, SketchSigns):
@@ -75,9 +75,9 @@ class SearchSpace:
         if settings.method == "auto" and not few_rows:
             configurations.append(replace(joint, warm_start=True))
             configurations.append(replace(joint, noise=_STRONG_NOISE))
-            if outline.kind == "target" and settings.keep_geometry is None:
+            if summary.kind == "target" and settings.keep_geometry is None:
                 configurations.append(replace(joint, geometry=_STRONG_GEOMETRY))
-            if outline.width > N_COMPONENTS:
+            if summary.width > N_COMPONENTS:
                 configurations.append(replace(joint, all_features=True))
         return self._allowed(configurations)
 

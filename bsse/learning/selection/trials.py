@@ -20,7 +20,7 @@ from bsse.evaluation.scorers import (
 )
 from bsse.execution.runner import LocalRunner, Runner
 from bsse.learning.examples.memory import training_subset
-from bsse.learning.examples.records import Examples, Partition, Validation
+from bsse.learning.examples.types import Examples, Partition, Validation
 from bsse.learning.recipes import BoostPro, ClosedForm, Configuration, Learner
 from bsse.learning.selection.neighbourhoods import (
     candidate_neighbourhoods,
@@ -28,7 +28,7 @@ from bsse.learning.selection.neighbourhoods import (
     trial_neighbourhood,
 )
 from bsse.model.embedding import Embedding
-from bsse.model.records import Neighbourhood, Task
+from bsse.model.metadata import Neighbourhood, Task
 from bsse.settings import LearnSettings
 
 # The rows that a trial's queries search. More show the nearest wrong rows better, and take longer.
@@ -64,22 +64,22 @@ class TrialRunner:
     ridge_penalties: list[float]  # for each fold, from `ridge_baseline`; 0 without targets
 
     def neighbourhoods(self, fold: int) -> list[Neighbourhood]:
-        return candidate_neighbourhoods(self.examples.outline, self.ridge_penalties[fold])
+        return candidate_neighbourhoods(self.examples.summary, self.ridge_penalties[fold])
 
     def scorer(self, gallery: Partition, fold_number: int, quick: bool = False) -> Scorer:
         """Make the scorer of a fold. A `quick` one searches only as many rows as a trial does."""
-        outline = self.examples.outline
+        summary = self.examples.summary
         fold = self.examples.fold(fold_number)
         distractors = fold.distractors
         if quick:
-            distractors = distractors[: max(_SEARCHED_ROWS[outline.task] - len(fold.relevant), 0)]
+            distractors = distractors[: max(_SEARCHED_ROWS[summary.task] - len(fold.relevant), 0)]
         queries = gallery.positions(fold.queries)
         searched = gallery.positions(np.concatenate([fold.relevant, distractors]))
         labels, targets = gallery.selection.labels, gallery.selection.targets
         if labels is not None:
-            return _LABEL_SCORERS[outline.task](gallery.features, queries, searched, labels)
+            return _LABEL_SCORERS[summary.task](gallery.features, queries, searched, labels)
         if targets is not None:
-            units = np.array(outline.target_units)
+            units = np.array(summary.target_units)
             return TargetScorer(gallery.features, queries, searched, targets, units)
         return PairScorer(gallery.features, queries, searched, gallery.positions(fold.partners))
 
@@ -90,13 +90,13 @@ class TrialRunner:
 
     def validate(self, embedding: Embedding) -> np.ndarray:
         """Score a code on each query of the first fold, which is a holdout's validation set."""
-        neighbourhood = trial_neighbourhood(self.examples.outline, self.ridge_penalties[0])
+        neighbourhood = trial_neighbourhood(self.examples.summary, self.ridge_penalties[0])
         return self.scorer(self.examples.gallery(), 0, quick=True).score(embedding, neighbourhood)
 
     def run(self, task: tuple[int, list[Configuration]]) -> list[np.ndarray]:
         """Run the trials of some configurations on one fold, and return each one's scores."""
         fold, configurations = task
-        outline = self.examples.outline
+        summary = self.examples.summary
         gallery = self.examples.gallery()
         # A round of boosting reads every partition, while a joint step reads one batch.
         n_partitions = 1 if isinstance(configurations[0], BoostPro) else _TRIAL_PARTITIONS
@@ -105,8 +105,8 @@ class TrialRunner:
         settings = self.settings.model_copy(update={"candidates": n_candidates})
         learner = Learner(subset, settings, _InTaskRunner())
         scorer = self.scorer(gallery, fold, quick=True)
-        neighbourhood = trial_neighbourhood(outline, self.ridge_penalties[fold])
-        fold_work = _TRIAL_WORK / len(outline.validation_folds)
+        neighbourhood = trial_neighbourhood(summary, self.ridge_penalties[fold])
+        fold_work = _TRIAL_WORK / len(summary.validation_folds)
         scores = []
         for configuration in configurations:
             work = fold_work * max(1, configuration.n_bits / _WORK_BITS)
@@ -123,8 +123,8 @@ class Trials:
     """The driver's record of the trials. Each is run once, and a resumed run finds it saved."""
 
     def __init__(self, examples: Examples, settings: LearnSettings, runner: Runner) -> None:
-        self.outline = examples.outline
-        prepared = runner.map(partial(_prepare_fold, examples), range(self.outline.n_folds))
+        self.summary = examples.summary
+        prepared = runner.map(partial(_prepare_fold, examples), range(self.summary.n_folds))
         self._units, penalties = zip(*prepared, strict=True)
         self.trial_runner = TrialRunner(examples, settings, list(penalties))
         self._runner = runner
@@ -156,7 +156,7 @@ class Trials:
 
     def _run(self, trials: list[tuple[Configuration, int]]) -> list[np.ndarray]:
         # Small trials of one fold and scaling share much of their work, so they share a task.
-        all_small = self.outline.validation is Validation.K_FOLD
+        all_small = self.summary.validation is Validation.K_FOLD
         batches = defaultdict(list)
         for configuration, fold in trials:
             is_small = all_small or isinstance(configuration, ClosedForm)
@@ -173,7 +173,7 @@ class Trials:
 def _prepare_fold(examples: Examples, number: int) -> tuple[np.ndarray, float]:
     """Return the units of a fold's queries, and the penalty that suits its targets."""
     fold = examples.fold(number)
-    if examples.outline.task != "targets":
+    if examples.summary.task != "targets":
         return fold.units, 0.0
     gallery = examples.gallery()
     training, queries = gallery.positions(fold.distractors), gallery.positions(fold.queries)

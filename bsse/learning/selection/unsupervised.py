@@ -6,11 +6,11 @@ from bsse.evaluation.distances import COSINE, STANDARDISED_L1, plain_distance
 from bsse.evaluation.intervals import share_interval
 from bsse.evaluation.metrics import K
 from bsse.evaluation.scorers import NeighbourScorer
-from bsse.learning.examples.records import Examples
+from bsse.learning.examples.types import Examples
 from bsse.learning.recipes import Configuration, PlainCode, PlainRotation, PlainThresholds
 from bsse.learning.selection.race import Decision, list_trials
 from bsse.model.embedding import Embedding
-from bsse.model.records import TOKEN_COSINE, Estimate, TaskMetrics
+from bsse.model.metadata import TOKEN_COSINE, Estimate, TaskMetrics
 from bsse.model.scaling import column_spreads, fit_scaler
 
 _QUERY_SHARE = 0.2  # of the sample, which leaves most rows to fit the codes and to be searched
@@ -22,10 +22,10 @@ def fit_without_examples(
     examples: Examples, configurations: list[Configuration], is_vector: bool, seed: int
 ) -> tuple[Decision, Embedding, TaskMetrics | None]:
     """Choose among plain codes on half of some queries, and grade the choice on the other half."""
-    outline = examples.outline
+    summary = examples.summary
     sample = examples.sample()
-    if outline.sketch:  # It holds the other columns too, so their features are set to zero.
-        sample = sample * (np.arange(outline.width) >= outline.width - outline.sketch.width)
+    if summary.sketch:  # It holds the other columns too, so their features are set to zero.
+        sample = sample * (np.arange(summary.width) >= summary.width - summary.sketch.width)
         distance_name = TOKEN_COSINE
         reason = "The rows are records, so the code keeps the cosine of their tokens."
     else:
@@ -37,7 +37,7 @@ def fit_without_examples(
         return _as_plain(configuration).fit(rows, fit_scaler(rows, configuration.scaling), seed)
 
     # An index built from answers to `bsse suggest` is judged by its matcher, and not by its code.
-    if len(sample) < _FEWEST_ROWS or (len(configurations) == 1 and outline.picked):
+    if len(sample) < _FEWEST_ROWS or (len(configurations) == 1 and summary.picked):
         return Decision(configurations[0], reason), fit(configurations[0], sample), None
 
     shuffled = np.random.default_rng([seed, 6]).permutation(sample)

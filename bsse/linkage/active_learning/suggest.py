@@ -11,7 +11,7 @@ from bsse.ingest import answer_sheets
 from bsse.ingest.pairs import PairRows
 from bsse.io.inputs import Input
 from bsse.io.locations import filesystem, shown
-from bsse.io.table import Table
+from bsse.io.table import ParsedTable
 from bsse.linkage.active_learning.pool import QuestionPool
 from bsse.linkage.active_learning.selection import choose_questions
 from bsse.linkage.scoring.scorer import has_examples
@@ -81,7 +81,7 @@ def read_answers(version: Version, pairs: Any) -> AnsweredPairs:
     return AnsweredPairs.of(keys, listed.similar, listed.unsure)
 
 
-def sheet_at(path: str) -> Table | None:
+def sheet_at(path: str) -> ParsedTable | None:
     """The suggestions that a file holds already. Anything else there is refused."""
     fs, target = filesystem(path)
     if not fs.exists(target) or not fs.size(target):

@@ -54,7 +54,7 @@ class Fitted(NamedTuple):
 
 def draw_folds(pairs: TrainingPairs, rng: np.random.Generator) -> np.ndarray:
     """Each pair's fold. An entity's pairs share one."""
-    return split.deal(split.random_turns(pairs.units, rng), _FOLDS)
+    return split.assign_folds(split.shuffle_units(pairs.units, rng), _FOLDS)
 
 
 def fit_matcher(

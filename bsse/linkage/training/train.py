@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import expit
 
 from bsse.evaluation.matches import best_threshold, disputed, pair_quality
-from bsse.learning.examples.records import Similarity
+from bsse.learning.examples.types import Similarity
 from bsse.linkage.blocking.candidates import SAMPLED_OF_A_ROW
 from bsse.linkage.blocking.nearest_codes import SampledCandidates, stored_candidates
 from bsse.linkage.comparisons.library import PLAIN_COSINE, comparisons_for

@@ -7,7 +7,7 @@ import numpy as np
 
 from bsse.evaluation.labels import share_a_label
 from bsse.learning.examples import split
-from bsse.learning.examples.records import Similarity
+from bsse.learning.examples.types import Similarity
 from bsse.learning.texts import entities_of
 from bsse.linkage.blocking.candidates import SAMPLED_OF_A_ROW, Candidates, FindCandidates
 from bsse.linkage.comparisons.vectors import Comparer, ComparisonVectors
@@ -76,7 +76,7 @@ def choose_training_pairs(
     if similarity.pairs is None:
         usable &= split.rank_in_label(entities, rng) < _MOST_OF_AN_ENTITY
     places = np.flatnonzero(usable)
-    turns = split.random_turns(entities[places], rng)
+    turns = split.shuffle_units(entities[places], rng)
     most_anchors = min(_MOST_ANCHORS, most_pairs // SAMPLED_OF_A_ROW)
     anchors = places[split.whole_units(turns, most_anchors, np.flatnonzero(partnered[places]))]
     candidates = find(keys[anchors])

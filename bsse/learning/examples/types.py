@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from bsse.evaluation.distance_calibration import Anchors
-from bsse.model.records import Kind, Task
+from bsse.model.metadata import Kind, Task
 
 _CHUNK_VALUES = 2**22  # 16 MB of float32: enough to repay a task, and little for a worker to hold
 
@@ -165,7 +165,7 @@ class ExampleSummary(BaseModel, frozen=True):
 class ExamplePlan:
     """Which rows go where. Their features are gathered afterwards, in memory or by workers."""
 
-    outline: ExampleSummary
+    summary: ExampleSummary
     sample: np.ndarray  # int64 rows drawn evenly from all that are not held out, labelled or not
     held_out: np.ndarray  # int64 ascending rows that the final model must not see
     training: list[Selection] = field(default_factory=list)
@@ -179,16 +179,16 @@ class TrainingExamples(Protocol):
     """What a learner reads. On a cluster it is a small handle, and each call reads storage."""
 
     @property
-    def outline(self) -> ExampleSummary: ...
+    def summary(self) -> ExampleSummary: ...
 
     def partition(self, number: int) -> Partition:
-        """Read one of the `outline.n_partitions` training partitions."""
+        """Read one of the `summary.n_partitions` training partitions."""
 
     def sample(self) -> np.ndarray:
         """Read the features of the plan's sample."""
 
     def chunk(self, number: int) -> np.ndarray:
-        """Read the features of one of the `outline.n_chunks` chunks, less the held-out rows."""
+        """Read the features of one of the `summary.n_chunks` chunks, less the held-out rows."""
 
 
 class Examples(TrainingExamples, Protocol):

@@ -29,9 +29,9 @@ from bsse.evaluation.metrics import (
 )
 from bsse.evaluation.pairs import TargetPairs, with_flags
 from bsse.ingest.pairs import Pairs
-from bsse.ingest.queries import Rows
+from bsse.ingest.queries import QueryRows
 from bsse.model.drift import Moments
-from bsse.model.records import TOKEN_COSINE
+from bsse.model.metadata import TOKEN_COSINE
 from bsse.search.predictor import Predictor
 from bsse.search.scan import CodeIndex
 from bsse.storage.versions import Version
@@ -48,7 +48,7 @@ class _CodeSearch:
     """Test rows that search some of the index's rows exactly, by their codes."""
 
     version: Version
-    tests: Rows
+    tests: QueryRows
     rows: np.ndarray  # ascending
 
     @cached_property
@@ -72,7 +72,7 @@ class _PlainSearch:
     """The same search as `_CodeSearch`, by a plain distance."""
 
     version: Version
-    tests: Rows
+    tests: QueryRows
     rows: np.ndarray
     distance: PlainDistance
 
@@ -109,7 +109,7 @@ class _PlainSearch:
 _Search = _CodeSearch | _PlainSearch
 
 
-def evaluate_pairs(version: Version, tests: Rows, pairs: Pairs) -> Figures:
+def evaluate_pairs(version: Version, tests: QueryRows, pairs: Pairs) -> Figures:
     """Evaluate by listed pairs. `pairs.left` holds rows of `tests`, and `right` of the index."""
     n_rows = version.manifest.rows
     queries, left = np.unique(pairs.left, return_inverse=True)
@@ -133,7 +133,7 @@ def evaluate_pairs(version: Version, tests: Rows, pairs: Pairs) -> Figures:
     return {"queries": int(has_partner.sum()), **figures}
 
 
-def evaluate_labels_or_targets(version: Version, predictor: Predictor, tests: Rows) -> Figures:
+def evaluate_labels_or_targets(version: Version, predictor: Predictor, tests: QueryRows) -> Figures:
     """Evaluate by the test rows' label or targets. Rows that lack them are left out."""
     answers = tests.known.drop_columns("id")
     empty = [column.is_null(nan_is_null=True).to_numpy() for column in answers.columns]
@@ -149,7 +149,7 @@ def evaluate_labels_or_targets(version: Version, predictor: Predictor, tests: Ro
 
 
 def _evaluate_labels(
-    version: Version, predictor: Predictor, tests: Rows, answers: pa.Table
+    version: Version, predictor: Predictor, tests: QueryRows, answers: pa.Table
 ) -> Figures:
     row_labels, query_labels = number_together(predictor.answers[0], answers[0])
     roc_pairs, similar = _draw_label_pairs(query_labels, row_labels)
@@ -167,7 +167,7 @@ def _evaluate_labels(
 
 
 def _evaluate_targets(
-    version: Version, predictor: Predictor, tests: Rows, answers: pa.Table
+    version: Version, predictor: Predictor, tests: QueryRows, answers: pa.Table
 ) -> Figures:
     truth = np.column_stack(answers.columns)
     row_targets = np.column_stack(predictor.answers.columns)
@@ -183,7 +183,7 @@ def _evaluate_targets(
 
 
 def _beside_plain(
-    measure: Callable[[_Search], Figures], version: Version, tests: Rows, rows: np.ndarray
+    measure: Callable[[_Search], Figures], version: Version, tests: QueryRows, rows: np.ndarray
 ) -> Figures:
     """Give each of the code's figures a `plain_` twin, which is None if no features are kept."""
     distance = _plain_distance_of(version)
