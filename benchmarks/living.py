@@ -111,7 +111,7 @@ def against_faiss(index, queries: pd.DataFrame, conditions: dict) -> None:
     store, finder = index.version.store, index._finder
     codes, asked = (
         store.codes.read_rows(0, store.n_rows),
-        index.version.embedding.encode(queries.to_numpy()),
+        index.version.aspect.embedding.encode(queries.to_numpy()),
     )
     peers = [
         faiss.IndexBinaryIVF(faiss.IndexBinaryFlat(store.n_bits), store.n_bits, n)

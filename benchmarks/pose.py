@@ -29,7 +29,9 @@ def nearest_by_index(data, queries, settings):
             workers=2,
             **settings,
         )
-        print(index.version.training.recipe, index.version.training.reason, flush=True)
+        print(
+            index.version.aspect.training.recipe, index.version.aspect.training.reason, flush=True
+        )
         found = index.search(queries, k=max(DEPTHS), exact=True)
     return found["id"].to_numpy().reshape(len(queries), -1)
 

@@ -38,10 +38,10 @@ def build(data, out, method, projection):
         workers=2,
     )
     version, seconds = open_version(out), time.perf_counter() - start
-    held_out, learning = version.assessment, version.manifest.seconds["learn"]
+    held_out, learning = version.aspect.pair_metrics, version.manifest.seconds["learn"]
     print(
         f"{method}: built in {seconds:.0f} s, of which learning {learning:.0f} s, "
-        f"from {version.training.similar_pairs:,} training pairs; "
+        f"from {version.aspect.training.similar_pairs:,} training pairs; "
         f"held-out ROC area {held_out.roc_area:.4f}, L1 {held_out.l1_roc_area:.4f}",
         flush=True,
     )
@@ -56,10 +56,10 @@ def main():
         for method, projection in (("boostpro", "linear"), ("psh", "axis")):
             version = build(data, Path(folder, method), method, projection)
             codes = version.store.codes.read_rows(0, len(database.features))
-            asked = version.embedding.encode(queries.features)
+            asked = version.aspect.embedding.encode(queries.features)
             for n_bits in LENGTHS:
                 first = np.s_[:, : n_bits // 8]
-                weights = version.embedding.weights[:n_bits]
+                weights = version.aspect.embedding.weights[:n_bits]
                 found[f"{method}, {n_bits} bits"] = nearest_codes(
                     codes[first], asked[first], weights, k
                 )

@@ -50,8 +50,8 @@ def predict_all(features, targets, queries, client):
         index = bsse.build(table, Path(folder, "index"), target="y", client=client)
         ours = index.predict(pd.DataFrame(queries).add_prefix("x"))["y"].to_numpy()
         version = index.version
-        neighbourhood, recipe = version.neighbourhood, version.training.recipe
-        scaled, scaled_queries = map(version.embedding.scaler.transform, (features, queries))
+        neighbourhood, recipe = version.aspect.neighbourhood, version.aspect.training.recipe
+        scaled, scaled_queries = map(version.aspect.embedding.scaler.transform, (features, queries))
 
     def local(distances, rows):
         offsets = scaled[rows] - scaled_queries[:, None]

@@ -139,13 +139,13 @@ def joins(folder: Path, n_rows: int) -> None:
 def _found_share(index, pairs: Path) -> str:
     """Of the pairs that an exact scan finds for some random rows."""
     version = index.version
-    n_rows, radius = version.manifest.rows, version.chances.radius
+    n_rows, radius = version.manifest.rows, version.aspect.calibration.radius
     codes, ids = (
         version.store.codes.read_rows(0, n_rows),
         np.array(version.store.read_ids(range(n_rows))),
     )
     asked = np.random.default_rng(1).choice(n_rows, _CHECKED_ROWS, replace=False)
-    scan = bsse.CodeIndex(codes, version.embedding.weights)
+    scan = bsse.CodeIndex(codes, version.aspect.embedding.weights)
     starts, _, partners = scan.search_radius(codes[asked], radius, threads=2)
     ends = np.sort([np.repeat(asked, np.diff(starts)), partners], axis=0)
     left, right = ids[ends[:, ends[0] != ends[1]]]

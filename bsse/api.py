@@ -35,4 +35,5 @@ def append(index: Location, data: Any, *, client: Any = None, **options: Any) ->
 def delete(index: Location, ids: Any, *, client: Any = None, **options: Any) -> Index:
     """Remove the rows with these `ids`, which may also be a list or a frame."""
     asked = checked(DeleteOptions, index=index, ids=ids, **options)
+    asked = asked.model_copy(update={"ids": ids})  # A list holds ids, and not locations.
     return Index(run_delete(asked, Runtime(asked, client)).version)

@@ -108,7 +108,7 @@ class IndexReader:
         searcher, own_slots = self._searcher, None
         usual = radius is None and where is None and not (exact or show)
         if usual and searcher.cells.probes_in_memory(k) and (one := self._one_row.read(queries)):
-            return searcher.nearest_to_one(self.version.embedding.encode(one[0]), k, one[1])
+            return searcher.nearest_to_one(self.version.aspect.embedding.encode(one[0]), k, one[1])
         names = [name.strip() for name in show.split(",")] if isinstance(show, str) else show or ()
         shown = list(dict.fromkeys(searcher.columns.resolve(name) for name in names))
         if queries is None:
@@ -180,9 +180,9 @@ class IndexReader:
 
     def encode(self, data: Any, *, decimal: Decimal | None = None) -> pa.Table:
         """`id`, `code`, and `buckets`: the key in each table."""
-        layout, tables = self.version.manifest.tables, []
+        layout, tables = self.version.aspect.layout, []
         for features, ids, _ in self._batches(data, decimal):
-            codes = self.version.embedding.encode(features)
+            codes = self.version.aspect.embedding.encode(features)
             words = as_words(codes)
             keys = np.column_stack([make_keys(words, bits) for bits in layout.keys])
             starts = np.arange(len(codes) + 1) * layout.tables
@@ -202,7 +202,7 @@ class IndexReader:
         from bsse.evaluation.evaluate import evaluate_labels_or_targets, evaluate_pairs
 
         version, schema = self.version, self.version.schema
-        if pairs is None and version.neighbourhood is None:
+        if pairs is None and version.aspect.neighbourhood is None:
             raise InputError(
                 "this index has no label or target to test; give --pairs, with the test rows' ids "
                 "as left and the index's as right"
@@ -233,7 +233,7 @@ class IndexReader:
         layout, folder = manifest.tables, self.version.folder
         return {
             **manifest.model_dump(include={"version", "format", "created", "rows", "bits"}),
-            "weights": self.version.embedding.weights.tolist(),
+            "weights": self.version.aspect.embedding.weights.tolist(),
             **scores(Findings.of(self.version)),
             "features": manifest.feature_names,
             "settings": manifest.settings,
@@ -304,7 +304,7 @@ class IndexReader:
         ids, codes, values = [], [], []
         for features, batch_ids, batch_values in self._batches(data, decimal):
             ids.append(batch_ids)
-            codes.append(self.version.embedding.encode(features))
+            codes.append(self.version.aspect.embedding.encode(features))
             if batch_values is not None:
                 values.append(batch_values)
         if len(ids) == 1:

@@ -118,7 +118,7 @@ def test_predict_regresses_several_targets_whatever_fits_in_memory(client, tmp_p
     meta = pa.table({"a": targets[50:, 0], "b": targets[50:, 1]})
     index = bsse.build(features[50:], tmp_path, meta=meta, target="a,b", client=client, **QUICK)
     predicted = index.predict(features[:50])
-    assert index.version.neighbourhood.needs_features
+    assert index.version.aspect.neighbourhood.needs_features
     assert np.abs(np.column_stack([predicted["a"], predicted["b"]]) - targets[:50]).mean() < 0.3
     uncached = Predictor(index.version, cache_bytes=0).predict(features[:50])
     assert as_table(uncached) == predicted.drop_columns("query_id")

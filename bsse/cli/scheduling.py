@@ -97,7 +97,7 @@ def demo(
     _run_flow(job, {"out": destination.url})
 
     index = bsse.open_index(destination.url)
-    areas = patches.evaluate(index.version.embedding, folder)
+    areas = patches.evaluate(index.version.aspect.embedding, folder)
     print("\nROC area on photographs that training never saw")
     print(f"  L1        {areas.l1:.4f}\n  the code  {areas.code:.4f}")
     print("\nAn example search: the nearest patches to row 0")

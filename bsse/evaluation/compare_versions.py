@@ -64,11 +64,11 @@ def _score_pairs(version: Version, owner: Version, holdout: pa.Table) -> np.ndar
     """For each held-out row, whether its partner is among the nearest."""
     features = _features(version, owner, pa.Table.from_struct_array(holdout["cells"]))
     slots, partners = holdout_slots(holdout).T
-    codes, weights = version.embedding.encode(features), version.embedding.weights
+    codes = version.aspect.embedding.encode(features)
     queries, partners = codes[partners != NO_PARTNER], partners[partners != NO_PARTNER]
     if not len(queries):
         return np.zeros(0)
-    search = CellSearch(version.folder, version.manifest.tables, weights)
+    search = CellSearch.of(version.aspect)
     nearest, tables = search.find(queries, K + 1, exact=True), StoredTables(owner)
     has_ids = version.schema.id_column and owner.schema.id_column
     are_held = np.isin(partners, slots).all()  # A holdout of format 2 lacks the partners.
@@ -78,7 +78,7 @@ def _score_pairs(version: Version, owner: Version, holdout: pa.Table) -> np.ndar
         if are_held:
             wanted = codes[slots.searchsorted(partners)]
         else:
-            wanted = version.embedding.encode(
+            wanted = version.aspect.embedding.encode(
                 _features(version, owner, stored_cells(owner, partners))
             )
         hits = (StoredTables(version).codes(nearest.slots) == wanted[nearest.queries]).all(axis=1)
@@ -89,7 +89,7 @@ def _score_predictions(version: Version, owner: Version, holdout: pa.Table) -> n
     """For each held-out row, how well the other rows predict its label or targets."""
     known = pa.Table.from_struct_array(holdout["known"])
     features = _features(version, owner, pa.Table.from_struct_array(holdout["cells"]))
-    codes = version.embedding.encode(features)
+    codes = version.aspect.embedding.encode(features)
     predictor = Predictor(version)
     distances, places = predictor.neighbours(codes, predictor.neighbourhood.k + 1)
     # A row must not answer for itself. Row numbers do not last, so without ids a copy stands in.
@@ -99,7 +99,7 @@ def _score_predictions(version: Version, owner: Version, holdout: pa.Table) -> n
         itself = ids == _texts(known[0])[:, None]
     others = np.argsort(itself, axis=1, kind="stable")[:, : max(places.shape[1] - 1, 1)]
     near = (np.take_along_axis(array, others, 1) for array in (distances, places))
-    guesses, truth = predictor.read(features, *near), known.remove_column(0)
+    guesses, truth = predictor.predict_from(features, *near), known.remove_column(0)
     if owner.schema.label:
         kind = pa.list_(pa.string()) if owner.schema.label_is_list else pa.string()
         return labels_match(*number_together(truth[0].cast(kind), guesses[0].cast(kind)))

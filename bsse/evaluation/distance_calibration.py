@@ -14,7 +14,7 @@ from scipy.optimize import isotonic_regression
 
 from bsse.kernels.hamming import as_words, make_metric
 from bsse.model.distance_calibration import DistanceCalibration
-from bsse.search.scan import slots_within, to_lanes
+from bsse.search.scan import positions_within, to_lanes
 from bsse.storage.codes import CodeStore
 
 _QUANTILE_BINS = 32  # These resolve the distances of similar pairs, to about 3% of them each.
@@ -177,7 +177,7 @@ def _count_neighbours(
         lanes = to_lanes(as_words(codes), np.arange(len(rows)))
         spans = np.tile([0, len(rows)], (len(queries), 1))
         radius = edges[n_open_bins - 1]
-        for query, distances, slots in slots_within(lanes, metric, queries, spans, radius):
+        for query, distances, slots in positions_within(lanes, metric, queries, spans, radius):
             keys = query * store.n_rows + rows[slots]
             is_known = known[np.minimum(known.searchsorted(keys), len(known) - 1)] == keys
             counted = ~is_known & (query_rows[query] != rows[slots])

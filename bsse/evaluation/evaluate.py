@@ -53,10 +53,12 @@ class _CodeSearch:
 
     @cached_property
     def _queries(self) -> np.ndarray:
-        return self.version.embedding.encode(self.tests.features)
+        return self.version.aspect.embedding.encode(self.tests.features)
 
     def nearest(self, k: int) -> NearestRows:
-        index = CodeIndex(self.version.store.codes.take(self.rows), self.version.embedding.weights)
+        index = CodeIndex(
+            self.version.store.codes.take(self.rows), self.version.aspect.embedding.weights
+        )
         return NearestRows(*index.search(self._queries, min(k, len(self.rows))))
 
     def distances(self, pairs: np.ndarray) -> np.ndarray:
@@ -64,7 +66,7 @@ class _CodeSearch:
         stored = self.version.store.codes.take(self.rows[pairs[:, 1]])
         positions = np.column_stack([pairs[:, 0], len(self._queries) + np.arange(len(pairs))])
         codes = np.vstack([self._queries, stored])
-        return code_distances(codes, positions, self.version.embedding.weights)
+        return code_distances(codes, positions, self.version.aspect.embedding.weights)
 
 
 @dataclass(frozen=True)
@@ -157,7 +159,7 @@ def _evaluate_labels(
 
     def measure(search: _Search) -> Figures:
         neighbours = search.nearest(max(K, predictor.neighbourhood.k))
-        predicted = predictor.read(tests.features, *neighbours)
+        predicted = predictor.predict_from(tests.features, *neighbours)
         correct = labels_match(*number_together(answers[0], predicted[0]))
         hits = labels_match(query_labels[:, None], row_labels[neighbours.positions[:, :K]])
         accuracy = {ACCURACY: float(correct.mean())}
@@ -175,7 +177,9 @@ def _evaluate_targets(
     roc_pairs, similar = _draw_target_pairs(truth, row_targets, within)
 
     def measure(search: _Search) -> Figures:
-        predicted = predictor.read(tests.features, *search.nearest(predictor.neighbourhood.k))
+        predicted = predictor.predict_from(
+            tests.features, *search.nearest(predictor.neighbourhood.k)
+        )
         error = mean_squared_error((np.column_stack(predicted.columns) - truth).ravel())
         return _roc(search, roc_pairs, similar) | {SQUARED_ERROR: float(error)}
 
@@ -200,8 +204,14 @@ def _plain_distance_of(version: Version) -> PlainDistance | None:
         return CosineDistance(TOKEN_COSINE, fill=np.zeros(1), scale=np.ones(1))
     if version.features is None:
         return None
-    name = version.grade.plain_distance if version.grade else STANDARDISED_L1
-    return plain_distance(name, version.embedding.scaler, np.array(version.record(Moments).spread))
+    name = (
+        version.aspect.task_metrics.plain_distance
+        if version.aspect.task_metrics
+        else STANDARDISED_L1
+    )
+    return plain_distance(
+        name, version.aspect.embedding.scaler, np.array(version.record(Moments).spread)
+    )
 
 
 def _roc(search: _Search, pairs: np.ndarray, similar: np.ndarray) -> Figures:

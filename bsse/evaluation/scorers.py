@@ -27,7 +27,13 @@ from bsse.evaluation.metrics import (
 from bsse.model.embedding import Embedding
 from bsse.model.metadata import Neighbourhood
 from bsse.model.scaling import Scaler
-from bsse.search.prediction import WITNESSES, local_spread, regress, vote, vote_signs
+from bsse.search.prediction import (
+    CONFIDENCE_NEIGHBOURS,
+    confidence_features,
+    local_spread,
+    regress,
+    vote,
+)
 
 _BLOCK_VALUES = 2**21  # Bounds the distances, and the neighbours' features, held at one time.
 _RANK_LEVELS = 60_000  # Distances rounded to this many steps fit uint16, which sorts by radix.
@@ -177,13 +183,15 @@ class LabelScorer(Scorer):
     ) -> Votes:
         """Predict each query's likeliest label, as `predict` would."""
         k = neighbourhood.k
-        columns = ranking[:, : max(k, WITNESSES)]
+        columns = ranking[:, : max(k, CONFIDENCE_NEIGHBOURS)]
         distances = np.take_along_axis(distances, columns, axis=1)
         labels = self._labels[self.searched[columns]]
         winners = vote(distances[:, :k], labels[:, :k], neighbourhood)[:, :1]
         correct = (winners == self._labels[queries]).any(axis=1)
-        agrees = (labels[:, :WITNESSES] == winners[:, None]).any(axis=2)
-        return Votes(correct.astype(float), vote_signs(distances[:, :WITNESSES], agrees))
+        agrees = (labels[:, :CONFIDENCE_NEIGHBOURS] == winners[:, None]).any(axis=2)
+        return Votes(
+            correct.astype(float), confidence_features(distances[:, :CONFIDENCE_NEIGHBOURS], agrees)
+        )
 
 
 class ClassScorer(LabelScorer):
@@ -231,13 +239,17 @@ class TargetScorer(Scorer):
     ) -> Iterator[list[Measures]]:
         scaled_rows = scaler.transform(self.features[self.searched])
         variance = float(self.targets.var(axis=0).sum()) or 1.0
-        n_nearest = min(max(WITNESSES, *(way.k for way in neighbourhoods)), len(self.searched))
+        n_nearest = min(
+            max(CONFIDENCE_NEIGHBOURS, *(way.k for way in neighbourhoods)), len(self.searched)
+        )
         for block, all_distances in self._distance_blocks(distance, neighbourhoods):
             queries = self.queries[block]
             distances, columns = nearest(all_distances, n_nearest)
             offsets = scaled_rows[columns] - scaler.transform(self.features[queries])[:, None]
             targets = self.targets[self.searched[columns]]
-            spreads = local_spread(distances[:, :WITNESSES], targets[:, :WITNESSES])
+            spreads = local_spread(
+                distances[:, :CONFIDENCE_NEIGHBOURS], targets[:, :CONFIDENCE_NEIGHBOURS]
+            )
             measures = []
             for neighbourhood in neighbourhoods:
                 k = neighbourhood.k

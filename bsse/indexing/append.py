@@ -10,7 +10,7 @@ from bsse.errors import InputError
 from bsse.execution.job import Runtime, StageResult, digest
 from bsse.folder import Folder
 from bsse.indexing.draft import Draft, Outcome, open_draft
-from bsse.indexing.drift import compare, losses
+from bsse.indexing.drift import compare, lost_data_warnings
 from bsse.indexing.patch import SMALL_INDEX_ROWS, Patch, RowChanges
 from bsse.ingest.apply_schema import RowsUnderSchema
 from bsse.io.inputs import Input
@@ -132,7 +132,7 @@ def _compare(staged: StagedInput, patch: Patch) -> StageResult:
     runner, codes, (slots, deleted) = patch.draft.job.runner, patch.old.store.codes, patch.changes
     replaced = codes.rows_at(slots[slots < codes.n_slots])
     lost = runner.call(
-        partial(losses, staged, patch.old.unread(), replaced, len(deleted)), "compare"
+        partial(lost_data_warnings, staged, patch.old.unread(), replaced, len(deleted)), "compare"
     )
     return StageResult(warnings=lost + compare(runner, staged, patch.old))
 

@@ -32,8 +32,12 @@ class _ChunkSummary(NamedTuple):
 
 def compare(runner: Runner, staged: StagedInput, old: Version) -> list[str]:
     """Return the warnings about the features and the labels of rows that are appended to `old`."""
-    warnings, labels = compare_with(runner, staged, old.record(Moments), old.embedding.scaler.fill)
-    names_entities = old.schema.records or (old.grade and old.grade.task == "entities")
+    warnings, labels = compare_with(
+        runner, staged, old.record(Moments), old.aspect.embedding.scaler.fill
+    )
+    names_entities = old.schema.records or (
+        old.aspect.task_metrics and old.aspect.task_metrics.task == "entities"
+    )
     if old.schema.label and not names_entities:  # New entities are what such an index expects.
         distinct = pa.concat_arrays(labels).unique()
         warnings += runner.call(partial(_unseen_labels, old.unread(), distinct), "compare labels")
@@ -58,7 +62,9 @@ def compare_with(
     return warnings, labels
 
 
-def losses(staged: StagedInput, old: Version, replaced: np.ndarray, n_dropped: int) -> list[str]:
+def lost_data_warnings(
+    staged: StagedInput, old: Version, replaced: np.ndarray, n_dropped: int
+) -> list[str]:
     """Warn of an export that has lost most rows, or a whole label, target or kept column.
 
     `replaced` are the rows of `old` that the new rows replace.

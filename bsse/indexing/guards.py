@@ -36,10 +36,10 @@ def objection(
 
 
 def _under_floor(floor: float, draft: Version) -> str | None:
-    if draft.training.picked:
+    if draft.aspect.training.picked:
         return "min_roc_area cannot be checked, as answers to `bsse suggest` are no fair sample"
-    if not draft.assessment or not draft.assessment.held_out:
+    if not draft.aspect.pair_metrics or not draft.aspect.pair_metrics.held_out:
         return "min_roc_area cannot be checked, as the examples are too few to hold any out"
-    if (reached := draft.assessment.roc_area) < floor:
+    if (reached := draft.aspect.pair_metrics.roc_area) < floor:
         return f"the held-out ROC area is {reached:.4f}, under min_roc_area ({floor})"
     return None

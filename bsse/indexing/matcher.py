@@ -9,7 +9,6 @@ from bsse.indexing.similarity import load_similarity
 from bsse.linkage.active_learning.rounds import summarise_round
 from bsse.linkage.blocking.nearest_codes import NearestCodes
 from bsse.linkage.partitions import RecordPartitions, forget_downloads
-from bsse.linkage.scoring.scorer import is_measured
 from bsse.linkage.training.train import train_matcher
 from bsse.staging.staged_input import StagedInput
 from bsse.storage.names import MATCHER, TREES
@@ -22,14 +21,16 @@ _NO_MATCHER = "No similar pair is among the candidates, so there is no matcher. 
 def write_matcher(runner: Runner, staged: StagedInput, draft: Version, seed: int) -> StageResult:
     partitions, tables = None, StoredTables(draft)
     # Answers bring their own pairs, so only other examples need every row's candidates.
-    if is_measured(draft):
+    if draft.aspect.is_measured:
         folder = staged.folder / "partitions"
         partitions = RecordPartitions.write(runner, folder, tables.stores, with_values=True)
         NearestCodes(draft, partitions, tables.query_table).run(runner)
     files = runner.call(partial(_train, staged, partitions, draft.unread(), seed), "train matcher")
     if partitions:
         partitions.folder.remove()
-    return StageResult(files, [] if files or draft.training.kind == "none" else [_NO_MATCHER])
+    return StageResult(
+        files, [] if files or draft.aspect.training.kind == "none" else [_NO_MATCHER]
+    )
 
 
 def review_round(runner: Runner, draft: Version, before: Version | None) -> StageResult:

@@ -19,7 +19,7 @@ from bsse.indexing.carry_examples import carry_holdout, carry_pairs
 from bsse.indexing.carry_files import link_files
 from bsse.indexing.draft import Draft, Outcome
 from bsse.indexing.publishing import Guard, publish_draft
-from bsse.indexing.recoded import Recoded
+from bsse.indexing.recoded import RecodedRows
 from bsse.indexing.tables import extend_tables
 from bsse.staging.encode import encoded_chunk, write_headers
 from bsse.staging.staged_input import StagedInput
@@ -82,8 +82,11 @@ class Patch:
     @cached_property
     def store(self) -> CodeStore:
         old, deleted = self.old.store, self.changes.deleted
-        n_rows, gone = old.n_rows + self.n_added - len(deleted), np.union1d(old.gone, deleted)
-        return CodeStore(self.draft.folder, n_rows, old.n_bits, old.chunk_rows, gone=gone)
+        n_rows, gone = (
+            old.n_rows + self.n_added - len(deleted),
+            np.union1d(old.deleted_slots, deleted),
+        )
+        return CodeStore(self.draft.folder, n_rows, old.n_bits, old.chunk_rows, deleted_slots=gone)
 
     def write_rows(self) -> StageResult:
         """The stage that writes everything but the tables and the report."""
@@ -111,14 +114,14 @@ class Patch:
         for chunk, (files, chunk_bounds) in zip(chunks, results, strict=True):
             written |= files
             bounds[chunk] = chunk_bounds
-        job.runner.call(partial(Recoded.merge, job.work, chunks), "list recoded rows")
+        job.runner.call(partial(RecodedRows.merge, job.work, chunks), "list recoded rows")
 
         unchanged = set(range(old.store.n_chunks)) - senders.keys()
         names = [name for chunk in unchanged for name in old.store.files_of(chunk)]
         names += [name for name in old.manifest.files if name.startswith(f"{LINKED_TABLE}/")]
         written |= link_files(job.runner, old, folder, names)
-        if len(store.gone):
-            np.save(content := io.BytesIO(), store.gone)
+        if len(store.deleted_slots):
+            np.save(content := io.BytesIO(), store.deleted_slots)
             written[DELETED_SLOTS] = folder.write(DELETED_SLOTS, content.getvalue())
         return StageResult(written | write_headers(store, features, bounds))
 
@@ -137,8 +140,8 @@ class Patch:
         )
 
     def _write_tables(self) -> StageResult:
-        job, weights = self.draft.job, self.old.embedding.weights
-        recoded = partial(Recoded.load, job.work)
+        job, weights = self.draft.job, self.old.aspect.embedding.weights
+        recoded = partial(RecodedRows.load, job.work)
         layout, files = extend_tables(
             job.runner, self.old, self.store, job.work / "tables", weights, recoded
         )
@@ -193,7 +196,7 @@ def _write_chunk(
     rows = pa.concat_tables(parts)
     # The new rows come first, so they are the ones that are kept for a slot.
     slots, firsts = np.unique(rows["slot"].to_numpy(), return_index=True)
-    after = rows.take(firsts[~np.isin(slots, store.gone)])
+    after = rows.take(firsts[~np.isin(slots, store.deleted_slots)])
     _recoded(after[:0] if before is None else before, after).save(work, chunk)
     written = Chunk.unpacked(after)
     return written.write(store, features, chunk), bounds_of(written.meta[0])
@@ -207,7 +210,7 @@ def _cast_like(rows: pa.Table, schema: pa.Schema) -> pa.Table:
         raise InputError(f"the new rows' labels are not of the index's type: {error}") from None
 
 
-def _recoded(before: pa.Table, after: pa.Table) -> Recoded:
+def _recoded(before: pa.Table, after: pa.Table) -> RecodedRows:
     """The rows of a chunk that were deleted, or whose code changed."""
     slots, slots_after = before["slot"].to_numpy(), after["slot"].to_numpy()
     codes, lives = matrix_of(before["codes"]), np.isin(slots, slots_after)
@@ -215,4 +218,4 @@ def _recoded(before: pa.Table, after: pa.Table) -> Recoded:
     new_codes[lives] = matrix_of(after["codes"])[slots_after.searchsorted(slots[lives])]
     changed = np.flatnonzero(~lives | (codes != new_codes).any(axis=1))
     ids = before["meta"].combine_chunks().field(0).take(changed)
-    return Recoded(slots[changed], ids, codes[changed], new_codes[changed], lives[changed])
+    return RecodedRows(slots[changed], ids, codes[changed], new_codes[changed], lives[changed])

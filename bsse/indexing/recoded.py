@@ -10,14 +10,14 @@ from bsse.io.batch_store import BatchStore
 from bsse.storage.chunks import as_lists, matrix_of
 
 
-class Recoded(NamedTuple):
+class RecodedRows(NamedTuple):
     """Each task that rewrites a chunk saves its own, and `merge` then joins them for `load`."""
 
     slots: np.ndarray
     ids: pa.Array
     old_codes: np.ndarray
     new_codes: np.ndarray  # zeros for a deleted row
-    lives: np.ndarray  # bool: false for a deleted row
+    is_kept: np.ndarray  # bool: false for a deleted row
 
     def save(self, work: Folder, chunk: int) -> None:
         columns = [
@@ -25,7 +25,7 @@ class Recoded(NamedTuple):
             self.ids,
             as_lists(self.old_codes),
             as_lists(self.new_codes),
-            self.lives,
+            self.is_kept,
         ]
         BatchStore(work).put(f"recoded/{chunk}", pa.record_batch(columns, self._fields))
 

@@ -57,10 +57,12 @@ class ReusedModel:
         if version.round:
             # The answers name rows and so stay behind, but what they showed goes with the model.
             files |= _records(version.round.model_copy(update={"disputes": [], "changed": None}))
-        if version.training.picked and manifest.rows:
+        if version.aspect.training.picked and manifest.rows:
             files |= _records(distance_curve(version))
         ignored = tuple(manifest.settings.get("ignore", ()))
-        return cls(version.schema, files, version.training.kind, manifest.learned_in, ignored)
+        return cls(
+            version.schema, files, version.aspect.training.kind, manifest.learned_in, ignored
+        )
 
     @classmethod
     def _of_estimator(cls, fitted: Any) -> Self:

@@ -229,7 +229,7 @@ class LearningStages(Stages):
             draft.job.stage(
                 "match", lambda: write_matcher(self.runner, self.staged, so_far(), seed)
             )
-        if so_far().training.picked:
+        if so_far().aspect.training.picked:
             draft.job.stage("review", lambda: review_round(self.runner, so_far(), before))
         return contents
 

@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from bsse.execution.runner import Runner
 from bsse.folder import Checksums, Folder
-from bsse.indexing.recoded import Recoded
+from bsse.indexing.recoded import RecodedRows
 from bsse.indexing.shard_files import (
     FileTask,
     Merge,
@@ -58,7 +58,7 @@ class TableLimits:
 DEFAULT_LIMITS = TableLimits()
 
 _RowData = tuple[np.ndarray, pa.ChunkedArray, np.ndarray]  # slots, ids and codes
-_RemoveRows = Callable[[WrittenFile, Recoded], ShardFile | None]
+_RemoveRows = Callable[[WrittenFile, RecodedRows], ShardFile | None]
 
 
 class _Run(NamedTuple):
@@ -99,14 +99,14 @@ def extend_tables(
     store: CodeStore,
     work: Folder,
     weights: np.ndarray,
-    recoded: Callable[[], Recoded] | None = None,
+    recoded: Callable[[], RecodedRows] | None = None,
     limits: TableLimits = DEFAULT_LIMITS,
 ) -> tuple[TableLayout, Checksums]:
     """Like `write_tables`, but start from the files of `old`, and sort only what has changed.
 
     `recoded` loads the rows whose old entries must go. Tasks call it, so that it is not sent.
     """
-    n_deleted = len(store.gone) - len(old.store.gone)
+    n_deleted = len(store.deleted_slots) - len(old.store.deleted_slots)
     first_new = old.store.n_rows - n_deleted
     writer = TableWriter(runner, store, work, old.manifest.tables, limits, old, first_new, recoded)
     return writer.write(weights)
@@ -126,7 +126,7 @@ class TableWriter:
     limits: TableLimits = DEFAULT_LIMITS
     old: Version | None = None
     first_new: int = 0
-    recoded: Callable[[], Recoded] | None = None
+    recoded: Callable[[], RecodedRows] | None = None
 
     def write(self, weights: np.ndarray) -> tuple[TableLayout, Checksums]:
         buckets = self.write_buckets()
@@ -163,7 +163,7 @@ class TableWriter:
             partial(_remove_from_cells, cells, weights),
             lambda codes: _cells_of(cells, weights, codes) % cells.shards,
         )
-        if len(self.store.gone):
+        if len(self.store.deleted_slots):
             files = self.runner.map(partial(_clean_padding, cells, self.work), files, "check cells")
         files += self._run_tasks(sorts, "sort cells")
         entry_bytes = self._entry_bytes + self.store.codes.width
@@ -182,7 +182,7 @@ class TableWriter:
                 _Run(f"{first_slot:012d}", len(rows), partial(_read_span, self.store, rows))
             )
         if self.recoded:
-            n_recoded = int(self.recoded().lives.sum())
+            n_recoded = int(self.recoded().is_kept.sum())
             version_name = self.store.folder.url.rpartition("/")[2]
             for start in range(0, n_recoded, self.limits.recoded_rows):
                 stop = min(start + self.limits.recoded_rows, n_recoded)
@@ -236,15 +236,15 @@ def _read_span(store: CodeStore, rows: range) -> _RowData:
     return slots, store.read_ids(rows), store.codes.read_rows(rows.start, rows.stop)
 
 
-def _read_recoded(recoded: Callable[[], Recoded], part: slice) -> _RowData:
+def _read_recoded(recoded: Callable[[], RecodedRows], part: slice) -> _RowData:
     """Read a part of the recoded rows that have not been deleted."""
     rows = recoded()
-    places = np.flatnonzero(rows.lives)[part]
+    places = np.flatnonzero(rows.is_kept)[part]
     return rows.slots[places], pa.chunked_array([rows.ids.take(places)]), rows.new_codes[places]
 
 
 def _rewrite(
-    remove: _RemoveRows, recoded: Callable[[], Recoded], work: Folder, file: WrittenFile
+    remove: _RemoveRows, recoded: Callable[[], RecodedRows], work: Folder, file: WrittenFile
 ) -> WrittenFile:
     """Write a file to `work` without the recoded rows. A file that has none stays where it is."""
     content = remove(file, recoded())
@@ -271,7 +271,7 @@ def _bucket_shards(layout: TableLayout, codes: np.ndarray) -> np.ndarray:
     )
 
 
-def _remove_from_buckets(file: WrittenFile, rows: Recoded) -> ShardFile | None:
+def _remove_from_buckets(file: WrittenFile, rows: RecodedRows) -> ShardFile | None:
     return bucket_file_without(file.read(), rows.ids)
 
 
@@ -295,7 +295,7 @@ def _cells_of(layout: CellLayout, weights: np.ndarray, codes: np.ndarray) -> np.
 
 
 def _remove_from_cells(
-    layout: CellLayout, weights: np.ndarray, file: WrittenFile, rows: Recoded
+    layout: CellLayout, weights: np.ndarray, file: WrittenFile, rows: RecodedRows
 ) -> ShardFile:
     reader = CellReader(file.folder, file.part, layout)
     return cell_file_without(reader, rows.slots, _cells_of(layout, weights, rows.old_codes))

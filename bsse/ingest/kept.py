@@ -39,7 +39,7 @@ class KeptCells:
             for key, column in self.columns
         }
 
-    def with_stores(self, store: BatchStore) -> "KeptCells":
+    def with_store(self, store: BatchStore) -> "KeptCells":
         """Point to the batches beside `store`, which is where the table's features now are."""
         return replace(self, table=replace(self.table, store=_kept_store(store)))
 

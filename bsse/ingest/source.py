@@ -139,7 +139,7 @@ class Source:
             self,
             rows=replace(self.rows, store=rows),
             meta_rows=replace(self.meta_rows, store=meta) if self.meta_rows else None,
-            kept=tuple(part.with_stores(meta if part.in_meta else rows) for part in self.kept),
+            kept=tuple(part.with_store(meta if part.in_meta else rows) for part in self.kept),
         )
 
     def _read(

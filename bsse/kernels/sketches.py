@@ -5,7 +5,7 @@ import numpy as np
 from bsse.kernels.jit import inlined, kernel
 from bsse.kernels.tokens import KINDS, MEASURE, Tokens, scramble
 
-TRAITS = 5
+N_TOKEN_FEATURES = 5
 """The features of a token in which its log weight is linear.
 
 They are a constant, and the logs of its rarity, its position, its length and its cell's words.
@@ -35,7 +35,7 @@ def token_weights(tokens: Tokens, log_rarity: np.ndarray, slopes: np.ndarray) ->
     weights = np.empty(len(tokens.hashes), np.float32)
     for token in range(len(weights)):
         total = 0.0
-        for trait in range(TRAITS):
+        for trait in range(N_TOKEN_FEATURES):
             slope = slopes[tokens.columns[token], tokens.kinds[token], trait]
             total += slope * _trait(tokens, log_rarity, token, trait)
         weights[token] = np.rint(4096 * np.exp(min(total, 20.0)) * tokens.amounts[token]) / 4096
@@ -47,9 +47,9 @@ def slope_gradient(
     tokens: Tokens, log_rarity: np.ndarray, by_log_weight: np.ndarray, n_columns: int
 ) -> np.ndarray:
     """Turn a gradient by each token's log weight into one by the slopes."""
-    gradient = np.zeros((n_columns, KINDS, TRAITS))
+    gradient = np.zeros((n_columns, KINDS, N_TOKEN_FEATURES))
     for token in range(len(by_log_weight)):
-        for trait in range(TRAITS):
+        for trait in range(N_TOKEN_FEATURES):
             step = by_log_weight[token] * _trait(tokens, log_rarity, token, trait)
             gradient[tokens.columns[token], tokens.kinds[token], trait] += step
     return gradient

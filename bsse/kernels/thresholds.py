@@ -112,7 +112,7 @@ def quantile_edges(ascending: np.ndarray, n_edges: int) -> np.ndarray:
 
 
 @kernel
-def pull_partners(soft_bits: np.ndarray, pairs: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def partner_sums(soft_bits: np.ndarray, pairs: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """For each row, the weighted sum of the (n, k) soft bits of the rows paired with it."""
     pulls = np.zeros_like(soft_bits)
     for pair in range(len(weights)):

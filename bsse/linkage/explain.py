@@ -28,7 +28,9 @@ def explain(
     tables.require_values("explain")
     pair = np.array([[_left_key(tables, left_id), _right_key(tables, right_id)]])
     records = StoredRecords(version).of_pairs(pair)
-    (distance,) = records.distances(records.keys.searchsorted(pair), version.embedding.weights)
+    (distance,) = records.distances(
+        records.keys.searchsorted(pair), version.aspect.embedding.weights
+    )
     totals = {"distance": f"{distance:.6g}"}
     if isinstance(scorer, MatcherScorer):
         added, totals["unit"] = _log_odds_by_column(scorer.matcher, records, pair), "log odds"
@@ -82,7 +84,7 @@ def _log_odds_by_column(
 
 def _distance_by_column(version: Version, keys: np.ndarray, distance: float) -> dict[str, float]:
     """The distance, shared out by how far swapping each column alone moves the codes."""
-    schema, embedding, sketcher = version.schema, version.embedding, version.sketcher
+    schema, embedding, sketcher = version.schema, version.aspect.embedding, version.sketcher
     values, features = StoredTables(version).values(keys), _features(version, keys)
     words, moves, start = as_words(embedding.encode(features)), [], 0
     for column, field in zip(schema.columns, schema.fields, strict=True):

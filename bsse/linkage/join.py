@@ -23,8 +23,6 @@ from bsse.linkage.records import EncodedRecords, RecordSource
 from bsse.linkage.scoring.scorer import (
     Scorer,
     distance_curve,
-    has_examples,
-    is_measured,
     scorer_of,
     states_probabilities,
     warn_if_guessing,
@@ -93,12 +91,12 @@ def run_join(
     with open_pipeline(version, lock_home, settings, [data], runtime) as pipeline:
         job = pipeline.job
         incoming = pipeline.encode_incoming(rows, unique_ids=False) if rows else None
-        sides = Sides(incoming, version.store, version.embedding.weights, radius)
+        sides = Sides(incoming, version.store, version.aspect.embedding.weights, radius)
 
         def plan() -> JoinKeys:
             if not sides.all_pairs:
                 return JoinKeys([], 1.0, 0)
-            return plan_join(job.runner, sides, version.manifest.tables, options, limits.tuning)
+            return plan_join(job.runner, sides, version.aspect.layout, options, limits.tuning)
 
         def find() -> tuple[dict[str, int], int]:
             source = pipeline.partitions if version.matching else _NO_RECORDS
@@ -131,7 +129,7 @@ def result_files(out: Folder) -> list[str]:
 def _radius(version: Version, options: JoinOptions) -> tuple[float, float | None, float | None]:
     """The radius, the share of all pairs that are taken to be similar, and the precision."""
     radius, prior = options.radius, options.prior
-    if not has_examples(version):
+    if not version.aspect.has_examples:
         if radius is None:
             raise InputError(
                 "this index had no examples, so it cannot tell how near is similar; give --radius"
@@ -139,7 +137,7 @@ def _radius(version: Version, options: JoinOptions) -> tuple[float, float | None
         return radius, None, None
     curve = distance_curve(version)
     if not isinstance(curve, DistanceCalibration):
-        assumed = prior or curve.prior if is_measured(version) else None
+        assumed = prior or curve.prior if version.aspect.is_measured else None
         return curve.radius if radius is None else radius, assumed, None
     if prior:
         curve = curve.with_prior(prior)
@@ -155,13 +153,13 @@ def _radius(version: Version, options: JoinOptions) -> tuple[float, float | None
 
 def _scorer(version: Version, prior: float | None) -> Scorer | None:
     """The index's scorer. A join's `prior` is a share of all pairs, and not of the candidates."""
-    if prior and has_examples(version) and not is_measured(version):
+    if prior and version.aspect.has_examples and not version.aspect.is_measured:
         raise InputError("answers to `bsse suggest` give no curve that --prior could shift")
     if not states_probabilities(version):
         return None
     warn_if_guessing(version)
     scorer = scorer_of(version)
-    if prior and is_measured(version):
+    if prior and version.aspect.is_measured:
         return scorer.with_prior(prior, instead_of=distance_curve(version).prior)
     return scorer
 

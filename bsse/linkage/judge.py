@@ -14,7 +14,6 @@ from bsse.kernels.hamming import as_words
 from bsse.linkage.records import EncodedRecords, StoredRecords
 from bsse.linkage.scoring.scorer import (
     Scorer,
-    is_measured,
     scorer_of,
     states_probabilities,
     warn_if_guessing,
@@ -73,7 +72,9 @@ class Judge:
         self, records: EncodedRecords, pairs: np.ndarray, ids: list[pa.Array], prior: float | None
     ) -> pa.Table:
         version, scorer = self.version, self.scorer
-        distances = records.distances(records.keys.searchsorted(pairs), version.embedding.weights)
+        distances = records.distances(
+            records.keys.searchsorted(pairs), version.aspect.embedding.weights
+        )
         probabilities, similar = (
             pa.nulls(len(pairs), pa.float64()),
             pa.nulls(len(pairs), pa.bool_()),
@@ -86,8 +87,8 @@ class Judge:
             prior = prior or _EVEN_ODDS
             probabilities = scorer.with_prior(prior).probabilities(records, pairs, distances)
             similar = scorer.probabilities(records, pairs, distances) >= scorer.threshold
-            if version.assessment and is_measured(version):
-                similar = distances <= version.assessment.calibration.radius
+            if version.aspect.pair_metrics and version.aspect.is_measured:
+                similar = distances <= version.aspect.pair_metrics.calibration.radius
                 logger.info(
                     "probabilities assume that %g%% of such pairs are similar (--prior)",
                     100 * prior,

@@ -67,7 +67,9 @@ class PairPipeline:
             staged = ingest.stage_later(rows, store.chunk_rows, self.version)
             if unique_ids and staged.n_rows:
                 check_unique(staged, ingest.cluster)
-            *_, problems = encode_aside(self.job.runner, staged, folder, self.version.embedding)
+            *_, problems = encode_aside(
+                self.job.runner, staged, folder, self.version.aspect.embedding
+            )
             return StageResult(
                 warnings=staged.source.warnings + problems.warnings(self.version.schema)
             )

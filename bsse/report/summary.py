@@ -45,10 +45,10 @@ class Findings(NamedTuple):
     def of(cls, version: Version) -> Self:
         return cls(
             version.manifest,
-            version.training,
-            version.assessment,
-            version.grade,
-            version.chances,
+            version.aspect.training,
+            version.aspect.pair_metrics,
+            version.aspect.task_metrics,
+            version.aspect.calibration,
             version.matching,
             version.round,
         )

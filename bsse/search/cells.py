@@ -14,6 +14,7 @@ from bsse.folder import Folder
 from bsse.kernels.hamming import SLACK, as_words
 from bsse.search.loaded import LoadedCells, Neighbours, as_matches, scan_pieces, scan_pieces_within
 from bsse.search.scan import CodeIndex, check_radius, probe
+from bsse.storage.aspect import Aspect
 from bsse.storage.cell_files import CellReader, codes_of
 from bsse.storage.layout import TableLayout
 
@@ -58,6 +59,10 @@ class CellSearch:
         self._rows_read = 0
         self._all_cells: LoadedCells | None = None
         self._loading = Lock()
+
+    @classmethod
+    def of(cls, aspect: Aspect, cache_bytes: int = CACHE_BYTES) -> "CellSearch":
+        return cls(aspect.folder, aspect.layout, aspect.embedding.weights, cache_bytes)
 
     def nearest(self, codes: np.ndarray, k: int, exact: bool = False) -> pa.Table:
         """The result of `find` as a table of `query` (its number), `distance`, `row` and `id`."""

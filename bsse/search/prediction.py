@@ -8,7 +8,7 @@ import numpy as np
 from bsse.kernels.neighbours import heaviest_labels
 from bsse.model.metadata import Neighbourhood
 
-WITNESSES = 16
+CONFIDENCE_NEIGHBOURS = 16
 """The neighbours from which a prediction's confidence is estimated."""
 
 # Stored confidence models were fitted with these and with WITNESSES, so none may change.
@@ -83,7 +83,7 @@ def regress(
     return np.clip(predictions, targets.min(axis=1), targets.max(axis=1))
 
 
-def vote_signs(distances: np.ndarray, agrees: np.ndarray) -> np.ndarray:
+def confidence_features(distances: np.ndarray, agrees: np.ndarray) -> np.ndarray:
     """The five features from which a logistic model predicts whether a vote is right.
 
     `agrees` (queries, k) says which neighbours have the winning label. No feature depends on the

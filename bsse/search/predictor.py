@@ -9,7 +9,13 @@ import pyarrow.compute as pc
 from bsse.errors import InputError
 from bsse.search.cells import CACHE_BYTES, CellSearch
 from bsse.search.loaded import take_unchecked
-from bsse.search.prediction import WITNESSES, local_spread, regress, vote, vote_signs
+from bsse.search.prediction import (
+    CONFIDENCE_NEIGHBOURS,
+    confidence_features,
+    local_spread,
+    regress,
+    vote,
+)
 from bsse.search.scan import CodeIndex
 from bsse.search.subsets import Subset
 from bsse.storage.versions import Version
@@ -33,18 +39,20 @@ class Predictor:
     def __init__(
         self, version: Version, cells: CellSearch | None = None, cache_bytes: int = CACHE_BYTES
     ) -> None:
-        if version.neighbourhood is None:
-            reason = _WHY_NO_ANSWERS.get(version.training.kind, "built without its label or target")
+        if version.aspect.neighbourhood is None:
+            reason = _WHY_NO_ANSWERS.get(
+                version.aspect.training.kind, "built without its label or target"
+            )
             raise InputError(
                 f"this index was {reason}, so it has nothing to predict; "
                 "build it with --label or --target"
             )
         schema = version.schema
-        self.neighbourhood = version.neighbourhood
+        self.neighbourhood = version.aspect.neighbourhood
         self.rows, self.answers = _labelled_rows(version)
         self.neighbours = _neighbour_search(version, cells, self.rows)
-        self._embedding = version.embedding
-        self._confidence = version.confidence
+        self._embedding = version.aspect.embedding
+        self._confidence = version.aspect.confidence
         self._names = schema.answers
         self._is_label = schema.label is not None
         if self._is_label:
@@ -69,10 +77,12 @@ class Predictor:
                 "with more examples if it had few"
             )
         codes = self._embedding.encode(features)
-        distances, places = self.neighbours(codes, max(self.neighbourhood.k, WITNESSES))
+        distances, places = self.neighbours(codes, max(self.neighbourhood.k, CONFIDENCE_NEIGHBOURS))
         return self._predict_in_batches(features, distances, places, details)
 
-    def read(self, features: np.ndarray, distances: np.ndarray, places: np.ndarray) -> pa.Table:
+    def predict_from(
+        self, features: np.ndarray, distances: np.ndarray, places: np.ndarray
+    ) -> pa.Table:
         """Predict from neighbours that the caller has found.
 
         `places` (queries, k or more) are their places in `rows`, nearest first.
@@ -109,9 +119,12 @@ class Predictor:
             predicted = pa.ListArray.from_arrays(starts, predicted, label_type)
         columns: Columns = {name: predicted}
         if details and self._confidence:
-            agrees = (labels[:, :WITNESSES] == winners[:, :1, None]).any(axis=2)
+            agrees = (labels[:, :CONFIDENCE_NEIGHBOURS] == winners[:, :1, None]).any(axis=2)
             *slopes, intercept = self._confidence.slopes
-            log_odds = vote_signs(distances[:, :WITNESSES], agrees) @ slopes + intercept
+            log_odds = (
+                confidence_features(distances[:, :CONFIDENCE_NEIGHBOURS], agrees) @ slopes
+                + intercept
+            )
             # This is the logistic function, in a form that cannot overflow.
             columns[f"{name}_probability"] = 0.5 + 0.5 * np.tanh(log_odds / 2)
         return columns
@@ -127,7 +140,9 @@ class Predictor:
         predicted = regress(distances[:, :k], targets[:, :k], self.neighbourhood, offsets)
         by_suffix = {"": predicted}
         if details and self._confidence:
-            spreads = local_spread(distances[:, :WITNESSES], targets[:, :WITNESSES])
+            spreads = local_spread(
+                distances[:, :CONFIDENCE_NEIGHBOURS], targets[:, :CONFIDENCE_NEIGHBOURS]
+            )
             spreads += self._confidence.floors
             by_suffix["_low"] = predicted + spreads * self._confidence.lows
             by_suffix["_high"] = predicted + spreads * self._confidence.highs
@@ -194,4 +209,4 @@ def _neighbour_search(
 
         if subset.is_sublinear:
             return probe
-    return CodeIndex(codes.take(rows), version.embedding.weights).search
+    return CodeIndex(codes.take(rows), version.aspect.embedding.weights).search

@@ -153,7 +153,7 @@ def within(
     """
     spans = np.tile([0, len(blocks.starts) - 1], (len(queries), 1))
     batches = []
-    for batch in slots_within(blocks.lanes, metric, queries, spans, radius):
+    for batch in positions_within(blocks.lanes, metric, queries, spans, radius):
         batches.append(batch)
         _, _, positions = batch
         limit -= (blocks.starts[positions + 1] - blocks.starts[positions]).sum()
@@ -172,7 +172,7 @@ def within(
     return query_numbers[order], distances[order], rows[order]
 
 
-def slots_within(
+def positions_within(
     lanes: np.ndarray,
     metric: Metric,
     queries: np.ndarray,

@@ -26,7 +26,7 @@ class Searcher:
     """Answers the searches of one version. Threads can share it."""
 
     def __init__(self, version: Version, max_results: int = MAX_RESULTS) -> None:
-        self.cells = CellSearch(version.folder, version.manifest.tables, version.embedding.weights)
+        self.cells = CellSearch.of(version.aspect)
         self.columns = StoredColumns(version)
         self._version = version
         self._max_results = max_results

@@ -13,7 +13,7 @@ from bsse.storage.files import read_checked
 from bsse.storage.names import ZARR_HEADER, array_chunk_file, array_header_file
 
 
-def none_gone() -> np.ndarray:
+def no_deleted_slots() -> np.ndarray:
     return np.zeros(0, np.int64)
 
 
@@ -32,22 +32,24 @@ class StoredArray:
     dtype: str
     chunk_rows: int
     checksums: Checksums | None = field(default=None, repr=False, compare=False)
-    gone: np.ndarray = field(default_factory=none_gone, repr=False, compare=False)
+    deleted_slots: np.ndarray = field(default_factory=no_deleted_slots, repr=False, compare=False)
     """The ascending slots of deleted rows, which hold zeros."""
 
     @property
     def n_slots(self) -> int:
-        return self.n_rows + len(self.gone)
+        return self.n_rows + len(self.deleted_slots)
 
     def slots_of(self, rows: np.ndarray) -> np.ndarray:
-        return rows + (self.gone - np.arange(len(self.gone))).searchsorted(rows, "right")
+        return rows + (self.deleted_slots - np.arange(len(self.deleted_slots))).searchsorted(
+            rows, "right"
+        )
 
     def slots_in(self, rows: range) -> np.ndarray:
         return self.slots_of(np.arange(rows.start, rows.stop))
 
     def rows_at(self, slots: np.ndarray) -> np.ndarray:
         """The row in each slot. A deleted slot gives the next row."""
-        return slots - self.gone.searchsorted(slots)
+        return slots - self.deleted_slots.searchsorted(slots)
 
     def rows_of(self, chunk: int) -> range:
         ends = np.minimum(np.array([chunk, chunk + 1]) * self.chunk_rows, self.n_slots)
@@ -110,6 +112,6 @@ class StoredArray:
     def _filled(self, chunk: int) -> slice | np.ndarray:
         """The places in a padded chunk that hold rows."""
         rows = self.rows_of(chunk)
-        if not len(self.gone):
+        if not len(self.deleted_slots):
             return slice(len(rows))
         return self.slots_in(rows) % self.chunk_rows

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bsse.folder import Checksums, Folder
-from bsse.storage.arrays import StoredArray, none_gone
+from bsse.storage.arrays import StoredArray, no_deleted_slots
 from bsse.storage.files import read_checked
 from bsse.storage.names import (
     CODES,
@@ -71,7 +71,7 @@ class CodeStore:
     n_bits: int
     chunk_rows: int
     checksums: Checksums | None = field(default=None, repr=False, compare=False)
-    gone: np.ndarray = field(default_factory=none_gone, repr=False, compare=False)
+    deleted_slots: np.ndarray = field(default_factory=no_deleted_slots, repr=False, compare=False)
     span_rows: int = 1 << 20
     """The most rows in one of `spans`. It trades a task's memory against the number of tasks."""
 
@@ -184,5 +184,12 @@ class CodeStore:
     def array(self, name: str, width: int, dtype: str) -> StoredArray:
         """An array with the same rows, chunks and deleted slots as this store."""
         return StoredArray(
-            self.folder, name, self.n_rows, width, dtype, self.chunk_rows, self.checksums, self.gone
+            self.folder,
+            name,
+            self.n_rows,
+            width,
+            dtype,
+            self.chunk_rows,
+            self.checksums,
+            self.deleted_slots,
         )

@@ -59,7 +59,7 @@ def check_tables(version: Version) -> list[str]:
         differs = _expected_sums(version) != _stored_sums(version)
     except DamagedIndexError as error:
         return [str(error)]
-    names = [f"table {table} of {BUCKETS}/" for table in range(version.manifest.tables.tables)]
+    names = [f"table {table} of {BUCKETS}/" for table in range(version.aspect.layout.tables)]
     names.append(f"{CELLS}/")
     return [f"{names[place]} does not match the codes" for place in np.flatnonzero(differs)]
 
@@ -67,7 +67,7 @@ def check_tables(version: Version) -> list[str]:
 def _expected_sums(version: Version) -> np.ndarray:
     """From the codes, compute a uint64 sum for each bucket table, and a last one for the cells."""
     store = version.store
-    keys = version.manifest.tables.keys
+    keys = version.aspect.layout.keys
     sums = np.zeros(len(keys) + 1, np.uint64)
     for chunk in range(store.n_chunks):
         codes = store.read_codes(chunk)
@@ -82,7 +82,7 @@ def _expected_sums(version: Version) -> np.ndarray:
 
 def _stored_sums(version: Version) -> np.ndarray:
     """Compute the same sums as `_expected_sums` from the tables' own files."""
-    layout = version.manifest.tables
+    layout = version.aspect.layout
     sums = np.zeros(layout.tables + 1, np.uint64)
     for part in layout.bucket_parts:
         for table_ids, digests in _bucket_digests(version, part):
@@ -97,7 +97,7 @@ def _stored_sums(version: Version) -> np.ndarray:
 
 def _bucket_digests(version: Version, part: TableFile) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yield the tables and the digests of a file's entries, checking their order and shard."""
-    layout = version.manifest.tables
+    layout = version.aspect.layout
     last_table = last_bucket = 0
     for batch in pq.ParquetFile(pa.BufferReader(version.read(part.path))).iter_batches():
         table_ids, buckets = np.array(batch["table_id"]), np.array(batch["bucket"])

@@ -11,19 +11,16 @@ from pydantic import BaseModel
 
 from bsse.errors import InputError
 from bsse.folder import Checksums, Folder
-from bsse.model.distance_calibration import DistanceCalibration
-from bsse.model.embedding import Embedding
 from bsse.model.matching import MatcherInfo, RoundSummary
-from bsse.model.metadata import Confidence, Neighbourhood, PairMetrics, TaskMetrics, TrainingInfo
 from bsse.schema.definition import Schema
-from bsse.storage.arrays import StoredArray, none_gone
+from bsse.storage.arrays import StoredArray, no_deleted_slots
+from bsse.storage.aspect import Aspect
 from bsse.storage.codes import CodeStore
 from bsse.storage.files import damaged, read_checked
 from bsse.storage.manifest import Manifest
 from bsse.storage.names import (
     CURRENT,
     DELETED_SLOTS,
-    EMBEDDING,
     FEATURES,
     LINKED_TABLE,
     MANIFEST,
@@ -74,55 +71,24 @@ class Version:
     def record(self, kind: type[Record]) -> Record:
         return kind.model_validate_json(self.read(record_name(kind)))
 
-    @cached_property
-    def store(self) -> CodeStore:
-        about = self.manifest
-        gone = (
-            np.load(io.BytesIO(self.read(DELETED_SLOTS)))
-            if DELETED_SLOTS in about.files
-            else none_gone()
-        )
-        return CodeStore(self.folder, about.rows, about.bits, about.chunk_rows, about.files, gone)
-
-    @cached_property
-    def embedding(self) -> Embedding:
-        return Embedding.from_bytes(self.read(EMBEDDING))
-
-    @cached_property
-    def schema(self) -> Schema:
-        return self.record(Schema)
-
-    @cached_property
-    def training(self) -> TrainingInfo:
-        return self.record(TrainingInfo)
-
     def optional(self, kind: type[Record]) -> Record | None:
         return self.record(kind) if record_name(kind) in self.manifest.files else None
 
     @cached_property
-    def assessment(self) -> PairMetrics | None:
-        """None for a plain code that had no examples."""
-        return self.optional(PairMetrics)
+    def store(self) -> CodeStore:
+        manifest, deleted = self.manifest, no_deleted_slots()
+        if DELETED_SLOTS in manifest.files:
+            deleted = np.load(io.BytesIO(self.read(DELETED_SLOTS)))
+        shape = manifest.rows, manifest.bits, manifest.chunk_rows
+        return CodeStore(self.folder, *shape, manifest.files, deleted)
 
     @cached_property
-    def grade(self) -> TaskMetrics | None:
-        """None in format 1, and where too few rows could be held out."""
-        return self.optional(TaskMetrics)
+    def aspect(self) -> Aspect:
+        return Aspect(self.folder, self.manifest.files, self.store.codes, self.manifest.tables)
 
     @cached_property
-    def chances(self) -> DistanceCalibration | None:
-        """None in format 1, and without examples."""
-        return self.optional(DistanceCalibration)
-
-    @cached_property
-    def neighbourhood(self) -> Neighbourhood | None:
-        """None for an index without labels or targets."""
-        return self.optional(Neighbourhood)
-
-    @cached_property
-    def confidence(self) -> Confidence | None:
-        """None in format 1, and unless labels or targets could be held out."""
-        return self.optional(Confidence)
+    def schema(self) -> Schema:
+        return self.record(Schema)
 
     @cached_property
     def matching(self) -> MatcherInfo | None:
@@ -147,13 +113,13 @@ class Version:
 
     @cached_property
     def link(self) -> CodeStore | None:
-        about, prefix = self.manifest, f"{LINKED_TABLE}/"
-        own = {n.removeprefix(prefix): c for n, c in about.files.items() if n.startswith(prefix)}
-        if not own:
-            return None
-        return CodeStore(
-            self.folder / LINKED_TABLE, about.link_rows, about.bits, about.chunk_rows, own
-        )
+        """The table of `build --link`, which is stored as the index's own rows are."""
+        manifest, prefix = self.manifest, f"{LINKED_TABLE}/"
+        files = {
+            n.removeprefix(prefix): c for n, c in manifest.files.items() if n.startswith(prefix)
+        }
+        shape = manifest.link_rows, manifest.bits, manifest.chunk_rows
+        return CodeStore(self.folder / LINKED_TABLE, *shape, files) if files else None
 
     @cached_property
     def features(self) -> StoredArray | None:

@@ -13,7 +13,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from bsse.kernels.sketches import TRAITS, project_tokens, token_weights
+from bsse.kernels.sketches import N_TOKEN_FEATURES, project_tokens, token_weights
 from bsse.kernels.tokens import (
     GRAM,
     KINDS,
@@ -160,7 +160,7 @@ def batches(fields: tuple[Field, ...], values: pa.Table) -> Iterator[Records]:
 
 
 def _plain_slopes(n_fields: int) -> np.ndarray:
-    slopes = np.zeros((n_fields, KINDS, TRAITS))
+    slopes = np.zeros((n_fields, KINDS, N_TOKEN_FEATURES))
     # Trait 0 is the constant, and trait 1 is the logarithm of the rarity.
     slopes[:, [GRAM, VALUE, MEASURE], 0] = np.log([_GRAM_WEIGHT, _VALUE_WEIGHT, _MEASURE_WEIGHT])
     slopes[..., 1] = 1

@@ -57,7 +57,7 @@ def resize(client, n_workers):
 def open_sessions():
     from bsse.learning import sessions as cache
 
-    return len(cache._kept)
+    return cache.count_open_sessions()
 
 
 class Meddling(DaskRunner):

@@ -49,7 +49,7 @@ def test_zarr_reads_the_codes_that_each_row_gets_alone(built):
 def test_neighbours_are_of_the_same_kind(built):
     queries = products(50, first=1000)
     assert bsse.open_index(built).predict(queries)["kind"].equals(queries["kind"])
-    assert open_version(built).assessment.prediction > 0.9
+    assert open_version(built).aspect.pair_metrics.prediction > 0.9
 
 
 def test_the_estimator_learns_the_same_code_as_the_cluster(built):
@@ -131,7 +131,7 @@ def test_few_held_out_groups_and_crowded_codes_bring_warnings(tmp_path, client):
     table = products().append_column("shop", pa.array(np.arange(400) % 2))
     options = LABELLED | {"bits": 2, "group": "shop"}
     version = bsse.build(table, tmp_path, client=client, **options).version
-    assert any("come from 2 group" in warning for warning in version.training.warnings)
+    assert any("come from 2 group" in warning for warning in version.aspect.training.warnings)
     assert any("the same code as ten others" in warning for warning in version.manifest.warnings)
 
 
@@ -191,7 +191,7 @@ def wide_codes(client, tmp_path_factory):
     out = tmp_path_factory.mktemp("wide")
     bsse.build(features, out, pairs=pairs, client=client, **BOOSTED)
     assert open_version(out).store.n_chunks > 1
-    assert open_version(out).training.semi_supervised
+    assert open_version(out).aspect.training.semi_supervised
     return stored_codes(out)
 
 

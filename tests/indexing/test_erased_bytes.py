@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import bsse
 from bsse.execution.runner import LocalRunner
 from bsse.folder import Folder
-from bsse.indexing.recoded import Recoded
+from bsse.indexing.recoded import RecodedRows
 from bsse.indexing.tables import extend_tables, plan_tables, write_tables
 from bsse.settings import BuildSettings
 from bsse.storage.layout import ShardFile
@@ -122,8 +122,12 @@ def test_a_deletion_cleans_the_padding_of_a_released_file_in_another_shard(tmp_p
     erased_id = min(shards[0] & shards[1])
 
     slots = np.array([ids.index(erased_id)])
-    erased = Recoded(slots, pa.array([erased_id]), codes[slots], codes[slots], np.array([False]))
-    new = replace(store, folder=Folder.at(tmp_path / "new"), n_rows=len(codes) - 1, gone=slots)
+    erased = RecodedRows(
+        slots, pa.array([erased_id]), codes[slots], codes[slots], np.array([False])
+    )
+    new = replace(
+        store, folder=Folder.at(tmp_path / "new"), n_rows=len(codes) - 1, deleted_slots=slots
+    )
     for chunk in range(new.n_chunks):
         kept = new.codes.slots_in(new.rows_of(chunk))
         new.write_chunk(chunk, codes[kept], pa.table({"id": ids}).take(kept))

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 
 from bsse.kernels.pair_loss import add_byte_slopes, sum_byte_weights
-from bsse.kernels.thresholds import add_cuts, add_rows, pull_partners, sweep_cuts
+from bsse.kernels.thresholds import add_cuts, add_rows, partner_sums, sweep_cuts
 from tests.kernels.strategies import rngs, sizes
 
 
@@ -52,7 +52,7 @@ def test_the_pull_on_soft_bits_is_a_product_with_the_pairs_graph(rng, n_rows):
     pairs, weights = weighted_pairs(rng, n_rows)
     graph = np.zeros((n_rows, n_rows))
     np.add.at(graph, tuple(pairs.T), weights)
-    pulls = pull_partners(soft_bits, pairs, weights.astype(float))
+    pulls = partner_sums(soft_bits, pairs, weights.astype(float))
     np.testing.assert_allclose(pulls, (graph + graph.T) @ soft_bits, atol=1e-9)
 
 

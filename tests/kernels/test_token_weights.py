@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 
 from bsse.kernels.overlap import match_gradient, shared_tokens
-from bsse.kernels.sketches import TRAITS, slope_gradient, token_weights
+from bsse.kernels.sketches import N_TOKEN_FEATURES, slope_gradient, token_weights
 from bsse.kernels.tokens import KINDS, VALUE, Tokens, row_hashes
 from tests.kernels.strategies import rngs, sizes
 
@@ -34,7 +34,7 @@ def test_a_log_weight_is_linear_in_the_traits_and_has_that_gradient(rng, n_token
     log_rarity, by_log_weight = rng.normal(size=(2, n_tokens))
     counts = np.array([tokens.positions + 1.0, tokens.lengths, tokens.cell_words])
     traits = np.column_stack([np.ones(n_tokens), log_rarity, *np.log(counts)])
-    slopes = rng.normal(0, 0.2, (N_COLUMNS, KINDS, TRAITS))
+    slopes = rng.normal(0, 0.2, (N_COLUMNS, KINDS, N_TOKEN_FEATURES))
     weights = np.exp((slopes[tokens.columns, tokens.kinds] * traits).sum(axis=1)) * tokens.amounts
     np.testing.assert_allclose(token_weights(tokens, log_rarity, slopes), weights, 1e-6, 1 / 8192)
     gradient = np.zeros_like(slopes)

@@ -6,7 +6,7 @@ from scipy.sparse.csgraph import connected_components
 
 from bsse.kernels.hamming import as_words
 from bsse.linkage.clustering.components import Components
-from bsse.search.joining import BucketPairs
+from bsse.search.bucket_pairs import BucketPairs
 from bsse.search.tuning.radius import CodeSample, KeyChooser, NearPairs
 from tests.search import brute
 

@@ -10,7 +10,7 @@ from llvmlite.binding import get_host_cpu_features
 
 from bsse.errors import InputError
 from bsse.kernels.hamming import as_words, make_metric
-from bsse.search.scan import CodeIndex, slots_within, to_lanes
+from bsse.search.scan import CodeIndex, positions_within, to_lanes
 from tests.search import brute
 
 
@@ -62,7 +62,7 @@ def test_matches_that_overflow_the_buffer_all_arrive():
     lanes = to_lanes(words, np.arange(50))
     spans = np.tile([0, 50], (50, 1))
     metric = make_metric(np.ones(64))
-    batches = list(slots_within(lanes, metric, words, spans, np.inf, batch_pairs=10))
+    batches = list(positions_within(lanes, metric, words, spans, np.inf, batch_pairs=10))
     queries, distances, rows = map(np.concatenate, zip(*batches, strict=True))
     assert len(batches) > 1 and sorted(50 * queries + rows) == list(range(2500))
     np.testing.assert_equal(

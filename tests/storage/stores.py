@@ -46,11 +46,11 @@ def as_version(store, weights, layout, files):
     zeros, ones, none = np.zeros(store.n_bits), np.ones(store.n_bits), np.empty((store.n_bits, 0))
     projection = Linear(-np.eye(store.n_bits, dtype=np.float32))
     scaler = Scaler(zeros, zeros, ones, none, none)
-    vars(version)["embedding"] = Embedding(scaler, projection, -ones / 2, weights)
+    vars(version.aspect)["embedding"] = Embedding(scaler, projection, -ones / 2, weights)
     bits = Column(name="x", kind="list", length=store.n_bits)
     vars(version)["schema"] = Schema(columns=(bits,), dtype="float32", id_column="id")
-    vars(version)["training"] = SimpleNamespace(kind="pairs", picked=False)
-    vars(version)["assessment"] = SimpleNamespace(calibration=calibration)
+    vars(version.aspect)["training"] = SimpleNamespace(kind="pairs", picked=False)
+    vars(version.aspect)["pair_metrics"] = SimpleNamespace(calibration=calibration)
     return version
 
 

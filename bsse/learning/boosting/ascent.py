@@ -6,7 +6,7 @@ product of their tanh((f - T) / 2), which is what is computed here.
 
 import numpy as np
 
-from bsse.kernels.thresholds import pull_partners
+from bsse.kernels.thresholds import partner_sums
 from bsse.learning.boosting.sorted_scan import WeightedSample
 
 # All were tuned. An ascent only has to give the scan a good direction, so it is short and bold.
@@ -19,7 +19,7 @@ _SHARPNESS = 2.0  # A sharper soft bit is truer to the hard one, but fewer rows 
 def soft_gradient(margins: np.ndarray, sample: WeightedSample) -> np.ndarray:
     """Return the gradient of the soft gap by the (n, k) margins (f - T) / 2."""
     soft_bits = np.tanh(margins)
-    by_margin = pull_partners(soft_bits, sample.pairs, sample.pair_weights)
+    by_margin = partner_sums(soft_bits, sample.pairs, sample.pair_weights)
     if sample.row_weights.any():
         # A row's mean agreement with all rows is its soft bit times the mean soft bit.
         even = np.full_like(sample.row_weights, 1 / len(margins))

@@ -69,7 +69,7 @@ class QuestionPool:
                 pairs, weights, odds, features, ~vectors.unidentifiable, scorer.threshold, True
             )
         places = records.keys.searchsorted(pairs)
-        distances = records.distances(places, version.embedding.weights)
+        distances = records.distances(places, version.aspect.embedding.weights)
         probabilities = np.clip(scorer.probabilities(records, pairs), _SUREST, 1 - _SUREST)
         # Distances break the ties of a curve that is flat at both ends.
         odds = logit(probabilities) - 1e-6 * distances

@@ -14,7 +14,6 @@ from bsse.io.locations import filesystem, shown
 from bsse.io.table import ParsedTable
 from bsse.linkage.active_learning.pool import QuestionPool
 from bsse.linkage.active_learning.selection import choose_questions
-from bsse.linkage.scoring.scorer import has_examples
 from bsse.storage.answers import AnsweredPairs
 from bsse.storage.stored_tables import StoredTables
 from bsse.storage.versions import Version
@@ -57,7 +56,7 @@ def seed_of(version: Version) -> int:
 
 
 def knows_nothing(version: Version, answers: AnsweredPairs) -> bool:
-    return not has_examples(version) and not len(answers.decided.pairs)
+    return not version.aspect.has_examples and not len(answers.decided.pairs)
 
 
 def sheet_of(version: Version, pairs: np.ndarray) -> pa.Table:

@@ -49,7 +49,7 @@ class NearestCodes:
     limits: BlockingLimits = BlockingLimits()
 
     def run(self, runner: Runner) -> None:
-        partitions, weights = self.partitions, self.version.embedding.weights
+        partitions, weights = self.partitions, self.version.aspect.embedding.weights
         numbers = partitions.of_table(self.table)
         if partitions.sizes[self.table] * partitions.sizes[INDEX] <= self.limits.scanned_pairs:
             partitions.fill(runner, CANDIDATES, numbers, _Scan(partitions, self.table, weights))
@@ -158,5 +158,4 @@ class SampledCandidates:
 
 
 def cells_for_a_task(version: Version) -> CellSearch:
-    weights = version.embedding.weights
-    return CellSearch(version.folder, version.manifest.tables, weights, _CACHE_BYTES)
+    return CellSearch.of(version.aspect, _CACHE_BYTES)

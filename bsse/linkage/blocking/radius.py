@@ -18,7 +18,7 @@ from bsse.folder import Folder
 from bsse.kernels.hamming import as_words
 from bsse.kernels.keys import make_many_keys
 from bsse.linkage.blocking.radius_plan import Sides
-from bsse.search.joining import BucketPairs, Keys
+from bsse.search.bucket_pairs import BucketPairs, Keys
 from bsse.search.scan import Matches
 from bsse.search.tuning.radius import DEFAULT_TUNING, JoinTuning
 from bsse.storage.codes import CodeStore, code_column

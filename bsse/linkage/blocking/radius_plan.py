@@ -11,7 +11,7 @@ from bsse.errors import InputError
 from bsse.execution.runner import Runner
 from bsse.kernels.hamming import as_words
 from bsse.options import JoinOptions
-from bsse.search.joining import Keys
+from bsse.search.bucket_pairs import Keys
 from bsse.search.tuning.radius import (
     DEFAULT_TUNING,
     CodeSample,

@@ -29,7 +29,7 @@ class Context:
     """
 
     def __init__(self, version: Version) -> None:
-        self._version, self._weights = version, version.embedding.weights
+        self._version, self._weights = version, version.aspect.embedding.weights
         self._stores = StoredTables(version).stores
         self._cells = cells_for_a_task(version)
         self._known: dict[tuple[int, int], np.ndarray] = {}

@@ -22,7 +22,7 @@ _PRIOR_STRENGTH = np.array([0.05, 0.5])  # Answers may move the centre freely, a
 
 def fit_curve(version: Version) -> LogisticCalibration:
     """A logistic curve, from the gap among the candidates' distances and then from any answers."""
-    blocker, weights = SampledCandidates(version), version.embedding.weights
+    blocker, weights = SampledCandidates(version), version.aspect.embedding.weights
     keys = blocker.sample(blocker.affordable(_SAMPLED_ROWS), seed=0)
     one_bit = weights.mean() or 1.0
     boundary = _boundary(blocker.of(keys, _NEAREST).distance.astype(float), one_bit)

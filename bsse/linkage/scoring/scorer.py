@@ -78,30 +78,21 @@ def scorer_of(version: Version) -> Scorer:
         reach=np.inf,
         prior=curve.prior,
         curve=curve,
-        weights=version.embedding.weights,
+        weights=version.aspect.embedding.weights,
     )
 
 
 def distance_curve(version: Version) -> DistanceCurve:
     """The best account that a version has of how likely a match is at each distance."""
-    if not is_measured(version):
+    if not version.aspect.is_measured:
         from bsse.linkage.scoring.distance_mixture import fit_curve  # It needs scikit-learn.
 
         return version.optional(LogisticCalibration) or fit_curve(version)
-    assert version.assessment is not None
-    logistic = version.assessment.calibration
-    if version.chances is None:  # Format 1 has no table.
+    assert version.aspect.pair_metrics is not None
+    logistic = version.aspect.pair_metrics.calibration
+    if version.aspect.calibration is None:  # Format 1 has no table.
         return logistic
-    return version.chances.with_tail(logistic).among(version.manifest.rows)
-
-
-def is_measured(version: Version) -> bool:
-    """Whether the code's distances were calibrated on a fair sample of examples."""
-    return version.assessment is not None and not version.training.picked
-
-
-def has_examples(version: Version) -> bool:
-    return version.training.kind != "none"
+    return version.aspect.calibration.with_tail(logistic).among(version.manifest.rows)
 
 
 def states_probabilities(version: Version) -> bool:
@@ -109,14 +100,14 @@ def states_probabilities(version: Version) -> bool:
 
     With neither examples nor a matcher, `dedupe` and `link` still guess, as they must decide.
     """
-    return bool(version.matching) or has_examples(version)
+    return bool(version.matching) or version.aspect.has_examples
 
 
 def warn_if_guessing(version: Version) -> None:
     answered = version.matching and version.matching.answered
     if answered and answered.seem_mixed_up:
         logger.warning("The index's answers seem to be mixed up; see `bsse info`")
-    if not has_examples(version) or (answered and not answered.no):
+    if not version.aspect.has_examples or (answered and not answered.no):
         logger.warning(
             "This answer is unsupervised: the index lacks examples of both kinds, so matches and "
             "probabilities are guesses. `bsse suggest` lists the pairs that would teach it most."

@@ -96,7 +96,7 @@ def train_matcher(
             sample = sample._replace(vectors=sample.vectors.of_first(len(comparer.comparisons)))
         trained = _from_many(pairs, vectors, sample, folds, rng)
 
-    total_weight, threshold = version.embedding.weights.sum(), trained.info["threshold"]
+    total_weight, threshold = version.aspect.embedding.weights.sum(), trained.info["threshold"]
     described = describe_matcher(
         trained.matcher, threshold, comparer, sample, sampled_keys, total_weight, rng
     )

@@ -161,6 +161,8 @@ def as_mask(flags: pa.Array) -> Mask:
 
 
 def as_floats(column: pa.Array) -> Floats:
+    if pa.types.is_decimal(column.type):  # Arrow's own cast can miss the nearest double.
+        column = column.cast(pa.string())
     return np.asarray(column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
 
 

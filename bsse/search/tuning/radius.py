@@ -13,7 +13,7 @@ import numpy as np
 
 from bsse.kernels.hamming import as_words
 from bsse.kernels.keys import share_a_key
-from bsse.search.joining import BucketPairs, Keys, key_masks
+from bsse.search.bucket_pairs import BucketPairs, Keys, key_masks
 from bsse.search.tuning.keys import agreement, greedy_keys
 
 _MAX_NEAR_PAIRS = 2**15  # More would estimate the recall better, and make each key slower to try.

@@ -7,7 +7,7 @@ import numpy as np
 
 from bsse.kernels.hamming import as_words, make_metric
 from bsse.kernels.keys import make_keys, share_a_key, sort_entries
-from bsse.search.scan import Matches, slots_within, to_lanes
+from bsse.search.scan import Matches, positions_within, to_lanes
 
 Keys = Sequence[Sequence[int]]
 """The bits of each table's key. One table with an empty key compares all pairs."""
@@ -71,7 +71,7 @@ class BucketPairs:
         queries = self.left[self.left_places]
         metric = make_metric(weights)
         masks = key_masks(earlier, len(weights))
-        for batch in slots_within(lanes, metric, queries, self.spans, radius):
+        for batch in positions_within(lanes, metric, queries, self.spans, radius):
             numbers, distances, positions = batch
             lefts, rights = self.left_places[numbers], self.right_places[positions]
             new = ~share_a_key(self.left, lefts, self.right, rights, masks)
