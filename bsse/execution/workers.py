@@ -85,8 +85,12 @@ def gather(client: Client, futures: list[Future], wait: float) -> list[Any]:
                 empty_since = None
             elif empty_since is None:
                 empty_since = time.monotonic()
-                cause = _memory_note(client, started) or "the Dask cluster has no worker"
-                logger.warning("%s; waiting %g s for a worker (--wait)", cause, wait)
+                note = _memory_note(client, started)
+                logger.warning(
+                    "the Dask cluster has no worker%s; waiting %g s for one (--wait)",
+                    f", as {note}" if note else "",
+                    wait,
+                )
             elif time.monotonic() - empty_since >= wait:
                 problem = f"the Dask cluster had no worker for {wait:g} s; run again to resume"
                 note = _memory_note(client, started)

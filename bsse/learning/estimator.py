@@ -156,6 +156,7 @@ class SimilarityEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         self.grade_ = learned.grade
         self.radius_ = learned.assessment.calibration.radius if learned.assessment else None
         self._neighbourhood = learned.neighbourhood
+        self._confidence = learned.confidence  # `build(model=...)` stores it.
         for message in learned.assessment.warnings if learned.assessment else []:
             warnings.warn(message, stacklevel=2)
         return self

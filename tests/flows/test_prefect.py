@@ -108,8 +108,10 @@ def has_logged(server, words):
     return any(words in log["message"] for log in listed(server, "logs"))
 
 
-def started_runs(server, job):
-    runs = (run for run in listed(server, "flow_runs") if run["name"].startswith(f"{job}-20"))
+def started_runs(server, project, job):
+    """The server also holds the runs of other tests' projects."""
+    ours = (run for run in listed(server, "flow_runs") if str(project) in run["parameters"]["job"])
+    runs = (run for run in ours if run["name"].startswith(f"{job}-20"))
     return sorted(runs, key=lambda run: run["name"])
 
 
@@ -120,12 +122,12 @@ def test_a_served_job_waits_its_turn_and_outlives_a_restart_of_the_server(projec
     with running("bsse", "serve", cwd=project, env=server) as serving:
         with lock_index(Folder.at(out)):
             wait_until(lambda: has_logged(server, "waiting for it to end"))
-            run = started_runs(server, "rebuild")[0]  # On a busy machine, the next may be pending.
+            (run,) = started_runs(server, project, "rebuild")
             assert run["tags"].count(f"index:{out}") == 1
             assert not run["state"]["state_details"]["deployment_concurrency_lease_id"]
             restart()
-        wait_until(lambda: started_runs(server, "rebuild")[0]["state_type"] != "RUNNING")
-        assert started_runs(server, "rebuild")[0]["state_type"] == "COMPLETED"
+        wait_until(lambda: started_runs(server, project, "rebuild")[0]["state_type"] != "RUNNING")
+        assert started_runs(server, project, "rebuild")[0]["state_type"] == "COMPLETED"
         wait_until(lambda: any("publish-" in run["name"] for run in listed(server, "task_runs")))
         wait_until(lambda: has_logged(server, "nothing to do") or serving.poll() is not None)
         assert serving.poll() is None

@@ -46,6 +46,8 @@ def test_a_corrupted_rebuild_is_refused_and_leaves_its_report(out, client):
 def test_other_examples_are_guarded_too(examples, client, tmp_path):
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(300, 6)).repeat(2, axis=0) + rng.normal(0, 0.05, (600, 6))
+    if examples == "pairs":  # Only a model that has learned from true pairs can ignore these.
+        rows = np.hstack([rows, rng.normal(size=(600, 30))])
     given = {"pairs": {"left": np.arange(0, 600, 2), "right": np.arange(1, 600, 2)}}
     if examples == "target":
         given = {"meta": {"y": rows[:, 0]}, "target": "y"}

@@ -11,7 +11,6 @@ import fsspec
 import numpy as np
 import pyarrow as pa
 import pytest
-from bsse.storage.claim import claim_index
 from fsspec.implementations.memory import MemoryFileSystem
 from moto.server import DomainDispatcherApplication, create_backend_app
 from werkzeug.serving import make_server
@@ -20,6 +19,7 @@ from bsse.folder import Folder, open_filesystem
 from bsse.io.inputs import Input
 from bsse.io.locations import shown
 from bsse.s3 import RetryingS3
+from bsse.storage.index_lock import lock_index
 from tests.ingest.sources import open_source
 
 CONFLICT = b"<Error><Code>ConditionalRequestConflict</Code><Message>Try again</Message></Error>"
@@ -81,7 +81,7 @@ def test_an_empty_folder_made_in_the_console_can_take_an_index(s3):
     s3.files.call_s3("put_object", Bucket="faulty", Key="index/", Body=b"")
     folder = Folder.at("s3://faulty/index")
     assert folder.names() == folder.files() == []
-    with claim_index(folder):
+    with lock_index(folder):
         folder.write("a", b"1")
     assert "a" in folder.names() and "index" not in folder.names()
 

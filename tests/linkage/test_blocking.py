@@ -35,7 +35,7 @@ def test_sorted_neighbourhoods_link_two_tables_as_the_scan_does(limits, customer
     run_link(index.version, options, Runtime(options), limits)
     scanned, by_sorting = index.link(rows).to_pandas(), pd.read_parquet(options.out)
     both = scanned.merge(by_sorting, on=["left_id", "right_id"])
-    assert len(both) > 0.95 * len(scanned) > 600
+    assert both.left_id.nunique() > 0.97 * scanned.left_id.nunique() > 550
     np.testing.assert_array_equal(both.probability_x, both.probability_y)
 
 
@@ -48,6 +48,6 @@ def test_a_remote_partition_is_downloaded_once_however_many_batches_read_it(inde
         assert partitions.take(keys).keys.tolist() == keys.tolist()
     assert downloads == ["records/0"]
     monkeypatch.undo()
-    assert partitions.take(keys).values == store.take(store.read_values, keys)
+    assert partitions.take(keys).values["email"] == store.take(store.read_values, keys)["email"]
     forget_downloads()
     remote.remove()

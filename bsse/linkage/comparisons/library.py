@@ -91,7 +91,7 @@ def whole_row(pairs: RecordPairs, _: int) -> Iterator[Feature]:
     yield from _both_ways("3-grams shared", FOR, grams)
     yield Feature("rarity of equal cells", FOR, total[overlap.EQUAL_RARITY, 0])
     alike = _share(cells[:, overlap.GRAMS_ANYWHERE], cells[:, overlap.GRAMS]).max(axis=1)
-    worded = both_filled & (cells[:, overlap.GRAMS, 0] > 0)
+    worded = both_filled & (cells[:, overlap.GRAMS] > 0).all(axis=1)
     yield Feature("likeness of cells", FOR, (alike * worded).sum(axis=0))
     yield Feature("unlikeness of cells", AGAINST, ((1 - alike) * worded).sum(axis=0))
     for kind, sums in zip(("words", "numbers", "codes"), pairs.kind_sums, strict=True):
