@@ -172,7 +172,7 @@ def _encode(
 ) -> pa.Table:
     """Encode one chunk of staged rows, and send each to the chunk that holds its slot."""
     number, slots = task
-    encoded = encoded_chunk(staged, folder, number)
+    encoded = encoded_chunk(staged, folder, number, keeps_features)
     rows = (encoded if keeps_features else replace(encoded, features=None)).packed(slots)
     chunks, batches = np.unique(slots // staged.chunk_rows, return_inverse=True)
     (batch,) = rows.combine_chunks().to_batches()

@@ -82,7 +82,7 @@ class RowsUnderSchema:
         if id_location := locations.get(schema.id_column or ""):
             plan.scans[id_location.in_meta].require_scalar(id_location.key)
         if self._are_added:
-            warnings += self._unused_columns()
+            warnings += self._unused_columns() + self._changed_codes(columns)
             if self._start_an_index:
                 schema = self._with_own_types(locations, warnings)
         elif not id_location or schema.id_type == "int64":
@@ -187,6 +187,22 @@ class RowsUnderSchema:
         return [
             f"The index has no use for the column(s) {quoted_names(names)}; "
             "only a rebuild takes them in"
+        ]
+
+    def _changed_codes(self, columns: list[tuple[str, Column]]) -> list[str]:
+        """Return a warning for each column with codes that the index stores only as numbers."""
+        if self._schema.sketch:
+            return []
+        # A column that is kept as floats has a warning of its own.
+        kept = (column.name for column in self._schema.kept if column.type.startswith("float"))
+        exempt = {*self._schema.verbatim, *kept}
+        return [
+            f"The index holds column {column.name!r} as numbers, so --merged and --show give a "
+            "code such as 03909 without its first character; a rebuild keeps it as written"
+            for key, column in columns
+            if column.kind == "number"
+            and column.name not in exempt
+            and self.plan.scans[DATA].profiles.get(key, Profile()).n_batches_with_code
         ]
 
     def _wrong_width(self, width: int) -> InputError:

@@ -119,6 +119,10 @@ class TrainingRows:
         if columns and (records or any(column.kind == "text" for column in columns)):
             fields["sketch"] = self._sketch_width(records, kinds.has_free_text)
             fields["free_text"] = kinds.has_free_text
+        else:
+            fields["verbatim"] = [
+                column.name for key, column in keyed if _is_verbatim(scanned.profiles[key], column)
+            ]
         if not self.plan.tables[DATA].named:
             name = scanned.table.name
             warnings.append(f"{name} has no header, so its columns are numbered from 0")
@@ -190,6 +194,11 @@ class TrainingRows:
             kind, is_list = ambiguities.label_type(scans[location.in_meta], location.key, warnings)
             fields |= {"label": self._name(location), "label_type": kind, "label_is_list": is_list}
         return fields
+
+
+def _is_verbatim(profile: Profile, column: Column) -> bool:
+    has_codes = column.kind == "number" and profile.n_batches_with_code > 0
+    return has_codes or column.kind == "category"
 
 
 def _needs_float64(profile: Profile, column: Column) -> bool:

@@ -53,27 +53,29 @@ class Source:
             features = self.rows.floats(start, stop, self.schema.dtype)
         else:
             features = self._read(self.columns, range(start, stop), self.schema.dtype, problems)
-        if (
-            problems and not self.schema.records
-        ):  # An empty cell of a record is left out, not imputed.
+        # An empty cell of a record is left out, not imputed.
+        if problems and not self.schema.records:
             problems.count(features)
         return features
 
     def values(self, start: int, stop: int) -> pa.Table:
         """Read a table of values, as `bsse.text.fields` describes it."""
-        assert isinstance(self.rows, ParsedTable)
-        slices = list(self.rows.slices(start, stop, roles=False))
-        texts = {
-            column.name: pa.concat_arrays(
-                [cells.decoded(key, partial(text.read, listed=column.listed)) for cells in slices]
-            )
-            for key, column in self.columns
-            if column.kind != "list"
-        }
+        written = [(key, column) for key, column in self.columns if column.kind != "list"]
+        texts = self._texts(written, start, stop)
         measured = [
             (key, column) for key, column in self.columns if column.kind not in ("text", "category")
         ]
         return with_numbers(texts, self._read(measured, range(start, stop), "float64", None))
+
+    def verbatim(self, start: int, stop: int) -> pa.Table | None:
+        """Read the columns of `Schema.verbatim` as written. Returns None if there are none."""
+        names = self.schema.verbatim
+        if not names:
+            return None
+        written = [(key, column) for key, column in self.columns if column.name in names]
+        texts = self._texts(written, start, stop) if written else {}
+        absent = pa.nulls(stop - start, pa.string())  # An array brings features alone.
+        return pa.table({name: texts.get(name, absent) for name in names})
 
     def rows_of(
         self,
@@ -141,6 +143,18 @@ class Source:
             meta_rows=replace(self.meta_rows, store=meta) if self.meta_rows else None,
             kept=tuple(part.with_store(meta if part.in_meta else rows) for part in self.kept),
         )
+
+    def _texts(
+        self, columns: list[tuple[str, Column]], start: int, stop: int
+    ) -> dict[str, pa.Array]:
+        assert isinstance(self.rows, ParsedTable)
+        slices = list(self.rows.slices(start, stop, roles=False))
+        return {
+            column.name: pa.concat_arrays(
+                [cells.decoded(key, partial(text.read, listed=column.listed)) for cells in slices]
+            )
+            for key, column in columns
+        }
 
     def _read(
         self,

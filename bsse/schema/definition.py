@@ -82,6 +82,9 @@ class Schema(Strict):
     """Whether rows describe entities. Then every column has tokens, and no cell is unreadable."""
     free_text: bool = False  # whether any column could only be read as text
     kept: tuple[KeptColumn, ...] = ()
+    verbatim: tuple[str, ...] = ()
+    """In a table without text, the columns that features cannot give back, and so are also stored
+    as written: categories, as a new one has no feature, and numbers with codes such as 03909."""
     folding: Folding = FIRST_FOLDING
     """Which spellings of a text count as one. Indexes of formats 1 and 2 do not store it."""
 

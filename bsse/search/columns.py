@@ -18,6 +18,7 @@ from bsse.errors import InputError
 from bsse.schema.columns.keys import label_arrow_type
 from bsse.schema.definition import Column, name_key
 from bsse.storage.chunks import as_lists
+from bsse.storage.stored_tables import as_text
 from bsse.storage.versions import Version
 from bsse.text.fields import Records
 
@@ -145,7 +146,7 @@ class StoredColumns:
         return self._store.read_kept(chunk, [name])
 
     def _read_feature(self, name: str, chunk: int) -> pa.Table:
-        """An index with text has the cells as they were written. Any other has their features."""
+        """Read the cells as they were written if the index has them, or else from features."""
         schema = self._version.schema
         column = self._features[name]
         place = schema.columns.index(column)
@@ -158,6 +159,9 @@ class StoredColumns:
             assert self._version.features is not None
             start = sum(earlier.width for earlier in schema.columns[:place])
             numbers = self._version.features.read_chunk(chunk)[:, start : start + column.width]
+            if name in schema.verbatim:
+                written = self._store.read_values(chunk)[name]
+                return pa.table({name: pc.coalesce(written, as_text(column, numbers))})
         return pa.table({name: _decode(column, numbers)})
 
 

@@ -19,11 +19,14 @@ from bsse.storage.ids import Bounds, bounds_bytes, bounds_of
 from bsse.storage.names import EMBEDDING, HOLDOUT, ID_BOUNDS
 
 
-def encoded_chunk(staged: StagedInput, folder: Folder, chunk: int) -> Chunk:
+def encoded_chunk(staged: StagedInput, folder: Folder, chunk: int, keeps_features: bool) -> Chunk:
     """All that a version stores of one chunk, under the model in `folder`."""
     source, rows = staged.source, staged.bounds(chunk)
     meta = source.meta(*rows, ["id", *source.schema.answers])
-    return Chunk(meta, *_encoded(staged, folder, chunk), source.kept_rows(*rows))
+    codes, features, values = _encoded(staged, folder, chunk)
+    if values is None and keeps_features:
+        values = source.verbatim(*rows)
+    return Chunk(meta, codes, features, values, source.kept_rows(*rows))
 
 
 def encode_all(
@@ -77,7 +80,8 @@ def _write_chunk(
     held_out: np.ndarray,
     chunk: int,
 ) -> tuple[Checksums, tuple, pa.Table]:
-    rows, slots = encoded_chunk(staged, store.folder, chunk), np.array(store.rows_of(chunk))
+    rows = encoded_chunk(staged, store.folder, chunk, keeps_features=features is not None)
+    slots = np.array(store.rows_of(chunk))
     holdout = holdout_rows(staged.source.schema, rows, slots, held_out)
     return rows.write(store, features, chunk), bounds_of(rows.meta[0]), holdout
 

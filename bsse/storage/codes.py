@@ -148,7 +148,7 @@ class CodeStore:
         return parquet_table(content, columns)
 
     def read_values(self, chunk: int) -> pa.Table:
-        """Read the values of the feature columns, which only an index with text stores."""
+        """Read cells as written: all columns of a table with text, or else `Schema.verbatim`."""
         return parquet_table(read_checked(self.folder, self.values_name(chunk), self.checksums))
 
     def write_values(self, chunk: int, values: pa.Table) -> Checksums:

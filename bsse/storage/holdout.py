@@ -28,7 +28,7 @@ def holdout_rows(schema: Schema, chunk: Chunk, slots: np.ndarray, wanted: np.nda
     wanted = wanted[np.isin(wanted[:, 0], slots)]
     order = np.argsort(slots)
     places = order[slots[order].searchsorted(wanted[:, 0])]
-    values = None if chunk.values is None else chunk.values.take(places)
+    values = chunk.values.take(places) if schema.sketch and chunk.values is not None else None
     columns = {
         "row": wanted[:, 0],
         "known": as_structs(chunk.meta.take(places)),

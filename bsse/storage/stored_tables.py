@@ -91,7 +91,7 @@ class StoredTables:
         return features
 
     def values(self, keys: np.ndarray) -> pa.Table:
-        """The values as written or, in a table without text, as the features give them back."""
+        """The rows' values. In a table without text, most are given back by the features."""
         if self.version.schema.sketch:
             return self._gather(keys, lambda store, rows: store.take(store.read_values, rows))
         features = self.features(keys)
@@ -103,6 +103,8 @@ class StoredTables:
                 texts[column.name] = as_text(column, cells)
             if column.kind != "category":
                 numbers.append(cells)
+        for name, written in self._verbatim(keys).items():
+            texts[name] = pc.coalesce(written, texts[name])
         return with_numbers(texts, np.hstack(numbers).astype(np.float64))
 
     def shown(self, keys: np.ndarray) -> dict[str, pa.Array]:
@@ -118,6 +120,16 @@ class StoredTables:
             is_list = pa.types.is_list(cells.type)
             columns[field.name] = pc.binary_join(cells, "; ") if is_list else cells
         return columns
+
+    def _verbatim(self, keys: np.ndarray) -> dict[str, pa.Array]:
+        """The cells of `Schema.verbatim`. They are null for a linked row, as its features are."""
+        names, store = self.version.schema.verbatim, self.version.store
+        if not names:
+            return {}
+        indexed = tables_of(keys) == INDEX
+        written = store.take(store.read_values, store.codes.rows_at(keys[indexed]))
+        places = pa.array(indexed.cumsum() - 1, mask=~indexed)
+        return {name: written[name].combine_chunks().take(places) for name in names}
 
     def _id_type(self, table: int) -> IdType:
         if table == INDEX:
@@ -152,7 +164,10 @@ def as_text(column: Column, features: np.ndarray) -> pa.Array:
     if column.kind == "date":
         times = cells.cast(pa.int64(), safe=False).cast(pa.timestamp("s")).cast(pa.string())
         return pc.replace_substring(times, " 00:00:00", "")
-    return (cells.cast(pa.bool_()) if column.kind == "boolean" else cells).cast(pa.string())
+    if column.kind == "boolean":
+        return cells.cast(pa.bool_()).cast(pa.string())
+    is_whole = pc.equal(cells, pc.floor(cells))  # Arrow would give a phone number an exponent.
+    return pc.if_else(is_whole, ids_as_text(cells), cells.cast(pa.string()))
 
 
 def _vector_text(numbers: np.ndarray) -> str | None:

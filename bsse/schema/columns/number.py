@@ -26,6 +26,8 @@ _TWO_WAYS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _MARK_SAMPLE_CELLS = 20
 # float64 gives back any decimal number of up to this many digits.
 _EXACT_DIGITS = 15
+# A number that starts with + or 0, or whose whole part has 16 digits or more, perhaps in groups.
+_CODE = r"^\s*(\+|0\d|-?\d{16}|-?\d{1,3}([.,'\pZ]\d{3}){5})"
 UNITS = "$€£¥% "
 
 
@@ -122,12 +124,26 @@ def parsed(column: pa.Array, mark: Decimal = ".") -> pa.Array | None:
     return None
 
 
-def loses_spelling(column: pa.Array) -> bool:
-    """Tell whether a float would not give back some cell's text, such as `01234` or `+49`."""
-    lengths = pc.binary_length(column)
-    marked = pc.or_(pc.starts_with(column, "0"), pc.starts_with(column, "+"))
-    padded = pc.and_(marked, pc.greater(lengths, 1))
-    return bool(pc.or_(padded, pc.greater(lengths, _EXACT_DIGITS)).true_count)
+def holds_codes(column: pa.Array) -> bool:
+    """Tell whether a float would not give back some cell's digits, as of `03909` or `+49`."""
+    if values.is_text(column.type):
+        return bool(pc.match_substring_regex(column, _CODE).true_count)
+    if not pa.types.is_integer(column.type):
+        return False
+    return any(abs(end or 0) >= 10**_EXACT_DIGITS for end in pc.min_max(column).as_py().values())
+
+
+def plain_numbers_hold_codes(texts: pa.Array, floats: pa.Array) -> bool:
+    """Answer as `holds_codes` does, and far sooner, for texts that `parsed` has read."""
+    _, offsets, content = texts.buffers()
+    width = np.int64 if pa.types.is_large_string(texts.type) else np.int32
+    edges: np.ndarray = np.frombuffer(offsets, width)[texts.offset :][: len(texts) + 1]
+    characters = np.frombuffer(content, np.uint8)
+    first, second = (characters.take(edges[:-1] + place, mode="clip") for place in (0, 1))
+    is_padded = (first == ord("0")) & (second != ord(".")) & (np.diff(edges) > 1)
+    is_long = np.abs(values.as_floats(floats)) >= 10**_EXACT_DIGITS
+    suspects = is_padded | is_long | (first == ord("+"))
+    return bool(suspects.any()) and holds_codes(texts.filter(suspects))
 
 
 def without_units(column: pa.Array) -> pa.Array:

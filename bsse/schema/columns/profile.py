@@ -5,7 +5,6 @@ from typing import Literal
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from bsse.schema.columns import boolean, category, date, keys, number, text, values, vector
 from bsse.schema.columns.category import CategoryProfile
@@ -31,9 +30,6 @@ Use = Literal[
 
 PARSED_EARLY: tuple[Use, ...] = ("guess", "number")
 """The uses under which a batch of plain numbers is parsed at once, and its text forgotten."""
-
-# A number that starts with + or 0, or whose whole part has 16 digits or more, perhaps in groups.
-_CODE = r"^\s*(\+|0\d|-?\d{16}|-?\d{1,3}([.,'\pZ]\d{3}){5})"
 
 
 @dataclass(frozen=True)
@@ -87,14 +83,14 @@ def profile(column: pa.Array, use: Use, untyped: bool, start: Place) -> tuple[Pr
     if use == "category":
         return _with_categories(basic, column), column
     to_store = column
-    if use in PARSED_EARLY and values.is_text(column.type):
-        floats = number.parsed(column)
-        if floats is not None and not np.isnan(values.as_floats(floats)).all():
-            has_point = values.may_hold(column, ".")
-            basic = replace(basic, n_batches_with_point=int(has_point))
-            if has_point or not number.loses_spelling(column):
-                to_store = floats
-            column = floats
+    floats = number.parsed(column) if use in PARSED_EARLY and values.is_text(column.type) else None
+    if floats is not None and not np.isnan(values.as_floats(floats)).all():
+        has_code = number.plain_numbers_hold_codes(column, floats)
+        basic = replace(basic, n_batches_with_point=int(values.may_hold(column, ".")))
+        column, to_store = floats, column if has_code else floats
+    else:
+        has_code = number.holds_codes(column)
+    basic = replace(basic, n_batches_with_code=int(has_code))
     if use in ("number", "written number"):
         return replace(basic, numbers=number.profile(column, start)), to_store
     return _profile_any_kind(basic, column, start, count_numbers=use != "guess"), to_store
@@ -134,7 +130,7 @@ def _profile_kept(basic: Profile, column: pa.Array, untyped: bool, start: Place)
     profiled = replace(profiled, keys=keys.profile(column, untyped, is_label=False))
     if not values.is_text(column.type):
         return profiled
-    has_code = pc.match_substring_regex(column, _CODE).true_count > 0
+    has_code = number.holds_codes(column)
     has_time = values.may_hold(column, ":")
     return replace(profiled, n_batches_with_code=int(has_code), n_batches_with_time=int(has_time))
 
