@@ -14,8 +14,8 @@ from pydantic.fields import FieldInfo
 from bsse.errors import InputError
 from bsse.settings import (
     BuildSettings,
-    CsvSettings,
     LearnSettings,
+    ReadSettings,
     RunSettings,
     flag,
     option,
@@ -30,7 +30,7 @@ INDEX_HELP = "The index: a path, URL or catalog name."
 META_HELP = "A table of ids, labels, targets or groups, a row for each row."
 RAW_HELP = "In CSV, put no apostrophe before text that looks like a formula."
 
-_LEARNING = {*LearnSettings.model_fields, "group", "category", "text"} - {"seed"}
+_LEARNING = {*LearnSettings.model_fields, "group", "category", "text", "source"} - {"seed"}
 _NO_EXAMPLES_ADVICE = (
     ". With no examples yet, build with --method plain, answer the pairs that "
     "`bsse suggest INDEX -o round1.csv` lists, and build again with --pairs round1.csv"
@@ -85,7 +85,7 @@ class BuildOptions(Options, BuildSettings):
             raise InputError("--link learns from --pairs; leave out --label, --target and --group")
 
 
-class AppendOptions(Options, CsvSettings):
+class AppendOptions(Options, ReadSettings):
     index: Location = option(..., "INDEX", INDEX_HELP)
     data: Location = option(..., "DATA", f"The rows: {FORMS}.")
     meta: Location = option(None, "FILE", META_HELP)
@@ -114,7 +114,7 @@ class MatchingOptions(Options):
     raw: bool = flag(RAW_HELP)
 
 
-class JoinOptions(MatchingOptions, CsvSettings):
+class JoinOptions(MatchingOptions, ReadSettings):
     data: Location = option(None, "DATA", f"Other rows to match with the index: {FORMS}.")
     out: Location = option(None, "DIR", "A folder for Parquet files, or a .csv file.")
     radius: float | None = option(None, "R", "The largest distance to return.", ge=0)
@@ -142,7 +142,7 @@ class DedupeOptions(MatchingOptions):
     previous: Location = option(None, "FILE", "An earlier result, whose clusters keep their ids.")
 
 
-class LinkOptions(MatchingOptions, CsvSettings):
+class LinkOptions(MatchingOptions, ReadSettings):
     data: Location = option(..., "DATA", f"The rows to match with the index: {FORMS}.")
     threshold: float | None = _threshold(ge=0)
     one_to_one: bool = flag("Give each row of either table at most one partner.")

@@ -53,7 +53,8 @@ class IndexReader:
     """Rows come as a file, a folder, a catalog name, an array, or a pandas, Polars or Arrow table.
 
     Their ids are the index's id column where they have it, and otherwise their row numbers.
-    `decimal` is the decimal mark of a CSV file, where that is ambiguous.
+    `decimal` is the decimal mark of a CSV file, where that is ambiguous. `map` gives the rows' own
+    names for the index's columns, as `{"name": "first+last"}` or `["name=first+last"]`.
     """
 
     def __init__(self, version: Version) -> None:
@@ -95,6 +96,7 @@ class IndexReader:
         where: str | pc.Expression | None = None,
         show: str | Sequence[str] = (),
         decimal: Decimal | None = None,
+        map: Any = None,
     ) -> pa.Table:
         """`query_id`, `rank`, `id` and `distance` of each query's `k` nearest rows.
 
@@ -106,7 +108,7 @@ class IndexReader:
         if (queries is None) + (id is None) + (ids is None) != 2:
             raise InputError("give exactly one of queries, --id and --ids")
         searcher, own_slots = self._searcher, None
-        usual = radius is None and where is None and not (exact or show)
+        usual = radius is None and where is None and not (exact or show or map)
         if usual and searcher.cells.probes_in_memory(k) and (one := self._one_row.read(queries)):
             return searcher.nearest_to_one(self.version.aspect.embedding.encode(one[0]), k, one[1])
         names = [name.strip() for name in show.split(",")] if isinstance(show, str) else show or ()
@@ -119,7 +121,7 @@ class IndexReader:
                 store.codes.slots_of(rows),
             )
         else:
-            asked, codes, _ = self._read_codes(queries, decimal)
+            asked, codes, _ = self._read_codes(queries, decimal, map)
         return searcher.table(
             searcher.find(codes, k, radius, exact, where, own_slots), asked, shown
         )
@@ -132,6 +134,7 @@ class IndexReader:
         *,
         pairs: Any = None,
         decimal: Decimal | None = None,
+        map: Any = None,
     ) -> pa.Table:
         """`left_id`, `right_id`, `distance`, `probability` and `similar`, row against row.
 
@@ -151,7 +154,7 @@ class IndexReader:
         if pairs is not None:
             listed = PairRows(Input(locate(pairs), "the pairs")).read(verdicts=False)
             return self._judge.stored_rows(listed, prior)
-        sides = (GivenRows(*self._read_codes(side, decimal)) for side in (left, right))
+        sides = (GivenRows(*self._read_codes(side, decimal, map)) for side in (left, right))
         return self._judge.given_rows(next(sides), next(sides), prior)
 
     def explain(self, left_id: int | str, right_id: int | str) -> pa.Table:
@@ -165,7 +168,12 @@ class IndexReader:
         return explain(self.version, self._judge.scorer, left_id, right_id)
 
     def predict(
-        self, queries: Any, *, details: bool = False, decimal: Decimal | None = None
+        self,
+        queries: Any,
+        *,
+        details: bool = False,
+        decimal: Decimal | None = None,
+        map: Any = None,
     ) -> pa.Table:
         """`query_id`, and the label or each target, from the nearest labelled rows.
 
@@ -174,14 +182,14 @@ class IndexReader:
         predictor = self._predictor
         tables = [
             as_table({"query_id": ids} | predictor.predict(features, details))
-            for features, ids, _ in self._batches(queries, decimal)
+            for features, ids, _ in self._batches(queries, decimal, map)
         ]
         return tables[0] if len(tables) == 1 else pa.concat_tables(tables)
 
-    def encode(self, data: Any, *, decimal: Decimal | None = None) -> pa.Table:
+    def encode(self, data: Any, *, decimal: Decimal | None = None, map: Any = None) -> pa.Table:
         """`id`, `code`, and `buckets`: the key in each table."""
         layout, tables = self.version.aspect.layout, []
-        for features, ids, _ in self._batches(data, decimal):
+        for features, ids, _ in self._batches(data, decimal, map):
             codes = self.version.aspect.embedding.encode(features)
             words = as_words(codes)
             keys = np.column_stack([make_keys(words, bits) for bits in layout.keys])
@@ -192,7 +200,13 @@ class IndexReader:
         return pa.concat_tables(tables)
 
     def evaluate(
-        self, data: Any, pairs: Any = None, *, meta: Any = None, decimal: Decimal | None = None
+        self,
+        data: Any,
+        pairs: Any = None,
+        *,
+        meta: Any = None,
+        decimal: Decimal | None = None,
+        map: Any = None,
     ) -> dict[str, Any]:
         """How well the index serves test rows, each figure beside `plain_...` for no learning.
 
@@ -207,7 +221,7 @@ class IndexReader:
                 "this index has no label or target to test; give --pairs, with the test rows' ids "
                 "as left and the index's as right"
             )
-        tests = read_tests(locate(data), schema, locate(meta), decimal, version.sketcher)
+        tests = read_tests(locate(data), schema, locate(meta), decimal, version.sketcher, map)
         known = tests.known
         if (
             tests.has_ids
@@ -283,26 +297,26 @@ class IndexReader:
         return rows
 
     def _batches(
-        self, data: Any, decimal: Decimal | None
+        self, data: Any, decimal: Decimal | None, map: Any = None
     ) -> Iterator[tuple[np.ndarray, pa.Array, pa.Table | None]]:
         """Features, ids and values. No rows give one empty batch, so results keep their types."""
         schema, rows, sketcher = self.version.schema, None, self.version.sketcher
-        if one := self._one_row.read(data):
+        if not map and (one := self._one_row.read(data)):
             yield one[0], id_column(one[1], 1), None
             return
         for rows in read_queries(
-            locate(data), schema, decimal=decimal, sketcher=sketcher, warn=self._warn
+            locate(data), schema, decimal=decimal, map=map, sketcher=sketcher, warn=self._warn
         ):
             yield rows.features, rows.known["id"].combine_chunks(), rows.values
         if rows is None:
             yield np.empty((0, schema.width), schema.dtype), pa.array([], schema.id_type), None
 
     def _read_codes(
-        self, data: Any, decimal: Decimal | None
+        self, data: Any, decimal: Decimal | None, map: Any = None
     ) -> tuple[pa.Array, np.ndarray, list[pa.Table]]:
         """The rows' ids and codes, and any values in batches."""
         ids, codes, values = [], [], []
-        for features, batch_ids, batch_values in self._batches(data, decimal):
+        for features, batch_ids, batch_values in self._batches(data, decimal, map):
             ids.append(batch_ids)
             codes.append(self.version.aspect.embedding.encode(features))
             if batch_values is not None:

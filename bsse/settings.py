@@ -35,7 +35,31 @@ def _split_names(value: Any) -> Any:
     return [name.strip() for name in value.split(",")] if isinstance(value, str) else value or ()
 
 
+def _split_values(value: Any) -> tuple[str, ...]:
+    """YAML and Python give numbers and dates as such, and they are compared as they are spelt."""
+    items = value.split(",") if isinstance(value, str) else value
+    items = items if isinstance(items, list | tuple | set) else [items]
+    return tuple(sorted({str(item).strip() for item in items if item is not None} - {""}))
+
+
+def _split_map(value: Any) -> tuple[tuple[str, str], ...]:
+    """Take a dict, or a list of pairs or of texts such as `name=title`."""
+    items = list(value.items()) if isinstance(value, Mapping) else value or ()
+    pairs: dict[str, str] = {}
+    for item in items if isinstance(items, list | tuple) else [items]:
+        sides = item.split("=", 1) if isinstance(item, str) else item
+        is_pair = isinstance(sides, list | tuple) and len(sides) == 2
+        if not is_pair or not all(isinstance(side, str) and side.strip("+ ") for side in sides):
+            raise ValueError(f"give OURS=THEIRS, such as name=title, and not {item!r}")
+        ours, theirs = map(str.strip, sides)
+        if pairs.setdefault(ours, theirs) != theirs:
+            raise ValueError(f"{ours!r} is mapped twice")
+    return tuple(pairs.items())
+
+
 Names = Annotated[tuple[str, ...], BeforeValidator(_split_names)]
+Values = Annotated[tuple[str, ...], BeforeValidator(_split_values)]
+ColumnMap = Annotated[tuple[tuple[str, str], ...], BeforeValidator(_split_map)]
 
 
 def option(default: Any, metavar: str, help: str, shown: str = "", **bounds: Any) -> Any:
@@ -55,11 +79,14 @@ class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
 
-class CsvSettings(Strict):
-    """How a CSV file is read."""
+class ReadSettings(Strict):
+    """How any command reads its rows."""
 
     decimal: Literal[".", ","] | None = option(
         None, "MARK", "The decimal mark, . or , where a CSV file is ambiguous."
+    )
+    map: ColumnMap = option(
+        (), "OURS=THEIRS", "A column's name in another table; + joins columns. Repeatable."
     )
 
 
@@ -93,7 +120,7 @@ class LearnSettings(Strict):
         return self
 
 
-class ColumnSettings(CsvSettings):
+class ColumnSettings(ReadSettings):
     """What the columns of a table mean."""
 
     label: str | None = option(None, "COLUMN", "Similar: the same label.")
@@ -104,6 +131,10 @@ class ColumnSettings(CsvSettings):
     category: Names = option((), "COLUMNS", "Categories, even if they look like numbers.")
     text: Names = option((), "COLUMNS", "Text, even if they look like something else.")
     keep: Names = option((), "COLUMNS", "Store them for search's --where and --show.")
+    source: str | None = option(
+        None, "NAME", "DATA's files are separate sources, and this new column names each."
+    )
+    missing: Values = option((), "VALUES", "Further values that stand for an empty cell.")
 
 
 class BuildSettings(LearnSettings, ColumnSettings):

@@ -17,7 +17,7 @@ from bsse.options import (
     help_text,
     in_help_order,
 )
-from bsse.settings import CsvSettings
+from bsse.settings import ReadSettings
 
 
 def data_argument(what: str) -> Any:
@@ -27,7 +27,11 @@ def data_argument(what: str) -> Any:
 IndexPath = Annotated[str, Argument(help=INDEX_HELP)]
 Meta = Annotated[str | None, Option(metavar="FILE", help=META_HELP)]
 Decimal = Annotated[
-    Literal[".", ","] | None, Option(help=CsvSettings.model_fields["decimal"].description)
+    Literal[".", ","] | None, Option(help=ReadSettings.model_fields["decimal"].description)
+]
+Map = Annotated[
+    list[str] | None,
+    Option(metavar="OURS=THEIRS", help=ReadSettings.model_fields["map"].description),
 ]
 Output = Annotated[
     str | None,
@@ -75,7 +79,9 @@ def _parameter(
     assert isinstance(field.json_schema_extra, dict)
     # Anything that is not plainly a number or a flag arrives as text, for the options to check.
     types = set(get_args(field.annotation) or [field.annotation]) - {type(None)}
-    kind = next((kind for kind in (bool, int, float) if types == {kind}), str)
+    kind: Any = next((kind for kind in (bool, int, float) if types == {kind}), str)
+    if str(field.description).endswith("Repeatable."):
+        kind = list[str]
     if kind is bool and field.default is False:
         flags = (f"--{name.replace('_', '-')}",)  # It needs no --no- form.
     metavar = None if declare is Argument else field.json_schema_extra["metavar"] or None

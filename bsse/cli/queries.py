@@ -56,6 +56,7 @@ def search(
     radius: Radius = None,
     exact: Exact = False,
     decimal: shared.Decimal = None,
+    map: shared.Map = None,
     output: shared.Output = None,
     raw: shared.Raw = False,
     at: shared.At = None,
@@ -72,7 +73,12 @@ def search(
         k=k, radius=radius, exact=exact, ids=id or ids, where=where, show=show, decimal=decimal
     )
     _answer(
-        index, at, [queries, ids], lambda opened: opened.search(queries, **options), output, raw
+        index,
+        at,
+        [queries, ids],
+        lambda opened: opened.search(queries, map=map, **options),
+        output,
+        raw,
     )
 
 
@@ -88,6 +94,7 @@ def judge(
         Option(metavar="P", help="The share of similar pairs to assume.  [default: 0.5]"),
     ] = None,
     decimal: shared.Decimal = None,
+    map: shared.Map = None,
     output: shared.Output = None,
     raw: shared.Raw = False,
     at: shared.At = None,
@@ -96,7 +103,7 @@ def judge(
 
     Example: bsse judge out/products offers.csv listings.csv --prior 0.1
     """
-    options = shared.given(prior=prior, pairs=pairs, decimal=decimal)
+    options = shared.given(prior=prior, pairs=pairs, decimal=decimal, map=map)
     _answer(
         index,
         at,
@@ -114,6 +121,7 @@ def predict(
         bool, Option("--details", help="Add a label's probability, or a target's 90% interval.")
     ] = False,
     decimal: shared.Decimal = None,
+    map: shared.Map = None,
     output: shared.Output = None,
     raw: shared.Raw = False,
     at: shared.At = None,
@@ -126,7 +134,7 @@ def predict(
         index,
         at,
         [queries],
-        lambda opened: opened.predict(queries, details=details, decimal=decimal),
+        lambda opened: opened.predict(queries, details=details, decimal=decimal, map=map),
         output,
         raw,
     )
@@ -136,6 +144,7 @@ def encode(
     index: shared.IndexPath,
     data: Annotated[str, shared.data_argument("The rows")],
     decimal: shared.Decimal = None,
+    map: shared.Map = None,
     output: shared.Output = None,
     raw: shared.Raw = False,
     at: shared.At = None,
@@ -144,7 +153,9 @@ def encode(
 
     Example: bsse encode out/products queries.csv -o keys.parquet
     """
-    _answer(index, at, [data], lambda opened: opened.encode(data, decimal=decimal), output, raw)
+    _answer(
+        index, at, [data], lambda opened: opened.encode(data, decimal=decimal, map=map), output, raw
+    )
 
 
 def evaluate(
@@ -156,6 +167,7 @@ def evaluate(
     ] = None,
     meta: shared.Meta = None,
     decimal: shared.Decimal = None,
+    map: shared.Map = None,
     as_json: shared.Json = False,
     at: shared.At = None,
 ) -> None:
@@ -165,7 +177,7 @@ def evaluate(
     """
     from bsse.report.summary import as_text, comparison
 
-    figures = bsse.open_index(index, at).evaluate(data, pairs, meta=meta, decimal=decimal)
+    figures = bsse.open_index(index, at).evaluate(data, pairs, meta=meta, decimal=decimal, map=map)
     print(json.dumps(figures) if as_json else as_text(comparison(figures)))
 
 

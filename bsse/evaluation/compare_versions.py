@@ -54,6 +54,7 @@ def _features(version: Version, owner: Version, cells: pa.Table) -> np.ndarray:
         as_queries(cells, owner.schema),
         version.schema,
         decimal=owner.schema.decimal,
+        are_stored=True,
         sketcher=version.sketcher,
         warn=lambda _: None,
     )

@@ -39,21 +39,25 @@ def run_append(options: AppendOptions, runtime: Runtime) -> Outcome:
             raise InputError(
                 f"--{command} matches rows by id, and this index was built without --id"
             )
-        data, meta = Input(options.data), Input.optional(options.meta, "meta")
+        data = Input(options.data, are_sources=bool(old.schema.source))
+        meta = Input.optional(options.meta, "meta")
         if options.new_files:
             if not (unseen := _unseen(data, meta, before.sources, options.replace)):
                 return _nothing(old, "there are no new files")
             data = Input(unseen)
-        if options.sync and not meta and _is_in_step(before, data):
+        if options.sync and not (meta or options.map) and _is_in_step(before, data):
             return _nothing(old, "the files are unchanged")
 
         inputs = [data, meta] if meta else [data]
-        fingerprint = digest([one.fingerprint() for one in inputs], options.decimal, command)
+        fingerprint = digest(
+            [one.fingerprint() for one in inputs], options.decimal, options.map, command
+        )
         rows = RowsUnderSchema(
             data,
             old.schema,
             meta,
             decimal=options.decimal,
+            map=options.map,
             first_row=old.store.codes.n_slots,
             ignored=before.settings.get("ignore", ()),
         )

@@ -16,6 +16,7 @@ from bsse.indexing.stages import BuildInputs, Stages
 from bsse.ingest.apply_schema import RowsUnderSchema
 from bsse.ingest.infer_schema import RESERVED
 from bsse.ingest.input_plan import InputPlan
+from bsse.io.view import Mapping, View
 from bsse.linkage.scoring.scorer import distance_curve
 from bsse.model.drift import Moments
 from bsse.model.metadata import Confidence, Neighbourhood
@@ -94,7 +95,8 @@ class ReusingStages(Stages):
     def __init__(self, inputs: BuildInputs, settings: BuildSettings, model: ReusedModel) -> None:
         super().__init__(inputs, settings)
         self.model, old = model, model.schema
-        plan = InputPlan(inputs.data, inputs.meta)
+        mappings = tuple(Mapping(*sides) for sides in (*old.map, *settings.map))
+        plan = InputPlan(inputs.data, inputs.meta, View(mappings, source=old.source))
         for option, names in (
             ("id", [settings.id]),
             ("label", [settings.label]),
@@ -117,15 +119,17 @@ class ReusingStages(Stages):
         for name in filter(None, (settings.label, *settings.target)):
             if name_key(name) in {*features, *RESERVED}:
                 raise InputError(f"Column {name!r} cannot be a label or target under this model")
-        schema = Schema.model_validate(old.model_dump() | roles | {"group": None, "kept": ()})
+        changes = {"group": None, "kept": (), "missing": sorted({*old.missing, *settings.missing})}
+        schema = Schema.model_validate(old.model_dump() | roles | changes)
         self._rows = RowsUnderSchema(
             inputs.data,
             schema,
             inputs.meta,
             first_row=0,
             decimal=settings.decimal,
+            map=settings.map,
             ignored=(*settings.ignore, *model.ignored),
-            keep=settings.keep,
+            keep=(*settings.keep, *([old.source] if old.source and not old.records else [])),
         )
 
     @property

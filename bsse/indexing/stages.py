@@ -74,7 +74,7 @@ class BuildInputs(NamedTuple):
     @classmethod
     def of(cls, options: BuildOptions) -> "BuildInputs":
         return cls(
-            Input(options.data),
+            Input(options.data, are_sources=bool(options.source)),
             Input.optional(options.pairs, "the pairs"),
             Input.optional(options.meta, "meta"),
             Input.optional(options.link, "the linked table"),
@@ -249,7 +249,12 @@ class LearningStages(Stages):
         if schema.records and (schema.label or self._pairs):
             require_openmp()  # The matcher would find out only at the end.
         if link:
-            rows = RowsUnderSchema(link, schema, decimal=self.asked.decimal, answers=False)
+            asked = self.asked
+            # The schema has the mappings too, but only those that are given are checked.
+            given = () if asked.source else asked.map
+            rows = RowsUnderSchema(
+                link, schema, decimal=asked.decimal, map=given, answers=False, ignored=asked.ignore
+            )
             ingest = replace(ingest, folder=ingest.folder / LINKED_TABLE)
             linked = ingest.stage_later(rows, staged.chunk_rows)
             if not linked.n_rows:

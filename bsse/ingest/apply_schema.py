@@ -4,14 +4,16 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from bsse.errors import InputError
-from bsse.ingest import ambiguities
+from bsse.ingest import ambiguities, mappings
 from bsse.ingest.input_plan import DATA, InputPlan, Readers, in_memory
 from bsse.ingest.scan import Scan
 from bsse.ingest.source import ColumnLocation, Source
 from bsse.io.inputs import Input
 from bsse.io.splits import Splits, quoted_names
+from bsse.io.view import Mapping, View
 from bsse.schema.columns.profile import Profile, Use
 from bsse.schema.definition import Column, Decimal, Schema
+from bsse.settings import ReadSettings, check
 
 # Only these kinds need a profile here, for the decimal mark and for the order of day and month.
 _USE_BY_KIND: dict[str, Use] = {"number": "number", "date": "date"}
@@ -22,11 +24,13 @@ class RowsUnderSchema:
 
     Args:
         decimal: The decimal mark, if the user gave one.
+        map: Any `--map` that the user gave, which goes before the one that the schema has.
         first_row: For rows that are added to an index, the number of the first. None for queries.
         answers: Whether to read the label or the targets. They are null where they are absent.
         ignored: Columns that the index leaves out on purpose, so that no warning names them.
         keep: For rows that start an index under another's model, the columns to keep. Such rows
             also decide the types of the index's ids and labels. None for all other rows.
+        are_stored: Whether an index stored the rows. They must then have all of the columns.
     """
 
     def __init__(
@@ -36,12 +40,13 @@ class RowsUnderSchema:
         meta: Input | None = None,
         *,
         decimal: Decimal | None = None,
+        map: Any = None,
         first_row: int | None = None,
         answers: bool = True,
         ignored: Collection[str] = (),
         keep: Sequence[str] | None = None,
+        are_stored: bool = False,
     ) -> None:
-        self.plan = InputPlan(data, meta)
         self._schema = schema
         self._decimal = decimal
         self._first_row = first_row or 0
@@ -51,12 +56,18 @@ class RowsUnderSchema:
         kept = [*(column.name for column in schema.kept), *(keep or ())]
         self._not_features = [*schema.roles, *ignored, *kept]
         self._known_names = [*(column.name for column in schema.columns), *self._not_features]
+        self._warnings: list[str] = []
+        # Another list of records has its own columns, as has another source.
+        self._may_lack = (
+            bool(schema.source) if self._are_added else schema.records and not are_stored
+        )
+        self.plan = InputPlan(data, meta, self._view(data, map, self._are_added or are_stored))
         self._roles = self._plan_roles(answers)
         if self._are_added:
             self.plan.keep(keep or (), schema.kept)
         self._feature_keys: list[str] = []
         self._by_position = False
-        rows = data.rows
+        rows = self.plan.tables.get(DATA) or data.rows
         if isinstance(rows, Splits):
             self._match_features(rows)
         if schema.sketch and (self._by_position or not self._feature_keys):
@@ -75,9 +86,11 @@ class RowsUnderSchema:
         plan = self.plan
         schema = self._schema
         trained_comma: Decimal | None = "," if schema.decimal == "," else None
-        warnings = plan.scan(readers, None, self._decimal or trained_comma)
+        warnings = self._warnings + plan.scan(readers, None, self._decimal or trained_comma)
         columns = self._feature_columns() if self._feature_keys and plan.rows.n_rows else []
-        warnings += plan.check_headers([key for key, _ in columns])
+        warnings += plan.check_headers(
+            [key for key, column in columns if column.name != schema.source]
+        )
         locations = {name: location for name in self._roles if (location := self._locate(name))}
         if id_location := locations.get(schema.id_column or ""):
             plan.scans[id_location.in_meta].require_scalar(id_location.key)
@@ -103,6 +116,18 @@ class RowsUnderSchema:
         )
         return plan.with_kept(source, readers, self._decimal)
 
+    def _view(self, data: Input, map: Any, are_ours: bool) -> View:
+        schema = self._schema
+        given = check(ReadSettings, {"map": map}).map if map else ()
+        in_force = tuple(Mapping(*sides) for sides in given)
+        if isinstance(table := data.rows, Splits):
+            in_force, self._warnings = mappings.for_later_rows(
+                given, schema.map, list(dict.fromkeys(self._known_names)), table, are_ours
+            )
+            self._not_features += mappings.joined_parts(schema.map, table)
+        source = schema.source if self._are_added else None
+        return View(in_force, schema.missing, source, schema.id_column)
+
     def _plan_roles(self, answers: bool) -> dict[str, Use]:
         """Ask for the id and, with `answers`, the label or targets. Returns their uses by name."""
         plan = self.plan
@@ -122,10 +147,7 @@ class RowsUnderSchema:
         """Find the features by name, or by position if either side has no names."""
         schema = self._schema
         if schema.named and table.named:
-            self._feature_keys = [
-                table.require(column.name, ", which is a feature", self._known_names)
-                for column in schema.columns
-            ]
+            self._feature_keys = self._find_by_name(table)
         else:
             others = {*map(table.key, (*schema.roles, *self._ignored, "id")), *table.incidental}
             self._feature_keys = [key for key in table.first.names if key not in others]
@@ -137,6 +159,28 @@ class RowsUnderSchema:
             if not self._by_position:
                 use = _USE_BY_KIND.get(schema.columns[position].kind, "none")
             self.plan.uses[ColumnLocation(DATA, key)] = use
+
+    def _find_by_name(self, table: Splits) -> list[str]:
+        """Return the key of each feature. One that the table may lack is read as empty."""
+        schema = self._schema
+        names = [column.name for column in schema.columns]
+        keys = {name: table.find(name) for name in names}
+        compared = [name for name in names if name != schema.source]
+        lacked = [name for name in compared if keys[name] is None]
+        advice = "if they have other names there, give --map OURS=THEIRS"
+        if lacked and not self._may_lack:
+            table.require(lacked[0], ", which is a feature", self._known_names)
+        if lacked == compared:
+            raise InputError(
+                f"None of the index's columns ({quoted_names(compared)}) is in {table.name}, "
+                f"which has {quoted_names([*table.first.names.values()])}; {advice}"
+            )
+        if lacked:
+            self._warnings.append(
+                f"The column(s) {quoted_names(lacked)} are not in {table.name}, and count as "
+                f"empty; {advice}"
+            )
+        return [table.key(name) if key is None else key for name, key in keys.items()]
 
     def _feature_columns(self) -> list[tuple[str, Column]]:
         """Pair the key of each feature with the way to read it."""

@@ -4,14 +4,17 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from bsse.errors import InputError
-from bsse.ingest import ambiguities
+from bsse.ingest import ambiguities, mappings
 from bsse.ingest.infer_kinds import ForcedKind, KindInference
 from bsse.ingest.input_plan import DATA, InputPlan, Readers, in_memory
 from bsse.ingest.source import ColumnLocation, Source
 from bsse.io.inputs import Input
 from bsse.io.matrix import Matrix
+from bsse.io.splits import Splits
+from bsse.io.view import Mapping, View
 from bsse.schema.columns.profile import Profile, Use
 from bsse.schema.definition import MAX_FEATURES, Column, Decimal, Schema, name_key
+from bsse.settings import ColumnMap
 from bsse.text.folding import LATEST_FOLDING
 
 TEXT_BITS = 1024
@@ -46,8 +49,20 @@ class TrainingRows:
         keep: Sequence[str] = (),
         bits: int | None = None,
         decimal: Decimal | None = None,
+        map: ColumnMap = (),
+        source: str | None = None,
+        missing: tuple[str, ...] = (),
     ) -> None:
-        self.plan = plan = InputPlan(data, meta)
+        if isinstance(data.rows, Splits):
+            mappings.check_for_build(map, data.rows, has_sources=bool(source))
+            joined = mappings.joined_parts(map, data.rows)
+        else:
+            joined = []
+        view = View(tuple(Mapping(*sides, prefer_ours=True) for sides in map), missing, source, id)
+        self.plan = plan = InputPlan(data, meta, view)
+        self._view_fields = {"map": map, "source": source, "missing": missing}
+        self._source_key = plan.tables[DATA].key(source) if source else None
+        self._keep = keep
         self._decimal = decimal
         self._bits = bits
         role_names = [name for name in (id, label, *target, group) if name]
@@ -64,9 +79,11 @@ class TrainingRows:
         plan.keep(keep)
         for name in ignore:
             plan.require(name, "ignore", role_names)
-        self._not_features = [*role_names, *ignore]
+        self._not_features = [*role_names, *ignore, *joined]
         for name in self._not_features:
             plan.uses |= dict.fromkeys(plan.possible_locations(name))
+        if self._source_key:
+            plan.uses[ColumnLocation(DATA, self._source_key)] = "none"
         self._forced: dict[str, ForcedKind] = {}
         for name in category:
             self._force(name, "category")
@@ -82,6 +99,8 @@ class TrainingRows:
         `are_entities` then decides from that source whether they stay so.
         """
         source = self._infer(readers, are_entities)
+        if (name := source.schema.source) and not source.schema.records:
+            self.plan.keep([*self._keep, name])
         return self.plan.with_kept(source, readers, self._decimal)
 
     def _infer(self, readers: Readers, are_entities: Callable[[Source], bool] | None) -> Source:
@@ -98,6 +117,7 @@ class TrainingRows:
             return self._source([], [whole], warnings, **roles, named=False, dtype=rows.dtype)
         scanned = plan.scans[DATA]
         keys = [key for key in scanned.profiles if ColumnLocation(DATA, key) not in plan.roles]
+        keys = [key for key in keys if key != self._source_key]
         warnings += plan.check_headers([key for key in keys if key not in scanned.indexes])
         kinds = KindInference(scanned, keys, self._forced, has_id=self._id is not None)
         if are_entities and kinds.may_be_records:
@@ -111,6 +131,11 @@ class TrainingRows:
     ) -> Source:
         scanned = kinds.scanned
         keyed = kinds.columns(records, warnings)
+        if records and keyed and (key := self._source_key):
+            name = scanned.table.names[key]
+            if ColumnLocation(DATA, key) in self.plan.roles:
+                raise InputError(f"In records, the source {name!r} cannot be a label or a group")
+            keyed.append((key, Column(name=name, kind="text")))
         columns = [column for _, column in keyed]
         needs_float64 = not records and any(
             _needs_float64(scanned.profiles[key], column) for key, column in keyed
@@ -147,6 +172,7 @@ class TrainingRows:
         width = sum(column.width for column in columns) + fields.get("sketch", 0)
         _check_width(plan.rows.name, width)
         decimal = self._decimal or plan.decimal_mark(keyed, self._targets, None)
+        fields |= self._view_fields
         schema = Schema(columns=tuple(columns), decimal=decimal, folding=LATEST_FOLDING, **fields)
         locations = {self._name(location): location for location in plan.roles}
         return Source(schema, plan.rows, plan.meta_rows, keyed, locations, decimal, warnings)

@@ -13,6 +13,7 @@ from bsse.io.inputs import Input
 from bsse.io.matrix import Matrix
 from bsse.io.splits import Splits
 from bsse.io.table import ParsedTable
+from bsse.io.view import View
 from bsse.schema.columns.profile import Profile, Use
 from bsse.schema.definition import Column, Decimal, KeptColumn, name_key
 
@@ -41,6 +42,7 @@ class InputPlan:
 
     data: Input
     meta: Input | None
+    view: View = field(default_factory=View)
     roles: dict[ColumnLocation, Use] = field(default_factory=dict)  # id, label, targets and group
     uses: dict[ColumnLocation, Use | None] = field(default_factory=dict)  # any other columns
     kept: dict[ColumnLocation, KeptColumn | None] = field(default_factory=dict)
@@ -53,9 +55,14 @@ class InputPlan:
                 raise InputError(
                     f"--meta must be a table with named columns, and {self.meta.rows.name} is not"
                 )
-            self.tables[META] = self.meta.rows
+            self.tables[META] = self.meta.rows.seen_through(
+                View(missing=self.view.missing, id=self.view.id)
+            )
         if isinstance(self.data.rows, Splits):
-            self.tables[DATA] = self.data.rows
+            self.tables[DATA] = self.data.rows.seen_through(self.view)
+        elif self.view.map or self.view.source:
+            option = "--source" if self.view.source else "--map"
+            raise InputError(f"{option} needs named columns, and {self.data.rows.name} is an array")
         elif dtype := self.data.rows.non_numeric_dtype:
             raise InputError(
                 f"{self.data.rows.name} holds {dtype} values; features are real numbers"
@@ -87,7 +94,12 @@ class InputPlan:
                 )
             if self.roles.get(location, "none") == "none":  # Ids and answers are stored anyway.
                 self.kept[location] = None
-        self.kept |= {self.require(column.name, "keep"): column for column in stored}
+        for column in stored:
+            if self.view.source and not any(t.find(column.name) for t in self.tables.values()):
+                # Each source has its own columns, so this one is empty.
+                self.kept[ColumnLocation(DATA, name_key(column.name))] = column
+            else:
+                self.kept[self.require(column.name, "keep")] = column
 
     def scan(self, readers: Readers, others: Use | None, mark: Decimal | None) -> list[str]:
         """Read the tables, and return their warnings.

@@ -61,14 +61,14 @@ def read_kept(
     columns = []
     warnings = []
     for key, stored in wanted.items():
+        profile = scanned.profiles.setdefault(key, Profile())
         scanned.require_scalar(key)
-        name = scanned.table.names[key]
-        column = stored or KeptColumn(name=name, type=_infer_type(scanned.profiles[key]))
+        column = stored or KeptColumn(name=scanned.table.names[key], type=_infer_type(profile))
         if column.type in ("date32", "timestamp[us]"):
             day_first = ambiguities.day_first(scanned, key, stored.day_first if stored else None)
             column = column.model_copy(update={"day_first": bool(day_first)})
         columns.append((key, column))
-        warnings += _type_warnings(column, scanned.profiles[key], is_new=stored is None)
+        warnings += _type_warnings(column, profile, is_new=stored is None)
     numeric = [key for key, column in columns if column.type in ("float32", "float64")]
     mark = user_mark or ambiguities.decimal_mark(scanned, numeric, features_mark)
     return KeptCells(scanned.table, in_meta, columns, mark, warnings)

@@ -38,7 +38,7 @@ class OneRow:
 
     def read(self, query: Any) -> tuple[np.ndarray, int | str] | None:
         """Return the (1, width) features and the id, or None if the full reader is needed."""
-        if self._schema.sketch:
+        if self._schema.sketch or self._schema.map or self._schema.missing:
             return None
         if type(query) is dict:
             features = self._from_dict(query)

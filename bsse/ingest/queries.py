@@ -54,25 +54,35 @@ def read_queries(
     schema: Schema,
     *,
     decimal: Decimal | None = None,
+    map: Any = None,
+    are_stored: bool = False,
     sketcher: "Sketcher | None" = None,
     warn: Warn = _log,
     spill_bytes: int = SPLIT_BYTES,
 ) -> Iterator[QueryRows]:
     """Yield the queries in batches. Their ids are row numbers unless they have the id column.
 
-    Files of `spill_bytes` or more are parsed into a temporary folder, and not into memory.
+    Files of `spill_bytes` or more are parsed into a temporary folder, and not into memory. If the
+    rows `are_stored` by an index, they must have every column, under the index's own names.
     """
     queries = Input(_vector_as_row(data, schema), "the queries", flat_is_row=True)
-    rows = RowsUnderSchema(queries, schema, decimal=decimal, answers=False)
+    rows = RowsUnderSchema(
+        queries, schema, decimal=decimal, map=map, answers=False, are_stored=are_stored
+    )
     return _batches(rows, ["id"], sketcher, warn, spill_bytes)
 
 
 def read_tests(
-    data: Any, schema: Schema, meta: Any, decimal: Decimal | None, sketcher: "Sketcher | None"
+    data: Any,
+    schema: Schema,
+    meta: Any,
+    decimal: Decimal | None,
+    sketcher: "Sketcher | None",
+    map: Any = None,
 ) -> QueryRows:
     """Read all the test rows at once. Their label or targets are null where absent."""
     tests = Input(data, "the test rows")
-    rows = RowsUnderSchema(tests, schema, Input.optional(meta, "meta"), decimal=decimal)
+    rows = RowsUnderSchema(tests, schema, Input.optional(meta, "meta"), decimal=decimal, map=map)
     batches = list(_batches(rows, None, sketcher, _log, SPLIT_BYTES))
     if not batches:
         raise InputError(f"There are no rows in {tests.rows.name}")

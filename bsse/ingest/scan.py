@@ -14,10 +14,12 @@ from bsse.execution.runner import LocalRunner, Runner
 from bsse.io.batch_store import BatchStore
 from bsse.io.formats.delimited import Lines
 from bsse.io.formats.fragments import BATCH_BYTES, BadRow, Fragment, Notes, OpenQuote
-from bsse.io.splits import FragmentColumns, Splits, quoted_names
+from bsse.io.fragment_columns import FragmentColumns
+from bsse.io.splits import Splits, quoted_names
 from bsse.io.table import ParsedTable
+from bsse.io.view import View
 from bsse.schema.columns.profile import Profile, Use, profile
-from bsse.schema.columns.values import Place, plain
+from bsse.schema.columns.values import Place
 
 # A stored batch is read whole. More rows would mean fewer files, but more waste in reading a few.
 _MAX_BATCH_ROWS = 2**16
@@ -126,7 +128,7 @@ class _Batch(NamedTuple):
 def scan(splits: Splits, request: ScanRequest, reader: ScanContext) -> Scan:
     """Read a table. Of several faults, the earliest row's is raised, whichever task met it."""
     groups = list(splits.groups())
-    task = partial(_scan_split, request, reader.store, reader.max_batch_rows)
+    task = partial(_scan_split, request, splits.view, reader.store, reader.max_batch_rows)
     results = reader.runner.map(task, enumerate(groups), "read")
     # A range of a CSV file may have ended at a line break inside a quoted cell.
     cut_inside_cells = set()
@@ -208,18 +210,22 @@ def _batch_name(split: int, number: int) -> str:
 
 
 def _scan_split(
-    request: ScanRequest, store: BatchStore, max_rows: int, task: tuple[int, list[Fragment]]
+    request: ScanRequest,
+    view: View,
+    store: BatchStore,
+    max_rows: int,
+    task: tuple[int, list[Fragment]],
 ) -> _SplitResult:
     split, fragments = task
     result = _SplitResult()
     try:
-        for rows, untyped in _rebatched(_read_batches(fragments, request, result), max_rows):
+        for rows, untyped in _rebatched(_read_batches(fragments, request, view, result), max_rows):
             start = Place(split, sum(result.batch_rows))
             roles: dict[str, pa.Array] = {}
             features: dict[str, pa.Array] = {}
             for key, column in zip(rows.schema.names, rows.columns, strict=True):
                 use = request.uses.get(key, "none" if key in result.indexes else request.others)
-                profiled, cells = profile(plain(column), use or "none", key in untyped, start)
+                profiled, cells = profile(column, use or "none", key in untyped, start)
                 result.add_profile(key, profiled)
                 (roles if key in request.roles else features)[key] = cells
             name = _batch_name(split, len(result.batch_rows))
@@ -232,26 +238,21 @@ def _scan_split(
 
 
 def _read_batches(
-    fragments: list[Fragment], request: ScanRequest, result: _SplitResult
+    fragments: list[Fragment], request: ScanRequest, view: View, result: _SplitResult
 ) -> Iterator[_Batch]:
     """Yield the requested columns, and record each fragment's header and rows in `result`."""
     for fragment in fragments:
         result.fragment_rows.append(0)
-        columns = FragmentColumns.of(fragment)
+        columns = FragmentColumns.of(fragment, view)
         result.add_names(columns.names)
         result.indexes |= columns.indexes
-        keys = [key for key in columns.stored if request.uses.get(key, request.others)]
-        partitions = [key for key in columns.partitions if request.uses.get(key, request.others)]
-        untyped = set(partitions) if fragment.header.typed else {*partitions, *keys}
-        for rows in fragment.read([columns.stored[key] for key in keys], result.notes):
+        keys = [key for key in columns.names if request.uses.get(key, request.others)]
+        untyped = {key for key in keys if not columns.is_typed(key)}
+        for rows in columns.read(keys, result.notes):
             if not len(rows):
                 continue
             result.headers.setdefault(frozenset(columns.names), fragment.name)
             result.fragment_rows[-1] += len(rows)
-            rows = rows.rename_columns(keys) if keys else rows
-            for key in partitions:
-                value = pa.scalar(columns.partitions[key].value, pa.string())
-                rows = rows.append_column(key, pa.repeat(value, len(rows)))
             yield _Batch(rows, untyped)
 
 

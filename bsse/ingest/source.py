@@ -50,7 +50,7 @@ class Source:
     def features(self, start: int, stop: int, problems: CellProblems | None = None) -> np.ndarray:
         """Read all features but the sketch, with NaN where missing, and count any `problems`."""
         if isinstance(self.rows, Matrix):
-            features = self.rows.floats(start, stop, self.schema.dtype)
+            features = self.rows.floats(start, stop, self.schema.dtype, self.schema.missing)
         else:
             features = self._read(self.columns, range(start, stop), self.schema.dtype, problems)
         # An empty cell of a record is left out, not imputed.

@@ -14,7 +14,7 @@ from bsse.io.formats.fragments import SPLIT_BYTES
 from bsse.io.listing import Listing
 from bsse.io.locations import is_location
 from bsse.io.matrix import Matrix
-from bsse.io.splits import TABLE_FORMATS, FragmentColumns, Splits
+from bsse.io.splits import TABLE_FORMATS, Splits
 from bsse.schema.columns.values import plain
 
 
@@ -26,6 +26,7 @@ class Input:
     name: str = "the data"  # what messages call rows in memory
     flat_is_row: bool = False  # whether a 1-D array or a dict of single values is one row
     split_bytes: int = SPLIT_BYTES
+    are_sources: bool = False  # whether the files are separate tables, which may differ in format
 
     @classmethod
     def optional(cls, data: Any, name: str, flat_is_row: bool = False) -> "Input | None":
@@ -37,7 +38,7 @@ class Input:
         """The input's files, or None for rows in memory."""
         if isinstance(self.data, Listing):
             return self.data
-        return Listing.of(self.data) if is_location(self.data) else None
+        return Listing.of(self.data, self.are_sources) if is_location(self.data) else None
 
     @cached_property
     def rows(self) -> Splits | Matrix:
@@ -105,7 +106,7 @@ def _is_single_value(value: Any) -> bool:
 
 def _frame_content(splits: Splits) -> Iterator[bytes]:
     (frame,) = splits.fragments
-    names = list(FragmentColumns.of(frame).stored.values())
+    names = list(splits.first.stored.values())
     for batch in frame.read(names, Counter()):
         decoded = pa.record_batch([plain(column) for column in batch.columns], names)
         yield str(decoded.schema).encode() + decoded.serialize().to_pybytes()

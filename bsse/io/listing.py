@@ -94,8 +94,11 @@ class Listing:
     snapshots: tuple[Snapshot, ...] = ()
 
     @classmethod
-    def of(cls, data: Any) -> "Listing":
-        """List a file, a folder or a glob, or a list of them. All must be of one format."""
+    def of(cls, data: Any, are_sources: bool = False) -> "Listing":
+        """List a file, a folder or a glob, or a list of them.
+
+        All must be of one format, except that tables which `are_sources` may differ.
+        """
         items = data if isinstance(data, list | tuple) else [data]
         locations = [os.fspath(item) for item in items]
         listed = [list_files(location) for location in locations]
@@ -105,7 +108,7 @@ class Listing:
                 f"{describe(data)} holds no CSV, Parquet or .npy file and no Zarr array"
             )
         formats = {file.format: shown(file.location) for file in files}
-        if len(formats) > 1:
+        if len(formats) > 1 and not (are_sources and formats.keys().isdisjoint({"npy", "zarr"})):
             mixed = " and ".join(formats.values())
             raise InputError(
                 f"{mixed} are of different formats; choose one with a glob like '*.csv'"
@@ -309,9 +312,15 @@ def _signature(path: str, info: dict[str, Any]) -> bytes:
     return repr((shown(path), [*map(info.get, _VERSION_KEYS), *over_http])).encode()
 
 
+def stem(file: str) -> str:
+    """Return a file's name without its folder or extensions: `crm` for `in/crm.csv.gz`."""
+    name, suffix = os.path.splitext(os.path.basename(shown(file)))
+    return os.path.splitext(name)[0] if suffix.lower() in _COMPRESSED else name
+
+
 def _suffix(file: str) -> str:
-    stem, suffix = os.path.splitext(shown(file).lower())
-    return os.path.splitext(stem)[1] if suffix in _COMPRESSED else suffix
+    name, suffix = os.path.splitext(shown(file).lower())
+    return os.path.splitext(name)[1] if suffix in _COMPRESSED else suffix
 
 
 def _is_zarr(fs: AbstractFileSystem, root: str) -> bool:

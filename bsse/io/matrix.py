@@ -1,7 +1,7 @@
 """An input without named columns: the rows of one or more arrays, dense or sparse."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import accumulate, chain, pairwise
@@ -17,6 +17,7 @@ from bsse.io.formats.arrays import NpyFile, absent_chunks, open_zarr, read_zarr
 from bsse.io.listing import Listing
 from bsse.io.locations import is_url
 from bsse.io.table import overlaps
+from bsse.schema.columns.missing import among
 from bsse.schema.columns.values import too_large
 from bsse.schema.definition import Dtype
 
@@ -96,7 +97,9 @@ class Matrix:
     def n_rows(self) -> int:
         return sum(part.n_rows for part in self.parts)
 
-    def floats(self, start: int, stop: int, dtype: Dtype) -> np.ndarray:
+    def floats(
+        self, start: int, stop: int, dtype: Dtype, missing: Sequence[str] = ()
+    ) -> np.ndarray:
         """Read one or more rows as a dense array in C order. Too large a value is an error."""
         starts = [0, *accumulate(part.n_rows for part in self.parts)]
         blocks = [
@@ -105,6 +108,9 @@ class Matrix:
         ]
         dense = [block.toarray() if hasattr(block, "toarray") else block for block in blocks]
         rows = self._as_real(dense[0] if len(dense) == 1 else np.concatenate(dense))
+        if missing:
+            rows = rows if rows.dtype.kind == "f" else rows.astype(np.float64)
+            rows = np.where(among(rows, missing), np.nan, rows)
         if (huge := too_large(rows, dtype)) is not None:
             row, column = np.argwhere(huge)[0]
             raise InputError(

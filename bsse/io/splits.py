@@ -4,20 +4,19 @@ Columns go by their *key*, the form of a name that is the same in every file: se
 """
 
 import difflib
-import re
-from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
-from urllib.parse import unquote
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
 
 from bsse.errors import InputError
 from bsse.io.formats import delimited, parquet
 from bsse.io.formats.fragments import SPLIT_BYTES, Fragment
 from bsse.io.formats.frames import Frame
-from bsse.io.listing import Listing
+from bsse.io.fragment_columns import FragmentColumns, partitions_of
+from bsse.io.listing import Listing, stem
+from bsse.io.view import View
 from bsse.schema.definition import name_key
 
 TABLE_FORMATS: dict[str, Callable[[str, int, int], Sequence[Fragment]]] = {
@@ -32,52 +31,6 @@ _OPENING_BYTES = SPLIT_BYTES // 64
 _HEADER_THREADS = 16
 # A message lists at most this many names, to stay within a line or two.
 _MAX_QUOTED_NAMES = 12
-_UNNAMED = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
-_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
-
-
-class Partition(NamedTuple):
-    """A column that a folder's name gives, as in `kind=shoe/0.parquet`."""
-
-    name: str
-    value: str | None
-
-
-@dataclass(frozen=True)
-class FragmentColumns:
-    """The columns of one fragment, by key."""
-
-    stored: dict[str, str]  # the names of those in the file, as it spells them
-    partitions: dict[str, Partition]
-    indexes: set[str]  # those that hold a frame's index, and are no features unless asked for
-
-    @classmethod
-    def of(cls, fragment: Fragment) -> "FragmentColumns":
-        header = fragment.header
-        keys = list(map(name_key, header.names))
-        counts = Counter(keys)
-        stored: dict[str, str] = {}
-        for name, key in zip(header.names, keys, strict=True):
-            # Columns such as x and X, side by side, are told apart by their exact names.
-            key = key if counts[key] == 1 else name.strip()
-            if key in stored:
-                raise InputError(f"{fragment.name} has two columns named {key!r}; rename one")
-            stored[key] = name
-        indexes = {
-            key for key, name in stored.items() if name in header.index or _UNNAMED.fullmatch(name)
-        }
-        partitions = {
-            key: partition
-            for key, partition in _partitions(fragment.name).items()
-            if key not in counts
-        }
-        return cls(stored, partitions, indexes)
-
-    @property
-    def names(self) -> dict[str, str]:
-        """The name of every column, stored or not."""
-        stored = {key: name.strip() for key, name in self.stored.items()}
-        return stored | {key: partition.name for key, partition in self.partitions.items()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,20 +40,32 @@ class Splits:
     name: str
     fragments: list[Fragment]
     split_bytes: int = SPLIT_BYTES
+    view: View = View()  # noqa: RUF009
 
     @classmethod
     def of_files(cls, listing: Listing, split_bytes: int = SPLIT_BYTES) -> "Splits":
-        divide = TABLE_FORMATS[listing.files[0].format]
         fragments = [
             fragment
             for file in listing.files
-            for fragment in divide(file.location, file.size, split_bytes)
+            for fragment in TABLE_FORMATS[file.format](file.location, file.size, split_bytes)
         ]
         return cls(listing.name, fragments, split_bytes)
 
     @classmethod
     def of_frame(cls, name: str, frame: Any) -> "Splits":
         return cls(name, [Frame.of(name, frame)])
+
+    def seen_through(self, view: View) -> "Splits":
+        if view.source:
+            files: dict[str, str] = {}
+            for name in dict.fromkeys(fragment.name for fragment in self.fragments):
+                if name_key(view.source) in partitions_of(name):
+                    continue
+                if (first := files.setdefault(stem(name), name)) != name:
+                    raise InputError(
+                        f"{first} and {name} would both be the source {stem(name)!r}; rename one"
+                    )
+        return self if view == self.view else replace(self, view=view)
 
     @property
     def weight(self) -> int:
@@ -120,12 +85,12 @@ class Splits:
     @cached_property
     def first(self) -> FragmentColumns:
         """The columns of the first file."""
-        return FragmentColumns.of(self.fragments[0])
+        return FragmentColumns.of(self.fragments[0], self.view)
 
     @cached_property
     def incidental(self) -> set[str]:
         """The columns that are not data: a frame's index, and a partition that all files share."""
-        by_fragment = [_partitions(fragment.name) for fragment in self.fragments]
+        by_fragment = [partitions_of(fragment.name) for fragment in self.fragments]
         shared = {
             key
             for key, partition in self.first.partitions.items()
@@ -158,7 +123,7 @@ class Splits:
         The headers of the other files are read only if the first file lacks the column.
         """
         key = self.key(name)
-        if key in self.first.stored or key in self.first.partitions:
+        if key in self.first.names:
             return key
         return next((spelling for spelling in (name, key) if spelling in self._all_names), None)
 
@@ -182,9 +147,9 @@ class Splits:
     def _all_names(self) -> dict[str, str]:
         """The first spelling of each column that any file has."""
         by_file = {fragment.name: fragment for fragment in self.fragments[1:]}
-        names = self.first.names
+        names = dict(self.first.names)
         with ThreadPoolExecutor(_HEADER_THREADS) as pool:
-            for columns in pool.map(FragmentColumns.of, by_file.values()):
+            for columns in pool.map(partial(FragmentColumns.of, view=self.view), by_file.values()):
                 for key, name in columns.names.items():
                     names.setdefault(key, name)
         return names
@@ -194,12 +159,3 @@ def quoted_names(names: Sequence[str]) -> str:
     """List the first few names for a message."""
     more = ", ..." if len(names) > _MAX_QUOTED_NAMES else ""
     return ", ".join(map(repr, names[:_MAX_QUOTED_NAMES])) + more
-
-
-def _partitions(location: str) -> dict[str, Partition]:
-    partitions = {}
-    for folder in location.split("/")[:-1]:
-        name, equals, value = map(unquote, folder.partition("="))
-        if name and equals:
-            partitions[name_key(name)] = Partition(name, value.replace(_NULL_PARTITION, "") or None)
-    return partitions

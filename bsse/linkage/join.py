@@ -81,10 +81,12 @@ def run_join(
     radius, prior, precision = _radius(version, options)
     scorer = _scorer(version, options.prior)
     data = Input.optional(options.data, "the queries", flat_is_row=True)
-    rows = data and RowsUnderSchema(data, version.schema, decimal=options.decimal, answers=False)
+    rows = data and RowsUnderSchema(
+        data, version.schema, decimal=options.decimal, map=options.map, answers=False
+    )
 
     settings = options.model_dump(
-        include={"prior", "exact", "decimal", "max_candidates", "max_pairs"}
+        include={"prior", "exact", "decimal", "map", "max_candidates", "max_pairs"}
     )
     settings |= {"radius": radius, "clusters": bool(options.clusters)}
     lock_home = lock_beside(out.url) if is_csv(out.url) else out

@@ -47,12 +47,14 @@ def run_link(
 ) -> LinkSummary:
     check_output(options.out, [options.data] if isinstance(options.data, str) else [])
     data = Input(options.data, "the rows to link", flat_is_row=True)
-    rows = RowsUnderSchema(data, version.schema, decimal=options.decimal, answers=False)
+    rows = RowsUnderSchema(
+        data, version.schema, decimal=options.decimal, map=options.map, answers=False
+    )
     scorer = scorer_of(version)
     threshold = scorer.threshold if options.threshold is None else options.threshold
     warn_if_guessing(version)
 
-    settings = threshold, options.decimal
+    settings = threshold, options.decimal, options.map
     with open_pipeline(version, lock_beside(options.out), settings, [data], runtime) as pipeline:
         incoming = pipeline.encode_incoming(rows, unique_ids=True)
         pipeline.score_nearest(scorer, threshold, limits)

@@ -4,7 +4,7 @@ import unicodedata
 from functools import cached_property
 from typing import Any, Literal
 
-from bsse.settings import Strict
+from bsse.settings import ColumnMap, Strict
 from bsse.text.fields import Field
 from bsse.text.folding import FIRST_FOLDING, Folding
 
@@ -87,6 +87,10 @@ class Schema(Strict):
     as written: categories, as a new one has no feature, and numbers with codes such as 03909."""
     folding: Folding = FIRST_FOLDING
     """Which spellings of a text count as one. Indexes of formats 1 and 2 do not store it."""
+    map: ColumnMap = ()  # the names that other tables have for these columns
+    missing: tuple[str, ...] = ()  # further values that stand for an empty cell
+    source: str | None = None
+    """The column that names each row's source: the last column of records, and else a kept one."""
 
     @property
     def width(self) -> int:
