@@ -21,6 +21,7 @@ WAIT_SECONDS = 300.0  # An adaptive cluster may take minutes to start a machine.
 Method = Literal["auto", "plain", "whitened", "boostpro", "psh", "joint"]
 Family = Literal["auto", "axis", "linear", "polynomial", "neural"]
 Scaling = Literal["auto", "standard", "shared", "quantile"]
+AskedTask = Literal["auto", "classes", "entities"]
 
 _FAMILIES = {
     "plain": ("axis", "linear"),
@@ -96,6 +97,9 @@ class LearnSettings(Strict):
     bits: Annotated[int, Field(ge=1, le=MAX_BITS)] | Literal["auto"] = option(
         128, "N", "1 to 4096, or auto.", shown="128; 1024 for records with text"
     )
+    task: AskedTask = option(
+        "auto", "NAME", "auto, classes (kinds of thing) or entities (one thing, recorded twice)."
+    )
     method: Method = option("auto", "NAME", "auto, plain, whitened, joint, boostpro or psh.")
     projection: Family = option("auto", "NAME", "auto, axis, linear, polynomial or neural.")
     scaling: Scaling = option("auto", "NAME", "auto, standard, shared or quantile.")
@@ -161,6 +165,8 @@ class BuildSettings(LearnSettings, ColumnSettings):
     def _options_agree(self) -> Self:
         if self.within is not None and not self.target:
             raise ValueError("within needs a target")
+        if self.task != "auto" and self.target:
+            raise ValueError("targets are a task of their own, so leave out task")
         if self.key_bits and self.bits != "auto" and self.key_bits > self.bits:
             raise ValueError(f"key_bits ({self.key_bits}) cannot exceed bits ({self.bits})")
         return self

@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from bsse.evaluation.distances import CodeDistance, Distance, nearest, query_blocks
-from bsse.evaluation.labels import label_overlap
+from bsse.evaluation.labels import label_overlap, labels_match
 from bsse.evaluation.metrics import (
     ACCURACY,
     SQUARED_ERROR,
@@ -187,7 +187,7 @@ class LabelScorer(Scorer):
         distances = np.take_along_axis(distances, columns, axis=1)
         labels = self._labels[self.searched[columns]]
         winners = vote(distances[:, :k], labels[:, :k], neighbourhood)[:, :1]
-        correct = (winners == self._labels[queries]).any(axis=1)
+        correct = labels_match(winners, self._labels[queries])
         agrees = (labels[:, :CONFIDENCE_NEIGHBOURS] == winners[:, None]).any(axis=2)
         return Votes(
             correct.astype(float), confidence_features(distances[:, :CONFIDENCE_NEIGHBOURS], agrees)

@@ -1,6 +1,7 @@
 """Where a build finds its examples: in the staged input, and in the table of pairs."""
 
 import io
+import json
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -13,10 +14,14 @@ from bsse.execution.runner import Runner
 from bsse.ingest.pairs import OnUnknown, Pairs, PairTable
 from bsse.learning.examples.reading import GROUP, LabelColumns, read_similarity
 from bsse.learning.examples.types import Similarity
+from bsse.learning.task import Reading, read_task, scaled_points
+from bsse.learning.texts import token_points
+from bsse.settings import AskedTask
 from bsse.staging.staged_input import StagedInput
 from bsse.storage.holdout import NO_PARTNER
 
 _SAVED = "similarity.npz"
+_READING = "task.json"
 _HOLDOUT = "holdout.npy"
 _HOLDOUT_ROWS = 200, 2000  # A score on so many rows is known to within a few points.
 _HOLDOUT_VALUES = 2**20  # Every version stores the holdout, so wide rows are fewer.
@@ -33,6 +38,18 @@ def staged_similarity(
     shape = staged.n_rows, staged.chunk_rows
     answers = LabelColumns(read, *shape, schema.label, schema.targets, bool(schema.group), entities)
     return read_similarity(answers, listed, seed, runner)
+
+
+def staged_task(
+    runner: Runner, staged: StagedInput, similarity: Similarity | None, asked: AskedTask
+) -> Reading:
+    """Decide once what the examples name, since the schema may already rest on the decision."""
+    if not staged.folder.exists(_READING):
+        schema = staged.source.schema
+        read = partial(_points, staged)
+        decide = partial(read_task, asked, similarity, staged.n_rows, read, schema.free_text)
+        staged.folder.write(_READING, json.dumps(runner.call(decide, "read labels")).encode())
+    return Reading(*json.loads(staged.folder.read(_READING)))
 
 
 def save_similarity(staged: StagedInput, similarity: Similarity | None) -> None:
@@ -67,6 +84,16 @@ def load_holdout(staged: StagedInput) -> np.ndarray:
     if not staged.folder.exists(_HOLDOUT):
         return np.zeros((0, 1), np.int64)
     return np.load(io.BytesIO(staged.folder.read(_HOLDOUT)))
+
+
+def _points(staged: StagedInput, rows: np.ndarray) -> np.ndarray:
+    if staged.source.schema.sketch:
+        return token_points(staged.source.schema, staged.values, rows)
+    chunks, places = np.divmod(rows, staged.chunk_rows)
+    features = np.empty((len(rows), staged.source.schema.width))
+    for chunk in np.unique(chunks):
+        features[chunks == chunk] = staged.column_features(chunk)[places[chunks == chunk]]
+    return scaled_points(features)
 
 
 def _as_rows(pairs: PairTable, staged: StagedInput) -> Pairs:

@@ -21,6 +21,7 @@ from bsse.indexing.similarity import (
     save_holdout,
     save_similarity,
     staged_similarity,
+    staged_task,
 )
 from bsse.indexing.tables import plan_tables, write_tables
 from bsse.indexing.tokens import weigh_tokens
@@ -30,7 +31,7 @@ from bsse.ingest.pairs import PairRows
 from bsse.io.inputs import Input
 from bsse.learning.examples.types import ExamplePlan, Similarity
 from bsse.learning.fit import fit_model
-from bsse.learning.texts import labels_name_entities, plan_for, with_bits
+from bsse.learning.texts import plan_for, with_bits
 from bsse.linkage.scoring.matcher import require_openmp
 from bsse.model.drift import Moments
 from bsse.model.embedding import Embedding
@@ -217,7 +218,9 @@ class LearningStages(Stages):
         super().__init__(inputs, settings)
         self._pairs = PairRows(inputs.pairs) if inputs.pairs else None
         columns = settings.model_dump(include=set(ColumnSettings.model_fields))
-        self._rows = TrainingRows(inputs.data, inputs.meta, bits=settings.asked_bits, **columns)
+        self._rows = TrainingRows(
+            inputs.data, inputs.meta, bits=settings.asked_bits, task=settings.task, **columns
+        )
 
     def write(
         self, draft: Draft, before: Version | None, force: bool, known: dict[str, Any]
@@ -268,9 +271,9 @@ class LearningStages(Stages):
         folder, files, pairs = self.draft.folder, {}, None
         if self._pairs:
             pairs = self._pairs.read(self.draft.ingest.reader(self._pairs.given, "pairs"))
-        similarity, warnings = staged_similarity(
-            runner, staged, pairs, settings.seed, schema.records
-        )
+        whole_labels = schema.records or settings.task == "entities"
+        similarity, warnings = staged_similarity(runner, staged, pairs, settings.seed, whole_labels)
+        similarity = staged_task(runner, staged, similarity, settings.task).applied_to(similarity)
         if similarity and similarity.pairs is not None:
             files[ANSWERS] = folder.write(ANSWERS, _answered_pairs(staged, similarity).to_bytes())
         if schema.sketch:
@@ -313,15 +316,11 @@ class LearningStages(Stages):
         return StageResult(write_record(store.folder, self.runner.call(census, "calibrate")))
 
     def _are_entities(self, staged: StagedInput) -> bool:
-        schema = staged.source.schema
-        if not schema.label:
-            return not schema.targets
-        similarity, _ = staged_similarity(self.runner, staged, None, self.asked.seed, True)
-        assert similarity is not None
-        decide = partial(
-            labels_name_entities, replace(similarity, entities=False), schema, staged.values
-        )
-        return self.runner.call(decide, "read labels")
+        """Read the task from the rows as records, before their schema is settled."""
+        similarity = None
+        if staged.source.schema.answers:
+            similarity, _ = staged_similarity(self.runner, staged, None, self.asked.seed)
+        return staged_task(self.runner, staged, similarity, self.asked.task).are_entities
 
 
 def _answered_pairs(staged: StagedInput, similarity: Similarity) -> AnsweredPairs:

@@ -40,6 +40,12 @@ class KindInference:
         return any(map(self._is_free_text, self._feature_keys))
 
     @property
+    def has_words(self) -> bool:
+        """Whether some column is text or a category."""
+        profiles = (self.scanned.profiles[key] for key in self._feature_keys)
+        return self.has_free_text or bool(self.forced) or any(map(_holds_words, profiles))
+
+    @property
     def may_be_records(self) -> bool:
         """Whether the rows may describe entities: they have free text, or what may be names."""
         inferred = (self.scanned.profiles[k] for k in self._feature_keys if k not in self.forced)

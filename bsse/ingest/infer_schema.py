@@ -14,7 +14,7 @@ from bsse.io.splits import Splits
 from bsse.io.view import Mapping, View
 from bsse.schema.columns.profile import Profile, Use
 from bsse.schema.definition import MAX_FEATURES, Column, Decimal, Schema, name_key
-from bsse.settings import ColumnMap
+from bsse.settings import AskedTask, ColumnMap
 from bsse.text.folding import LATEST_FOLDING
 
 TEXT_BITS = 1024
@@ -52,6 +52,7 @@ class TrainingRows:
         map: ColumnMap = (),
         source: str | None = None,
         missing: tuple[str, ...] = (),
+        task: AskedTask = "auto",
     ) -> None:
         if isinstance(data.rows, Splits):
             mappings.check_for_build(map, data.rows, has_sources=bool(source))
@@ -65,6 +66,7 @@ class TrainingRows:
         self._keep = keep
         self._decimal = decimal
         self._bits = bits
+        self._task = task
         role_names = [name for name in (id, label, *target, group) if name]
         self._id = plan.require(id, "id", role_names) if id else None
         self._label = plan.require(label, "label", role_names) if label else None
@@ -120,7 +122,9 @@ class TrainingRows:
         keys = [key for key in keys if key != self._source_key]
         warnings += plan.check_headers([key for key in keys if key not in scanned.indexes])
         kinds = KindInference(scanned, keys, self._forced, has_id=self._id is not None)
-        if are_entities and kinds.may_be_records:
+        if self._task == "entities" and kinds.has_words:
+            return self._table_source(kinds, warnings, roles, records=True)
+        if self._task == "auto" and are_entities and kinds.may_be_records:
             source = self._table_source(kinds, warnings.copy(), roles, records=True)
             if are_entities(source):
                 return source

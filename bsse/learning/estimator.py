@@ -2,8 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from numbers import Integral
 from typing import Any, Literal, Self
 
@@ -28,17 +27,18 @@ from bsse.learning.examples.plan import plan_examples
 from bsse.learning.examples.reading import read_similarity
 from bsse.learning.examples.types import Similarity
 from bsse.learning.fit import fit_model
+from bsse.learning.task import Reading, read_task, scaled_points
 from bsse.learning.texts import (
     COUNTED_ROWS,
     fit_sketcher,
-    labels_name_entities,
     plan_for,
+    token_points,
     with_bits,
 )
 from bsse.model.embedding import Embedding, dense
 from bsse.model.metadata import Neighbourhood
 from bsse.schema.definition import Schema
-from bsse.settings import Family, LearnSettings, Method, Scaling, check
+from bsse.settings import AskedTask, Family, LearnSettings, Method, Scaling, check
 from bsse.text.sketcher import Sketcher, TokenCounts
 
 _FEATURES: dict[str, Any] = {
@@ -57,6 +57,7 @@ class SimilarityEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
     Parameters
     ----------
     n_bits : 1 to 4,096, or "auto" to stop where held-out quality stops rising.
+    task : "classes" or "entities", to say what labels name. By default the data decide.
     method, projection, scaling : how the code is learned; "auto" races the choices.
     similarity : "label" or "target", to say what `y` is. By default, floats are targets.
     within : targets at most this far apart are similar. By default, each row's nearest are.
@@ -79,6 +80,7 @@ class SimilarityEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         self,
         n_bits: int | Literal["auto"] = 128,
         *,
+        task: AskedTask = "auto",
         method: Method = "auto",
         projection: Family = "auto",
         scaling: Scaling = "auto",
@@ -95,6 +97,7 @@ class SimilarityEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.n_bits = n_bits
+        self.task = task
         self.method = method
         self.projection = projection
         self.scaling = scaling
@@ -144,7 +147,8 @@ class SimilarityEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
                 examples = self._from_table(X, similarity_for, settings)
             else:
                 n_rows, width = numbers.shape
-                plan = plan_examples(similarity_for(n_rows), n_rows, width, settings)
+                similarity = _with_task(similarity_for(n_rows), numbers, settings)
+                plan = plan_examples(similarity, n_rows, width, settings)
                 examples = MemoryExamples(numbers, plan)
             if self._schema:
                 settings = with_bits(settings, self._schema, asked=True)
@@ -217,21 +221,31 @@ class SimilarityEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
     def _from_table(
         self, X: Any, similarity_for: Callable[[int], Similarity | None], settings: LearnSettings
     ) -> MemoryExamples:
+        readings: list[Reading] = []
+
         def are_entities(source: Source) -> bool:
-            whole = source.values(0, source.n_rows)
-            return labels_name_entities(similarity_for(source.n_rows), source.schema, whole.take)
+            schema, n_rows = source.schema, source.n_rows
+            read = partial(token_points, schema, source.values(0, n_rows).take)
+            similarity = similarity_for(n_rows)
+            readings.append(read_task(settings.task, similarity, n_rows, read, schema.free_text))
+            return readings[0].are_entities
 
         category = [self.category] if isinstance(self.category, str) else self.category
         text = [self.text] if isinstance(self.text, str) else self.text
         bits = None if settings.bits == "auto" else settings.bits
-        rows = TrainingRows(Input(X, "X"), category=category, text=text, bits=bits)
+        rows = TrainingRows(
+            Input(X, "X"), category=category, text=text, bits=bits, task=settings.task
+        )
         source = rows.read(are_entities=are_entities)
         schema, n_rows = source.schema, source.n_rows
         similarity = similarity_for(n_rows)
+        if readings:
+            similarity = readings[0].applied_to(similarity)
+        else:
+            similarity = _with_task(similarity, source.features(0, n_rows), settings)
         self._schema = schema
         if schema.sketch:
             values = source.values(0, n_rows)
-            similarity = similarity and replace(similarity, entities=schema.records)
             sample = values.take(np.arange(0, n_rows, -(-n_rows // COUNTED_ROWS)))
             counts = TokenCounts.of(schema.sketched_fields, sample)
             self._sketcher = fit_sketcher(schema, counts, values.take, n_rows, similarity, settings)
@@ -292,6 +306,16 @@ class SimilarityEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         if self.within is not None and similarity.targets is None:
             raise InputError("within needs targets: give y as floats, or set similarity='target'")
         return similarity
+
+
+def _with_task(
+    similarity: Similarity | None, features: np.ndarray, settings: LearnSettings
+) -> Similarity | None:
+    def read(rows: np.ndarray) -> np.ndarray:
+        return scaled_points(dense(features[rows]))
+
+    reading = read_task(settings.task, similarity, features.shape[0], read, is_text=False)
+    return reading.applied_to(similarity)
 
 
 def _score_among(

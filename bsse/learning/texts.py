@@ -14,7 +14,6 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from bsse.ingest.infer_schema import TEXT_BITS
-from bsse.kernels.overlap import dot_products
 from bsse.learning.examples import split
 from bsse.learning.examples.plan import plan_examples
 from bsse.learning.examples.sampler import sample_rows
@@ -38,13 +37,6 @@ _MOST_PLANNED_ROWS = 2**14  # A code of signs needs examples only to be graded.
 _MOST_TOKEN_PAIRS = 1500  # Token weights have few parameters, so more pairs would mostly add time.
 _NEGATIVE_POOL_ROWS = 2**14  # More rows hold harder negatives, and take longer to search.
 
-# Telling entities from classes by their text.
-_COMPARED_PAIRS = 500  # enough for a median
-_FEWEST_ENTITIES = 8  # Fewer labels are taken for classes, however alike their rows.
-_ENTITY_COSINE_GAP = (
-    0.3  # Rows of a class share a few words; this far above others, they share most.
-)
-
 
 def entities_of(similarity: Similarity) -> np.ndarray:
     """Return each position's first label, or the cluster that similar pairs connect it to."""
@@ -56,30 +48,12 @@ def entities_of(similarity: Similarity) -> np.ndarray:
     return connected_components(sparse.coo_array((np.ones(ends.shape[1]), ends), (size, size)))[1]
 
 
-def labels_name_entities(similarity: Similarity | None, schema: Schema, values: ReadValues) -> bool:
-    """Tell whether the examples say which rows are one thing, rather than one kind of thing."""
-    if similarity is None or split.task_of(similarity) in ("pairs", "entities"):
-        return True
-    if similarity.labels is None or not schema.free_text:
-        return False
-    pairs = _similar_pairs(similarity, np.random.default_rng(0))[:_COMPARED_PAIRS]
-    if not len(pairs) or len(np.unique(similarity.labels[:, 0])) < _FEWEST_ENTITIES:
-        return False
-    rows, similar = np.unique(pairs, return_inverse=True)
-    table = values(similarity.rows[rows])
-    fields = schema.sketched_fields
-    records = Records(fields, table)
+def token_points(schema: Schema, values: ReadValues, rows: np.ndarray) -> np.ndarray:
+    """Sketch some rows by the rarity of their tokens among themselves, for `read_task`."""
+    table, fields = values(rows), schema.sketched_fields
+    scale = NumberScale.fit(Records(fields, table).numbers)
     counts = TokenCounts.of(fields, table)
-    sketcher = Sketcher.unlearned(fields, 1, counts, NumberScale.fit(records.numbers))
-    tokens, *_, weights = sketcher.weigh(records)
-    with_itself = np.arange(len(rows)).repeat(2).reshape(-1, 2)
-    lengths = np.sqrt(dot_products(tokens, weights, with_itself)) + 1e-9
-
-    def median_cosine(pairs: np.ndarray) -> float:
-        return np.median(dot_products(tokens, weights, pairs) / lengths[pairs].prod(axis=1))
-
-    shuffled = np.column_stack([similar[:, 0], np.roll(similar[:, 1], 1)])
-    return bool(median_cosine(similar) - median_cosine(shuffled) >= _ENTITY_COSINE_GAP)
+    return Sketcher.unlearned(fields, TEXT_BITS, counts, scale).sketch(table)
 
 
 def with_bits(settings: _Settings, schema: Schema, asked: bool) -> _Settings:

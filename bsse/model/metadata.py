@@ -47,6 +47,8 @@ class TrainingInfo(BaseModel, frozen=True):
     """How the model was made."""
 
     kind: Kind
+    task: Task | None = None  # None before format 3
+    task_reason: str = ""  # why the examples were read so, to follow "because"
     recipe: Recipe
     semi_supervised: bool
     similar_pairs: int

@@ -8,7 +8,7 @@ from bsse.errors import DamagedIndexError
 from bsse.folder import Folder
 from bsse.model.distance_calibration import DistanceCalibration
 from bsse.model.matching import MatcherInfo, RoundSummary
-from bsse.model.metadata import PairMetrics, Recipe, TaskMetrics, TrainingInfo
+from bsse.model.metadata import PairMetrics, Recipe, Task, TaskMetrics, TrainingInfo
 from bsse.report.verdict import (
     ACTIVE_LEARNING_VERDICT,
     FIGURES,
@@ -66,6 +66,11 @@ class Findings(NamedTuple):
         return replace(original, evidence=f"{original.evidence} {dated}")
 
     @property
+    def task(self) -> Task | None:
+        """What the examples were read as. None in format 1."""
+        return self.training.task or (self.task_metrics.task if self.task_metrics else None)
+
+    @property
     def _build_verdict(self) -> Verdict:
         if self.matcher:
             return matcher_verdict(self.matcher)
@@ -88,6 +93,7 @@ def facts(findings: Findings) -> list[tuple[str, str]]:
     return [
         ("Rows", f"{manifest.rows:,}, with {_features(manifest.feature_names)}"),
         ("Similar means", _similarity(manifest, training) + grouped),
+        *([("Task", _task_line(training))] if training.task_reason else ()),
         ("Code", f"{counted(manifest.bits, 'bit')}; {recipe_name(training.recipe)}"),
         *(_matcher_lines(findings.matcher) if findings.matcher else ()),
         *(round_lines(findings.round) if findings.round else _measure_lines(findings)),
@@ -127,6 +133,7 @@ def scores(findings: Findings) -> dict[str, Any]:
     )
     return assessed | {
         "verdict": asdict(findings.verdict),
+        "task": findings.task,
         "recipe": findings.training.recipe.model_dump(),
         "grade": findings.task_metrics.model_dump() if findings.task_metrics else None,
         "matcher": findings.matcher
@@ -268,6 +275,10 @@ def _prediction_lines(
     if training.kind == "label":
         return [("Predict", f"right for {share} of held-out rows")]
     return [("Predict", f"explains {share} of the held-out variance")]
+
+
+def _task_line(training: TrainingInfo) -> str:
+    return f"{training.task}, because {training.task_reason}"
 
 
 def _similarity(manifest: Manifest, training: TrainingInfo) -> str:

@@ -115,3 +115,11 @@ def test_a_code_finds_all_of_its_own_neighbours_and_only_some_of_another_distanc
     queries, rows = FEATURES[QUERIES], FEATURES[SEARCHED]
     assert (NeighbourScorer(queries, rows, CodeDistance(CODE)).score(CODE) == 1).all()
     assert 0.3 < NeighbourScorer(queries, rows, DISTANCE).score(CODE).mean() < 0.9
+
+
+def test_an_unlabelled_neighbour_is_no_correct_vote_for_a_row_with_fewer_labels():
+    labels = np.full((200, 2), -1)
+    labels[QUERIES, 0] = 0
+    scorer = EntityScorer(FEATURES, QUERIES, SEARCHED, labels)
+    (measures,) = scorer.measure(DISTANCE, SCALER, [Neighbourhood(k=1)])
+    assert not measures.outcomes.correct.any()

@@ -37,7 +37,7 @@ RNG = np.random.default_rng(0)
 KINDS = {
     "two labels": {"labels": labels(np.arange(3000) % 2)},
     "one rare label": {"labels": labels(np.arange(3000) < 30)},
-    "two rows to a label": {"labels": labels(np.arange(3000) // 2)},
+    "two rows to a label": {"labels": labels(np.arange(3000) // 2), "entities": True},
     "several labels": {"labels": labels(RNG.integers(40, size=(3000, 3)))},
     "one target": {"targets": RNG.normal(size=(3000, 1))},
     "huge targets": {"targets": np.random.default_rng(1).normal(0, 1e200, (3000, 1))},

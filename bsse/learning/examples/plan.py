@@ -125,6 +125,7 @@ class _Planner:
         summary = ExampleSummary(
             kind=KINDS[self._task],
             task=self._task,
+            task_reason=similarity.task_reason,
             n_rows=self._n_rows,
             width=self._width,
             semi_supervised=sampler.semi_supervised,

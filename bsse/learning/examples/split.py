@@ -17,27 +17,18 @@ _GROUPS_FOR_EACH_HELD_OUT = 4  # The interval is not worth more than a quarter o
 _CLUSTERS_IN_TANGLED_PAIRS = 60  # More would cut more pairs; fewer would make the folds uneven.
 _MOST_CLUSTER_ROWS = 512  # A larger cluster could fill a fold by itself.
 
-# Labels name entities, which new rows need not belong to, if they are many and small. Each entry is
-# (fewest labels, most rows to a label on average). The fewer they are, the smaller they must be:
-# 26 letters of 4 rows each are still classes.
-_ENTITY_COUNTS_AND_SIZES = ((10, 3), (40, 16))
-
 
 def task_of(similarity: Similarity) -> Task:
     """Name what fresh rows will ask of the code, which decides what is held out and scored."""
     if similarity.labels is None:
         return "pairs" if similarity.targets is None else "targets"
-    first_labels = similarity.labels[:, 0]
-    sizes = np.unique(first_labels, return_counts=True)[1]
-    many_and_small = any(
-        len(sizes) >= fewest_labels and sizes.mean() <= most_rows
-        for fewest_labels, most_rows in _ENTITY_COUNTS_AND_SIZES
-    )
-    if similarity.entities or many_and_small:
+    if similarity.entities:
         return "entities"
     if similarity.groups is not None:
+        first_labels = similarity.labels[:, 0]
         combinations = np.unique(np.column_stack([first_labels, similarity.groups]), axis=0)
-        if len(combinations) == len(sizes):  # Holding out a group takes its labels with it.
+        # Holding out a group then takes its labels with it.
+        if len(combinations) == len(np.unique(first_labels)):
             return "new classes"
     return "classes"
 

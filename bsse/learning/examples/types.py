@@ -40,7 +40,8 @@ class Similarity:
     targets: np.ndarray | None = None  # (n, targets) float64, none missing
     groups: np.ndarray | None = None  # (n,) int64
     labelled_rows: int | None = None  # how many there are, where `rows` is only a sample of them
-    entities: bool = False  # whether the labels are known to name entities
+    entities: bool = False  # whether the labels name entities, and not classes
+    task_reason: str = ""  # why, as in `bsse.learning.task.Reading`
     training_only: np.ndarray | None = None  # (n,) bool: rows that must never be held out
     unsure: np.ndarray | None = None  # (pairs, 2) rows, as in `bsse.ingest.pairs.Pairs`
 
@@ -118,6 +119,7 @@ class ExampleSummary(BaseModel, frozen=True):
 
     kind: Kind
     task: Task
+    task_reason: str = ""  # as in `Similarity`
     n_rows: int
     width: int
     n_partitions: int = 0

@@ -104,6 +104,11 @@ def states_probabilities(version: Version) -> bool:
 
 
 def warn_if_guessing(version: Version) -> None:
+    if version.aspect.training.task in ("classes", "new classes"):
+        logger.warning(
+            "The index's labels were read as classes, so rows of one kind count as matches. "
+            "If each label is one thing, build again with --task entities."
+        )
     answered = version.matching and version.matching.answered
     if answered and answered.seem_mixed_up:
         logger.warning("The index's answers seem to be mixed up; see `bsse info`")
