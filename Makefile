@@ -19,7 +19,7 @@ demo: $(READY)
 	$(BIN)/bsse demo
 
 # In the files' own order, or the few long tests would all come last, on one core.
-PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder -rfEs
 
 test: $(READY)
 	$(PYTEST) -m "not slow"

@@ -25,7 +25,7 @@ _LOCATION = object()
 Location = Annotated[Any, _LOCATION]
 """A path, a URL or a catalog name. From Python, an input may also be a frame or an array."""
 
-FORMS = "a path, URL or catalog name of a CSV, Parquet, .npy or Zarr"
+FORMS = "a path, URL or catalog name of a CSV, Parquet, .npy, Zarr or SQL table"
 INDEX_HELP = "The index: a path, URL or catalog name."
 META_HELP = "A table of ids, labels, targets or groups, a row for each row."
 RAW_HELP = "In CSV, put no apostrophe before text that looks like a formula."
@@ -110,13 +110,13 @@ class DeleteOptions(Options):
 class MatchingOptions(Options):
     """What `join`, `dedupe` and `link` have in common. Each reads an index that is open already."""
 
-    out: Location = option(None, "FILE", "A .parquet or .csv file.")
+    out: Location = option(None, "FILE", "A .parquet or .csv file, or an SQL table.")
     raw: bool = flag(RAW_HELP)
 
 
 class JoinOptions(MatchingOptions, ReadSettings):
     data: Location = option(None, "DATA", f"Other rows to match with the index: {FORMS}.")
-    out: Location = option(None, "DIR", "A folder for Parquet files, or a .csv file.")
+    out: Location = option(None, "DIR", "A folder for Parquet files, a .csv file or an SQL table.")
     radius: float | None = option(None, "R", "The largest distance to return.", ge=0)
     prior: float | None = option(
         None, "P", "The share of all pairs that are similar; else as measured.", gt=0, lt=1

@@ -35,7 +35,12 @@ Map = Annotated[
 ]
 Output = Annotated[
     str | None,
-    Option("-o", "--output", metavar="FILE", help="A .parquet or .csv file; else standard output."),
+    Option(
+        "-o",
+        "--output",
+        metavar="FILE",
+        help="A .parquet or .csv file, or an SQL table; else standard output.",
+    ),
 ]
 Raw = Annotated[bool, Option("--raw", help=RAW_HELP)]
 At = Annotated[

@@ -33,6 +33,7 @@ def _answer(
 ) -> None:
     from bsse.io.catalog import resolve
 
+    output = output and resolve(output)
     check_output(output, map(resolve, filter(None, inputs)))
     write_table(ask(bsse.open_index(index, at)), output, raw)
 
@@ -193,6 +194,9 @@ def explain(
 
     Example: bsse explain out/customers c17 c942
     """
+    from bsse.io.catalog import resolve
+
+    output = output and resolve(output)
     check_output(output)
     table = bsse.open_index(index, at).explain(left_id, right_id)
     write_table(table, output, raw)

@@ -26,6 +26,7 @@ from bsse.indexing.append import run_append
 from bsse.indexing.build import run_build
 from bsse.indexing.delete import run_delete
 from bsse.indexing.draft import Outcome
+from bsse.io.output import holds_result
 from bsse.linkage.dedupe import run_dedupe
 from bsse.linkage.link import run_link
 from bsse.report.summary import Findings, as_markdown, summary
@@ -96,7 +97,7 @@ def _match(job: DedupeJob | LinkJob) -> str:
     if isinstance(job, LinkJob):
         lines = str(run_link(version, job, runtime)).splitlines()
     else:
-        if job.previous == job.out and not Folder.at(job.out).exists():  # This is its first run.
+        if job.previous == job.out and not holds_result(job.out):  # This is its first run.
             job = job.model_copy(update={"previous": None})
         lines = str(run_dedupe(version, job, runtime)).splitlines()
     for line in lines:

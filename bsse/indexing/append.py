@@ -15,7 +15,7 @@ from bsse.indexing.patch import SMALL_INDEX_ROWS, Patch, RowChanges
 from bsse.ingest.apply_schema import RowsUnderSchema
 from bsse.io.inputs import Input
 from bsse.io.listing import Listing
-from bsse.io.locations import describe, shown
+from bsse.io.locations import describe, is_database, shown
 from bsse.model.drift import DRIFTED
 from bsse.options import AppendOptions
 from bsse.staging.staged_input import StagedInput, is_light
@@ -46,7 +46,7 @@ def run_append(options: AppendOptions, runtime: Runtime) -> Outcome:
                 return _nothing(old, "there are no new files")
             data = Input(unseen)
         if options.sync and not (meta or options.map) and _is_in_step(before, data):
-            return _nothing(old, "the files are unchanged")
+            return _nothing(old, "the data is unchanged")
 
         inputs = [data, meta] if meta else [data]
         fingerprint = digest(
@@ -106,6 +106,11 @@ def _unseen(data: Input, meta: Input | None, seen: dict[str, str], changed: bool
         raise InputError("new_files needs a folder or glob of tables, and no meta")
     altered = {name for name, mark in data.sources.items() if seen.get(name, mark) != mark}
     for name in () if changed else sorted(altered):
+        if is_database(name):
+            raise InputError(
+                f"{name} has changed, and a table has no new files to take; use --sync or "
+                "--replace or, if it holds only new rows, turn new_files off"
+            )
         logger.warning(
             "%s has changed since it was taken in; --replace or a rebuild rereads it", name
         )

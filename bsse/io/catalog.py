@@ -7,8 +7,9 @@ from typing import Any, Literal
 import pyarrow as pa
 
 from bsse.errors import InputError
+from bsse.io.databases.urls import TableUrl
 from bsse.io.documents import read_yaml
-from bsse.io.locations import is_location, is_url
+from bsse.io.locations import is_database, is_location, is_url
 from bsse.settings import Strict, check
 
 DEFAULT_CATALOG = Path("data_catalog.yaml")
@@ -16,6 +17,7 @@ DEFAULT_CATALOG = Path("data_catalog.yaml")
 
 class Dataset(Strict):
     path: str
+    query: str | None = None  # SQL, if the path is the URL of a database
     description: str = ""
 
 
@@ -32,7 +34,12 @@ def resolve(name_or_location: str, catalog: Path | None = None, base: Path = Pat
     if catalog is None and (base / DEFAULT_CATALOG).is_file():
         catalog = base / DEFAULT_CATALOG
     if catalog is not None and (dataset := _datasets(catalog).get(name_or_location)):
-        return _absolute(dataset.path, catalog.parent)
+        if dataset.query is None:
+            return _absolute(dataset.path, catalog.parent)
+        if not is_database(dataset.path):
+            raise InputError(f"{catalog}, data set {name_or_location}: a query needs a database")
+        url = TableUrl.parse(dataset.path)
+        return str(url.resolved(catalog.parent, name=name_or_location, query=dataset.query))
     return _absolute(name_or_location, base)
 
 
@@ -50,6 +57,8 @@ def _datasets(catalog: Path) -> dict[str, Dataset]:
 
 
 def _absolute(location: str, base: Path) -> str:
+    if is_database(location):
+        return str(TableUrl.parse(location).resolved(base))
     return location if is_url(location) else os.path.abspath(base / os.path.expanduser(location))
 
 

@@ -44,7 +44,7 @@ class Input:
     def rows(self) -> Splits | Matrix:
         """The input as a table with named columns, or as a matrix. No row is parsed yet."""
         if listing := self.listing:
-            if listing.files[0].format in TABLE_FORMATS:
+            if listing.files[0].format in (*TABLE_FORMATS, "database"):
                 return Splits.of_files(listing, self.split_bytes)
             return Matrix.of_files(listing, self.flat_is_row)
         data = self.data

@@ -7,17 +7,21 @@ import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import filterfalse
 from typing import Any, Literal, NamedTuple
+from urllib.parse import unquote
 
 from dateutil.tz import tzutc
 from fsspec import AbstractFileSystem
 from fsspec.utils import glob_translate
 
 from bsse.errors import InputError
+from bsse.io import databases
+from bsse.io.databases.extract import Extract
 from bsse.io.formats import lakes
-from bsse.io.locations import describe, filesystem, is_url, locator, reading, shown
+from bsse.io.locations import describe, filesystem, is_database, is_url, locator, reading, shown
 
-Format = Literal["csv", "parquet", "npy", "zarr"]
+Format = Literal["csv", "parquet", "npy", "zarr", "database"]
 FileInfos = dict[str, dict[str, Any]]
 """What fsspec's `info` says of each path."""
 
@@ -40,12 +44,13 @@ _VERSION_KEYS = ("size", "mtime", "ETag", "etag", "LastModified", "updated")
 
 @dataclass(frozen=True)
 class File:
-    """One file of an input. A Zarr store counts as one file."""
+    """One file of an input. A Zarr store counts as one file, and so does a database's table."""
 
     location: str
     size: int
     signature: bytes  # It changes when the file does. Stored indexes hold its digest.
     zarr_keys: frozenset[str] | None = None  # the files inside a Zarr store
+    extract: Extract | None = None  # the rows of a database
 
     @property
     def fingerprint(self) -> str:
@@ -53,6 +58,8 @@ class File:
 
     @property
     def format(self) -> Format:
+        if self.extract:
+            return "database"
         suffix = _suffix(self.location)
         if self.zarr_keys is not None:
             return "zarr"
@@ -162,8 +169,9 @@ class Listing:
 
     def changed(self) -> str | None:
         """Name a file that has been rewritten or removed. Files that arrived since do no harm."""
-        signatures: dict[str, bytes] = {}
-        for location in self.locations:
+        # An extract is of one moment, whatever has happened to its table since.
+        signatures = {file.location: file.signature for file in self.files if file.extract}
+        for location in filterfalse(is_database, self.locations):
             try:
                 files = list_files(location, snapshot=False).files
             except InputError:
@@ -177,6 +185,9 @@ class Listing:
 
 def list_files(location: str, snapshot: bool = True) -> Contents:
     """List one location. With `snapshot`, a Delta table gives only its current files."""
+    if is_database(location):
+        rows = databases.extract(location)
+        return Contents([File(location, rows.size, rows.signature, extract=rows)], [], [])
     fs, path = filesystem(location)
     with reading(location):
         if glob.has_magic(path) and not fs.exists(path):
@@ -314,6 +325,8 @@ def _signature(path: str, info: dict[str, Any]) -> bytes:
 
 def stem(file: str) -> str:
     """Return a file's name without its folder or extensions: `crm` for `in/crm.csv.gz`."""
+    if is_database(file):
+        return unquote(shown(file).rpartition("=")[2])
     name, suffix = os.path.splitext(os.path.basename(shown(file)))
     return os.path.splitext(name)[0] if suffix.lower() in _COMPRESSED else name
 

@@ -14,10 +14,16 @@ from bsse.folder import open_filesystem
 _USER = re.compile(r"(?P<scheme>\b\w+://)[^\s/:@]*(?P<password>:\S*)?@")
 # In `abfss://container@account.dfs.core.windows.net`, what looks like a user is the container.
 _AZURE_SCHEMES = ("abfs://", "abfss://", "az://")
+_DATABASE_SCHEMES = ("sqlite://", "postgresql://", "postgres://")
 
 
 def is_url(location: str) -> bool:
     return "://" in location
+
+
+def is_database(location: str) -> bool:
+    """Tell whether `location` is a table or a query of a database, and not a file."""
+    return location.startswith(_DATABASE_SCHEMES)
 
 
 def is_location(data: Any) -> bool:
@@ -27,9 +33,17 @@ def is_location(data: Any) -> bool:
 
 
 def shown(text: str) -> str:
-    """Return `text` without the user, password and query string of any URL in it."""
+    """Return `text` without the user, password and query string of any URL in it.
+
+    The URL of a database keeps the name of its table, or of its query.
+    """
     text = _USER.sub(_without_user, text)
-    return re.sub(r"(://[^\s?]*)\?\S*=\S*", r"\1", text)
+    return re.sub(r"(\w*://[^\s?]*)(\?\S*=\S*)", _without_query, text)
+
+
+def _without_query(match: re.Match[str]) -> str:
+    table = is_database(match[1]) and re.search(r"[?&]((table|name)=[^&]*)", match[2])
+    return f"{match[1]}?{table[1]}" if table else match[1]
 
 
 def _without_user(match: re.Match[str]) -> str:

@@ -1,4 +1,4 @@
-"""Writing result tables as Parquet, CSV or TSV files."""
+"""Writing result tables as Parquet, CSV or TSV files, or as the tables of a database."""
 
 import csv
 import io
@@ -14,8 +14,10 @@ import pyarrow.parquet as pq
 
 from bsse.errors import InputError
 from bsse.folder import Folder
+from bsse.io import databases
+from bsse.io.databases.urls import TableUrl
 from bsse.io.listing import Listing
-from bsse.io.locations import filesystem, is_url, shown
+from bsse.io.locations import filesystem, is_database, is_url, shown
 
 _PARQUET = (".parquet", ".pq")
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
@@ -30,6 +32,15 @@ def check_output(path: str | None, inputs: Iterable[str] = ()) -> None:
     """Refuse a path that `write_file` could not write, or that is one of the `inputs`."""
     if path is None:
         return
+    for data in inputs:  # A table is not listed, since that would read it.
+        files = [data] if is_database(data) else [file.location for file in Listing.of(data).files]
+        if any(is_same_file(path, file) for file in files):
+            raise InputError(
+                f"{shown(path)} is also an input, and would be lost; name another file"
+            )
+    if is_database(path):
+        databases.check_writable(path)
+        return
     if _suffix(path) not in (*_PARQUET, *_SEPARATORS):
         raise InputError(f"Cannot tell the format of {shown(path)}; end it in .parquet or .csv")
     fs, target = filesystem(path)
@@ -41,20 +52,32 @@ def check_output(path: str | None, inputs: Iterable[str] = ()) -> None:
             folder = os.path.dirname(folder)
         if not os.path.isdir(folder) or not os.access(folder, os.W_OK):
             raise InputError(f"Cannot write {path}: {folder} is not a writable folder")
-    input_files = (_identity(file.location) for data in inputs for file in Listing.of(data).files)
-    if _identity(path) in input_files:
-        raise InputError(f"{shown(path)} is also an input, and would be lost; name another file")
+
+
+def holds_result(path: str, column: str | None = None) -> bool:
+    """Tell whether a file or a table is at `path`. A table must have any `column` that is named."""
+    if is_database(path):
+        table = databases.describe(path)
+        return table is not None and column in (None, *table.columns)
+    fs, target = filesystem(path)
+    return bool(fs.isfile(target) and fs.size(target))
 
 
 def is_csv(path: str) -> bool:
-    return _suffix(path) in _SEPARATORS
+    return _suffix(path) in _SEPARATORS and not is_database(path)
 
 
 def is_same_file(one: str, other: str) -> bool:
-    return _identity(one) == _identity(other)
+    return identity(one) == identity(other)
 
 
-def _identity(location: str) -> str:
+def identity(location: str) -> str:
+    """Return one spelling for the several that a file or a table may have."""
+    if is_database(location):
+        url = TableUrl.parse(location)
+        if url.path:
+            return f"{os.path.realpath(url.path)}?{url.table.lower()}"
+        return f"{url.server}?{url.table.removeprefix('public.')}"
     fs, path = filesystem(location)
     return os.path.realpath(path) if "file" in fs.protocol else fs.unstrip_protocol(path)
 
@@ -62,12 +85,16 @@ def _identity(location: str) -> str:
 def write_file(tables: Iterable[pa.Table], path: str, raw: bool = False) -> None:
     """Write one or more tables as one file, in the format that the path's extension names.
 
+    The path may also be the URL of a database's table. Either appears whole or not at all.
     `raw` turns off the apostrophe that CSV gets before text that looks like a formula.
     """
     check_output(path)
     folder, name = os.path.split(path)
     rest = iter(tables)
     first = next(rest)
+    if is_database(path):
+        databases.write(first, rest, path)
+        return
     with Folder.at(folder).writing(name) as file:
         if _suffix(path) not in _PARQUET:
             write_csv(chain([first], rest), file, raw, _SEPARATORS[_suffix(path)])

@@ -44,11 +44,12 @@ class Splits:
 
     @classmethod
     def of_files(cls, listing: Listing, split_bytes: int = SPLIT_BYTES) -> "Splits":
-        fragments = [
-            fragment
-            for file in listing.files
-            for fragment in TABLE_FORMATS[file.format](file.location, file.size, split_bytes)
-        ]
+        fragments: list[Fragment] = []
+        for file in listing.files:
+            if file.extract:
+                fragments += file.extract.fragments
+            else:
+                fragments += TABLE_FORMATS[file.format](file.location, file.size, split_bytes)
         return cls(listing.name, fragments, split_bytes)
 
     @classmethod

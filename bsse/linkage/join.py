@@ -14,6 +14,7 @@ from bsse.execution.lock import PRIVATE
 from bsse.folder import Folder
 from bsse.ingest.apply_schema import RowsUnderSchema
 from bsse.io.inputs import Input
+from bsse.io.locations import is_database
 from bsse.io.output import check_output, is_csv, is_same_file, write_file
 from bsse.linkage.blocking.radius import PairsInRadius, RadiusBlocker, RadiusLimits
 from bsse.linkage.blocking.radius_plan import Sides, check_candidates, plan_join
@@ -75,9 +76,9 @@ def run_join(
     runtime: Runtime,
     limits: RadiusLimits = RadiusLimits(),  # noqa: B008
 ) -> JoinSummary:
-    """Write the pairs to a CSV file, or else as Parquet files in a folder."""
-    out = Folder.at(options.out)
-    _check_outputs(options, out)
+    """Write the pairs to a CSV file or a database, or else as Parquet files in a folder."""
+    folder = None if is_csv(options.out) or is_database(options.out) else Folder.at(options.out)
+    _check_outputs(options, folder)
     radius, prior, precision = _radius(version, options)
     scorer = _scorer(version, options.prior)
     data = Input.optional(options.data, "the queries", flat_is_row=True)
@@ -89,7 +90,7 @@ def run_join(
         include={"prior", "exact", "decimal", "map", "max_candidates", "max_pairs"}
     )
     settings |= {"radius": radius, "clusters": bool(options.clusters)}
-    lock_home = lock_beside(out.url) if is_csv(out.url) else out
+    lock_home = folder or lock_beside(options.out)
     with open_pipeline(version, lock_home, settings, [data], runtime) as pipeline:
         job = pipeline.job
         incoming = pipeline.encode_incoming(rows, unique_ids=False) if rows else None
@@ -114,13 +115,22 @@ def run_join(
         pipeline.confirm()
         if options.clusters:
             _write_clusters(job, version.store, list(files), options)
-        if is_csv(out.url):
-            write_file((parquet_table(job.work.read(name)) for name in files), out.url, options.raw)
+        if folder:
+            _replace_result(folder, job.work, list(files))
         else:
-            _replace_result(out, job.work, list(files))
+            parts = (parquet_table(job.work.read(name)) for name in files)
+            write_file(parts, options.out, options.raw)
     n_pairs, exact = sum(files.values()), not any(keys.keys)
     return JoinSummary(
-        n_pairs, radius, n_candidates, exact, keys.recall, prior, out.url, precision, bool(scorer)
+        n_pairs,
+        radius,
+        n_candidates,
+        exact,
+        keys.recall,
+        prior,
+        options.out,
+        precision,
+        bool(scorer),
     )
 
 
@@ -166,14 +176,14 @@ def _scorer(version: Version, prior: float | None) -> Scorer | None:
     return scorer
 
 
-def _check_outputs(options: JoinOptions, out: Folder) -> None:
+def _check_outputs(options: JoinOptions, out: Folder | None) -> None:
     if options.clusters and options.data is not None:
         raise InputError("clusters are for a join inside the index; leave out DATA")
     check_output(options.clusters)
-    if options.clusters and is_same_file(options.clusters, out.url):
+    if options.clusters and is_same_file(options.clusters, options.out):
         raise InputError("-o and --clusters name the same file")
-    if is_csv(out.url):
-        check_output(out.url, [options.data] if isinstance(options.data, str) else ())
+    if out is None:
+        check_output(options.out, [options.data] if isinstance(options.data, str) else ())
         return
     others = set(out.names()) - {PRIVATE, _INCOMPLETE, *result_files(out)}
     if not all(map(_OLD_WORK.fullmatch, others)):

@@ -9,9 +9,12 @@ import errno
 import logging
 import os
 import re
+import socket
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,6 +26,8 @@ from bsse.execution.lock import PRIVATE, Lock, lock_folder
 from bsse.folder import Folder
 from bsse.ingest.apply_schema import RowsUnderSchema
 from bsse.io.inputs import Input
+from bsse.io.locations import is_database
+from bsse.io.output import identity
 from bsse.linkage.blocking.candidates import MOST_CANDIDATES, Candidates
 from bsse.linkage.blocking.nearest_codes import CANDIDATES, BlockingLimits, NearestCodes
 from bsse.linkage.partitions import RecordPartitions, forget_downloads
@@ -183,7 +188,15 @@ def open_pipeline(
 
 
 def lock_beside(path: str) -> Folder:
-    """The hidden folder that locks an output file."""
+    """The hidden folder that locks an output file. A database's table is locked on this machine."""
+    if is_database(path):
+        # Only its owner may enter, as the work goes there too if the index is read-only.
+        private = Path(tempfile.gettempdir(), f"bsse-locks-{os.getuid()}")
+        private.mkdir(0o700, exist_ok=True)
+        if private.lstat().st_uid != os.getuid():
+            raise RunError(f"{private} belongs to another user; set TMPDIR to a folder of your own")
+        # The name also names the job's work in the index, which two machines must not share.
+        return Folder(str(private)) / f"{digest(socket.gethostname(), identity(path))}.bsse"
     parent, name = os.path.split(path)
     return Folder.at(parent) / f".{name}.bsse"
 

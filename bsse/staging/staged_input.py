@@ -155,7 +155,7 @@ class Ingest:
         return ScanContext(workers or LocalRunner(), _stash(self.folder, name))
 
     def _workers_that_see(self, given: Input) -> Runner | None:
-        if not given.listing:
+        if not given.listing or any(file.extract for file in given.listing.files):
             return None
         runner = self.cluster()
         return runner if all(runner.everywhere(given.listing.probe())) else None

@@ -10,7 +10,8 @@ from bsse.errors import InputError
 from bsse.ingest import answer_sheets
 from bsse.ingest.pairs import PairRows
 from bsse.io.inputs import Input
-from bsse.io.locations import filesystem, shown
+from bsse.io.locations import shown
+from bsse.io.output import holds_result
 from bsse.io.table import ParsedTable
 from bsse.linkage.active_learning.pool import QuestionPool
 from bsse.linkage.active_learning.selection import choose_questions
@@ -82,8 +83,7 @@ def read_answers(version: Version, pairs: Any) -> AnsweredPairs:
 
 def sheet_at(path: str) -> ParsedTable | None:
     """The suggestions that a file holds already. Anything else there is refused."""
-    fs, target = filesystem(path)
-    if not fs.exists(target) or not fs.size(target):
+    if not holds_result(path):
         return None
     refusal = f"{shown(path)} is no file of suggestions, and would be lost; name another file"
     try:
@@ -96,9 +96,10 @@ def sheet_at(path: str) -> ParsedTable | None:
 
 
 def holds_answers(path: str) -> bool:
-    fs, target = filesystem(path)
+    if not holds_result(path, "similar"):
+        return False
     try:
-        return fs.isfile(target) and answer_sheets.has_answers(PairRows(Input(path)).whole())
+        return answer_sheets.has_answers(PairRows(Input(path)).whole())
     except InputError:
         return False
 
