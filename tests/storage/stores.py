@@ -49,7 +49,7 @@ def as_version(store, weights, layout, files):
     vars(version.aspect)["embedding"] = Embedding(scaler, projection, -ones / 2, weights)
     bits = Column(name="x", kind="list", length=store.n_bits)
     vars(version)["schema"] = Schema(columns=(bits,), dtype="float32", id_column="id")
-    vars(version.aspect)["training"] = SimpleNamespace(kind="pairs", picked=False)
+    vars(version.aspect)["training"] = SimpleNamespace(kind="pairs", picked=False, task=None)
     vars(version.aspect)["pair_metrics"] = SimpleNamespace(calibration=calibration)
     return version
 
