@@ -14,4 +14,4 @@ def percent(share: float) -> str:
 
 
 def counted(n: int, thing: str) -> str:
-    return f"{n:,} {thing}{'s' * (n != 1)}"
+    return f"1 {thing}" if n == 1 else f"{n:,} {thing}s"

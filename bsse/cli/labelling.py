@@ -103,7 +103,7 @@ def _show(console: "Console", question: list[tuple[str, str, str]]) -> None:
     from rich.text import Text
 
     view = Table(box=None, show_header=False)
-    for _ in range(4):
+    for _ in ("differs", "column", "left", "right"):
         view.add_column(overflow="fold")
     for place, (name, *cells) in enumerate(question):
         left, right = (inert(_shortened(cell)) for cell in cells)

@@ -30,6 +30,7 @@ logger = logging.getLogger("bsse")
 
 _CONNECT_SECONDS = 15  # A scheduler that is slower to answer is most likely a wrong address.
 _DASHBOARD_PORT = 8787  # Dask takes another if this one is in use.
+_STARTS = 3  # A worker that dies at so many starts will not start at the next.
 _ENCRYPTED = "tls://", "wss://"
 _TLS_SETTINGS = "Dask's distributed.comm.tls.ca-file, client.cert and client.key"
 _LOCAL_CONFIG = {
@@ -50,7 +51,7 @@ _LOCAL_CONFIG = {
 
 @contextlib.contextmanager
 def connect(settings: RunSettings, client: Client | None = None) -> Iterator[Client]:
-    """The caller's client, one for `settings.scheduler`, or one for new local workers."""
+    """Yield the caller's client, one for `settings.scheduler`, or one for new local workers."""
     if sum(given is not None for given in (client, settings.scheduler, settings.workers)) > 1:
         raise InputError("give only one of workers, scheduler and client")
     is_local = client is None and settings.scheduler is None
@@ -76,7 +77,7 @@ def connect(settings: RunSettings, client: Client | None = None) -> Iterator[Cli
 def start_runner(
     settings: RunSettings, client: Client | None, work: Folder
 ) -> Iterator[DaskRunner]:
-    """A runner on workers that can all see the folder `work`."""
+    """Yield a runner on workers that can all see the folder `work`."""
     with connect(settings, client) as client:
         check_shared(client, work)
         yield DaskRunner(client, work / "checkpoints", settings.wait)
@@ -122,7 +123,7 @@ def _local_client(settings: RunSettings) -> Iterator[Client]:
         yield stack.enter_context(Client(cluster, set_as_default=False))
 
 
-@retry(retry=retry_if_exception_type(RunError), stop=stop_after_attempt(3), reraise=True)
+@retry(retry=retry_if_exception_type(RunError), stop=stop_after_attempt(_STARTS), reraise=True)
 def _start_cluster(settings: RunSettings) -> LocalCluster:
     """Dask replaces a worker that dies at work, but gives up if one dies while it starts."""
     try:

@@ -102,7 +102,7 @@ class DaskRunner(Runner):
         return self._client.submit(_call_packed, cloudpickle.dumps(call), release(), **placement)
 
     def _seat_workers(self) -> list[str]:
-        """The living workers. A newcomer takes a dead one's seat, so others keep their parts."""
+        """List the living workers. A new one takes a dead one's place, so no other part moves."""
         while not (living := set(self._client.nthreads())):
             summon_worker(self._client, self._wait)
         newcomers = sorted(living - set(self._seats))

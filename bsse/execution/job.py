@@ -100,7 +100,7 @@ class Job:
 
     @cached_property
     def runner(self) -> Runner:
-        """It connects on first use, so that bad input does not wait for workers to start."""
+        """The runner connects on first use, so that bad input does not wait for workers."""
         if self.is_small and not self.runtime.wants_workers:
             return ThreadRunner()
         from bsse.execution.dask_cluster import start_runner  # Dask is slow to load.
@@ -204,7 +204,7 @@ def open_job(
 
 
 def digest(*parts: object) -> str:
-    """A short name for any values that JSON can hold."""
+    """Hash any values that JSON can hold to 128 bits, which is short enough to name a folder."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 

@@ -56,7 +56,7 @@ class Holder(BaseModel):
         )
 
     def is_gone(self) -> bool:
-        """Whether it has released the lock, or is known to have ended."""
+        """Whether the process has released the lock, or is known to have ended."""
         here = Holder.of(os.getpid())
         if self.released or self.host != here.host or self.namespace not in (None, here.namespace):
             return self.released
@@ -164,7 +164,7 @@ def _newest(locks: Folder) -> str | None:
 
 
 def _live_writer(locks: Folder, name: str, renew_seconds: float) -> str | None:
-    """A description of the lock's holder, or None if the lock has lapsed."""
+    """Describe the lock's holder, or return None if the lock has lapsed."""
     try:
         holder = Holder.model_validate_json(locks.read(name))
         if holder.is_gone():

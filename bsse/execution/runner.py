@@ -16,29 +16,29 @@ _THREADS = 4  # Enough to overlap waits for storage; more would only contend for
 
 
 def cache_share(memory_bytes: int) -> int:
-    """Bytes of features that a process may keep: BSSE_CACHE_MB, or a quarter of its memory."""
+    """Return the bytes of features that a process may cache. BSSE_CACHE_MB overrides them."""
     megabytes = os.environ.get("BSSE_CACHE_MB")
     if megabytes is None:
-        return memory_bytes // 4
+        return memory_bytes // 4  # The rest is for the task's own arrays.
     if not megabytes.isdecimal():
         raise InputError(f"BSSE_CACHE_MB must be a whole number of megabytes, not {megabytes!r}")
     return int(megabytes) * 10**6
 
 
 class Runner(Protocol):
-    """Results never depend on the runner, nor on how many workers it has."""
+    """Runs tasks. Their results never depend on the runner, nor on how many workers it has."""
 
     def map(
         self, function: Callable[[Any], Result], items: Iterable[Any], name: str = "learning"
     ) -> list[Result]:
-        """`function(item)` for each item, side by side. A task may run twice."""
+        """Call `function` on each item, in parallel. A task may run twice."""
 
     def call(self, function: Callable[[], Result], name: str = "learning") -> Result:
-        """One piece of work that must not happen on the driver."""
+        """Run one task, for work that must not happen on the driver."""
         return self.map(operator.call, [function], name)[0]
 
     def spread(self, function: Callable[[list[int]], Result], parts: Sequence[int]) -> list[Result]:
-        """`function(its parts)` once on each worker. A part stays with its worker between calls."""
+        """Call `function` on each worker with its share of `parts`, the same share each time."""
 
     def everywhere(self, function: Callable[[], Result]) -> list[Result]:
         """Call a quick `function` in every worker's process."""
@@ -49,10 +49,10 @@ class Runner(Protocol):
     def load(self, name: str) -> bytes | None: ...
 
     def cache_bytes(self) -> int:
-        """How much each worker may keep between calls."""
+        """Return the bytes that each worker may keep between calls."""
 
     def progress(self, description: str, total: int, unit: str) -> tqdm:
-        """A progress bar, which shows only where a user is watching."""
+        """Make a progress bar, which shows only where a user is watching."""
 
 
 class LocalRunner(Runner):

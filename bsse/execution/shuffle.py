@@ -15,7 +15,7 @@ _SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)  # Fibonacci hashing spreads near keys
 def send(
     folder: Folder, name: str, rows: pa.RecordBatch, keys: np.ndarray, n_shards: int
 ) -> np.ndarray:
-    """Rows with equal 64-bit `keys` go to one shard, in order. Gives each shard's count."""
+    """Send rows with equal 64-bit `keys` to one shard, in order. Returns each shard's count."""
     shards = keys
     if n_shards > 1:
         shards = ((keys.view(np.uint64) * _SCRAMBLE >> 32) * n_shards >> 32).view(np.int64)
@@ -42,7 +42,7 @@ def send_to(
 
 
 def receive(folder: Folder, names: Iterable[str], shard: int) -> pa.RecordBatch:
-    """One shard's rows from those senders, in their order."""
+    """Read one shard's rows from the files `names`, in that order."""
     batches = []
     for name in names:
         path = folder.path(name)

@@ -47,7 +47,7 @@ def check_shared(client: Client, folder: Folder) -> None:
 
 
 def ask_workers(client: Client, question: Callable[[], Result], task: str) -> dict[str, Result]:
-    """Each worker's answer. One that dies meanwhile gives none, and any other failure is raised."""
+    """Call `question` on each worker. One that dies is left out, and other failures are raised."""
 
     def answer() -> tuple[Any, str | None]:  # So that its errors differ from a lost connection's.
         try:
@@ -68,7 +68,7 @@ def ask_workers(client: Client, question: Callable[[], Result], task: str) -> di
 
 
 def gather(client: Client, futures: list[Future], wait: float) -> list[Any]:
-    """Their results, unless the cluster goes without any worker for `wait` seconds.
+    """Wait for the futures' results, unless the cluster has no worker for `wait` seconds.
 
     Dask's own timeouts would also cut off a slow task, or a large result on its way.
     """
@@ -109,14 +109,14 @@ def gather(client: Client, futures: list[Future], wait: float) -> list[Any]:
 
 
 def summon_worker(client: Client, wait: float) -> Future:
-    """An adaptive cluster grows only for a task, and keeps a worker while its result is held."""
+    """Wait for a worker. An adaptive cluster keeps it for as long as the future is held."""
     future = client.submit(int, key=f"hold-{uuid.uuid4().hex}")
     gather(client, [future], wait)
     return future
 
 
 def _memory_note(client: Client, since: float) -> str | None:
-    """Words for the last worker that Dask stopped for its memory, if any was since that time."""
+    """Describe the last worker that Dask has stopped for its memory since that time, if any."""
     stopped = [event for when, event in client.get_events("worker-restart-memory") if when >= since]
     return f"a worker ran out of memory at {stopped[-1]['rss'] / 1e9:.2g} GB" if stopped else None
 
@@ -138,7 +138,7 @@ class _OneBlasThread(WorkerPlugin):
 
 @contextlib.contextmanager
 def single_threaded_blas(client: Client) -> Iterator[None]:
-    """Dask supplies the parallelism, and threaded BLAS would round differently by core count."""
+    """Limit each worker's BLAS to one thread, as its rounding depends on the number of threads."""
     name = f"bsse-{uuid.uuid4().hex}"
     client.register_plugin(_OneBlasThread(), name=name)
     try:

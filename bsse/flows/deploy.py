@@ -24,10 +24,11 @@ from bsse.flows.pipeline import check_server, run_job
 logger = logging.getLogger("bsse")
 
 _START_SECONDS = 180  # A first start migrates Prefect's database, which is slow on a busy machine.
+_POLL_SECONDS = 0.5  # Asking more often would only slow that start.
 
 
 def describe_jobs(project: str = ".") -> dict[str, Any]:
-    """Each job's absolute path and settings. `flows/prefect.yaml` calls this as a build step."""
+    """Return each job's absolute path and settings, for a build step of `flows/prefect.yaml`."""
     return {
         path.stem: {"path": str(path), "tag": index_tag(job), **job.model_dump()}
         for path, job in _jobs(project)
@@ -70,7 +71,7 @@ def serve_jobs(project: str = ".") -> None:
 
 @contextlib.contextmanager
 def _scheduling_server() -> Iterator[str]:
-    """The user's server, or else one on loopback: the embedded server runs no schedules."""
+    """Use the user's server, or start one on loopback. The embedded one runs no schedules."""
     if url := PREFECT_API_URL.value():
         yield url
         return
@@ -95,7 +96,7 @@ def _wait_until_healthy(url: str, server: subprocess.Popen) -> None:
     for attempt in Retrying(
         retry=retry_if_exception_type(httpx.HTTPError),
         stop=stop_after_delay(_START_SECONDS),
-        wait=wait_fixed(0.5),
+        wait=wait_fixed(_POLL_SECONDS),
         reraise=True,
     ):
         with attempt:

@@ -105,7 +105,7 @@ def job_files(project: Path) -> list[Path]:
 
 
 def find_job(name: str) -> Path:
-    """The file of a job, given its path or its name in ./conf."""
+    """Find a job's file, given its path or its name in ./conf."""
     known = {path.stem: path for path in job_files(Path.cwd())}
     path = Path(name) if Path(name).is_file() else known.get(name)
     if path is None:

@@ -101,7 +101,7 @@ def _is_in_step(manifest: Manifest, data: Input) -> bool:
 
 
 def _unseen(data: Input, meta: Input | None, seen: dict[str, str], changed: bool) -> Listing | None:
-    """The files that are new and, if those are wanted, the files that have `changed`."""
+    """List the files that are new and, with `changed`, those that have changed too."""
     if not data.listing or meta:
         raise InputError("new_files needs a folder or glob of tables, and no meta")
     altered = {name for name, mark in data.sources.items() if seen.get(name, mark) != mark}
@@ -158,7 +158,7 @@ def _drift(version: Version) -> str | None:
 
 
 def _warn_of_repeats(old: Version, data: Input) -> None:
-    """Without ids, nothing else shows that a file has been appended twice."""
+    """Warn of a file that has been appended twice, which nothing else shows without ids."""
     again = [name for name, mark in data.sources.items() if old.manifest.sources.get(name) == mark]
     if again and not old.schema.id_column:
         logger.warning(

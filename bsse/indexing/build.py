@@ -73,7 +73,7 @@ def _is_unchanged(
 
 
 def _warn_of_rows_left_out(old: Manifest, new: Manifest) -> None:
-    """A build holds its own input alone, which surprises those who appended or mistook --out."""
+    """Warn if the build drops earlier rows, as after an append or with a mistaken --out."""
     left_out = [name for name in old.sources if name not in new.sources]
     if left_out or new.rows < old.rows:
         files = f", and does not read {describe(left_out)}" if left_out else ""

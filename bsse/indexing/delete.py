@@ -43,12 +43,12 @@ def run_delete(options: DeleteOptions, runtime: Runtime) -> Outcome:
         changes = RowChanges.of(old.store, rows[:0], rows[rows >= 0])
         outcome = Outcome(old, changed=False)
         if len(changes.deleted):
-            about = old.manifest
-            fingerprint, is_small = digest(changes.deleted.tolist()), about.rows <= SMALL_INDEX_ROWS
-            with open_draft(lock, fingerprint, about.version, runtime, [], is_small) as draft:
+            before, fingerprint = old.manifest, digest(changes.deleted.tolist())
+            is_small = before.rows <= SMALL_INDEX_ROWS
+            with open_draft(lock, fingerprint, before.version, runtime, [], is_small) as draft:
                 patch = Patch(draft, old, changes, None)
                 draft.job.stage("remove", patch.write_rows)
-                outcome = patch.publish("erase" if erase else "delete", about.sources)
+                outcome = patch.publish("erase" if erase else "delete", before.sources)
             logger.info("deleted %s row(s)", f"{len(changes.deleted):,}")
         elif not erase:
             logger.info("nothing to do: none of the ids is in the index")

@@ -20,7 +20,7 @@ _SAMPLE_DIVISOR = 4  # The driver gets this fraction of one chunk's rows, drawn 
 # How often a value is assumed to be missing where the index did not record that. A higher share
 # takes more empty rows to raise a warning.
 _ASSUMED_MISSING = 0.5
-_ASSUMED_MISSING_TEXT = 0.9
+_ASSUMED_MISSING_TEXT = 0.9  # Text, such as a note, is often empty.
 
 
 class _ChunkSummary(NamedTuple):

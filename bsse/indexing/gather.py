@@ -124,7 +124,7 @@ def _folder(staged: StagedInput) -> Folder:
 
 
 def _by_chunk(rows: np.ndarray, size: int) -> dict[int, np.ndarray]:
-    """The ascending places of `rows` inside each chunk that has any."""
+    """Group `rows` by chunk, as ascending places inside each chunk that has any."""
     chunks, places = np.divmod(np.sort(rows), size)
     numbers, starts = np.unique(chunks, return_index=True)
     return dict(zip(numbers.tolist(), np.split(places.astype(np.int32), starts)[1:], strict=True))

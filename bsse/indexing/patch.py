@@ -54,7 +54,7 @@ class RowChanges(NamedTuple):
 
     @classmethod
     def of(cls, old: CodeStore, known: np.ndarray, deleted: np.ndarray) -> Self:
-        """From rows of `old`: the one that each staged row replaces, or -1, and those to delete."""
+        """`known` has the row of `old` that each staged row replaces, or -1 for a new row."""
         slots, is_new = old.codes.slots_of(known), known < 0
         slots[is_new] = old.codes.n_slots + np.arange(is_new.sum())
         return cls(slots, old.codes.slots_of(np.unique(deleted)))
@@ -89,7 +89,7 @@ class Patch:
         return CodeStore(self.draft.folder, n_rows, old.n_bits, old.chunk_rows, deleted_slots=gone)
 
     def write_rows(self) -> StageResult:
-        """The stage that writes everything but the tables and the report."""
+        """Write all of the new version but its tables and its report."""
         old, store, folder, job = self.old, self.store, self.draft.folder, self.draft.job
         written = carry_pairs(old, folder, self.changes.deleted)
         others = sorted(old.manifest.files.keys() - {*written, HOLDOUT})
@@ -203,7 +203,7 @@ def _write_chunk(
 
 
 def _cast_like(rows: pa.Table, schema: pa.Schema) -> pa.Table:
-    """The rows in the index's types, since one glob over `rows/` must see one type in a column."""
+    """Cast the rows to the index's types, as a glob over `rows/` needs one type in a column."""
     try:
         return rows.cast(schema)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:

@@ -75,7 +75,7 @@ def _example_pairs_rows(version: Version) -> dict[int, list[tuple[str, Any]]]:
 
 
 def _example_neighbours(version: Version) -> pa.Table:
-    """A few of the last rows, each at rank 0 before its nearest others. Little is read."""
+    """Find the neighbours of a few of the last rows, with each row itself at rank 0."""
     store, rng = version.store, np.random.default_rng(0)
     last = store.rows_of(store.n_chunks - 1)
     chosen = rng.choice(len(last), min(_EXAMPLE_QUERIES, len(last)), replace=False)

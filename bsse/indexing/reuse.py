@@ -164,7 +164,7 @@ class ReusingStages(Stages):
         return StageResult(written | write_record(folder, schema), staged.source.warnings)
 
     def compare(self) -> StageResult:
-        """An estimator keeps no moments, so these rows stand in for those that taught it."""
+        """Check for drift. An estimator keeps no moments, so these rows then supply them."""
         stored, fill = self.model.files.get(record_name(Moments)), self.embedding.scaler.fill
         runner, staged = self.runner, self.staged
         trained = (

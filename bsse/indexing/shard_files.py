@@ -95,5 +95,5 @@ def _link(files: list[WrittenFile], target: Folder) -> list[WrittenFile]:
 
 
 def _merge(merge: Merge, files: list[WrittenFile], target: Folder) -> list[WrittenFile]:
-    """The merged file takes the name of the first one."""
+    """Merge files into one, which takes the name of the first."""
     return [write_file(target, files[0].part.path, files[0].part.shard, merge(files))]

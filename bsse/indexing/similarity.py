@@ -80,7 +80,7 @@ def save_holdout(staged: StagedInput, similarity: Similarity, held_out: np.ndarr
 
 
 def load_holdout(staged: StagedInput) -> np.ndarray:
-    """The (rows, 1) that were chosen, or (rows, 2) with their partners."""
+    """Read the held-out row numbers as (rows, 1), or as (rows, 2) with their partners."""
     if not staged.folder.exists(_HOLDOUT):
         return np.zeros((0, 1), np.int64)
     return np.load(io.BytesIO(staged.folder.read(_HOLDOUT)))

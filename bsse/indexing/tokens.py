@@ -18,7 +18,7 @@ _COUNTING_TASKS = 8  # The sample is small, so more tasks would gain little.
 def weigh_tokens(
     runner: Runner, staged: StagedInput, similarity: Similarity | None, settings: LearnSettings
 ) -> bytes:
-    """Returns the sketcher in its stored form."""
+    """Count the tokens and learn their weights. Returns the sketcher in its stored form."""
     n_tasks = min(_COUNTING_TASKS, len(staged.chunks))
     runner.map(partial(_count, staged, n_tasks), range(n_tasks), "count tokens")
     return runner.call(partial(_fit, staged, n_tasks, similarity, settings), "weigh tokens")

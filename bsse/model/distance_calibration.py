@@ -72,12 +72,10 @@ class DistanceCalibration(BaseModel, frozen=True):
 
     def precision_and_recall(self) -> tuple[np.ndarray, np.ndarray]:
         """The expected precision and recall with each of `distances` as the radius."""
-        found, returned = (
-            np.multiply(self.shares, self.probabilities).cumsum(),
-            np.cumsum(self.shares),
-        )
-        precision = np.divide(found, returned, out=np.array(self.probabilities), where=returned > 0)
-        return precision, found / found[-1]
+        hits = np.multiply(self.shares, self.probabilities).cumsum()
+        returned = np.cumsum(self.shares)
+        precision = np.divide(hits, returned, out=np.array(self.probabilities), where=returned > 0)
+        return precision, hits / hits[-1]
 
     def expected(self, radius: float) -> tuple[float, float]:
         """The precision and recall of the pairs within `radius`."""

@@ -20,7 +20,7 @@ from bsse.storage.names import EMBEDDING, HOLDOUT, ID_BOUNDS
 
 
 def encoded_chunk(staged: StagedInput, folder: Folder, chunk: int, keeps_features: bool) -> Chunk:
-    """All that a version stores of one chunk, under the model in `folder`."""
+    """Make all that a version stores of one chunk, under the model in `folder`."""
     source, rows = staged.source, staged.bounds(chunk)
     meta = source.meta(*rows, ["id", *source.schema.answers])
     codes, features, values = _encoded(staged, folder, chunk)
@@ -68,7 +68,7 @@ def encode_aside(
 def _encoded(
     staged: StagedInput, folder: Folder, chunk: int, problems: CellProblems | None = None
 ) -> tuple[np.ndarray, np.ndarray, pa.Table | None]:
-    """A chunk's codes, features and values."""
+    """Return a chunk's codes, its features and, if it has text, its values."""
     features, values = staged.source.rows_of(*staged.bounds(chunk), staged.sketcher, problems)
     return Embedding.from_bytes(folder.read(EMBEDDING)).encode(features), features, values
 

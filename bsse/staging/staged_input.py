@@ -149,7 +149,7 @@ class Ingest:
         return StagedInput.open(self.folder, chunk_rows)
 
     def reader(self, given: Input, name: str) -> ScanContext:
-        """The driver reads a frame, a small table, and files that a worker cannot see."""
+        """Choose who reads: the driver takes frames, small tables, and files only it can see."""
         is_local = not isinstance(given.rows, Splits) or is_light(given)
         workers = None if is_local else self._workers_that_see(given)
         return ScanContext(workers or LocalRunner(), _stash(self.folder, name))
@@ -163,9 +163,9 @@ class Ingest:
 
 def is_light(given: Input) -> bool:
     rows = given.rows
-    return (
-        rows.weight if isinstance(rows, Splits) else 4 * rows.n_rows * rows.width
-    ) < _LIGHT_BYTES
+    if isinstance(rows, Splits):
+        return rows.weight < _LIGHT_BYTES
+    return rows.n_rows * rows.width * np.dtype(np.float32).itemsize < _LIGHT_BYTES
 
 
 def _stash(folder: Folder, name: str) -> BatchStore:
@@ -179,7 +179,7 @@ def _adapter() -> TypeAdapter[Source]:
 
 @lru_cache(4)
 def _load(folder: Folder, checksum: Checksum) -> Source:
-    """Each process reads this once, so that no task carries the list of all pieces."""
+    """Read the source once in each process, so that no task carries its list of batches."""
     source = _adapter().validate_json(folder.read(_SOURCE))
     return source.with_stores(_stash(folder, "data"), _stash(folder, "meta"))
 

@@ -93,7 +93,11 @@ def _send(staged: StagedInput, n_shards: int, task: tuple[int, Span]) -> None:
 
 
 def _meet(staged: StagedInput, n_spans: int, shard: int) -> tuple[Repeat | None, np.ndarray]:
-    """The first repeat, and (2, matches): staged rows over the index's rows with their ids."""
+    """Compare the ids in one shard.
+
+    Returns the first repeated id, and a (2, matches) array: staged rows, and then the rows of the
+    index that have their ids.
+    """
     entries = shuffle.receive(staged.folder, (f"ids/{span}" for span in range(n_spans)), shard)
     hashes = hash_keys(entries["id"])
     ordered = np.sort(hashes)

@@ -20,7 +20,7 @@ Record = TypeVar("Record", bound=BaseModel)
 
 @dataclass(frozen=True)
 class Aspect:
-    """Each part is read and checked on first use."""
+    """A version's model, codes, tables and calibration, each read and checked on first use."""
 
     folder: Folder
     files: Checksums
@@ -45,27 +45,27 @@ class Aspect:
 
     @cached_property
     def pair_metrics(self) -> PairMetrics | None:
-        """None for a plain code that had no examples."""
+        """The figures on held-out pairs, or None for a plain code that had no examples."""
         return self.optional(PairMetrics)
 
     @cached_property
     def task_metrics(self) -> TaskMetrics | None:
-        """None in format 1, and where too few rows could be held out."""
+        """The verdict's figures, or None in format 1 and where too few rows could be held out."""
         return self.optional(TaskMetrics)
 
     @cached_property
     def calibration(self) -> DistanceCalibration | None:
-        """None in format 1, and without examples."""
+        """The probability of a match by distance, or None in format 1 and without examples."""
         return self.optional(DistanceCalibration)
 
     @cached_property
     def neighbourhood(self) -> Neighbourhood | None:
-        """None without labels or targets."""
+        """How `predict` reads the neighbours, or None without labels or targets."""
         return self.optional(Neighbourhood)
 
     @cached_property
     def confidence(self) -> Confidence | None:
-        """None in format 1, and unless labels or targets could be held out."""
+        """How sure predictions are, or None in format 1 and where no answers were held out."""
         return self.optional(Confidence)
 
     @property
@@ -74,5 +74,5 @@ class Aspect:
 
     @property
     def is_measured(self) -> bool:
-        """Whether its distances were calibrated on a fair sample of examples."""
+        """Whether the distances were calibrated on a fair sample of examples."""
         return self.pair_metrics is not None and not self.training.picked

@@ -4,9 +4,9 @@ import re
 
 from bsse.errors import DamagedIndexError, RunError
 from bsse.folder import Checksum, Checksums, Folder
-from bsse.storage.names import CURRENT, MANIFEST
+from bsse.storage.names import CURRENT, LINKED_TABLE, MANIFEST, VERSION_NAME, VERSIONS
 
-_IN_A_VERSION = re.compile(r"(.*)/versions/(\d{6,}-[0-9a-f]{8})(/link)?")
+_IN_A_VERSION = re.compile(rf"(.*)/{VERSIONS}/({VERSION_NAME.pattern})(/{LINKED_TABLE})?")
 
 
 def damaged(folder: Folder, name: str, problem: str) -> DamagedIndexError:
@@ -14,10 +14,10 @@ def damaged(folder: Folder, name: str, problem: str) -> DamagedIndexError:
 
 
 def missing(folder: Folder, name: str) -> RunError:
-    """A file is also missing, with no damage, once a later version has had its own pruned."""
-    if found := _IN_A_VERSION.fullmatch(folder.url):
-        index, version = Folder(found[1]), found[2]
-        unlisted = index.exists(CURRENT) and not index.exists(f"versions/{version}/{MANIFEST}")
+    """Make the error for a missing file, which is no damage if its version has been pruned."""
+    if parts := _IN_A_VERSION.fullmatch(folder.url):
+        index, version = Folder(parts[1]), parts[2]
+        unlisted = index.exists(CURRENT) and not index.exists(f"{VERSIONS}/{version}/{MANIFEST}")
         if unlisted and index.read(CURRENT).decode(errors="replace").strip() > version:
             return RunError(
                 f"version {version} of {index.url} was pruned while it was open; open the index "
@@ -27,7 +27,7 @@ def missing(folder: Folder, name: str) -> RunError:
 
 
 def read_checked(folder: Folder, name: str, checksums: Checksums | None) -> bytes:
-    """A whole file. `checksums` is None only for files of a build that is under way."""
+    """Read and check a whole file. `checksums` is None only while a build is under way."""
     try:
         content = folder.read(name)
     except FileNotFoundError:

@@ -38,7 +38,7 @@ def holdout_rows(schema: Schema, chunk: Chunk, slots: np.ndarray, wanted: np.nda
 
 
 def input_cells(schema: Schema, features: np.ndarray, values: pa.Table | None) -> pa.Table:
-    """Rows as a user could have given them, from their values if they have text."""
+    """Turn rows back into a user's input: from their `values` if given, else from features."""
     cells, start = {}, 0
     for column, field in zip(schema.columns, schema.fields, strict=True):
         if values is None:
@@ -52,7 +52,7 @@ def input_cells(schema: Schema, features: np.ndarray, values: pa.Table | None) -
 
 
 def stored_cells(version: Version, slots: np.ndarray) -> pa.Table:
-    """Any of the index's rows as `input_cells`, if it keeps their values or their features."""
+    """Read any rows as `input_cells` gives them. The index must keep values or features."""
     tables = StoredTables(version)
     if version.schema.sketch:
         return input_cells(version.schema, np.zeros((len(slots), 0)), tables.values(slots))
@@ -60,7 +60,7 @@ def stored_cells(version: Version, slots: np.ndarray) -> pa.Table:
 
 
 def read_holdout(version: Version) -> pa.Table | None:
-    """None if the version keeps no such rows."""
+    """Read the version's held-out rows, or return None if it keeps none."""
     if HOLDOUT not in version.manifest.files:
         return None
     holdout = parquet_table(version.read(HOLDOUT))
@@ -76,7 +76,7 @@ def holdout_slots(holdout: pa.Table) -> np.ndarray:
 
 
 def as_queries(cells: pa.Table, schema: Schema) -> pa.Table | np.ndarray:
-    """Input cells in the form in which the rows were given: an array if they had no names."""
+    """Put cells into the form in which the rows were given: an array if they had no names."""
     return matrix_of(cells[0]) if not schema.named and schema.columns[0].kind == "list" else cells
 
 

@@ -12,7 +12,7 @@ from bsse.storage.names import ID_BOUNDS
 from bsse.storage.versions import Version
 
 Bounds = dict[int, tuple]
-"""By chunk. Format 1 has none, and an empty chunk has two of None."""
+"""Each chunk's least and greatest id. Both are None for an empty chunk, and format 1 has none."""
 
 
 def bounds_of(ids: pa.Array | pa.ChunkedArray) -> tuple:
@@ -34,7 +34,7 @@ def bounds_bytes(bounds: Bounds) -> bytes:
 
 
 def chunks_holding(version: Version, ids: pa.Array) -> list[int]:
-    """Those that may hold any of `ids`."""
+    """List the chunks that may hold any of `ids`."""
     bounds, ordered = read_bounds(version), ids.sort().to_numpy(zero_copy_only=False)
 
     def may_hold(chunk: int) -> bool:

@@ -27,7 +27,7 @@ from bsse.storage.versions import (
 
 
 def next_version_name(index: Folder, key: str) -> str:
-    """A name for a new version. `key` keeps out a dead writer's tasks, if it had other inputs."""
+    """Name a new version. `key` keeps out a dead writer's tasks, if it had other inputs."""
     last = max((version_number(name) for name in version_names(index)), default=0)
     return f"{last + 1:06d}-{key[:8]}"
 

@@ -140,7 +140,7 @@ class StoredTables:
     def _gather(
         self, keys: np.ndarray, read: Callable[[CodeStore, np.ndarray], pa.Table]
     ) -> pa.Table:
-        """What `read` gives of each table's rows, in the order of `keys`."""
+        """Call `read` on each table's rows, and put the results in the order of `keys`."""
         tables = tables_of(keys)
         parts = [
             read(store, store.codes.rows_at(slots_of(keys[tables == table])))

@@ -29,6 +29,7 @@ from bsse.storage.names import (
     TOKENS,
     VERSION_NAME,
     VERSIONS,
+    array_header_file,
 )
 from bsse.storage.row_keys import keys_at
 from bsse.text.sketcher import Sketcher
@@ -92,7 +93,7 @@ class Version:
 
     @cached_property
     def matching(self) -> MatcherInfo | None:
-        """None unless the index has a matcher."""
+        """The description of the index's matcher, or None if it has none."""
         info = self.optional(MatcherInfo)
         for pairs in info.sightings.values() if info else ():
             for place, pair in enumerate(pairs):
@@ -102,12 +103,12 @@ class Version:
 
     @cached_property
     def round(self) -> RoundSummary | None:
-        """None unless the examples answer `bsse suggest`."""
+        """The summary of the last round, or None unless the examples answer `bsse suggest`."""
         return self.optional(RoundSummary)
 
     @cached_property
     def sketcher(self) -> Sketcher | None:
-        """None unless the rows have text."""
+        """What turns the rows' text into features, or None if they have no text."""
         fields, width = self.schema.sketched_fields, self.schema.sketch
         return Sketcher.from_bytes(self.read(TOKENS), fields, width) if width else None
 
@@ -127,7 +128,7 @@ class Version:
         kept = (
             name
             for name in (FEATURES, PLAIN_FEATURES)
-            if f"{name}/zarr.json" in self.manifest.files
+            if array_header_file(name) in self.manifest.files
         )
         name = next(kept, None)
         return self.store.array(name, self.schema.width, self.schema.dtype) if name else None
