@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from bsse.errors import RunError
 from bsse.execution.runner import Result, Runner, cache_share
-from bsse.execution.workers import ask_workers, gather, summon_worker
+from bsse.execution.workers import PinnedWorkersGone, ask_workers, gather, summon_worker
 from bsse.folder import Folder
 from bsse.progress import progress_bar
 from bsse.settings import WAIT_SECONDS
@@ -64,7 +64,10 @@ class DaskRunner(Runner):
             for seat, share in shares.items()
         ]
         try:
-            return gather(self._client, futures, self._wait)
+            return gather(self._client, futures, self._wait, pinned_to=seats)
+        except PinnedWorkersGone:
+            # Unpinned, so that Dask counts the deaths if it is the task that kills its workers.
+            return self.map(function, shares.values())
         finally:
             for future in futures:
                 future.release()

@@ -6,7 +6,7 @@ import contextlib
 import logging
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import numpy as np  # noqa: F401  BLAS must be loaded before its threads can be limited.
@@ -21,6 +21,10 @@ from bsse.folder import Folder
 logger = logging.getLogger("bsse")
 
 _POLL_SECONDS = 1.0  # How often a wait checks that the cluster still has a worker.
+
+
+class PinnedWorkersGone(Exception):
+    """Other workers have taken the place of all those that some tasks were pinned to."""
 
 
 def check_release(client: Client) -> None:
@@ -67,10 +71,15 @@ def ask_workers(client: Client, question: Callable[[], Result], task: str) -> di
     return answers
 
 
-def gather(client: Client, futures: list[Future], wait: float) -> list[Any]:
+def gather(
+    client: Client, futures: list[Future], wait: float, pinned_to: Collection[str] = ()
+) -> list[Any]:
     """Wait for the futures' results, unless the cluster has no worker for `wait` seconds.
 
     Dask's own timeouts would also cut off a slow task, or a large result on its way.
+
+    Once a cluster has been empty, Dask never gives a pinned task to a new worker, however loose the
+    pin. So this raises `PinnedWorkersGone` if there are workers, but none of `pinned_to`.
     """
 
     async def results() -> list[Any]:
@@ -81,7 +90,9 @@ def gather(client: Client, futures: list[Future], wait: float) -> list[Any]:
     started, empty_since = time.time(), None
     try:
         while not concurrent.futures.wait([pending], _POLL_SECONDS).done:
-            if _has_workers(client):
+            if living := _living_workers(client):
+                if pinned_to and living.isdisjoint(pinned_to):
+                    raise PinnedWorkersGone
                 empty_since = None
             elif empty_since is None:
                 empty_since = time.monotonic()
@@ -121,10 +132,10 @@ def _memory_note(client: Client, since: float) -> str | None:
     return f"a worker ran out of memory at {stopped[-1]['rss'] / 1e9:.2g} GB" if stopped else None
 
 
-def _has_workers(client: Client) -> bool:
+def _living_workers(client: Client) -> set[str]:
     with contextlib.suppress(OSError):
         if client.status == "running":
-            return bool(client.nthreads())
+            return set(client.nthreads())
     raise CommClosedError
 
 

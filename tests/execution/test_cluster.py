@@ -128,3 +128,21 @@ def test_the_dashboard_is_on_loopback_at_the_printed_address(caplog):
         assert "Bokeh" in httpx.get(address, trust_env=False, timeout=120).raise_for_status().text
         sockets = client.cluster.scheduler.http_server._sockets.values()
         assert {own.getsockname()[0] for own in sockets} == {"127.0.0.1"}
+
+
+def test_a_round_goes_on_when_the_only_worker_is_replaced(tmp_path):
+    def die_once(parts):
+        if not (tmp_path / "died").exists():
+            (tmp_path / "died").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return parts
+
+    with ThreadPoolExecutor(1) as pool, connect(RunSettings(workers=1)) as client:
+        assert pool.submit(DaskRunner(client).spread, die_once, [0, 1]).result(120) == [[0, 1]]
+
+
+@pytest.mark.slow
+def test_workers_with_too_little_memory_are_reported_with_the_stage(tmp_path):
+    small = {"workers": 1, "worker_memory": "200MB", "wait": 20}
+    with pytest.raises(RunError, match=r"in the stage \w+, .*ran out of memory"):
+        bsse.build(products(), tmp_path, id="sku", label="kind", **small)
