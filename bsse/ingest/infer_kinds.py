@@ -61,7 +61,11 @@ class KindInference:
             name = self.scanned.table.names[key]
             if not self._is_feature(key):
                 is_arrows_own = name.startswith("__index_level_")
-                if self.scanned.profiles[key].n_filled and not is_arrows_own:
+                if key in self.scanned.shared_partitions:
+                    warnings.append(
+                        f"Column {name!r} is the same partition in every file, so it is no feature"
+                    )
+                elif self.scanned.profiles[key].n_filled and not is_arrows_own:
                     warnings.append(f"Column {name!r} looks like an index, so it is not a feature")
                 continue
             column = self._column(key, records, warnings)

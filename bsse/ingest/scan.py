@@ -61,6 +61,7 @@ class Scan:
     headers: dict[frozenset[str], str]  # each distinct set of columns, and its first file
     warnings: list[str]
     split_starts: list[int]
+    shared_partitions: set[str]  # those of `indexes` that a folder's name gives to every row
 
     def place(self, at: Place, key: str) -> str:
         """Name a cell for a message."""
@@ -180,6 +181,7 @@ def _merge(
         indexes=total.indexes | splits.incidental,
         headers=total.headers,
         warnings=notes,
+        shared_partitions=splits.incidental - total.indexes,
         split_starts=[0, *accumulate(sum(result.batch_rows) for result in results)],
     )
 

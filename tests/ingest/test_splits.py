@@ -110,3 +110,10 @@ def test_sparse_rows_are_stored_sparse(tmp_path):
     shared = Matrix.of_array("x", rows).shared(BatchStore(Folder.at(tmp_path)), None, 64)
     assert sum(path.stat().st_size for path in tmp_path.iterdir()) < 3 * rows.data.nbytes
     assert_array_equal(shared.floats(50, 300, "float64"), rows[50:300].toarray())
+
+
+def test_the_partition_that_was_named_is_not_called_an_index(tmp_path):
+    (folder := tmp_path / "region=eu").mkdir()
+    pq.write_table(pa.table({"x": [1.0, 2.0]}), folder / "part.parquet")
+    (warning,) = TrainingRows(Input(str(folder))).read().warnings
+    assert "'region' is the same partition in every file" in warning
