@@ -21,6 +21,7 @@ from adbc_driver_postgresql import dbapi
 
 from benchmarks.people import people
 from benchmarks.scale_data import FILE_ROWS, WIDTH, classes
+from bsse.storage.versions import open_version
 
 SHAPES = {
     "columns": ["--label", "kind"],  # 64 columns of real
@@ -56,8 +57,8 @@ def write_inputs(folder: Path, server: str, shape: str, n_rows: int) -> None:
         cursor.execute("CHECKPOINT")
 
 
-def build(data: str, out: Path, shape: str) -> tuple[float, float]:
-    """Returns the seconds of the whole command, and the peak memory of its own process in MB."""
+def build(data: str, out: Path, shape: str) -> tuple[float, float, float]:
+    """Returns the command's seconds, those of its start and its reading, and its peak in MB."""
     shutil.rmtree(out, ignore_errors=True)
     command = [sys.executable, "-m", "bsse", "build", data, "--out", out, "--id", "id"]
     start, peak = time.perf_counter(), 0
@@ -66,7 +67,8 @@ def build(data: str, out: Path, shape: str) -> tuple[float, float]:
         peak = max(peak, process.memory_info().rss)
         time.sleep(0.1)
     assert process.returncode == 0
-    return time.perf_counter() - start, peak / 1e6
+    whole, stages = time.perf_counter() - start, open_version(str(out)).manifest.seconds
+    return whole, whole - sum(stages.values()) + stages["ingest"], peak / 1e6
 
 
 def main() -> None:
@@ -84,7 +86,8 @@ def main() -> None:
         for name, data in inputs.items():
             runs[name].append(build(data, asked.folder / "index", asked.shape))
     for name, measured in runs.items():
-        print(name, *(f"{seconds:.1f} s, {peak:.0f} MB" for seconds, peak in measured), sep=" | ")
+        for whole, reading, peak in measured:
+            print(f"{name}: {whole:.1f} s, of which {reading:.1f} to start and read; {peak:.0f} MB")
     print(f"Ratio of the best times: {min(runs['PostgreSQL'])[0] / min(runs['Parquet'])[0]:.2f}")
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from pydantic import TypeAdapter
 
-from bsse.execution.runner import LocalRunner, Runner
+from bsse.execution.runner import Runner, ThreadRunner
 from bsse.folder import Checksum, Folder
 from bsse.ingest.apply_schema import RowsUnderSchema
 from bsse.ingest.features import CellProblems
@@ -152,7 +152,7 @@ class Ingest:
         """Choose who reads: the driver takes frames, small tables, and files only it can see."""
         is_local = not isinstance(given.rows, Splits) or is_light(given)
         workers = None if is_local else self._workers_that_see(given)
-        return ScanContext(workers or LocalRunner(), _stash(self.folder, name))
+        return ScanContext(workers or ThreadRunner(), _stash(self.folder, name))
 
     def _workers_that_see(self, given: Input) -> Runner | None:
         if not given.listing or any(file.extract for file in given.listing.files):

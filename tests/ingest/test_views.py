@@ -156,6 +156,7 @@ def test_sources_that_cannot_be_united_are_refused(save, name, text, message):
     ("gone", "stays", "kind"),
     [
         ([" None Given", "-999.0", "-999,00", "9,90", "a.(b"], ["0", "-9990", "ax(b"], pa.string()),
+        (["\u2212999", "-9.99E+02"], ["09.9", "-999,000"], pa.string()),
         ([-999], [0, 999], pa.int16()),
         ([-999, 9.9], [0, 9], pa.float32()),
         ([decimal.Decimal("9.90")], [decimal.Decimal("0.00")], pa.decimal128(5, 2)),
