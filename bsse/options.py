@@ -30,7 +30,8 @@ INDEX_HELP = "The index: a path, URL or catalog name."
 META_HELP = "A table of ids, labels, targets or groups, a row for each row."
 RAW_HELP = "In CSV, put no apostrophe before text that looks like a formula."
 
-_LEARNING = {*LearnSettings.model_fields, "group", "category", "text", "source"} - {"seed"}
+_LEARNING = {*LearnSettings.model_fields} - {"seed"}
+_LEARNING |= {"group", "category", "text", "source", "one_per", "must_agree"}
 _NO_EXAMPLES_ADVICE = (
     ". With no examples yet, build with --method plain, answer the pairs that "
     "`bsse suggest INDEX -o round1.csv` lists, and build again with --pairs round1.csv"

@@ -139,6 +139,10 @@ class ColumnSettings(ReadSettings):
         None, "NAME", "DATA's files are separate sources, and this new column names each."
     )
     missing: Values = option((), "VALUES", "Further values that stand for an empty cell.")
+    one_per: Names = option((), "COLUMNS", "Rows that agree in one of these are never one entity.")
+    must_agree: Names = option(
+        (), "COLUMNS", "Rows that differ in one of these are never one entity."
+    )
 
 
 class BuildSettings(LearnSettings, ColumnSettings):
@@ -167,6 +171,10 @@ class BuildSettings(LearnSettings, ColumnSettings):
             raise ValueError("within needs a target")
         if self.task != "auto" and self.target:
             raise ValueError("targets are a task of their own, so leave out task")
+        if (self.one_per or self.must_agree) and (self.target or self.task == "classes"):
+            raise ValueError(
+                "one_per and must_agree are rules for entities, not classes or targets"
+            )
         if self.key_bits and self.bits != "auto" and self.key_bits > self.bits:
             raise ValueError(f"key_bits ({self.key_bits}) cannot exceed bits ({self.bits})")
         return self

@@ -19,15 +19,11 @@ _NO_MATCHER = "No similar pair is among the candidates, so there is no matcher. 
 
 
 def write_matcher(runner: Runner, staged: StagedInput, draft: Version, seed: int) -> StageResult:
-    partitions, tables = None, StoredTables(draft)
-    # Answers bring their own pairs, so only other examples need every row's candidates.
-    if draft.aspect.is_measured:
-        folder = staged.folder / "partitions"
-        partitions = RecordPartitions.write(runner, folder, tables.stores, with_values=True)
-        NearestCodes(draft, partitions, tables.query_table).run(runner)
+    tables, folder = StoredTables(draft), staged.folder / "partitions"
+    partitions = RecordPartitions.write(runner, folder, tables.stores, with_values=True)
+    NearestCodes(draft, partitions, tables.query_table).run(runner)
     files = runner.call(partial(_train, staged, partitions, draft.unread(), seed), "train matcher")
-    if partitions:
-        partitions.folder.remove()
+    partitions.folder.remove()
     return StageResult(
         files, [] if files or draft.aspect.training.kind == "none" else [_NO_MATCHER]
     )
@@ -39,7 +35,7 @@ def review_round(runner: Runner, draft: Version, before: Version | None) -> Stag
 
 
 def _train(
-    staged: StagedInput, partitions: RecordPartitions | None, draft: Version, seed: int
+    staged: StagedInput, partitions: RecordPartitions, draft: Version, seed: int
 ) -> Checksums:
     trained = train_matcher(draft, load_similarity(staged), partitions, seed)
     forget_downloads()

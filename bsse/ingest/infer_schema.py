@@ -1,10 +1,12 @@
 """Reading the training rows, from which the schema of an index is inferred."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from bsse.errors import InputError
 from bsse.ingest import ambiguities, mappings
+from bsse.ingest.infer_forms import with_forms
 from bsse.ingest.infer_kinds import ForcedKind, KindInference
 from bsse.ingest.input_plan import DATA, InputPlan, Readers, in_memory
 from bsse.ingest.source import ColumnLocation, Source
@@ -15,6 +17,7 @@ from bsse.io.view import Mapping, View
 from bsse.schema.columns.profile import Profile, Use
 from bsse.schema.definition import MAX_FEATURES, Column, Decimal, Schema, name_key
 from bsse.settings import AskedTask, ColumnMap
+from bsse.text.fields import Rule
 from bsse.text.folding import LATEST_FOLDING
 
 TEXT_BITS = 1024
@@ -52,6 +55,8 @@ class TrainingRows:
         map: ColumnMap = (),
         source: str | None = None,
         missing: tuple[str, ...] = (),
+        one_per: Sequence[str] = (),
+        must_agree: Sequence[str] = (),
         task: AskedTask = "auto",
     ) -> None:
         if isinstance(data.rows, Splits):
@@ -66,7 +71,7 @@ class TrainingRows:
         self._keep = keep
         self._decimal = decimal
         self._bits = bits
-        self._task = task
+        self._task = "entities" if one_per or must_agree else task
         role_names = [name for name in (id, label, *target, group) if name]
         self._id = plan.require(id, "id", role_names) if id else None
         self._label = plan.require(label, "label", role_names) if label else None
@@ -91,6 +96,11 @@ class TrainingRows:
             self._force(name, "category")
         for name in text:
             self._force(name, "text")
+        self._rules: dict[str, Rule] = {}
+        for name in one_per:
+            self._add_rule(name, "one per")
+        for name in must_agree:
+            self._add_rule(name, "must agree")
 
     def read(
         self, readers: Readers = in_memory, are_entities: Callable[[Source], bool] | None = None
@@ -101,8 +111,12 @@ class TrainingRows:
         `are_entities` then decides from that source whether they stay so.
         """
         source = self._infer(readers, are_entities)
+        if self._rules and not source.schema.records:
+            raise InputError("--one-per and --must-agree are for records, which have some text")
         if (name := source.schema.source) and not source.schema.records:
             self.plan.keep([*self._keep, name])
+        if source.schema.records:
+            source = replace(source, schema=with_forms(source))
         return self.plan.with_kept(source, readers, self._decimal)
 
     def _infer(self, readers: Readers, are_entities: Callable[[Source], bool] | None) -> Source:
@@ -139,7 +153,8 @@ class TrainingRows:
             name = scanned.table.names[key]
             if ColumnLocation(DATA, key) in self.plan.roles:
                 raise InputError(f"In records, the source {name!r} cannot be a label or a group")
-            keyed.append((key, Column(name=name, kind="text")))
+            keyed.append((key, Column(name=name, kind="text", compared=False)))
+        keyed = [(key, self._with_rule(key, column)) for key, column in keyed]
         columns = [column for _, column in keyed]
         needs_float64 = not records and any(
             _needs_float64(scanned.profiles[key], column) for key, column in keyed
@@ -205,6 +220,30 @@ class TrainingRows:
         if location in plan.uses and plan.uses[location] is None:
             raise InputError(f"Column {name!r} is no feature here, so leave it out of --{kind}")
         plan.uses[location] = "category" if kind == "category" else "none"
+
+    def _add_rule(self, name: str, rule: Rule) -> None:
+        option = f"--{rule.replace(' ', '-')}"
+        if DATA not in self.plan.tables:
+            raise InputError(f"An array has no column {name!r} for {option}")
+        key = self.plan.tables[DATA].require(name, f" for {option}", self._not_features)
+        location = ColumnLocation(DATA, key)
+        if location in self.plan.roles or self.plan.uses.get(location, "none") is None:
+            raise InputError(
+                f"Column {name!r} is ignored or has a role, so {option} cannot read it"
+            )
+        if self._rules.setdefault(key, rule) != rule:
+            raise InputError(f"Column {name!r} is in both --one-per and --must-agree; choose one")
+        if rule == "one per" and key != self._source_key:
+            self._forced[key], self.plan.uses[location] = "text", "none"
+
+    def _with_rule(self, key: str, column: Column) -> Column:
+        if not (rule := self._rules.get(key)):
+            return column
+        if column.kind == "list":
+            raise InputError(f"Column {column.name!r} holds vectors, which no rule can compare")
+        # Matches never agree in a column that has one row for each entity, so it is no evidence.
+        compared = column.compared and rule != "one per"
+        return column.model_copy(update={"rule": rule, "compared": compared})
 
     def _name(self, location: ColumnLocation) -> str:
         return self.plan.scans[location.in_meta].table.names[location.key]

@@ -19,8 +19,8 @@ MEASURE = 5  # A numeric feature of the cell.
 KINDS = 6
 
 # The flags of a decoded character.
-_CLASS_MASK = 7
-_STARTS_PART = 8  # It follows punctuation, or it or the character before it is an ideograph.
+CLASS_MASK = 7
+STARTS_PART = 8  # It follows punctuation, or it or the character before it is an ideograph.
 _STARTS_WORD = 16  # It follows a space, or opens the cell.
 
 _EDGE = np.uint64(1)  # stands before and after a word, in its 3-grams
@@ -49,7 +49,7 @@ def scramble(value: np.uint64) -> np.uint64:
 
 
 @inlined
-def _hash(characters: np.ndarray, start: int, stop: int, salt: int) -> np.uint64:
+def hash_characters(characters: np.ndarray, start: int, stop: int, salt: int) -> np.uint64:
     value = np.uint64(salt + 2)
     for place in range(start, stop):
         value = mix(value ^ characters[place])
@@ -57,7 +57,7 @@ def _hash(characters: np.ndarray, start: int, stop: int, salt: int) -> np.uint64
 
 
 @inlined
-def _decode(
+def decode(
     content: np.ndarray,
     start: int,
     stop: int,
@@ -86,9 +86,9 @@ def _decode(
         if character_class == SPACE:
             boundary = _STARTS_WORD
         elif character_class == PUNCTUATION:
-            boundary = max(boundary, _STARTS_PART)
+            boundary = max(boundary, STARTS_PART)
         else:
-            ideograph_boundary = _STARTS_PART if character_class == IDEOGRAPH else 0
+            ideograph_boundary = STARTS_PART if character_class == IDEOGRAPH else 0
             characters[n_characters] = character
             flags[n_characters] = character_class | max(boundary, ideograph_boundary)
             n_characters += 1
@@ -100,7 +100,7 @@ def _decode(
 def _word_kind(flags: np.ndarray, start: int, stop: int) -> int:
     digits = 0
     for place in range(start, stop):
-        digits += flags[place] & _CLASS_MASK == DIGIT
+        digits += flags[place] & CLASS_MASK == DIGIT
     return NUMBER if digits == stop - start else MIXED if digits else WORD
 
 
@@ -153,7 +153,7 @@ def _add_words(
         while stop < n_characters and flags[stop] < _STARTS_WORD:
             stop += 1
         size = stop - start
-        whole = _hash(characters, start, stop, 0)
+        whole = hash_characters(characters, start, stop, 0)
         n_tokens = _add(
             out, n_tokens, first, seen, whole, _word_kind(flags, start, stop), position, size
         )
@@ -165,12 +165,12 @@ def _add_words(
                 out, n_tokens, first, seen, scramble(pair | after), GRAM, position, size
             )
             # Most words that are written in ideographs have two of them.
-            if flags[place] & _CLASS_MASK == IDEOGRAPH and place > start:
+            if flags[place] & CLASS_MASK == IDEOGRAPH and place > start:
                 n_tokens = _add(out, n_tokens, first, seen, scramble(pair), GRAM, position, 2)
         part = start
         for place in range(start + 1, stop + 1):
-            if place == stop or flags[place] >= _STARTS_PART:
-                value = _hash(characters, part, place, 0)
+            if place == stop or flags[place] >= STARTS_PART:
+                value = hash_characters(characters, part, place, 0)
                 kind = _word_kind(flags, part, place)
                 n_tokens = _add(out, n_tokens, first, seen, value, kind, position, place - part)
                 part = place
@@ -212,13 +212,13 @@ def fill_tokens(
             cell = column * n_rows + row
             first = n_tokens
             words = 1
-            n_characters = _decode(
+            n_characters = decode(
                 content, offsets[cell], offsets[cell + 1], classes, characters, flags
             )
             if n_characters and has_words[column]:
                 n_tokens, words = _add_words(out, n_tokens, seen, characters, flags, n_characters)
             if n_characters:
-                whole_value = _hash(characters, 0, n_characters, 1 + column)
+                whole_value = hash_characters(characters, 0, n_characters, 1 + column)
                 n_tokens = _add(out, n_tokens, first, seen, whole_value, VALUE, 0, 1)
             for measure in range(measure_starts[column], measure_starts[column + 1]):
                 if not np.isnan(measures[row, measure]):

@@ -77,7 +77,9 @@ def _log_odds_by_column(
         name = other if comparison.column is None else comparison.column
         added[name] = added.get(name, 0.0) + float(features[vectors.sources == place].sum())
     added["(any candidate)"] = float(baseline)
-    if vectors.unidentifiable[0]:
+    if not vectors.ceiling[0]:
+        added["(a rule forbids it)"] = -np.inf
+    elif not vectors.open[0]:
         added["(too little to identify)"] = min(logit(MOST_PROBABLE) - sum(added.values()), 0.0)
     return added
 

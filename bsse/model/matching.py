@@ -1,6 +1,6 @@
 """What is known of an index's matcher, kept as JSON beside it."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
 
@@ -69,6 +69,23 @@ class RoundSummary(BaseModel, frozen=True):
     disputes: list[Dispute] = []
 
 
+class Doubt(BaseModel, frozen=True):
+    """A sign that a matcher's guess, made without examples, should not be trusted."""
+
+    kind: Literal["unclear", "giant cluster", "shared values", "by name"]
+    column: str | None = None
+
+    def __str__(self) -> str:
+        return {
+            "unclear": "No clear gap parts its matches from the other pairs.",
+            "giant cluster": "It puts half of the rows or more into one cluster.",
+            "shared values": f"It merges nearly nothing, although many rows share a rare value of "
+            f"{self.column!r}.",
+            "by name": f"Many rows share a {self.column!r} and little else, so it goes by that "
+            "alone, and merges namesakes.",
+        }[self.kind]
+
+
 class MatcherInfo(BaseModel, frozen=True):
     comparisons: list[NamedComparison] | None = None
     """What the matcher reads, in order. Format 2 names none, as it always read the same."""
@@ -79,6 +96,7 @@ class MatcherInfo(BaseModel, frozen=True):
     context: bool  # Whether a pair is also compared with both rows' nearest other rows.
     usual_cells: float  # A typical row fills so many cells.
     supervised: bool = True
+    doubts: list[Doubt] = []
     quality: PairQuality | None = None  # None if the examples are too few to hold any out.
     answered: AnswerCounts | None = None  # This takes the place of `quality` for few answers.
     partners_proposed: float | None = None  # The recall of the candidates.

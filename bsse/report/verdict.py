@@ -62,6 +62,11 @@ def matcher_verdict(matcher: MatcherInfo) -> Verdict:
             "It taught itself from the rows that are most alike, and nothing has checked it. "
             "`bsse suggest` lists the pairs whose answers would teach it most."
         )
+        if matcher.doubts:
+            reasons = " ".join(map(str, matcher.doubts))
+            return Verdict(
+                "poor", "Do not rely on this unsupervised guess", f"{reasons} {evidence}"
+            )
         return Verdict("fair", "With no examples, this matcher is an unsupervised guess", evidence)
     if matcher.answered:
         return _by_answers(matcher.answered)

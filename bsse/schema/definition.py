@@ -1,12 +1,14 @@
 """What an index remembers about its input's columns, so that later rows are read alike."""
 
 import unicodedata
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Literal
 
 from bsse.settings import ColumnMap, Strict
-from bsse.text.fields import Field
+from bsse.text.fields import Field, Rule
 from bsse.text.folding import FIRST_FOLDING, Folding
+from bsse.text.forms import Form
 
 # Rows are dense in memory, and at this width one row of float64 takes half a megabyte.
 MAX_FEATURES = 65_536
@@ -39,6 +41,12 @@ class Column(Strict):
     day_first: bool | None = None
     """Whether 01/02/2024 is in February. None if the training rows did not show it."""
     listed: bool = False  # whether a text column's cells are lists of texts
+    form: Form = ""
+    placeholders: tuple[str, ...] = ()
+    """Folded values that many unrelated records share, and which therefore count as empty."""
+    compared: bool = True
+    """False for a column of records that is no evidence, such as each row's source."""
+    rule: Rule = ""
 
     @property
     def width(self) -> int:
@@ -107,9 +115,34 @@ class Schema(Strict):
         for column in self.columns:
             width = 0 if column.kind == "category" else column.width
             kind = kinds.get(column.kind, column.kind)
-            fields.append(Field(column.name, kind, start, width, self.folding))
+            fields.append(
+                Field(
+                    column.name,
+                    kind,
+                    start,
+                    width,
+                    self.folding,
+                    column.form,
+                    column.placeholders,
+                    column.compared,
+                    column.rule,
+                )
+            )
             start += width
         return tuple(fields)
+
+    def with_columns(self, **changes: Sequence[Any]) -> "Schema":
+        """This schema with, for each named attribute, the given value in each column."""
+        columns = (
+            column.model_copy(update={name: values[place] for name, values in changes.items()})
+            for place, column in enumerate(self.columns)
+        )
+        kept = {name: getattr(self, name) for name in Schema.model_fields}
+        return Schema.model_validate(kept | {"columns": tuple(columns)})
+
+    @property
+    def has_rules(self) -> bool:
+        return any(column.rule for column in self.columns)
 
     @property
     def sketched_fields(self) -> tuple[Field, ...]:

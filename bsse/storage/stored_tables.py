@@ -44,6 +44,11 @@ class StoredTables:
                 f"{purpose} needs the rows' values; build the index with --keep-features"
             )
 
+    def sample(self, table: int, n_rows: int, rng: np.random.Generator) -> np.ndarray:
+        """The ascending keys of up to `n_rows` random rows of a table."""
+        size = self.stores[table].n_rows
+        return self.keys(table, np.sort(rng.choice(size, min(n_rows, size), replace=False)))
+
     def keys(self, table: int, rows: np.ndarray) -> np.ndarray:
         """The keys of some of a table's rows, which are counted without gaps."""
         return row_keys(table, self.stores[table].codes.slots_of(rows))

@@ -13,8 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bsse.text.folding import FIRST_FOLDING, Folding, fold
+from bsse.text.forms import Form, respell
 
 NUMBERS = "bsse.numbers"
+
+Rule = Literal["", "one per", "must agree"]
 
 # Below this, float64 holds a whole number exactly, so that it can be spelt from its value.
 _EXACT_BELOW = 1e15
@@ -33,6 +36,10 @@ class Field:
     start: int = 0
     width: int = 0
     folding: Folding = FIRST_FOLDING
+    form: Form = ""
+    placeholders: tuple[str, ...] = ()  # These folded values count as empty.
+    compared: bool = True  # If not, it is only shown, or read by a rule.
+    rule: Rule = ""
 
     @property
     def is_worded(self) -> bool:
@@ -65,28 +72,46 @@ class Records:
     @cached_property
     def numbers(self) -> np.ndarray:
         """The numbers of all fields as float64 (rows, numbers), with NaN where missing."""
+        numbers = self._written_numbers
+        for place, field in enumerate(self.fields):
+            if field.width and (field.placeholders or not field.compared):
+                numbers = numbers.copy() if numbers is self._written_numbers else numbers
+                numbers[np.asarray(self.texts[place].is_null()), field.span] = np.nan
+        return numbers
+
+    @cached_property
+    def texts(self) -> list[pa.Array]:
+        """The cells of each field as they are compared. Those of a measure or a vector are null."""
+        nothing = pa.nulls(len(self), pa.large_string())
+        return [self.text(field) if field.compared else nothing for field in self.fields]
+
+    def text(self, field: Field) -> pa.Array:
+        """One field's cells, folded and in one spelling, with null for a placeholder."""
+        if field.kind in ("measure", "vector"):
+            return pa.nulls(len(self), pa.large_string())
+        texts = fold(self.values[field.name].combine_chunks(), field.folding)
+        if field.width and field.form != "phone":
+            texts = pc.coalesce(self._spelt(field), texts)
+        texts = respell(texts, field.form)
+        if field.placeholders:
+            return pc.if_else(
+                pc.is_in(texts, pa.array(field.placeholders, texts.type)), None, texts
+            )
+        return texts
+
+    @cached_property
+    def _written_numbers(self) -> np.ndarray:
         if NUMBERS not in self.values.column_names:
             return np.empty((len(self), 0))
         lists = self.values[NUMBERS].combine_chunks()
         return np.asarray(lists.flatten()).reshape(len(self), lists.type.list_size)
 
-    @cached_property
-    def texts(self) -> list[pa.Array]:
-        """The folded cells of each field. Those of a measure or a vector are null."""
-        return [self._text(field) for field in self.fields]
-
-    def _text(self, field: Field) -> pa.Array:
-        if field.kind in ("measure", "vector"):
-            return pa.nulls(len(self), pa.large_string())
-        written = fold(self.values[field.name].combine_chunks(), field.folding)
-        if not field.width:
-            return written
-        # What can be read has one spelling, so that 2003.0 is 2003 and no file format matters.
-        amounts = self.numbers[:, field.start]
+    def _spelt(self, field: Field) -> pa.Array:
+        """One spelling for what can be read, so that 2003.0 is 2003 and no file format matters."""
+        amounts = self._written_numbers[:, field.start]
         exact = pa.array(amounts, mask=~(np.abs(amounts) < _EXACT_BELOW))
         if field.kind == "date":
             days = pc.floor(pc.divide(exact, _DAY_SECONDS)).cast(pa.int32(), safe=False)
-            return pc.coalesce(days.cast(pa.date32()).cast(pa.large_string()), written)
+            return days.cast(pa.date32()).cast(pa.large_string())
         whole = exact.cast(pa.int64(), safe=False).cast(pa.large_string())
-        spelt = pc.if_else(amounts == np.floor(amounts), whole, exact.cast(pa.large_string()))
-        return pc.coalesce(spelt, written)
+        return pc.if_else(amounts == np.floor(amounts), whole, exact.cast(pa.large_string()))

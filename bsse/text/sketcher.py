@@ -111,6 +111,10 @@ class Sketcher:
         """Return how many of the counted rows have each token, or 0 if very few do."""
         return look_up_counts(self._table, hashes)
 
+    def rarities(self, hashes: np.ndarray) -> np.ndarray:
+        """Return the inverse document frequency of each token."""
+        return self._rarities[0][self.counts(hashes)]
+
     def weigh(self, records: Records) -> WeightedTokens:
         tokens = tokenise(records, self.number_scale)
         counts = self.counts(tokens.hashes)

@@ -7,9 +7,11 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit, logit
 
+from bsse.kernels.hamming import first_copies
 from bsse.linkage.blocking.candidates import SAMPLED_OF_A_ROW
 from bsse.linkage.blocking.nearest_codes import SampledCandidates
 from bsse.linkage.clustering.mean_linkage import components
+from bsse.linkage.comparisons.agreement import ColumnAgreement
 from bsse.linkage.comparisons.record_pairs import WORD_SLOTS
 from bsse.linkage.comparisons.vectors import affordable_pairs
 from bsse.linkage.records import StoredRecords
@@ -18,15 +20,18 @@ from bsse.linkage.scoring.matcher_scorer import MatcherScorer
 from bsse.linkage.scoring.scorer import scorer_of
 from bsse.linkage.training.few_answers import RIDGE, fit_despite_slips
 from bsse.linkage.training.logistic_regression import LogisticRegression
+from bsse.linkage.training.samples import SameValuePairs
 from bsse.storage.answers import AnsweredPairs
 from bsse.storage.row_keys import are_among, pair_numbers, positions_of
 from bsse.storage.versions import Version
+from bsse.text.fields import Records
 
 _DOUBTFUL = 0.2, 0.8  # A pair whose probability lies between these counts as doubtful.
 _SUREST = 1e-9  # Probabilities are kept this far from 0 and 1, so that log odds stay finite.
 _ODDS_UNIT = 4.0  # So many log odds are about as wide as a standardised feature.
 _MOST_REFITTED = 2000  # Only so many of the latest answers are scored again, to stay quick.
 _FEATURE_BITS = 64  # Without a matcher, so many bits of its code say what a pair is like.
+_EQUAL_PAIRS = 100  # So many pairs with an equal value, for each column, are enough to ask from.
 _FAR_STEP = 8  # Of the pairs out of the matcher's reach, one in so many stands for all.
 
 
@@ -40,7 +45,12 @@ class QuestionPool:
     features: np.ndarray  # (pairs, features), which are near for pairs that pose one question.
     open: np.ndarray  # bool: whether an answer could change anything.
     threshold: float
-    has_matcher: bool
+    questions: np.ndarray  # Pairs of rows with the same values have the same number.
+    likeness: np.ndarray  # (pairs, columns), which has no columns without a matcher.
+
+    @property
+    def has_matcher(self) -> bool:
+        return bool(self.likeness.shape[1])
 
     @classmethod
     def of(cls, version: Version, n_rows: int, seed: int, answers: AnsweredPairs) -> Self:
@@ -57,27 +67,30 @@ class QuestionPool:
         turn = positions_of(version.store, candidates.left) + candidates.ranks
         shares *= np.where(far, _FAR_STEP * (turn % _FAR_STEP == 0), 1)
         sampled = candidates.pairs[shares > 0]
-        listed = np.vstack([sampled, answers.decided.pairs[-_MOST_REFITTED:]])
+        equal = _equal_in_a_column(version, keys, seed)
+        listed = np.vstack([sampled, equal, answers.decided.pairs[-_MOST_REFITTED:]])
         pairs, places = np.unique(np.sort(listed)[:, ::-1], axis=0, return_inverse=True)
         weights = np.bincount(places[: len(sampled)], shares[shares > 0], len(pairs))
 
         records = StoredRecords(version).of_pairs(pairs)
+        places = records.keys.searchsorted(pairs)
+        copies = first_copies(records.words)[places]
+        (questions,) = pair_numbers(copies)
         if isinstance(scorer, MatcherScorer) and len(pairs):
             matcher, vectors = scorer.matcher.model, scorer.matcher.comparer.vectors(records, pairs)
             odds, features = matcher.log_odds(vectors), matcher.standardiser(vectors.values)
+            likeness = ColumnAgreement.of(version.schema.fields, vectors)(vectors).likeness
             return cls(
-                pairs, weights, odds, features, ~vectors.unidentifiable, scorer.threshold, True
+                pairs, weights, odds, features, vectors.open, scorer.threshold, questions, likeness
             )
-        places = records.keys.searchsorted(pairs)
         distances = records.distances(places, version.aspect.embedding.weights)
         probabilities = np.clip(scorer.probabilities(records, pairs), _SUREST, 1 - _SUREST)
         # Distances break the ties of a curve that is flat at both ends.
         odds = logit(probabilities) - 1e-6 * distances
         first_bytes = records.words[places[:, 0], :1].view(np.uint8)
         features = np.unpackbits(first_bytes, axis=1, count=_FEATURE_BITS).astype(np.float32)
-        return cls(
-            pairs, weights, odds, features, np.ones(len(pairs), bool), scorer.threshold, False
-        )
+        is_open, likeness = np.ones(len(pairs), bool), np.zeros((len(pairs), 0))
+        return cls(pairs, weights, odds, features, is_open, scorer.threshold, questions, likeness)
 
     @property
     def matched(self) -> np.ndarray:
@@ -117,3 +130,13 @@ class QuestionPool:
         regression = LogisticRegression(scaled[places], no_words, unchanged, RIDGE)
         linear = fit_despite_slips(regression, verdicts > 0, 1.0 * self.open[places])
         return replace(self, odds=scaled @ linear.slopes.astype(np.float32) + linear.intercept)
+
+
+def _equal_in_a_column(version: Version, keys: np.ndarray, seed: int) -> np.ndarray:
+    """Pairs of these rows that share one column's value, which may be all that a match shares."""
+    if not version.matching or version.link:
+        return np.zeros((0, 2), np.int64)
+    records = Records(version.schema.fields, StoredRecords(version).take(keys).values)
+    rng = np.random.default_rng(seed)
+    same = SameValuePairs.among(records, version.manifest.rows, rng)
+    return keys[rng.permutation(same.places)[: _EQUAL_PAIRS * len(np.unique(same.columns))]]

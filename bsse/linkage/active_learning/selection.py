@@ -1,5 +1,7 @@
 """Choosing the pairs whose answers teach the most: uncertain ones, each unlike those before."""
 
+from itertools import zip_longest
+
 import numpy as np
 
 from bsse.linkage.active_learning.pool import QuestionPool
@@ -9,6 +11,10 @@ _SPAN = 1 / 2000, 1 / 2  # Matches may be as rare as the first share of the cand
 _CHOICE = 3  # Each question is the most novel of so many uncertain pairs.
 _MOST_AVOIDED = 500  # New questions differ from so many of the latest answers.
 _FEWEST_OF_A_KIND = 3  # With fewer of yes or of no, the boundary may be anywhere.
+_COLUMNS_SHARE = 0.35  # At most this share of the first questions try single columns.
+_MOST_OF_A_COLUMN = 6  # So many answers show whether one column decides.
+_AGREEING = 0.9  # Cells of this likeness are equal but for a typo.
+_REJECTED_ODDS = -3.0  # A yes to a pair below these log odds plainly contradicts the matcher.
 _JITTER = 0.2  # Noise of so many log odds keeps near-identical pairs from filling the choice.
 
 
@@ -17,18 +23,48 @@ def choose_questions(
 ) -> np.ndarray:
     """The places of up to `n` pairs, shuffled so that their order hints at no answer.
 
-    Half of them span sure matches to sure non-matches if `explore`, or if the answers lack a kind.
+    If `explore`, or if the answers lack a kind, some try each column by itself, and some span sure
+    matches to sure non-matches.
     """
-    rng, available = np.random.default_rng([seed, len(answers.pairs)]), pool.unanswered(answers)
+    rng, available = np.random.default_rng([seed, len(answers.pairs)]), _new(pool, answers)
     kinds = np.bincount(answers.decided.verdicts, minlength=2)
     chosen = np.zeros(0, np.int64)
     if explore or (kinds.any() and kinds.min() < _FEWEST_OF_A_KIND):
-        chosen = _spanning(pool, np.flatnonzero(available), -(-n // 2), rng)
+        chosen = _by_each_column(pool, available, int(_COLUMNS_SHARE * n), rng)
+        available[chosen] = False
+        spanning = _spanning(pool, np.flatnonzero(available), -(-(n - len(chosen)) // 2), rng)
+        chosen = np.append(chosen, spanning)
         available[chosen] = False
     answered = pool.places(answers.pairs[-_MOST_AVOIDED:])
     avoided = np.append(answered[answered >= 0], chosen)
     uncertain = _uncertain(pool, np.flatnonzero(available), n - len(chosen), avoided, rng)
     return rng.permutation(np.append(chosen, uncertain))
+
+
+def _new(pool: QuestionPool, answers: AnsweredPairs) -> np.ndarray:
+    """Which pairs are unanswered, and are not copies of another pair or of an answered one."""
+    answered = pool.places(answers.pairs)
+    places = np.flatnonzero(
+        pool.unanswered(answers) & ~np.isin(pool.questions, pool.questions[answered[answered >= 0]])
+    )
+    firsts = places[np.unique(pool.questions[places], return_index=True)[1]]
+    return np.isin(np.arange(len(pool.pairs)), firsts)
+
+
+def _by_each_column(
+    pool: QuestionPool, available: np.ndarray, n: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Up to `n` pairs that agree in one column, and that the matcher is sure do not match.
+
+    If that column names the entity, their answers are what shows it.
+    """
+    rejected = available & (pool.odds < _REJECTED_ODDS)
+    turns = [
+        rng.permutation(np.flatnonzero(rejected & (likeness >= _AGREEING)))[:_MOST_OF_A_COLUMN]
+        for likeness in pool.likeness.T
+    ]
+    in_turn = [place for turn in zip_longest(*turns) for place in turn if place is not None]
+    return np.array(list(dict.fromkeys(in_turn))[:n], np.int64)
 
 
 def _spanning(

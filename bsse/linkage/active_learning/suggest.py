@@ -65,10 +65,21 @@ def sheet_of(version: Version, pairs: np.ndarray) -> pa.Table:
     tables, sides = StoredTables(version), (pairs if version.link else np.sort(pairs)).T
     left, right = (tables.ids(side) for side in sides)
     columns = {"left": left, "right": right, "similar": pa.nulls(len(pairs), pa.string())}
-    for name, cells in tables.shown(sides.ravel()).items():
+    for name, cells in telling_first(version, tables.shown(sides.ravel())).items():
         columns |= {f"left_{name}": cells[: len(pairs)], f"right_{name}": cells[len(pairs) :]}
     checks = map(answer_sheets.check_of, left.to_pylist(), right.to_pylist())
     return pa.table(columns | {answer_sheets.CHECK: pa.array(checks, pa.string())})
+
+
+def telling_first(version: Version, cells: dict[str, pa.Array]) -> dict[str, pa.Array]:
+    """The columns by their importance to the matcher, without those that are wholly empty."""
+    importance = version.matching.importance if version.matching else {}
+    names = sorted(cells, key=lambda name: -importance.get(name, 0))
+    return {
+        name: cells[name]
+        for name in names
+        if not len(cells[name]) or any(cell not in (None, "") for cell in cells[name].to_pylist())
+    }
 
 
 def read_answers(version: Version, pairs: Any) -> AnsweredPairs:

@@ -50,6 +50,12 @@ class Candidates(NamedTuple):
     def take(self, places: np.ndarray) -> "Candidates":
         return Candidates(*(column[places] for column in self))
 
+    def of_rows(self, keys: np.ndarray) -> "Candidates":
+        """Those of the rows with these ascending keys. The candidates must be sorted."""
+        starts, stops = self.left.searchsorted(keys), self.left.searchsorted(keys, "right")
+        counts = stops - starts
+        return self.take(np.arange(counts.sum()) + (stops - counts.cumsum()).repeat(counts))
+
     def nearest(self, most: int, total_weight: float) -> "Candidates":
         """Sorted by row and distance, each pair once, and at most `most` for a row.
 

@@ -68,7 +68,7 @@ def stored_candidates(partitions: RecordPartitions, keys: np.ndarray) -> Candida
     """The candidates that `NearestCodes` found for some rows, whose keys must be ascending."""
     numbers = np.unique(partitions.holding(keys)).tolist() or [len(partitions.first_keys) - 1]
     parts = (Candidates.from_table(partitions.get(CANDIDATES, number)) for number in numbers)
-    return Candidates.joined([part.take(np.isin(part.left, keys)) for part in parts])
+    return Candidates.joined([part.of_rows(keys) for part in parts])
 
 
 @dataclass(frozen=True)
@@ -136,8 +136,7 @@ class SampledCandidates:
     def sample(self, n_rows: int, seed: int) -> np.ndarray:
         """The ascending keys of random rows among those that look for matches."""
         tables, rng = StoredTables(self.version), np.random.default_rng([seed, 10])
-        rows = rng.choice(self.n_queries, min(n_rows, self.n_queries), replace=False)
-        return tables.keys(tables.query_table, np.sort(rows))
+        return tables.sample(tables.query_table, n_rows, rng)
 
     def affordable(self, n_rows: int) -> int:
         """`n_rows`, or fewer in a vast index, as each is compared with all its rows."""

@@ -6,6 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
+from scipy.special import logit
+
+from bsse.linkage.rules import RuleValues
 
 TIE_DECIMALS = 3
 """Means that agree to so many decimals count as ties, so that many clusters merge in one round."""
@@ -13,15 +16,20 @@ TIE_DECIMALS = 3
 _ALL_PAIRS = 40  # In a group of up to so many rows, every pair is scored.
 _PARTNERS = 16  # In a larger one, each row is scored with so many others, at random.
 _ROUNDS = 4  # The parts of a large group are sampled again at most so many times.
-_LONE_ROW_POWER = (
-    2  # To join a cluster, a lone row's mean need only reach this power of the threshold.
-)
+_LONE_ROW_POWER = 2  # A lone row joins a cluster from this power of the threshold on.
+_SUREST = 1 - 1e-12  # This keeps log odds finite.
+_TIED_ODDS = 100  # Log odds are divided by this, so that those within a tenth are ties.
 _SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)  # Multiplying by this gives a fixed random order.
 
 
 class ScoredPairs(NamedTuple):
     pairs: np.ndarray  # int64 (pairs, 2)
     probabilities: np.ndarray
+
+    def inside(self, groups: np.ndarray) -> "ScoredPairs":
+        """The pairs whose two rows are in one group."""
+        kept = groups[self.pairs[:, 0]] == groups[self.pairs[:, 1]]
+        return ScoredPairs(self.pairs[kept], self.probabilities[kept])
 
 
 class Constraints(NamedTuple):
@@ -43,9 +51,9 @@ def components(pairs: np.ndarray, n_rows: int) -> np.ndarray:
 
 
 def cluster(
-    n_rows: int,
     matches: ScoredPairs,
     constraints: Constraints,
+    rules: RuleValues,
     score: Callable[[np.ndarray], np.ndarray],
     threshold: float,
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -54,32 +62,53 @@ def cluster(
     `matches` say which rows might belong together, and `score` gives the other pairs among those.
     A row that ends up alone has 1 less its mean with the cluster that it came nearest to joining.
     """
+    n_rows, apart = rules.hashes.shape[1], constraints.apart
     groups = components(np.vstack([matches.pairs, constraints.together]), n_rows)
-    start = components(constraints.together, n_rows)
     numbers, firsts = np.unique(_numbered(matches.pairs, n_rows), return_index=True)
     scores, unsettled = matches.probabilities[firsts], np.ones(n_rows, bool)
     for _ in range(_ROUNDS):
         new = np.setdiff1d(_numbered(_pairs_inside(groups, unsettled), n_rows), numbers)
         numbers = np.append(numbers, new)
         scores = np.append(scores, score(np.column_stack(np.divmod(new, n_rows))))
-        pairs = np.column_stack(np.divmod(numbers, n_rows))
-        inside = groups[pairs[:, 0]] == groups[pairs[:, 1]]
-        scored = ScoredPairs(pairs[inside], scores[inside])
-        clusters = mean_linkage(start, scored, constraints.apart, threshold)
+        scored = ScoredPairs(np.column_stack(np.divmod(numbers, n_rows)), scores)
+        clusters = mean_linkage(np.arange(n_rows), scored.inside(groups), apart, rules, threshold)
         # A large group had only a sample of its pairs scored, so its parts are looked at again.
         sizes = np.bincount(groups)[groups]
         unsettled = (sizes > _ALL_PAIRS) & (np.bincount(clusters)[clusters] < sizes)
         groups = clusters
         if not unsettled.any():
             break
-    scores[start[pairs[:, 0]] == start[pairs[:, 1]]] = 1
-    scores[np.isin(numbers, _numbered(constraints.apart, n_rows))] = 0
-    groups = _reassigned(groups, ScoredPairs(pairs, scores), constraints, threshold)
-    return groups, _confidence(groups, ScoredPairs(pairs, scores))
+    groups = _joined_by_steward(groups, scored, constraints, rules, threshold)
+    certain = components(constraints.together, n_rows)[scored.pairs]
+    scores[certain[:, 0] == certain[:, 1]] = 1
+    scores[np.isin(numbers, _numbered(apart, n_rows))] = 0
+    groups = _reassigned(groups, scored, constraints, rules, threshold)
+    return groups, _confidence(groups, scored)
+
+
+def _joined_by_steward(
+    clusters: np.ndarray,
+    scored: ScoredPairs,
+    constraints: Constraints,
+    rules: RuleValues,
+    threshold: float,
+) -> np.ndarray:
+    """Join the whole clusters of rows that must be together.
+
+    Where that would break a rule or a "no", the rows start together, and the others choose again.
+    """
+    if not len(constraints.together):
+        return clusters
+    n_rows, apart = len(clusters), constraints.apart
+    joined = components(clusters[constraints.together], n_rows)[clusters]
+    clashes = joined[apart[joined[apart[:, 0]] == joined[apart[:, 1]], 0]]
+    broken = rules.broken_in(joined) | np.isin(joined, clashes)
+    start = np.where(broken, components(constraints.together, n_rows), joined)
+    return mean_linkage(start, scored.inside(joined), apart, rules, threshold)
 
 
 def mean_linkage(
-    start: np.ndarray, scored: ScoredPairs, apart: np.ndarray, threshold: float
+    start: np.ndarray, scored: ScoredPairs, apart: np.ndarray, rules: RuleValues, threshold: float
 ) -> np.ndarray:
     """Average linkage from the clusters `start`. A round merges all mutual nearest neighbours."""
     n_rows, clusters = len(start), start
@@ -93,11 +122,14 @@ def mean_linkage(
         counts = np.bincount(places, counts[between], len(numbers))
         ends, means = np.column_stack(np.divmod(numbers, n_rows)), sums / counts
         good = np.flatnonzero(means >= threshold)
+        good = good[~rules.forbid_merging(clusters, ends[good])]
         if not len(good):
             return clusters
         # Scrambled ties let half of a crowd of equal rows pair up in each round.
         ties = numbers[good].view(np.uint64) * _SCRAMBLE
-        good = good[np.lexsort((ties, -means[good].round(TIE_DECIMALS)))]
+        # Under a rule one merge can bar another, so 0.9999 must come before 0.9995.
+        merits = logit(means[good].clip(0, _SUREST)) / _TIED_ODDS if rules.rules else means[good]
+        good = good[np.lexsort((ties, -merits.round(TIE_DECIMALS)))]
         turns, best = np.arange(len(good))[:, None], np.full(n_rows, len(good))
         np.minimum.at(best, ends[good], turns)
         low, high = ends[good[(best[ends[good]] == turns).all(axis=1)]].T
@@ -141,7 +173,11 @@ def _affinities(clusters: np.ndarray, scored: ScoredPairs) -> tuple[np.ndarray, 
 
 
 def _reassigned(
-    clusters: np.ndarray, scored: ScoredPairs, constraints: Constraints, threshold: float
+    clusters: np.ndarray,
+    scored: ScoredPairs,
+    constraints: Constraints,
+    rules: RuleValues,
+    threshold: float,
 ) -> np.ndarray:
     """Move each row to the cluster that it matches best. It brings no others, so nothing chains.
 
@@ -153,12 +189,29 @@ def _reassigned(
     acceptable = (sizes[targets] > 1) & (best >= threshold) & (means >= needed)
     free = ~np.isin(rows, np.vstack(constraints))
     moves = np.flatnonzero(free & (acceptable | (targets == clusters[rows])))
+    if rules.rules:
+        moves = moves[~_barred(clusters, rows[moves], targets[moves], rules)]
     moves = moves[np.argsort(-means[moves], kind="stable")]
     moves = moves[np.unique(rows[moves], return_index=True)[1]]
     joined = clusters.copy()
     joined[rows[moves]] = targets[moves]
+    # Two rows may each be free to move to a cluster, but not both.
+    while (undone := rules.broken_in(joined) & (joined != clusters)).any():
+        joined[undone] = clusters[undone]
     _, firsts, places = np.unique(joined, return_index=True, return_inverse=True)
     return firsts[places]
+
+
+def _barred(
+    clusters: np.ndarray, rows: np.ndarray, targets: np.ndarray, rules: RuleValues
+) -> np.ndarray:
+    """Whether a rule keeps each row out of its target, which is a cluster."""
+    n_rows = len(clusters)
+    # Each row is listed a second time, as a cluster of its own.
+    twice = rules.at(np.tile(np.arange(n_rows), 2))
+    with_copies = np.append(clusters, n_rows + np.arange(n_rows))
+    forbidden = twice.forbid_merging(with_copies, np.column_stack([n_rows + rows, targets]))
+    return forbidden & (targets != clusters[rows])
 
 
 def _confidence(clusters: np.ndarray, scored: ScoredPairs) -> np.ndarray:

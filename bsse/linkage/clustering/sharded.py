@@ -93,9 +93,9 @@ class ShardedClustering:
         excluded = self.scorer.unreliable_rows(self.partitions, keys, components(pairs, len(keys)))
         kept = ~excluded[pairs].any(axis=1)
         firsts, probabilities = cluster(
-            len(keys),
             ScoredPairs(pairs[kept], matches["score"].to_numpy()[kept]),
             self.constraints.among(keys),
+            self.scorer.rule_values(self.partitions, keys),
             lambda places: self.scorer.probabilities(self.partitions, keys[places]),
             self.threshold,
         )

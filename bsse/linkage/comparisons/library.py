@@ -14,9 +14,11 @@ from rapidfuzz import fuzz, process
 from rapidfuzz.distance import OSA, JaroWinkler
 
 from bsse.kernels import overlap
+from bsse.kernels.alignment import align
 from bsse.linkage.comparisons.record_pairs import RecordPairs
 from bsse.model.matching import NamedComparison
 from bsse.text.fields import Field
+from bsse.text.words import words_of
 
 FOR, AGAINST, EITHER = 1, -1, 0  # What a higher value of a feature says about a match.
 
@@ -25,6 +27,8 @@ CONTEXT = NamedComparison("context")
 PLAIN_COSINE = 1  # The place of this feature in every vector, as `WHOLE_ROW` comes first.
 
 _SPELT_CHARACTERS = 200  # Edit distances take time by the square of the length.
+_EARTH_METRES = 6_371_000  # Its mean radius.
+_SAME_SPOT_METRES = 10  # Coordinates are seldom more exact.
 _SAME_DISTANCE = 1e-6  # Shares of a code that differ by less are equal but for rounding.
 
 
@@ -56,13 +60,23 @@ _FORMAT_2 = {
 }
 """What every matcher of format 2 reads, by the kind of field. This must never change."""
 
-FOR_KIND = _FORMAT_2 | {}
+FOR_KIND = _FORMAT_2 | {"text": (*_FORMAT_2["text"], "words")}
 """What a new matcher reads, by the kind of field."""
 
 
 def comparisons_for(fields: Sequence[Field], context: bool) -> list[NamedComparison]:
     """The comparisons that a new matcher reads."""
-    return _listed(FOR_KIND, fields, context)
+    listed = _listed(FOR_KIND, [field for field in fields if field.compared], context=False)
+    listed += [NamedComparison("distance", latitude.name) for latitude, _ in places_among(fields)]
+    return [*listed, CONTEXT] if context else listed
+
+
+def places_among(fields: Sequence[Field]) -> list[tuple[Field, Field]]:
+    """The latitudes and longitudes that belong together, which are taken to be in one order."""
+    forms = (
+        [field for field in fields if field.form == form] for form in ("latitude", "longitude")
+    )
+    return list(zip(*forms, strict=False))
 
 
 def comparisons_of_format_2(fields: Sequence[Field], context: bool) -> list[NamedComparison]:
@@ -165,6 +179,32 @@ def spelling(pairs: RecordPairs, place: int) -> Iterator[Feature]:
     if pairs.records.fields[place].kind == "text":
         yield Feature("token-set ratio", FOR, scored(fuzz.token_set_ratio, 100) / 100)
         yield from _both_ways("length", EITHER, np.log(lengths))
+
+
+@comparison("words")
+def words(pairs: RecordPairs, place: int) -> Iterator[Feature]:
+    """Words that agree but for a typo, or as initials, abbreviations, acronyms or nicknames."""
+    cells = words_of(pairs.records.texts[place])
+    rarity = pairs.sketcher.rarities(cells.hashes)
+    shares, explained, unexplained = align(cells, rarity, pairs.pairs, pairs.equivalents)
+    yield from _both_ways("words explained", FOR, shares)
+    yield Feature("rarity explained", FOR, np.log1p(explained.min(axis=0)))
+    yield from _both_ways("rarest word unexplained", AGAINST, unexplained)
+
+
+@comparison("distance")
+def distance(pairs: RecordPairs, place: int) -> Iterator[Feature]:
+    """The great-circle distance, from the latitude at `place` and its longitude."""
+    fields = pairs.records.fields
+    longitude = dict(places_among(fields))[fields[place]]
+    north, east = (
+        np.radians(pairs.records.numbers[pairs.pairs.T, field.start])
+        for field in (fields[place], longitude)
+    )
+    haversine = np.sin((north[0] - north[1]) / 2) ** 2
+    haversine += np.cos(north).prod(axis=0) * np.sin((east[0] - east[1]) / 2) ** 2
+    metres = 2 * _EARTH_METRES * np.arcsin(np.sqrt(np.clip(haversine, 0, 1)))
+    yield Feature("log of the metres", AGAINST, np.log(metres + _SAME_SPOT_METRES))
 
 
 @comparison("difference")

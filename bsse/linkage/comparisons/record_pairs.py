@@ -24,6 +24,7 @@ class RecordPairs:
     sketcher: Sketcher
     records: Records
     pairs: np.ndarray
+    equivalents: np.ndarray  # Pairs of words that mean the same: see `bsse.text.words`.
     neighbourhoods: Callable[[], tuple[np.ndarray, np.ndarray]]
     """Gives the codes' distances, and (sides, pairs, neighbours) those to each row's nearest."""
 

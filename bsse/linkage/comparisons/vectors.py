@@ -12,8 +12,9 @@ from bsse.errors import RunError
 from bsse.linkage.comparisons.context import Context
 from bsse.linkage.comparisons.library import CONTEXT, LIBRARY
 from bsse.linkage.comparisons.record_pairs import RecordPairs
-from bsse.linkage.comparisons.sparse_records import are_unidentifiable
+from bsse.linkage.comparisons.sparse_records import MOST_PROBABLE, are_unidentifiable
 from bsse.linkage.records import EncodedRecords, RecordSource
+from bsse.linkage.rules import RuleValues
 from bsse.model.matching import NamedComparison
 from bsse.storage.versions import Version
 from bsse.text.fields import Field, Records
@@ -34,28 +35,37 @@ def affordable_pairs(fields: Sequence[Field]) -> int:
 class ComparisonVectors(NamedTuple):
     values: np.ndarray  # float32 (pairs, features), NaN where a cell is empty.
     words: sparse.csr_array  # (pairs, WORD_SLOTS): the words that only one row has.
-    unidentifiable: np.ndarray  # bool (pairs,): whether either row holds too little to identify.
+    ceiling: np.ndarray  # (pairs,): the highest probability that rules and sparse rows allow.
     trends: np.ndarray  # (features,): what a higher value says about a match.
     sources: np.ndarray  # (features,): the place of the comparison that gave each.
+    columns: np.ndarray  # (features,): the column that each compares, or else None.
+    names: np.ndarray  # (features,)
+
+    @property
+    def open(self) -> np.ndarray:
+        """bool (pairs,): whether the features decide the pair. Only such pairs teach anything."""
+        return self.ceiling == 1
+
+    def of_column(self, column: str) -> dict[str, np.ndarray]:
+        """The features of one column's comparisons, by name."""
+        places = np.flatnonzero(self.columns == column)
+        return {str(self.names[place]): self.values[:, place] for place in places}
 
     def take(self, pairs: np.ndarray) -> "ComparisonVectors":
         return ComparisonVectors(
-            self.values[pairs], self.words[pairs], self.unidentifiable[pairs], *self[3:]
+            self.values[pairs], self.words[pairs], self.ceiling[pairs], *self[3:]
         )
 
     def of_first(self, n_comparisons: int) -> "ComparisonVectors":
         """The features of the first so many comparisons."""
         kept = self.sources < n_comparisons
-        return self._replace(
-            values=self.values[:, kept], trends=self.trends[kept], sources=self.sources[kept]
-        )
+        described = (about[kept] for about in self[3:])
+        return ComparisonVectors(self.values[:, kept], self.words, self.ceiling, *described)
 
     @classmethod
     def joined(cls, parts: list["ComparisonVectors"]) -> "ComparisonVectors":
-        values, words, unidentifiable, *_ = zip(*parts, strict=True)
-        return cls(
-            np.vstack(values), sparse.vstack(words), np.concatenate(unidentifiable), *parts[0][3:]
-        )
+        values, words, ceilings, *_ = zip(*parts, strict=True)
+        return cls(np.vstack(values), sparse.vstack(words), np.concatenate(ceilings), *parts[0][3:])
 
 
 @dataclass(frozen=True)
@@ -67,16 +77,26 @@ class Comparer:
     context: Context
     usual_cells: float
     n_rows: int
+    equivalents: np.ndarray
 
     @classmethod
     def of(
-        cls, version: Version, comparisons: Sequence[NamedComparison], usual_cells: float
+        cls,
+        version: Version,
+        comparisons: Sequence[NamedComparison],
+        usual_cells: float,
+        equivalents: np.ndarray,
     ) -> Self:
         for unknown in {comparison.name for comparison in comparisons} - LIBRARY.keys():
             raise RunError(f"the index's matcher compares rows by {unknown!r}; upgrade bsse")
         assert version.sketcher is not None
         return cls(
-            comparisons, version.sketcher, Context(version), usual_cells, version.manifest.rows
+            comparisons,
+            version.sketcher,
+            Context(version),
+            usual_cells,
+            version.manifest.rows,
+            equivalents,
         )
 
     @property
@@ -85,10 +105,6 @@ class Comparer:
 
     def without_context(self) -> Self:
         return replace(self, comparisons=[c for c in self.comparisons if c != CONTEXT])
-
-    def columns_of(self, vectors: ComparisonVectors) -> np.ndarray:
-        """For each feature, the name of the column that it compares, or else None."""
-        return np.array([comparison.column for comparison in self.comparisons])[vectors.sources]
 
     def vectors(self, source: RecordSource, pairs: np.ndarray) -> ComparisonVectors:
         """The vectors of (pairs, 2) row keys, of which there must be at least one pair."""
@@ -109,22 +125,24 @@ class Comparer:
     def _compare(self, records: EncodedRecords, places: np.ndarray) -> ComparisonVectors:
         fields = self.sketcher.fields
         neighbourhoods = partial(self.context.of_pairs, records, places)
-        pairs = RecordPairs(self.sketcher, Records(fields, records.values), places, neighbourhoods)
+        pairs = RecordPairs(
+            self.sketcher, Records(fields, records.values), places, self.equivalents, neighbourhoods
+        )
         field_places = {field.name: place for place, field in enumerate(fields)}
-        columns, trends, sources = [], [], []
+        features, described = [], []
         for number, (name, column) in enumerate(self.comparisons):
             place = -1 if column is None else field_places[column]
             for feature in LIBRARY[name](pairs, place):
                 values = feature.values
                 if column is not None and feature.needs_both:
                     values = np.where(pairs.filled[place].all(axis=0), values, np.nan)
-                columns.append(values)
-                trends.append(feature.trend)
-                sources.append(number)
+                features.append(values)
+                described.append((feature.trend, number, column, feature.name))
+        is_sparse = are_unidentifiable(pairs, self.usual_cells, self.n_rows)[places].any(axis=1)
+        forbidden = RuleValues.of(fields, records.values).forbid(places)
         return ComparisonVectors(
-            np.array(columns, np.float32).T.copy(),
+            np.array(features, np.float32).T.copy(),
             pairs.lacked_words,
-            are_unidentifiable(pairs, self.usual_cells, self.n_rows)[places].any(axis=1),
-            np.array(trends),
-            np.array(sources),
+            np.select([forbidden, is_sparse], [0, MOST_PROBABLE], 1),
+            *map(np.array, zip(*described, strict=True)),
         )

@@ -13,7 +13,6 @@ from scipy import sparse
 from scipy.special import expit
 
 from bsse.errors import RunError
-from bsse.linkage.comparisons.sparse_records import MOST_PROBABLE
 from bsse.linkage.comparisons.vectors import ComparisonVectors
 
 _MOST_DEVIATIONS = 4  # One wild feature must not decide a pair.
@@ -130,5 +129,5 @@ def require_openmp() -> None:
 
 
 def capped_probabilities(log_odds: np.ndarray, vectors: ComparisonVectors) -> np.ndarray:
-    """The pairs' probabilities. One with an unidentifiable row is no match, whatever its odds."""
-    return np.minimum(expit(log_odds), np.where(vectors.unidentifiable, MOST_PROBABLE, 1))
+    """The pairs' probabilities. One that is ruled out is no match, whatever its odds."""
+    return np.minimum(expit(log_odds), vectors.ceiling)

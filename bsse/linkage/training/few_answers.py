@@ -12,12 +12,15 @@ from scipy.special import expit, logit
 
 from bsse.linkage.comparisons.vectors import ComparisonVectors
 from bsse.linkage.scoring.matcher import LinearModel, Matcher
+from bsse.linkage.training.doubts import checked_guess
+from bsse.linkage.training.guess import ALIKE, GUESSING_THRESHOLD, Guesser
 from bsse.linkage.training.logistic_regression import LogisticRegression
-from bsse.linkage.training.self_training import GUESSING_THRESHOLD
-from bsse.linkage.training.training_pairs import CandidateSample
+from bsse.linkage.training.samples import CandidateSample
 
 RIDGE = 6.0  # A few dozen answers can then move the model, but a single one cannot.
 
+_SURE_ODDS = 1.5  # A guess is sure of a pair this far from its threshold.
+_BETTER_SHARE = 0.5  # Another guess must be contradicted by under this share as many answers.
 _SLIP_RATE = 0.03  # People are taken to answer this share of the pairs wrongly.
 _SLIP_ROUNDS = 4  # EM has settled by then.
 _PSEUDO_LABELS = 300  # So many of the first model's own calls are learned beside the answers.
@@ -28,6 +31,27 @@ _FOLDS = 8  # Answers are few, so each held-out fit should see nearly all.
 _USUAL_SHARPNESS = 1.25  # The ridge shrinks the log odds, so they usually need enlarging.
 _SHARPNESS_STRENGTH = 5.0  # It takes many answers to move the factor from there.
 _SHARPNESS_BOUNDS = 0.5, 2.0  # Separable answers would otherwise ask for certainty.
+
+
+def guess_that_fits(guesser: Guesser, vectors: ComparisonVectors, similar: np.ndarray) -> Matcher:
+    """The usual guess, unless the answers plainly contradict it and another explains them.
+
+    Questions are picked where a guess is unsure, so only the calls that it is sure of test it.
+    """
+
+    def n_contradicted(matcher: Matcher) -> int:
+        odds = matcher.log_odds(vectors) - logit(GUESSING_THRESHOLD)
+        return int((np.where(similar, -odds, odds)[vectors.open] > _SURE_ODDS).sum())
+
+    usual = checked_guess(guesser)[0].matcher
+    allowed = _BETTER_SHARE * n_contradicted(usual) - 1
+    if allowed < 0 or similar.all():
+        return usual
+    alike = guesser.agreement(vectors).likeness >= ALIKE
+    telling = guesser.agreement.fields[(alike == similar[:, None]).sum(axis=0).argmax()]
+    others = guesser.by_lead, guesser.by_levels, guesser.by_column(telling.name)
+    best = min((guess.matcher for guess in others), key=n_contradicted)
+    return best if n_contradicted(best) <= allowed else usual
 
 
 def correct(
@@ -51,7 +75,7 @@ def correct(
     regression = LogisticRegression(scaled, both.words, start.linear, RIDGE).without_words()
     fade = np.exp(-min(similar.sum(), (~similar).sum()) / _PSEUDO_FADE)
     pseudo_weights = np.full(len(pseudo_labels), _PSEUDO_WEIGHT * fade / _PSEUDO_LABELS)
-    weights = np.append(~vectors.unidentifiable, pseudo_weights)
+    weights = np.append(vectors.open, pseudo_weights)
     labels = np.append(similar, pseudo_labels)
 
     folds, held_out = np.full(len(weights), -1), np.zeros(len(weights))
@@ -81,7 +105,7 @@ def _pseudo_labels(
 ) -> tuple[ComparisonVectors, np.ndarray]:
     """Candidates that the guess calls clearly but not easily, and its calls."""
     odds = guess.log_odds(sample.vectors)
-    usable = ~sample.vectors.unidentifiable & (np.abs(odds) > 1) & (odds > _LEAST_PSEUDO_ODDS)
+    usable = sample.vectors.open & (np.abs(odds) > 1) & (odds > _LEAST_PSEUDO_ODDS)
     shares, places = sample.weights * usable, np.zeros(0, np.int64)
     if shares.any():
         places = rng.choice(len(odds), _PSEUDO_LABELS, p=shares / shares.sum())

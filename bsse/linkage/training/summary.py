@@ -7,7 +7,7 @@ import numpy as np
 from bsse.linkage.blocking.candidates import MOST_CANDIDATES
 from bsse.linkage.comparisons.vectors import Comparer, ComparisonVectors
 from bsse.linkage.scoring.matcher import Matcher, capped_probabilities
-from bsse.linkage.training.training_pairs import CandidateSample
+from bsse.linkage.training.samples import CandidateSample
 from bsse.model.matching import ExamplePair
 
 _ENOUGH_MATCHES = 300  # Fewer sampled matches cannot show how deep and how far to look.
@@ -62,7 +62,7 @@ def _importance(matcher: Matcher, comparer: Comparer, vectors: ComparisonVectors
     added = matcher.contributions(
         vectors.take(np.arange(0, n_pairs, 1 + n_pairs // _IMPORTANCE_PAIRS))
     ).features
-    columns, names = comparer.columns_of(vectors), [f.name for f in comparer.sketcher.fields]
+    columns, names = vectors.columns, [f.name for f in comparer.sketcher.fields]
     spreads = np.array([added[:, columns == name].sum(axis=1).std() for name in names])
     return dict(zip(names, (spreads / (spreads.sum() or 1)).tolist(), strict=True))
 

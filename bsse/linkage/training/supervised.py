@@ -12,7 +12,8 @@ from bsse.linkage.comparisons.vectors import ComparisonVectors
 from bsse.linkage.scoring.matcher import Matcher, Standardiser
 from bsse.linkage.training.logistic_regression import LogisticRegression, untrained
 from bsse.linkage.training.pu_learning import impute_hidden_partners
-from bsse.linkage.training.training_pairs import AnchorCandidates, CandidateSample, TrainingPairs
+from bsse.linkage.training.samples import CandidateSample
+from bsse.linkage.training.training_pairs import AnchorCandidates, TrainingPairs
 
 if TYPE_CHECKING:
     from lightgbm import Booster
@@ -66,7 +67,7 @@ def fit_matcher(
 ) -> Fitted:
     standardiser, regression = _regression(vectors, sample.vectors)
     # Unidentifiable rows are ruled out whatever they score, so their pairs would only confuse.
-    weights = pairs.weights * ~vectors.unidentifiable
+    weights = pairs.weights * vectors.open
     similar, truth, listed = pairs.similar, 1.0 * pairs.similar, 1.0
     if not all(_has_both(similar[(folds != fold) & (weights > 0)]) for fold in range(_FOLDS)):
         return Fitted(Matcher(standardiser, regression.fit(truth, weights)))
@@ -168,7 +169,7 @@ def _prior_factor(matcher: Matcher, sample: CandidateSample, training_share: flo
     """
     odds, weights = (
         matcher.log_odds(sample.vectors),
-        sample.weights * ~sample.vectors.unidentifiable,
+        sample.weights * sample.vectors.open,
     )
     factor = 1.0
     for _ in range(_PRIOR_ROUNDS if weights.any() else 0):

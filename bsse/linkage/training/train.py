@@ -10,31 +10,31 @@ from scipy.special import expit
 from bsse.evaluation.matches import best_threshold, disputed, pair_quality
 from bsse.learning.examples.types import Similarity
 from bsse.linkage.blocking.candidates import SAMPLED_OF_A_ROW
-from bsse.linkage.blocking.nearest_codes import SampledCandidates, stored_candidates
+from bsse.linkage.blocking.nearest_codes import stored_candidates
 from bsse.linkage.comparisons.library import PLAIN_COSINE, comparisons_for
 from bsse.linkage.comparisons.record_pairs import filled_cells
 from bsse.linkage.comparisons.vectors import Comparer, ComparisonVectors, affordable_pairs
 from bsse.linkage.partitions import RecordPartitions
-from bsse.linkage.records import RecordSource, StoredRecords
 from bsse.linkage.scoring.matcher import Matcher, capped_probabilities
-from bsse.linkage.training.few_answers import correct
-from bsse.linkage.training.self_training import GUESSING_THRESHOLD, self_train
+from bsse.linkage.training.doubts import checked_guess
+from bsse.linkage.training.few_answers import correct, guess_that_fits
+from bsse.linkage.training.guess import GUESSING_THRESHOLD, Guesser
+from bsse.linkage.training.samples import CandidateSample, SampledTable
 from bsse.linkage.training.summary import describe_matcher
 from bsse.linkage.training.supervised import context_helps, draw_folds, fit_matcher
 from bsse.linkage.training.training_pairs import (
-    CandidateSample,
     JudgedPairs,
     TrainingPairs,
     choose_training_pairs,
 )
 from bsse.model.matching import DISPUTED, AnswerCounts, ExamplePair, MatcherInfo
-from bsse.storage.row_keys import LINKED, keys_at
+from bsse.storage.row_keys import INDEX, LINKED, keys_at
 from bsse.storage.stored_tables import StoredTables
 from bsse.storage.versions import Version
 from bsse.text.fields import Records
+from bsse.text.words import nicknames
 
-_SAMPLED_ROWS = 1000  # So many random rows show what the matcher will meet.
-_SAMPLED_ROWS_IF_BLOCKED = 1500  # More cost little once every row has its candidates.
+_SAMPLED_ROWS = 1500  # So many random rows show what the matcher will meet.
 _FEW_ANSWERS = 1000  # Fewer judged pairs do better by correcting a self-trained matcher.
 _PLAIN_ODDS = 4.0  # Past these log odds, a pair is plainly a match or plainly not.
 _USUAL_QUANTILE = 0.75  # Of the cells that rows fill. It holds even if half the rows are sparse.
@@ -49,22 +49,18 @@ class _Trained:
 
 
 def train_matcher(
-    version: Version, similarity: Similarity | None, partitions: RecordPartitions | None, seed: int
+    version: Version, similarity: Similarity | None, partitions: RecordPartitions, seed: int
 ) -> tuple[Matcher, MatcherInfo] | None:
     """The matcher for a version that has its codes and values. None if nothing can be learned.
 
-    `partitions` hold every row's candidates, which examples other than answers need.
+    `partitions` hold every row's candidates.
     """
     rng, tables = np.random.default_rng([seed, 10]), StoredTables(version)
-    blocker = SampledCandidates(version)
-    source: RecordSource = partitions or StoredRecords(version)
-    find = partial(stored_candidates, partitions) if partitions else blocker.of
-    n_sampled = _SAMPLED_ROWS_IF_BLOCKED if partitions else blocker.affordable(_SAMPLED_ROWS)
-    fields = version.schema.sketched_fields
+    find, fields = partial(stored_candidates, partitions), version.schema.sketched_fields
     most_pairs = affordable_pairs(fields)
-    sampled_keys = blocker.sample(min(n_sampled, most_pairs // SAMPLED_OF_A_ROW), seed)
-    candidates = find(sampled_keys)
-    if not len(candidates.left):
+    n_sampled = min(_SAMPLED_ROWS, most_pairs // SAMPLED_OF_A_ROW)
+    keys, index_keys = (tables.sample(t, n_sampled, rng) for t in (tables.query_table, INDEX))
+    if not len(find(keys).left):
         return None
 
     pairs = recall = None
@@ -76,20 +72,23 @@ def train_matcher(
     are_few = not similarity or similarity.picked or _are_few_answers(pairs)
     # Few examples cannot test whether context helps. It does across two tables.
     may_use_context = tables.query_table == LINKED if are_few else isinstance(pairs, JudgedPairs)
-    may_use_context &= blocker.n_queries * version.manifest.rows <= _MOST_CONTEXT_PAIRS
+    n_queries = partitions.sizes[tables.query_table]
+    may_use_context &= n_queries * version.manifest.rows <= _MOST_CONTEXT_PAIRS
 
-    n_cells = filled_cells(Records(fields, source.take(sampled_keys).values)).sum(axis=0)
+    n_cells = filled_cells(Records(fields, partitions.take(keys).values)).sum(axis=0)
     usual_cells = float(np.quantile(n_cells, _USUAL_QUANTILE))
-    comparer = Comparer.of(version, comparisons_for(fields, may_use_context), usual_cells)
-    sample = CandidateSample.of(candidates, comparer, source)
+    comparisons = comparisons_for(fields, may_use_context)
+    comparer = Comparer.of(version, comparisons, usual_cells, nicknames())
+    table = SampledTable(comparer, partitions, find, keys, index_keys, most_pairs, rng)
+    sample = table.candidates
     if pairs is None:
-        trained = _Trained(
-            self_train(sample), {"threshold": GUESSING_THRESHOLD, "supervised": False}
-        )
+        guess, doubts = checked_guess(Guesser(table))
+        info = {"threshold": GUESSING_THRESHOLD, "supervised": False, "doubts": doubts}
+        trained = _Trained(guess.matcher, info)
     elif are_few:
-        trained = _from_few(pairs, comparer.vectors(source, pairs.pairs), sample, rng)
+        trained = _from_few(pairs, table, rng)
     else:
-        vectors, folds = comparer.vectors(source, pairs.pairs), draw_folds(pairs, rng)
+        vectors, folds = comparer.vectors(partitions, pairs.pairs), draw_folds(pairs, rng)
         if may_use_context and not context_helps(vectors, sample.vectors, pairs.similar, folds):
             comparer = comparer.without_context()
             vectors = vectors.of_first(len(comparer.comparisons))
@@ -98,7 +97,7 @@ def train_matcher(
 
     total_weight, threshold = version.aspect.embedding.weights.sum(), trained.info["threshold"]
     described = describe_matcher(
-        trained.matcher, threshold, comparer, sample, sampled_keys, total_weight, rng
+        trained.matcher, threshold, comparer, sample, keys, total_weight, rng
     )
     described["sightings"][DISPUTED] = trained.disputed
     return trained.matcher, MatcherInfo(**trained.info, **described, partners_proposed=recall)
@@ -127,16 +126,13 @@ def _from_many(
     return _Trained(fitted.matcher, {"threshold": threshold, "quality": quality})
 
 
-def _from_few(
-    pairs: TrainingPairs,
-    vectors: ComparisonVectors,
-    sample: CandidateSample,
-    rng: np.random.Generator,
-) -> _Trained:
-    guess, similar = self_train(sample), pairs.similar
+def _from_few(pairs: TrainingPairs, table: SampledTable, rng: np.random.Generator) -> _Trained:
+    sample, similar = table.candidates, pairs.similar
+    vectors = table.comparer.vectors(table.source, pairs.pairs)
+    guess = guess_that_fits(Guesser(table), vectors, similar)
     matcher, held_out = correct(guess, sample, vectors, similar, rng)
     guessed = guess.log_odds(vectors)
-    plain = ~vectors.unidentifiable & (np.abs(guessed) > _PLAIN_ODDS)
+    plain = vectors.open & (np.abs(guessed) > _PLAIN_ODDS)
     counts = AnswerCounts(
         yes=similar.sum(),
         no=(~similar).sum(),

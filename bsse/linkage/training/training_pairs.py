@@ -1,7 +1,6 @@
 """The pairs that a matcher learns from: judged pairs, or the candidates of anchor rows."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -9,9 +8,7 @@ from bsse.evaluation.labels import share_a_label
 from bsse.learning.examples import split
 from bsse.learning.examples.types import Similarity
 from bsse.learning.texts import entities_of
-from bsse.linkage.blocking.candidates import SAMPLED_OF_A_ROW, Candidates, FindCandidates
-from bsse.linkage.comparisons.vectors import Comparer, ComparisonVectors
-from bsse.linkage.records import RecordSource
+from bsse.linkage.blocking.candidates import SAMPLED_OF_A_ROW, FindCandidates
 from bsse.storage.row_keys import are_among, tables_of
 
 _MOST_ANCHORS = 6000  # So many rows' candidates give some 100,000 pairs, which train in seconds.
@@ -39,22 +36,6 @@ class AnchorCandidates(TrainingPairs):
 
     known: np.ndarray  # bool (pairs,). Any other pair is only probably dissimilar.
     from_labels: bool  # Whether the known pairs are those between labelled rows.
-
-
-class CandidateSample(NamedTuple):
-    """The candidates of random rows, which are what the matcher will really meet."""
-
-    candidates: Candidates
-    ranks: np.ndarray
-    weights: np.ndarray  # Each pair stands for so many candidates.
-    vectors: ComparisonVectors
-
-    @classmethod
-    def of(cls, every: Candidates, comparer: Comparer, source: RecordSource) -> "CandidateSample":
-        weights = every.sampling_weights()
-        kept = every.take(weights > 0)
-        vectors = comparer.vectors(source, kept.pairs)
-        return cls(kept, every.ranks[weights > 0], weights[weights > 0], vectors)
 
 
 def choose_training_pairs(
