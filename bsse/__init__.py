@@ -7,7 +7,7 @@ from bsse.errors import DamagedIndexError, InputError, RunError
 from bsse.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from bsse.api import append, build, delete
+    from bsse.api import append, build, dedupe, delete
     from bsse.index import open_index
     from bsse.learning.estimator import SimilarityEmbedding
     from bsse.search.scan import CodeIndex
@@ -20,6 +20,7 @@ __all__ = [
     "SimilarityEmbedding",
     "append",
     "build",
+    "dedupe",
     "delete",
     "open_index",
 ]
@@ -30,6 +31,7 @@ _HOMES = {
     "SimilarityEmbedding": "bsse.learning.estimator",
     "append": "bsse.api",
     "build": "bsse.api",
+    "dedupe": "bsse.api",
     "delete": "bsse.api",
     "open_index": "bsse.index",
 }

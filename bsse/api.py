@@ -1,13 +1,24 @@
-"""`build`, `append` and `delete`, as Python functions."""
+"""The commands that need no open index, as Python functions."""
 
 from typing import Any
 
+import pyarrow as pa
+
 from bsse.execution.job import Runtime
-from bsse.index import Index, Location, checked
+from bsse.index import Index, Location, checked, is_index, open_index, run_to_result
 from bsse.indexing.append import run_append
 from bsse.indexing.build import run_build
+from bsse.indexing.dedupe_table import run_table_dedupe
 from bsse.indexing.delete import run_delete
-from bsse.options import AppendOptions, BuildOptions, DeleteOptions, takes
+from bsse.linkage.dedupe import DedupeSummary
+from bsse.options import (
+    AppendOptions,
+    BuildOptions,
+    DedupeOptions,
+    DeleteOptions,
+    TableDedupeOptions,
+    takes,
+)
 
 
 @takes(BuildOptions)
@@ -37,3 +48,19 @@ def delete(index: Location, ids: Any, *, client: Any = None, **options: Any) -> 
     asked = checked(DeleteOptions, index=index, ids=ids, **options)
     asked = asked.model_copy(update={"ids": ids})  # A list holds ids, and not locations.
     return Index(run_delete(asked, Runtime(asked, client)).version)
+
+
+@takes(TableDedupeOptions)
+def dedupe(
+    data: Any, out: Location | None = None, *, client: Any = None, **options: Any
+) -> pa.Table | DedupeSummary:
+    """The `id`, `cluster` and `probability` of every row of a table, or of an index.
+
+    A table, which may also be a frame, needs no examples, and no index of it is kept. Given `out`,
+    it writes the result there instead, and returns a summary.
+    """
+    if is_index(data):
+        return open_index(data).dedupe(out, client=client, **DedupeOptions.among(options))
+    asked = checked(TableDedupeOptions, data=data, out=out, **options)
+    table, summary = run_to_result(run_table_dedupe, asked, client)
+    return summary if table is None else table

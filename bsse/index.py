@@ -8,20 +8,24 @@ import os
 import tempfile
 from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bsse.errors import InputError
+from bsse.folder import Folder
 from bsse.io.catalog import locate, resolve
+from bsse.io.locations import is_database
 from bsse.io.output import check_output, write_file
 from bsse.options import DedupeOptions, JoinOptions, LinkOptions, MatchingOptions, Options, takes
 from bsse.reader import IndexReader
 from bsse.report.summary import as_text, round_lines
 from bsse.search.scan import check_count
 from bsse.settings import check
-from bsse.storage.versions import open_version
+from bsse.storage.names import CURRENT, VERSIONS
+from bsse.storage.versions import open_version, version_names
 
 if TYPE_CHECKING:
     from bsse.linkage.dedupe import DedupeSummary
@@ -43,6 +47,33 @@ def checked(kind: type[Asked], /, **options: Any) -> Asked:
     """A function's options, with their locations resolved. None leaves an option as it defaults."""
     given = {name: value for name, value in options.items() if value is not None}
     return check(kind, given).located(locate)
+
+
+def is_index(data: Any) -> bool:
+    """Whether `data` names an index, even a damaged one, and not a table."""
+    if not isinstance(data, str | os.PathLike) or is_database(location := locate(data)):
+        return False
+    folder = Folder.at(location)
+    return folder.exists(CURRENT) or (folder.exists(VERSIONS) and bool(version_names(folder)))
+
+
+def run_to_result(
+    run: Callable[..., Any],
+    options: MatchingOptions,
+    client: Any,
+    scratch_name: str = "result.parquet",
+) -> tuple[pa.Table | None, Any]:
+    """Run a job. Returns its result if that was to go to no file, and its summary."""
+    from bsse.execution.job import Runtime
+    from bsse.linkage.active_learning.suggest import refuse_to_lose_answers
+
+    if options.out is not None:
+        refuse_to_lose_answers(options.out)
+        return None, run(options, Runtime(options, client))
+    with tempfile.TemporaryDirectory(prefix="bsse-") as scratch:
+        options = options.model_copy(update={"out": f"{scratch}/{scratch_name}"})
+        summary = run(options, Runtime(options, client, resumable=False))
+        return pq.read_table(options.out), summary
 
 
 class Index(IndexReader):
@@ -125,18 +156,8 @@ class Index(IndexReader):
         client: Any,
         scratch_name: str = "result.parquet",
     ) -> tuple[pa.Table | None, Any]:
-        """Run a job. Returns its result if that was to go to no file, and its summary."""
-        from bsse.execution.job import Runtime
-        from bsse.linkage.active_learning.suggest import refuse_to_lose_answers
-
         self._require_rows()
-        if options.out is not None:
-            refuse_to_lose_answers(options.out)
-            return None, run(self.version, options, Runtime(options, client))
-        with tempfile.TemporaryDirectory(prefix="bsse-") as scratch:
-            options = options.model_copy(update={"out": f"{scratch}/{scratch_name}"})
-            summary = run(self.version, options, Runtime(options, client, resumable=False))
-            return pq.read_table(options.out), summary
+        return run_to_result(partial(run, self.version), options, client, scratch_name)
 
     def _require_rows(self) -> None:
         if not self.version.manifest.rows:

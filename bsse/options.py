@@ -17,6 +17,7 @@ from bsse.settings import (
     LearnSettings,
     ReadSettings,
     RunSettings,
+    check,
     flag,
     option,
 )
@@ -141,6 +142,32 @@ class DedupeOptions(MatchingOptions):
     )
     merged: Location = option(None, "FILE", "Also write one record for each cluster.")
     previous: Location = option(None, "FILE", "An earlier result, whose clusters keep their ids.")
+
+    @staticmethod
+    def among(options: dict[str, Any]) -> dict[str, Any]:
+        """The options that were given for an index, which must not be those of a build."""
+        given = {name: value for name, value in options.items() if value is not None}
+        of_a_table = TableDedupeOptions.model_fields.keys() - DedupeOptions.model_fields.keys()
+        for name in sorted(given.keys() & of_a_table):
+            raise InputError(
+                f"--{name.replace('_', '-')} is for a table; an index got it from `bsse build`"
+            )
+        return given
+
+
+class TableDedupeOptions(DedupeOptions, BuildSettings):
+    """`dedupe` of a table, which is a build and a `dedupe` of its index in one job."""
+
+    data: Location = option(..., "DATA", f"An index, or the rows themselves: {FORMS}.")
+    meta: Location = option(None, "FILE", META_HELP)
+
+    def for_build(self) -> BuildOptions:
+        """The same for the build. Its rows are entities, and need no examples."""
+        given = self.model_fields_set & BuildOptions.model_fields.keys()
+        has_examples = self.label or self.target or self.pairs is not None
+        defaults = {} if self.target else {"task": "entities"}
+        defaults |= {} if has_examples else {"method": "plain"}
+        return check(BuildOptions, defaults | {name: getattr(self, name) for name in given})
 
 
 class LinkOptions(MatchingOptions, ReadSettings):

@@ -12,6 +12,7 @@ from bsse.options import (
     DeleteOptions,
     JoinOptions,
     LinkOptions,
+    TableDedupeOptions,
 )
 
 
@@ -54,13 +55,20 @@ def join(index: IndexPath, at: At = None, **options: Any) -> None:
     print(bsse.open_index(index, at).join(**options))
 
 
-@with_options(DedupeOptions)
-def dedupe(index: IndexPath, at: At = None, **options: Any) -> None:
-    """Give each row of the index a cluster.
+@with_options(TableDedupeOptions, arguments=["data"])
+def dedupe(at: At = None, **options: Any) -> None:
+    """Give each row of a table, or of an index, a cluster.
 
-    Example: bsse dedupe out/customers -o clusters.csv --merged merged.csv
+    A table needs no examples, and takes the options of `build`. No index of it is kept.
+
+    Example: bsse dedupe customers.csv -o clusters.csv --id id --merged merged.csv
     """
-    print(bsse.open_index(index, at).dedupe(**options))
+    from bsse.index import is_index
+
+    if at is None and not is_index(options["data"]):
+        print(bsse.dedupe(**options))
+    else:
+        print(bsse.open_index(options.pop("data"), at).dedupe(**DedupeOptions.among(options)))
 
 
 @with_options(LinkOptions, arguments=["data"])

@@ -18,6 +18,7 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from pydantic import BaseModel, TypeAdapter
+from threadpoolctl import threadpool_limits
 
 from bsse.errors import InputError, RunError, WorkersLost
 from bsse.execution.lock import Lock
@@ -98,11 +99,20 @@ class Job:
     resources: contextlib.ExitStack
     progress: Progress = field(default_factory=Progress)
 
-    @cached_property
+    @property
     def runner(self) -> Runner:
-        """The runner connects on first use, so that bad input does not wait for workers."""
-        if self.is_small and not self.runtime.wants_workers:
-            return ThreadRunner()
+        in_threads = self.is_small and not self.runtime.wants_workers
+        return self._threads if in_threads else self._workers
+
+    @cached_property
+    def _threads(self) -> Runner:
+        # Workers have one BLAS thread each, and more would round sums differently.
+        self.resources.enter_context(threadpool_limits(1))
+        return ThreadRunner()
+
+    @cached_property
+    def _workers(self) -> Runner:
+        """They start on first use, so that bad input does not wait for them."""
         from bsse.execution.dask_cluster import start_runner  # Dask is slow to load.
 
         runner = self.resources.enter_context(

@@ -20,6 +20,7 @@ from bsse.options import (
     DeleteOptions,
     LinkOptions,
     Location,
+    TableDedupeOptions,
 )
 from bsse.settings import Strict, check
 
@@ -82,11 +83,21 @@ class DedupeJob(_MatchingJob, DedupeOptions):
     command: Literal["dedupe"]
 
 
+class TableDedupeJob(_Scheduled, TableDedupeOptions):
+    command: Literal["dedupe"]
+    out: Location = Field(validation_alias=AliasChoices("out", "output"))
+
+    @property
+    def index(self) -> str:
+        """It keeps no index, so its runs are tagged with their table."""
+        return str(self.data)
+
+
 class LinkJob(_MatchingJob, LinkOptions):
     command: Literal["link"]
 
 
-Job = BuildJob | AppendJob | DeleteJob | DedupeJob | LinkJob
+Job = BuildJob | AppendJob | DeleteJob | DedupeJob | TableDedupeJob | LinkJob
 _JOBS: dict[str, type[Job]] = {
     "build": BuildJob,
     "append": AppendJob,
@@ -126,7 +137,9 @@ def load_job(path: Path, overrides: Mapping[str, Any] | None = None) -> Job:
         raise InputError(
             f"{path}: command must be one of {', '.join(_JOBS)}, not {reprlib.repr(command)}"
         )
-    job = check(_JOBS[command], values, str(path))
+    is_of_table = command == "dedupe" and "data" in values
+    kind: type[Job] = TableDedupeJob if is_of_table else _JOBS[command]
+    job = check(kind, values, str(path))
     for name in job.locations():
         value, required = getattr(job, name), type(job).model_fields[name].is_required()
         if not isinstance(value, str) and (required or value is not None):

@@ -20,10 +20,20 @@ from prefect.states import State
 from bsse.errors import BusyError, InputError, RefusedError, RunError
 from bsse.execution.job import Runtime
 from bsse.execution.lock import wait_until_free
-from bsse.flows.job import AppendJob, BuildJob, DedupeJob, DeleteJob, LinkJob, index_tag, load_job
+from bsse.flows.job import (
+    AppendJob,
+    BuildJob,
+    DedupeJob,
+    DeleteJob,
+    LinkJob,
+    TableDedupeJob,
+    index_tag,
+    load_job,
+)
 from bsse.folder import Folder
 from bsse.indexing.append import run_append
 from bsse.indexing.build import run_build
+from bsse.indexing.dedupe_table import run_table_dedupe
 from bsse.indexing.delete import run_delete
 from bsse.indexing.draft import Outcome
 from bsse.io.output import holds_result
@@ -45,7 +55,7 @@ def _run_name() -> str:
 def run_job(job: str, overrides: dict[str, Any] | None = None) -> str:
     """Run the job file at the absolute path `job`, with `overrides` in place of its keys.
 
-    Returns the name of the version that is current afterwards.
+    Returns the name of the version that is current afterwards, if the job has an index.
     """
     with _logs_sent_to_prefect():
         asked = load_job(Path(job), overrides)
@@ -53,7 +63,9 @@ def run_job(job: str, overrides: dict[str, Any] | None = None) -> str:
             client.update_flow_run(flow_run.id, tags={*flow_run.tags, index_tag(asked)})
         while True:
             try:
-                return _match(asked) if isinstance(asked, DedupeJob | LinkJob) else _write(asked)
+                if isinstance(asked, DedupeJob | TableDedupeJob | LinkJob):
+                    return _match(asked)
+                return _write(asked)
             except BusyError as busy:
                 logger.info("another writer holds %s; waiting for it to end", busy.location)
                 _run_as_task("wait", partial(wait_until_free, Folder(busy.location)))
@@ -92,18 +104,23 @@ def check_server() -> None:
                 raise RunError("no Prefect server answers at PREFECT_API_URL")
 
 
-def _match(job: DedupeJob | LinkJob) -> str:
-    version, runtime = open_version(job.index), Runtime(job, run_stage=_run_as_task)
-    if isinstance(job, LinkJob):
-        lines = str(run_link(version, job, runtime)).splitlines()
+def _match(job: DedupeJob | TableDedupeJob | LinkJob) -> str:
+    runtime, name = Runtime(job, run_stage=_run_as_task), ""
+    if not isinstance(job, LinkJob) and job.previous == job.out and not holds_result(job.out):
+        job = job.model_copy(update={"previous": None})  # This is its first run.
+    if isinstance(job, TableDedupeJob):
+        lines = str(run_table_dedupe(job, runtime)).splitlines()
     else:
-        if job.previous == job.out and not holds_result(job.out):  # This is its first run.
-            job = job.model_copy(update={"previous": None})
-        lines = str(run_dedupe(version, job, runtime)).splitlines()
+        version = open_version(job.index)
+        name = version.manifest.version
+        if isinstance(job, LinkJob):
+            lines = str(run_link(version, job, runtime)).splitlines()
+        else:
+            lines = str(run_dedupe(version, job, runtime)).splitlines()
     for line in lines:
         logger.info("%s", line)
     _show(as_markdown([(job.command.capitalize(), line) for line in lines]))
-    return version.manifest.version
+    return name
 
 
 def _run(job: BuildJob | AppendJob | DeleteJob) -> Outcome:

@@ -27,7 +27,7 @@ def run_build(options: BuildOptions, runtime: Runtime) -> Outcome:
     check_destination(index)
     inputs = BuildInputs.of(options)
     model = None if options.model is None else ReusedModel.of(options.model)
-    fingerprint = _fingerprint(inputs, settings, model)
+    fingerprint = fingerprint_of(inputs, settings, model)
     published = _published(index)
     if published and not options.force and _is_unchanged(published, fingerprint, settings, model):
         logger.info("nothing to do: the inputs and settings are unchanged")
@@ -38,7 +38,7 @@ def run_build(options: BuildOptions, runtime: Runtime) -> Outcome:
         published = _published(index)
         parent = published.manifest.version if published else None
         attempt = digest(fingerprint, settings.asked_bits)
-        with open_draft(lock, attempt, parent, runtime, inputs) as draft:
+        with open_draft(lock, attempt, parent, runtime, inputs, inputs.are_light) as draft:
             known = {
                 "fingerprint": fingerprint,
                 "sources": inputs.data.sources,
@@ -53,7 +53,7 @@ def run_build(options: BuildOptions, runtime: Runtime) -> Outcome:
     return outcome
 
 
-def _fingerprint(inputs: BuildInputs, settings: BuildSettings, model: ReusedModel | None) -> str:
+def fingerprint_of(inputs: BuildInputs, settings: BuildSettings, model: ReusedModel | None) -> str:
     """A digest of all that decides the result, by which an unchanged build is skipped."""
     tables = [inputs.data, inputs.pairs, inputs.meta, *filter(None, [inputs.link])]
     # Without the defaults, a setting added by a later release changes no fingerprint.

@@ -23,7 +23,6 @@ def write_matcher(runner: Runner, staged: StagedInput, draft: Version, seed: int
     partitions = RecordPartitions.write(runner, folder, tables.stores, with_values=True)
     NearestCodes(draft, partitions, tables.query_table).run(runner)
     files = runner.call(partial(_train, staged, partitions, draft.unread(), seed), "train matcher")
-    partitions.folder.remove()
     return StageResult(
         files, [] if files or draft.aspect.training.kind == "none" else [_NO_MATCHER]
     )

@@ -2,6 +2,7 @@
 
 import logging
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -41,7 +42,7 @@ from bsse.options import BuildOptions
 from bsse.schema.definition import Schema
 from bsse.settings import BuildSettings, ColumnSettings
 from bsse.staging.encode import encode_all, encode_aside
-from bsse.staging.staged_input import StagedInput
+from bsse.staging.staged_input import StagedInput, is_light
 from bsse.staging.unique_ids import check_unique
 from bsse.storage.answers import AnsweredPairs
 from bsse.storage.codes import CodeStore
@@ -81,6 +82,10 @@ class BuildInputs(NamedTuple):
             Input.optional(options.link, "the linked table"),
         )
 
+    @property
+    def are_light(self) -> bool:
+        return all(is_light(given) for given in self if given)
+
 
 def settings_for(settings: BuildSettings, schema: Schema) -> BuildSettings:
     """The settings with the number of bits that suits the schema, unless one was asked for."""
@@ -104,9 +109,12 @@ class Stages(ABC):
         """Write all but the report. Returns the manifest's contents, with those `known` already."""
         self.draft = draft
         self.write_codes()
-        draft.job.stage("tune", partial(self.tune, None if force else before))
-        draft.job.stage("buckets", self.buckets)
+        self.write_search_tables(None if force else before)
         return self.contents | known
+
+    def write_search_tables(self, before: Version | None) -> None:
+        self.draft.job.stage("tune", partial(self.tune, before))
+        self.draft.job.stage("buckets", self.buckets)
 
     @abstractmethod
     def write_codes(self) -> None:
@@ -227,18 +235,38 @@ class LearningStages(Stages):
     ) -> dict[str, Any]:
         contents = super().write(draft, before, force, known)
         so_far = partial(draft.as_version, **contents)
-        if self.schema.records:
-            seed = self.settings.seed
-            draft.job.stage(
-                "match", lambda: write_matcher(self.runner, self.staged, so_far(), seed)
-            )
+        self.write_matcher(so_far)
         if so_far().aspect.training.picked:
             draft.job.stage("review", lambda: review_round(self.runner, so_far(), before))
         return contents
 
+    def write_for_matching(self, draft: Draft, known: dict[str, Any]) -> Version:
+        """Write only what scores pairs, for a version that will never be published."""
+        self.draft = draft
+        self.write_codes()
+        so_far = partial(draft.as_version, **self.contents, **known)
+        if self.inputs.pairs:  # Only a matcher of judged pairs may search for a pair's context.
+            self.write_search_tables(None)
+        else:
+            draft.job.stage("layout", partial(draft.save_layout, TableLayout.empty()))
+        self.write_matcher(so_far)
+        if not so_far().matching:
+            self.write_search_tables(None)
+        return so_far()
+
+    def write_matcher(self, so_far: Callable[[], Version]) -> None:
+        if self.schema.records:
+            staged, seed = self.staged, self.settings.seed
+            self.draft.job.stage(
+                "match", lambda: write_matcher(self.runner, staged, so_far(), seed)
+            )
+
     def write_codes(self) -> None:
-        for stage in (self.ingest, self.gather, self.learn, self.encode, self.calibrate):
-            self.draft.job.stage(stage.__name__, stage)
+        job = self.draft.job
+        job.stage("ingest", self.ingest)
+        job.is_small &= self.schema.records  # A race of learners is long, however few the rows.
+        for stage in (self.gather, self.learn, self.encode, self.calibrate):
+            job.stage(stage.__name__, stage)
 
     def held_out(self) -> np.ndarray:
         rows = StoredExamples.open(self.staged).held_out()

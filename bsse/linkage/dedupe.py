@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from bsse.errors import InputError
-from bsse.execution.job import Runtime
+from bsse.execution.job import Job, Runtime
 from bsse.ingest.pairs import PairRows
 from bsse.ingest.previous_clusters import ClusterRows
 from bsse.io.inputs import Input
@@ -53,7 +53,7 @@ class DedupeSummary:
 def run_dedupe(
     version: Version,
     options: DedupeOptions,
-    runtime: Runtime,
+    runtime: Runtime | Job,
     limits: BlockingLimits = BlockingLimits(),  # noqa: B008
 ) -> DedupeSummary:
     _check_outputs(version, options)

@@ -153,9 +153,16 @@ def open_pipeline(
     lock_home: Folder,
     settings: Any,
     inputs: Sequence[Input | None],
-    runtime: Runtime,
+    runtime: Runtime | Job,
 ) -> Iterator[PairPipeline]:
-    """Start or resume the job that has these `settings` and `inputs`, and locks `lock_home`."""
+    """Start or resume the job that has these `settings` and `inputs`, and locks `lock_home`.
+
+    Given the job that is building the version, go on in that, with its partitions and candidates.
+    """
+    if isinstance(runtime, Job):
+        runtime.work.write(_STARTED, b"")
+        yield PairPipeline(version, runtime)
+        return
     if not version.manifest.rows:
         raise InputError("every row of this index has been deleted")
     given = [one for one in inputs if one]

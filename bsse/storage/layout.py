@@ -82,6 +82,16 @@ class TableLayout(Strict):
     bucket_parts: tuple[TableFile, ...] = ()
     cell_parts: tuple[TableFile, ...] = ()
 
+    @classmethod
+    def empty(cls) -> "TableLayout":
+        """The layout of rows that nothing will search."""
+        unmeasured = {"shards": 1, "recall": 0, "touched": 0}
+        cells = unmeasured | {"centroids": "", "count": 0, "margin": 0}
+        sizes = {"curve": [], "bucket_sizes": [], "largest_bucket": 0}
+        return cls.model_validate(
+            unmeasured | sizes | {"keys": [], "target_recall": 0, "cells": cells}
+        )
+
     @property
     def tables(self) -> int:
         return len(self.keys)

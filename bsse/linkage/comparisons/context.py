@@ -10,6 +10,7 @@ import numpy as np
 
 from bsse.linkage.blocking.nearest_codes import as_codes, cells_for_a_task
 from bsse.linkage.records import EncodedRecords
+from bsse.search.cells import CellSearch
 from bsse.search.scan import CodeIndex
 from bsse.storage.row_keys import INCOMING, INDEX, LINKED, slots_of, tables_of
 from bsse.storage.stored_tables import StoredTables
@@ -31,7 +32,6 @@ class Context:
     def __init__(self, version: Version) -> None:
         self._version, self._weights = version, version.aspect.embedding.weights
         self._stores = StoredTables(version).stores
-        self._cells = cells_for_a_task(version)
         self._known: dict[tuple[int, int], np.ndarray] = {}
 
     def of_pairs(self, records: EncodedRecords, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -89,6 +89,10 @@ class Context:
             nearest = self._cells.find(codes, k, exact).distances.reshape(len(codes), -1)
         padding = (0, 0), (0, k - nearest.shape[1])
         return np.pad(nearest.astype(np.float32), padding, constant_values=np.inf)
+
+    @cached_property
+    def _cells(self) -> CellSearch:
+        return cells_for_a_task(self._version)
 
     @cached_property
     def _linked(self) -> CodeIndex:
