@@ -17,6 +17,7 @@ from bsse.schema.definition import Schema
 
 # In the index's own folder.
 CURRENT = "CURRENT"
+NEXT_ENTITY = "NEXT_ENTITY"  # It is outside the versions, so that a rollback reuses no number.
 VERSIONS = "versions"
 VERSION_NAME = re.compile(r"\d{6,}-[0-9a-f]{8}")
 VERSION_WORK = f"{PRIVATE}/work"
@@ -38,6 +39,11 @@ LINKED_TABLE = "link"
 BUCKETS = "buckets"
 CELLS = "cells"
 ZARR_HEADER = "zarr.json"  # Inside the folder of each array.
+
+ENTITIES = "entities"
+ENTITY_STATE = "resolution/state.json"
+DECISIONS = "resolution/decisions.parquet"
+CHANGES = "resolution/changes"
 
 MODEL = "model"
 EMBEDDING = "model/embedding.npz"

@@ -14,23 +14,24 @@ from bsse.linkage.clustering.mean_linkage import (
     Constraints,
     ScoredPairs,
     cluster,
+    components,
     mean_linkage,
 )
 from bsse.linkage.clustering.merged_records import merge_records
 from bsse.linkage.pipeline import score_candidates
+from bsse.linkage.rules import RuleValues
 from bsse.text.fields import Field
 
 NONE = np.zeros((0, 2), np.int64)
 
 
-def clusters_of(truth, matches, together=NONE, apart=NONE):
+def clusters_of(truth, matches, together=NONE, apart=NONE, rules=None):
     def score(pairs):
         return truth[pairs[:, 0], pairs[:, 1]]
 
-    rules = Constraints(np.array(together), np.array(apart))
-    return cluster(
-        len(truth), ScoredPairs(np.array(matches), score(np.array(matches))), rules, score, 0.5
-    )
+    scored = ScoredPairs(np.array(matches), score(np.array(matches)))
+    constraints = Constraints(np.array(together), np.array(apart))
+    return cluster(scored, constraints, rules or RuleValues.none(len(truth)), score, 0.5)
 
 
 def least_gap(scores, tree):
@@ -50,7 +51,8 @@ def test_mean_linkage_is_scipys_average_linkage_but_for_ties(n_rows, seed):
     """Means within 0.001 of each other count as ties, which either side may break its own way."""
     pairs = np.array([*combinations(range(n_rows), 2)])
     scores = np.random.default_rng(seed).random(len(pairs))
-    ours = mean_linkage(np.arange(n_rows), ScoredPairs(pairs, scores), NONE, 0.5)
+    no_rules = RuleValues.none(n_rows)
+    ours = mean_linkage(np.arange(n_rows), ScoredPairs(pairs, scores), NONE, no_rules, 0.5)
     tree, square = linkage(1 - scores, "average"), squareform(scores)
     theirs = fcluster(tree, 0.5, "distance")
     same = np.array_equal(ours[:, None] == ours, theirs[:, None] == theirs)
@@ -83,6 +85,44 @@ def test_the_users_rules_beat_any_probability():
     found, chances = clusters_of(truth, [[0, 1], [1, 2]], together=[[3, 4]], apart=[[0, 2]])
     assert found[0] != found[2] and found[1] in found[[0, 2]]
     assert found[3] == found[4] == 3 and chances[3] == 1
+
+
+def test_a_yes_between_two_clusters_joins_them_whole():
+    entities = np.arange(8) // 4
+    truth = np.where(entities[:, None] == entities, 0.99, 0.001)
+    assert not clusters_of(truth, np.argwhere(np.triu(truth, 1) > 0.5), together=[[3, 4]])[0].any()
+
+
+def test_a_rule_holds_between_rows_that_a_third_connects_and_the_likelier_wins():
+    truth = np.array([[1, 0.9995, 0], [0.9995, 1, 0.9999], [0, 0.9999, 1]])
+    for rule, cells in (("one per", [7, 0, 7]), ("must agree", [7, 0, 9])):
+        rules = RuleValues((rule,), np.array([cells], np.uint64))
+        assert clusters_of(truth, [[0, 1], [1, 2]], rules=rules)[0].tolist() == [0, 1, 1]
+
+
+@settings(max_examples=300)
+@given(st.sampled_from([4, 7, 12, 60]), st.integers(0, 2**32))
+def test_no_cluster_breaks_a_rule_or_a_decision(n_rows, seed):
+    rng = np.random.default_rng(seed)
+    truth = squareform(rng.random(n_rows * (n_rows - 1) // 2) ** 0.3)
+    cells = rng.integers(1, [[n_rows], [3]], (2, n_rows)) * (rng.random((2, n_rows)) < 0.5)
+    rules = RuleValues(("one per", "must agree"), cells.astype(np.uint64))
+    pairs = rng.permutation([*combinations(range(n_rows), 2)])
+
+    def keeps_rules(clusters):
+        one_per, agree = cells[:, pairs[clusters[pairs[:, 0]] == clusters[pairs[:, 1]]].T]
+        return not (one_per.all(0) & (one_per[0] == one_per[1])).any() and not (
+            (agree.all(0) & (agree[0] != agree[1])).any()
+        )
+
+    together = pairs[: rng.integers(4)]
+    while not keeps_rules(joined := components(together, n_rows)):
+        together = together[:-1]
+    apart = pairs[3:6][joined[pairs[3:6, 0]] != joined[pairs[3:6, 1]]]
+    found, chances = clusters_of(truth, pairs[::2], together, apart, rules)
+    assert keeps_rules(found) and ((chances >= 0) & (chances <= 1)).all()
+    assert (found[together[:, 0]] == found[together[:, 1]]).all()
+    assert (found[apart[:, 0]] != found[apart[:, 1]]).all()
 
 
 def test_candidates_are_followed_for_as_long_as_they_match():
