@@ -20,6 +20,7 @@ from bsse.io.catalog import locate
 from bsse.io.inputs import Input
 from bsse.kernels.hamming import as_words
 from bsse.kernels.keys import make_keys
+from bsse.kernels.predicates import NO_KEY
 from bsse.report.summary import Findings, describe_versions, scores, summary
 from bsse.schema.definition import Decimal
 from bsse.search.cells import CellSearch
@@ -29,7 +30,7 @@ from bsse.search.scan import check_count
 from bsse.search.searcher import Searcher
 from bsse.storage.codes import code_column
 from bsse.storage.ids import find_rows, named_rows
-from bsse.storage.names import BUCKETS, CODES, REPORT, ROWS
+from bsse.storage.names import BLOCKS, BUCKETS, CODES, REPORT, ROWS
 from bsse.storage.versions import Version
 
 if TYPE_CHECKING:
@@ -187,16 +188,22 @@ class IndexReader:
         return tables[0] if len(tables) == 1 else pa.concat_tables(tables)
 
     def encode(self, data: Any, *, decimal: Decimal | None = None, map: Any = None) -> pa.Table:
-        """`id`, `code`, and `buckets`: the key in each table."""
+        """`id`, `code`, and `buckets`: the key in each table.
+
+        Records also get `blocks`: their key, or null, in each table of `blocks/`.
+        """
         layout, tables = self.version.aspect.layout, []
-        for features, ids, _ in self._batches(data, decimal, map):
+        for features, ids, values in self._batches(data, decimal, map):
             codes = self.version.aspect.embedding.encode(features)
             words = as_words(codes)
             keys = np.column_stack([make_keys(words, bits) for bits in layout.keys])
             starts = np.arange(len(codes) + 1) * layout.tables
             buckets = pa.ListArray.from_arrays(starts, keys.ravel())
             code = code_column(codes).cast(pa.binary())
-            tables.append(pa.table({"id": ids, "code": code, "buckets": buckets}))
+            columns = {"id": ids, "code": code, "buckets": buckets}
+            if self.version.blocking:
+                columns["blocks"] = _block_lists(self.version, values, codes)
+            tables.append(pa.table(columns))
         return pa.concat_tables(tables)
 
     def evaluate(
@@ -257,6 +264,7 @@ class IndexReader:
             "search_recall": layout.cells.recall,
             "search_touched": layout.cells.touched,
             "buckets": (folder / BUCKETS).url,
+            "blocks": (folder / BLOCKS).url if self.version.blocking else None,
             "row_files": (folder / ROWS).url,
             "codes": (folder / CODES).url,
             "report": (folder / REPORT).url,
@@ -324,6 +332,14 @@ class IndexReader:
         if len(ids) == 1:
             return ids[0], codes[0], values
         return pa.concat_arrays(ids), np.concatenate(codes), values
+
+
+def _block_lists(version: Version, values: pa.Table | None, codes: np.ndarray) -> pa.Array:
+    if values is None:  # There are no rows.
+        return pa.array([], pa.list_(pa.int64()))
+    keys = version.blocking_keys.of(values, codes).T
+    flat = pa.array(keys.ravel(), mask=keys.ravel() == NO_KEY)
+    return pa.ListArray.from_arrays(np.arange(len(keys) + 1) * keys.shape[1], flat)
 
 
 def _warn_of_indexed(ids: pa.ChunkedArray, version: Version) -> None:

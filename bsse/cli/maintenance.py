@@ -18,10 +18,11 @@ logger = logging.getLogger("bsse")
 
 def print_summary(version: "Version") -> None:
     from bsse.report.summary import Findings, as_text, summary
-    from bsse.storage.names import BUCKETS, REPORT
+    from bsse.storage.names import BLOCKS, BUCKETS, REPORT
 
     places = [
         ("Buckets", (version.folder / BUCKETS).url),
+        *([("Block files", (version.folder / BLOCKS).url)] if version.blocking else ()),
         ("Report", (version.folder / REPORT).url),
     ]
     print(as_text(summary(Findings.of(version)) + places))

@@ -150,7 +150,7 @@ def encode(
     raw: shared.Raw = False,
     at: shared.At = None,
 ) -> None:
-    """Give the codes and bucket keys of other rows.
+    """Give the codes, bucket keys and blocking keys of other rows.
 
     Example: bsse encode out/products queries.csv -o keys.parquet
     """

@@ -45,6 +45,7 @@ def run_build(options: BuildOptions, runtime: Runtime) -> Outcome:
                 "rebuilt": bool(parent),
             }
             contents = stages.write(draft, published, options.force, known)
+            stages.write_blocks(contents)
             guarded = settings.min_roc_area is not None or settings.max_drop is not None
             guard = partial(objection, draft.job, settings, published) if guarded else None
             outcome = publish_draft(draft, guard, **contents)

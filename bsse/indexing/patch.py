@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from bsse.errors import InputError
 from bsse.execution import shuffle
@@ -211,11 +212,29 @@ def _cast_like(rows: pa.Table, schema: pa.Schema) -> pa.Table:
 
 
 def _recoded(before: pa.Table, after: pa.Table) -> RecodedRows:
-    """The rows of a chunk that were deleted, or whose code changed."""
+    """The rows of a chunk that were deleted, or whose code or values changed."""
     slots, slots_after = before["slot"].to_numpy(), after["slot"].to_numpy()
     codes, lives = matrix_of(before["codes"]), np.isin(slots, slots_after)
     new_codes = np.zeros_like(codes)
     new_codes[lives] = matrix_of(after["codes"])[slots_after.searchsorted(slots[lives])]
-    changed = np.flatnonzero(~lives | (codes != new_codes).any(axis=1))
+    is_changed = ~lives | (codes != new_codes).any(axis=1)
+    if "values" in before.column_names:  # Blocking keys can change where a short code does not.
+        old_values = before["values"].filter(lives).combine_chunks()
+        new_values = after["values"].take(slots_after.searchsorted(slots[lives])).combine_chunks()
+        is_changed[lives] |= _differ(old_values, new_values)
+    changed = np.flatnonzero(is_changed)
     ids = before["meta"].combine_chunks().field(0).take(changed)
     return RecodedRows(slots[changed], ids, codes[changed], new_codes[changed], lives[changed])
+
+
+def _differ(old: pa.StructArray, new: pa.StructArray) -> np.ndarray:
+    """For each row of two tables of values, whether any cell differs."""
+    differ = np.zeros(len(old), bool)
+    for one, other in zip(old.flatten(), new.flatten(), strict=True):
+        if pa.types.is_fixed_size_list(one.type):
+            differ |= ~np.isclose(matrix_of(one), matrix_of(other), 0, 0, True).all(axis=1)
+            continue
+        if pa.types.is_list(one.type):
+            one, other = pc.binary_join(one, " "), pc.binary_join(other, " ")
+        differ |= np.asarray(pc.not_equal(one.fill_null(""), other.fill_null("")))
+    return differ

@@ -1,4 +1,4 @@
-"""The rows whose entries in the tables are out of date: deleted rows, and those with a new code."""
+"""The rows whose entries in the tables are out of date: deleted, with a new code or new text."""
 
 from typing import NamedTuple, Self
 

@@ -14,6 +14,7 @@ from bsse.errors import InputError
 from bsse.evaluation.distance_calibration import from_neighbour_counts
 from bsse.execution.job import StageResult
 from bsse.execution.runner import Runner
+from bsse.indexing.blocks import build_blocks
 from bsse.indexing.draft import Draft
 from bsse.indexing.gather import StoredExamples, gather
 from bsse.indexing.matcher import review_round, write_matcher
@@ -116,6 +117,13 @@ class Stages(ABC):
         self.draft.job.stage("tune", partial(self.tune, before))
         self.draft.job.stage("buckets", self.buckets)
 
+    def write_blocks(self, contents: dict[str, Any]) -> None:
+        """This comes after the matcher, whose matches teach the rules where there are no labels."""
+        if self.schema.records:
+            draft, seed = self.draft, self.settings.seed
+            build = partial(build_blocks, draft, draft.as_version(**contents), self.staged, seed)
+            draft.job.stage("blocks", build)
+
     @abstractmethod
     def write_codes(self) -> None:
         """Run the stages that give the draft its model and its rows."""
@@ -203,7 +211,8 @@ class Stages(ABC):
             return None
         if any(old.settings.get(name) != settings[name] for name in _TUNING):
             return None
-        return old.tables.model_copy(update={"rows": 0, "bucket_parts": (), "cell_parts": ()})
+        no_files = {"rows": 0, "bucket_parts": (), "cell_parts": (), "block_parts": ()}
+        return old.tables.model_copy(update=no_files)
 
     def _features_name(self) -> str | None:
         """The array in which the features are stored, if they are."""

@@ -1,4 +1,4 @@
-"""Tuning, writing and extending the bucket tables and the cells, on the workers.
+"""Tuning, writing and extending the bucket tables, the cells and the blocks, on the workers.
 
 Each task sorts one run of rows and leaves a file for each shard in the work folder. When an index
 changes, its files that hold a deleted or recoded row are also written again, without that row.
@@ -31,11 +31,12 @@ from bsse.kernels.keys import make_keys
 from bsse.search.scan import CodeIndex
 from bsse.search.tuning.layout import tune_layout
 from bsse.settings import BuildSettings
-from bsse.storage.buckets import bucket_file_without, bucket_files, merge_bucket_files
+from bsse.storage.blocks import stored_keys
+from bsse.storage.buckets import block_files, bucket_file_without, bucket_files, merge_bucket_files
 from bsse.storage.cell_files import CellReader, cell_file_without, cell_files, merge_cell_files
 from bsse.storage.codes import CodeStore, is_worth_splitting
 from bsse.storage.layout import CellLayout, ShardFile, TableFile, TableLayout
-from bsse.storage.names import bucket_file, cell_file
+from bsse.storage.names import block_file, bucket_file, cell_file
 from bsse.storage.versions import Version
 
 _ENTRY_BYTES = 24  # About what an entry's table, bucket and place take while it is sorted.
@@ -93,6 +94,15 @@ def write_tables(
     return TableWriter(runner, store, work, layout, limits).write(weights)
 
 
+def write_blocks(runner: Runner, draft: Version, work: Folder) -> tuple[TableLayout, Checksums]:
+    """Write `blocks/` for a version that has its rules. The layout comes back with their files."""
+    layout = draft.manifest.tables
+    files = TableWriter(runner, draft.store, work, layout).write_blocks(draft)
+    parts = tuple(file.part for file in files)
+    checksums = {file.part.path: file.checksum for file in files}
+    return layout.model_copy(update={"block_parts": parts}), checksums
+
+
 def extend_tables(
     runner: Runner,
     old: Version,
@@ -131,12 +141,14 @@ class TableWriter:
     def write(self, weights: np.ndarray) -> tuple[TableLayout, Checksums]:
         buckets = self.write_buckets()
         cells = self.write_cells(weights)
+        blocks = self.write_blocks(self.old) if self.old and self.layout.block_parts else []
         update = {
             "rows": self.store.n_rows,
             "bucket_parts": tuple(file.part for file in buckets),
             "cell_parts": tuple(file.part for file in cells),
+            "block_parts": tuple(file.part for file in blocks),
         }
-        checksums = {file.part.path: file.checksum for file in buckets + cells}
+        checksums = {file.part.path: file.checksum for file in buckets + cells + blocks}
         return self.layout.model_copy(update=update), checksums
 
     def write_buckets(self) -> list[WrittenFile]:
@@ -168,6 +180,17 @@ class TableWriter:
         files += self._run_tasks(sorts, "sort cells")
         entry_bytes = self._entry_bytes + self.store.codes.width
         return self._place(files, partial(_merge_cells, cells), entry_bytes, "place cells")
+
+    def write_blocks(self, model: Version) -> list[WrittenFile]:
+        """`model` is a version that has the blocking rules."""
+        sort = partial(_sort_blocks, model.unread(), self.store, self.layout.shards, self.work)
+        runs = self._runs(self.store.parallel_spans(self.first_new))
+        # The old keys are not known any more, so every shard may hold a recoded row.
+        files = self._old_files(
+            self.layout.block_parts, _remove_from_blocks, lambda _: np.arange(self.layout.shards)
+        )
+        files += self._run_tasks([partial(sort, run) for run in runs], "sort blocks")
+        return self._place(files, _merge_blocks, self._entry_bytes, "place blocks")
 
     @cached_property
     def _entry_bytes(self) -> int:
@@ -204,9 +227,9 @@ class TableWriter:
             return []
         checksums = self.old.manifest.files
         files = [WrittenFile(self.old.folder, part, checksums[part.path]) for part in parts]
-        if not self.recoded:
+        if not self.recoded or not len(old_codes := self.recoded().old_codes):
             return files
-        shards = set(np.unique(shards_of(self.recoded().old_codes)).tolist())
+        shards = set(np.unique(shards_of(old_codes)).tolist())
         affected = [file for file in files if file.part.shard in shards]
         rewrite = partial(_rewrite, remove, self.recoded, self.work)
         results = self.runner.map(rewrite, affected, "remove entries")
@@ -277,6 +300,25 @@ def _remove_from_buckets(file: WrittenFile, rows: RecodedRows) -> ShardFile | No
 
 def _merge_buckets(files: list[WrittenFile]) -> ShardFile:
     return merge_bucket_files([file.read() for file in files])
+
+
+# The same steps for the blocks.
+
+
+def _sort_blocks(
+    model: Version, store: CodeStore, shards: int, work: Folder, run: _Run
+) -> list[WrittenFile]:
+    slots, ids, codes = run.read()
+    keys = stored_keys(model.blocking_keys, store, slots, codes)
+    return write_shards(work, partial(block_file, run=run.name), block_files(keys, ids, shards))
+
+
+def _remove_from_blocks(file: WrittenFile, rows: RecodedRows) -> ShardFile | None:
+    return bucket_file_without(file.read(), rows.ids, checked=True)
+
+
+def _merge_blocks(files: list[WrittenFile]) -> ShardFile:
+    return merge_bucket_files([file.read() for file in files], checked=True)
 
 
 # The same steps for the cells.

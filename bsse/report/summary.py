@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 
 from bsse.errors import DamagedIndexError
 from bsse.folder import Folder
+from bsse.model.blocking import BlockingInfo
 from bsse.model.distance_calibration import DistanceCalibration
 from bsse.model.matching import MatcherInfo, RoundSummary
 from bsse.model.metadata import PairMetrics, Recipe, Task, TaskMetrics, TrainingInfo
@@ -40,6 +41,7 @@ class Findings(NamedTuple):
     calibration: DistanceCalibration | None = None
     matcher: MatcherInfo | None = None
     round: RoundSummary | None = None
+    blocking: BlockingInfo | None = None
 
     @classmethod
     def of(cls, version: Version) -> Self:
@@ -51,6 +53,7 @@ class Findings(NamedTuple):
             version.aspect.calibration,
             version.matching,
             version.round,
+            version.blocking,
         )
 
     @property
@@ -107,6 +110,7 @@ def facts(findings: Findings) -> list[tuple[str, str]]:
             f"{percent(tables.recall)} of the ten nearest codes, "
             f"touching {percent(tables.touched)} of rows",
         ),
+        *(_block_lines(findings.blocking, manifest.rows) if findings.blocking else ()),
         ("Version", f"{manifest.version}, made {manifest.created[:16].replace('T', ' ')} UTC"),
     ]
 
@@ -139,6 +143,7 @@ def scores(findings: Findings) -> dict[str, Any]:
         "matcher": findings.matcher
         and findings.matcher.model_dump(exclude={"sightings", "comparisons"}),
         "round": findings.round and findings.round.model_dump(),
+        "blocking": findings.blocking and findings.blocking.model_dump(mode="json"),
         "join_radius": calibration.radius if calibration else assessed["radius"],
         "join_prior": calibration.prior if calibration else assessed["prior"],
         "warnings": findings.warnings,
@@ -236,6 +241,22 @@ def _matcher_lines(matcher: MatcherInfo) -> list[tuple[str, str]]:
         share = percent(matcher.partners_proposed)
         lines.append(("Candidates", f"hold a partner for {share} of the rows known to have one"))
     return lines
+
+
+def _block_lines(blocking: BlockingInfo, n_rows: int) -> list[tuple[str, str]]:
+    met = counted(round(blocking.touched * max(n_rows - 1, 0)), "other")
+    cost = f"a row meets about {met}, or {100 * blocking.touched:.2g}% of rows"
+    recall = "not measured, as too few matches are known"
+    if blocking.recall is not None and blocking.recall_interval:
+        low, high = map(percent, blocking.recall_interval)
+        pairs = "true pairs"
+        if blocking.learned_from == "matcher":
+            pairs = "the matcher's matches, and less of the true pairs that it misses"
+        recall = f"{percent(blocking.recall)} (95% interval {low} to {high}) of {pairs}"
+    return [
+        ("Blocks", f"{counted(len(blocking.rules), 'table')}; {cost}"),
+        ("Block recall", recall),
+    ]
 
 
 def _task_lines(task_metrics: TaskMetrics) -> list[tuple[str, str]]:

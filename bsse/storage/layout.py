@@ -49,7 +49,8 @@ class TableFile(Strict):
     shard: int
     entries: int
     head_crc: int = 0
-    """For a cell file, the CRC-32 of its directory, which holds those of its cells."""
+    """For a cell file, the CRC-32 of its directory, which holds those of its cells. For a block
+    file, that of its footer."""
 
 
 class ShardFile(NamedTuple):
@@ -81,6 +82,8 @@ class TableLayout(Strict):
     """The rows that the parts cover."""
     bucket_parts: tuple[TableFile, ...] = ()
     cell_parts: tuple[TableFile, ...] = ()
+    block_parts: tuple[TableFile, ...] = ()
+    """The files of `blocks/`, which has as many shards as `buckets/`."""
 
     @classmethod
     def empty(cls) -> "TableLayout":

@@ -8,6 +8,7 @@ import re
 from pydantic import BaseModel
 
 from bsse.execution.lock import PRIVATE
+from bsse.model.blocking import BlockingInfo
 from bsse.model.calibration import LogisticCalibration
 from bsse.model.distance_calibration import DistanceCalibration
 from bsse.model.drift import Moments
@@ -37,6 +38,7 @@ ID_BOUNDS = "ids.parquet"
 DELETED_SLOTS = "gone.npy"
 LINKED_TABLE = "link"
 BUCKETS = "buckets"
+BLOCKS = "blocks"
 CELLS = "cells"
 ZARR_HEADER = "zarr.json"  # Inside the folder of each array.
 
@@ -55,6 +57,7 @@ HOLDOUT = "model/exam.parquet"
 
 RECORD_FILES: dict[type[BaseModel], str] = {
     PairMetrics: "model/assessment.json",
+    BlockingInfo: "model/blocking.json",
     DistanceCalibration: "model/chances.json",
     Confidence: "model/confidence.json",
     TaskMetrics: "model/grade.json",
@@ -86,6 +89,10 @@ def array_chunk_file(array: str, chunk: int) -> str:
 def bucket_file(shard: int, first_table: int, run: str) -> str:
     """The file of one sorted run of bucket entries. SQL engines read `shard=` as a column."""
     return f"{BUCKETS}/shard={shard}/part-{first_table:04d}-{run}.parquet"
+
+
+def block_file(shard: int, run: str) -> str:
+    return f"{BLOCKS}/shard={shard}/part-{run}.parquet"
 
 
 def cell_file(shard: int, run: str) -> str:

@@ -10,11 +10,12 @@ from bsse.errors import DamagedIndexError
 from bsse.io.hashing import hash_keys
 from bsse.kernels.hamming import as_words
 from bsse.kernels.keys import digest_entries, hash_values, make_keys
+from bsse.kernels.predicates import NO_KEY
 from bsse.progress import progress_bar
 from bsse.storage.cell_files import CellReader, codes_of
 from bsse.storage.files import damaged
 from bsse.storage.layout import TableFile
-from bsse.storage.names import BUCKETS, CELLS, CODES, MANIFEST, ROWS
+from bsse.storage.names import BLOCKS, BUCKETS, CELLS, CODES, MANIFEST, ROWS
 from bsse.storage.versions import Version
 
 
@@ -35,7 +36,7 @@ def check_files(version: Version) -> Iterator[str]:
             bar.update(checksum.size)
     for name in version.folder.files():
         # An SQL engine would read a stray file in these folders as part of a table.
-        if name.startswith((f"{BUCKETS}/", f"{ROWS}/")) and name not in listed:
+        if name.startswith((f"{BUCKETS}/", f"{BLOCKS}/", f"{ROWS}/")) and name not in listed:
             yield f"{version.folder.url}/{name} is not in {MANIFEST}"
 
 
@@ -57,11 +58,29 @@ def check_tables(version: Version) -> list[str]:
     """
     try:
         differs = _expected_sums(version) != _stored_sums(version)
+        wrong_blocks = _wrong_blocks(version)
     except DamagedIndexError as error:
         return [str(error)]
     names = [f"table {table} of {BUCKETS}/" for table in range(version.aspect.layout.tables)]
     names.append(f"{CELLS}/")
-    return [f"{names[place]} does not match the codes" for place in np.flatnonzero(differs)]
+    problems = [f"{names[place]} does not match the codes" for place in np.flatnonzero(differs)]
+    return problems + [f"table {t} of {BLOCKS}/ does not match the values" for t in wrong_blocks]
+
+
+def _wrong_blocks(version: Version) -> list[int]:
+    """The tables of `blocks/` whose entries are not those that the stored values give."""
+    if not version.blocking:
+        return []
+    store, sums = version.store, np.zeros((2, len(version.blocking.rules)), np.uint64)
+    for chunk in range(store.n_chunks):
+        keys = version.blocking_keys.of(store.read_values(chunk), store.read_codes(chunk))
+        id_hashes = hash_keys(store.read_rows(chunk, ["id"])["id"].combine_chunks())
+        tables, rows = np.nonzero(keys != NO_KEY)
+        np.add.at(sums[0], tables, digest_entries(keys[tables, rows], id_hashes[rows]))
+    for part in version.manifest.tables.block_parts:
+        for table_ids, digests in _bucket_digests(version, part, sums.shape[1]):
+            np.add.at(sums[1], table_ids, digests)
+    return list(np.flatnonzero(sums[0] != sums[1]))
 
 
 def _expected_sums(version: Version) -> np.ndarray:
@@ -85,7 +104,7 @@ def _stored_sums(version: Version) -> np.ndarray:
     layout = version.aspect.layout
     sums = np.zeros(layout.tables + 1, np.uint64)
     for part in layout.bucket_parts:
-        for table_ids, digests in _bucket_digests(version, part):
+        for table_ids, digests in _bucket_digests(version, part, layout.tables):
             np.add.at(sums[:-1], table_ids, digests)
     for part in layout.cell_parts:
         reader = CellReader(version.folder, part, layout.cells)
@@ -95,7 +114,9 @@ def _stored_sums(version: Version) -> np.ndarray:
     return sums
 
 
-def _bucket_digests(version: Version, part: TableFile) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _bucket_digests(
+    version: Version, part: TableFile, n_tables: int
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yield the tables and the digests of a file's entries, checking their order and shard."""
     layout = version.aspect.layout
     last_table = last_bucket = 0
@@ -105,7 +126,7 @@ def _bucket_digests(version: Version, part: TableFile) -> Iterator[tuple[np.ndar
         steps = np.where(table_steps, table_steps, np.diff(buckets, prepend=last_bucket))
         if (steps < 0).any():
             raise damaged(version.folder, part.path, "not sorted by table and bucket")
-        if (buckets % layout.shards != part.shard).any() or table_ids[-1] >= layout.tables:
+        if (buckets % layout.shards != part.shard).any() or table_ids[-1] >= n_tables:
             raise damaged(version.folder, part.path, "holding entries that belong elsewhere")
         last_table, last_bucket = table_ids[-1], buckets[-1]
         yield table_ids, digest_entries(buckets, hash_keys(batch["id"]))

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from bsse.errors import InputError
 from bsse.folder import Checksums, Folder
+from bsse.model.blocking import BlockingInfo
 from bsse.model.matching import MatcherInfo, RoundSummary
 from bsse.schema.definition import Schema
 from bsse.storage.arrays import StoredArray, no_deleted_slots
@@ -32,6 +33,7 @@ from bsse.storage.names import (
     array_header_file,
 )
 from bsse.storage.row_keys import keys_at
+from bsse.text.blocking_keys import BlockingKeys
 from bsse.text.sketcher import Sketcher
 
 Record = TypeVar("Record", bound=BaseModel)
@@ -111,6 +113,17 @@ class Version:
         """What turns the rows' text into features, or None if they have no text."""
         fields, width = self.schema.sketched_fields, self.schema.sketch
         return Sketcher.from_bytes(self.read(TOKENS), fields, width) if width else None
+
+    @cached_property
+    def blocking(self) -> BlockingInfo | None:
+        """The rules of `blocks/`. Only records have any, and not those built before format 3."""
+        return self.optional(BlockingInfo)
+
+    @cached_property
+    def blocking_keys(self) -> BlockingKeys:
+        """Applies those rules, which the version must have."""
+        assert self.sketcher and self.blocking
+        return BlockingKeys(self.sketcher, self.blocking.rules)
 
     @cached_property
     def link(self) -> CodeStore | None:
