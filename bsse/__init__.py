@@ -7,7 +7,7 @@ from bsse.errors import DamagedIndexError, InputError, RunError
 from bsse.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from bsse.api import append, build, dedupe, delete
+    from bsse.api import append, build, dedupe, delete, resolve
     from bsse.index import open_index
     from bsse.learning.estimator import SimilarityEmbedding
     from bsse.search.scan import CodeIndex
@@ -23,6 +23,7 @@ __all__ = [
     "dedupe",
     "delete",
     "open_index",
+    "resolve",
 ]
 
 # Loaded on first use, so that a search does not wait for Dask or scikit-learn.
@@ -34,6 +35,7 @@ _HOMES = {
     "dedupe": "bsse.api",
     "delete": "bsse.api",
     "open_index": "bsse.index",
+    "resolve": "bsse.api",
 }
 
 

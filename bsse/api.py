@@ -10,12 +10,14 @@ from bsse.indexing.append import run_append
 from bsse.indexing.build import run_build
 from bsse.indexing.dedupe_table import run_table_dedupe
 from bsse.indexing.delete import run_delete
+from bsse.indexing.resolve import run_resolve
 from bsse.linkage.dedupe import DedupeSummary
 from bsse.options import (
     AppendOptions,
     BuildOptions,
     DedupeOptions,
     DeleteOptions,
+    ResolveOptions,
     TableDedupeOptions,
     takes,
 )
@@ -48,6 +50,16 @@ def delete(index: Location, ids: Any, *, client: Any = None, **options: Any) -> 
     asked = checked(DeleteOptions, index=index, ids=ids, **options)
     asked = asked.model_copy(update={"ids": ids})  # A list holds ids, and not locations.
     return Index(run_delete(asked, Runtime(asked, client)).version)
+
+
+@takes(ResolveOptions)
+def resolve(index: Location, *, client: Any = None, **options: Any) -> Index:
+    """Store every row's entity in a new version. `pairs` may also be a frame.
+
+    After the first time, only what has changed is scored and clustered.
+    """
+    asked = checked(ResolveOptions, index=index, **options)
+    return Index(run_resolve(asked, Runtime(asked, client)).version)
 
 
 @takes(TableDedupeOptions)

@@ -19,7 +19,15 @@ from bsse.folder import Folder
 from bsse.io.catalog import locate, resolve
 from bsse.io.locations import is_database
 from bsse.io.output import check_output, write_file
-from bsse.options import DedupeOptions, JoinOptions, LinkOptions, MatchingOptions, Options, takes
+from bsse.options import (
+    DedupeOptions,
+    EntitiesOptions,
+    JoinOptions,
+    LinkOptions,
+    Located,
+    MatchingOptions,
+    takes,
+)
 from bsse.reader import IndexReader
 from bsse.report.summary import as_text, round_lines
 from bsse.search.scan import check_count
@@ -29,13 +37,14 @@ from bsse.storage.versions import open_version, version_names
 
 if TYPE_CHECKING:
     from bsse.linkage.dedupe import DedupeSummary
+    from bsse.linkage.entities.export import EntitiesSummary
     from bsse.linkage.join import JoinSummary
     from bsse.linkage.link import LinkSummary
 
 logger = logging.getLogger("bsse")
 
 Location = str | os.PathLike[str]
-Asked = TypeVar("Asked", bound=Options)
+Asked = TypeVar("Asked", bound=Located)
 
 
 def open_index(location: Location, version: str | int | None = None) -> "Index":
@@ -125,6 +134,17 @@ class Index(IndexReader):
         asked = checked(LinkOptions, data=data, out=out, **options)
         table, summary = self._run(run_link, asked, client)
         return summary if table is None else table
+
+    @takes(EntitiesOptions)
+    def entities(self, out: Location | None = None, **options: Any) -> "pa.Table | EntitiesSummary":
+        """The `id`, `entity` and `probability` of every row, as `resolve` stored them.
+
+        Given `out`, it writes them there instead, and returns a summary.
+        """
+        from bsse.linkage.entities.export import entity_rows, run_entities
+
+        summary = run_entities(self.version, checked(EntitiesOptions, out=out, **options))
+        return pa.concat_tables(entity_rows(self.version)) if out is None else summary
 
     def suggest(
         self, n: int = 50, out: Location | None = None, *, pairs: Any = None, raw: bool = False

@@ -8,15 +8,17 @@ import inspect
 from collections.abc import Callable
 from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import model_validator
+from pydantic import BeforeValidator, model_validator
 from pydantic.fields import FieldInfo
 
 from bsse.errors import InputError
 from bsse.settings import (
     BuildSettings,
     LearnSettings,
+    Names,
     ReadSettings,
     RunSettings,
+    Strict,
     check,
     flag,
     option,
@@ -39,8 +41,8 @@ _NO_EXAMPLES_ADVICE = (
 )
 
 
-class Options(RunSettings):
-    """What the options of every job have in common."""
+class Located(Strict):
+    """Options of which some say where data is."""
 
     @classmethod
     def locations(cls) -> list[str]:
@@ -53,6 +55,10 @@ class Options(RunSettings):
         return self.model_copy(
             update={name: locate(value) for name, value in given.items() if value is not None}
         )
+
+
+class Options(RunSettings, Located):
+    """What the options of every command that may run on Dask have in common."""
 
 
 class BuildOptions(Options, BuildSettings):
@@ -135,12 +141,48 @@ def _threshold(**bounds: float) -> Any:
     )
 
 
-class DedupeOptions(MatchingOptions):
-    threshold: float | None = _threshold(gt=0)
-    pairs: Location = option(
-        None, "FILE", "Ids left and right that must, or by `similar` must never, be together."
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value or ()
+
+
+def _grouped(value: Any) -> Any:
+    """A list of plain names is one group."""
+    items = _listed(value)
+    is_list = isinstance(items, list | tuple) and len(items) > 0
+    return [items] if is_list and all(isinstance(n, str) and "," not in n for n in items) else items
+
+
+class MergeOptions(Located):
+    merged: Location = option(None, "FILE", "Also write one record for each cluster or entity.")
+    together: Annotated[tuple[Names, ...], BeforeValidator(_grouped)] = option(
+        (), "COLUMNS", "A merged record takes these from one row. Repeatable."
     )
-    merged: Location = option(None, "FILE", "Also write one record for each cluster.")
+    prefer: Annotated[tuple[str, ...], BeforeValidator(_listed)] = option(
+        (), "RULE", 'Whose values to merge first: "updated desc" or source=crm,web. Repeatable.'
+    )
+    provenance: bool = flag("Give the id of the row that each merged value is from.")
+
+
+_DECISIONS_HELP = "Ids left and right that must, or by `similar` must never, be together."
+
+
+class ResolveOptions(Options):
+    index: Location = option(..., "INDEX", INDEX_HELP)
+    pairs: Location = option(None, "FILE", f"{_DECISIONS_HELP} They are stored.")
+    threshold: float | None = _threshold(gt=0)
+    full: bool = flag("Score and cluster every row, and not only what has changed.")
+
+
+class EntitiesOptions(MergeOptions):
+    out: Location = option(None, "FILE", "A .parquet or .csv file, or an SQL table.")
+    changes: Location = option(None, "FILE", "Write each creation, merge, split and retirement.")
+    since: str | int | None = option(None, "VERSION", "Only the changes after this version.")
+    raw: bool = flag(RAW_HELP)
+
+
+class DedupeOptions(MatchingOptions, MergeOptions):
+    threshold: float | None = _threshold(gt=0)
+    pairs: Location = option(None, "FILE", _DECISIONS_HELP)
     previous: Location = option(None, "FILE", "An earlier result, whose clusters keep their ids.")
 
     @staticmethod
@@ -176,7 +218,7 @@ class LinkOptions(MatchingOptions, ReadSettings):
     one_to_one: bool = flag("Give each row of either table at most one partner.")
 
 
-def in_help_order(options: type[Options]) -> dict[str, FieldInfo]:
+def in_help_order(options: type[Located]) -> dict[str, FieldInfo]:
     """A command's locations first, and last the options on how to use the machine."""
     locations = options.locations()
 
@@ -199,7 +241,7 @@ def help_text(field: FieldInfo) -> str:
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def takes(options: type[Options]) -> Callable[[Function], Function]:
+def takes(options: type[Located]) -> Callable[[Function], Function]:
     """Show `options` in place of a function's `**options`, in its signature and its docstring."""
 
     def document(function: Function) -> Function:

@@ -29,8 +29,9 @@ from bsse.search.predictor import Predictor
 from bsse.search.scan import check_count
 from bsse.search.searcher import Searcher
 from bsse.storage.codes import code_column
+from bsse.storage.entities import StoredEntities
 from bsse.storage.ids import find_rows, named_rows
-from bsse.storage.names import BLOCKS, BUCKETS, CODES, REPORT, ROWS
+from bsse.storage.names import BLOCKS, BUCKETS, CODES, ENTITIES, REPORT, ROWS
 from bsse.storage.versions import Version
 
 if TYPE_CHECKING:
@@ -266,6 +267,7 @@ class IndexReader:
             "buckets": (folder / BUCKETS).url,
             "blocks": (folder / BLOCKS).url if self.version.blocking else None,
             "row_files": (folder / ROWS).url,
+            "entities": (folder / ENTITIES).url if StoredEntities.of(self.version) else None,
             "codes": (folder / CODES).url,
             "report": (folder / REPORT).url,
         }

@@ -16,6 +16,8 @@ FUNCTIONS = {
     "delete": (bsse.delete, options.DeleteOptions),
     "join": (Index.join, options.JoinOptions),
     "dedupe": (Index.dedupe, options.DedupeOptions),
+    "resolve": (bsse.resolve, options.ResolveOptions),
+    "entities": (Index.entities, options.EntitiesOptions),
     "link": (Index.link, options.LinkOptions),
 }
 

@@ -5,13 +5,16 @@ from typing import Any
 import bsse
 from bsse.cli.maintenance import print_summary
 from bsse.cli.options import At, IndexPath, with_options
+from bsse.cli.output import write_table
 from bsse.options import (
     AppendOptions,
     BuildOptions,
     DedupeOptions,
     DeleteOptions,
+    EntitiesOptions,
     JoinOptions,
     LinkOptions,
+    ResolveOptions,
     TableDedupeOptions,
 )
 
@@ -78,3 +81,28 @@ def link(index: IndexPath, at: At = None, **options: Any) -> None:
     Example: bsse link out/catalogue offers.csv -o links.csv --one-to-one
     """
     print(bsse.open_index(index, at).link(**options))
+
+
+@with_options(ResolveOptions, arguments=["index"])
+def resolve(**options: Any) -> None:
+    """Store every row's entity, as a new version. Only what has changed is clustered again.
+
+    Example: bsse resolve out/customers --pairs decisions.csv
+    """
+    print_summary(bsse.resolve(**options).version)
+
+
+@with_options(EntitiesOptions)
+def entities(index: IndexPath, at: At = None, **options: Any) -> None:
+    """Give the stored entities, their merged records or their changes.
+
+    Example: bsse entities out/customers -o entities.csv --changes changes.csv
+    """
+    from bsse.index import checked
+    from bsse.linkage.entities.export import run_entities
+
+    opened = bsse.open_index(index, at)
+    if options["out"] or options["merged"] or options["changes"]:
+        print(run_entities(opened.version, checked(EntitiesOptions, **options)))
+    else:
+        write_table(opened.entities(**options), None, bool(options["raw"]))

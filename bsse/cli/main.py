@@ -39,6 +39,8 @@ for _command in (
     jobs.join,
     jobs.dedupe,
     jobs.link,
+    jobs.resolve,
+    jobs.entities,
     queries.explain,
     labelling.suggest,
     labelling.label,

@@ -12,8 +12,8 @@ from bsse.options import (
     INDEX_HELP,
     META_HELP,
     RAW_HELP,
+    Located,
     MatchingOptions,
-    Options,
     help_text,
     in_help_order,
 )
@@ -52,7 +52,7 @@ Command = TypeVar("Command", bound=Callable[..., None])
 
 
 def with_options(
-    options: type[Options], arguments: Sequence[str] = ()
+    options: type[Located], arguments: Sequence[str] = ()
 ) -> Callable[[Command], Command]:
     """Show Typer these `options` in place of a command's `**options`.
 
@@ -68,8 +68,10 @@ def with_options(
         for name in arguments:
             parameters.append(_parameter(name, fields[name], Argument, fields[name].is_required()))
         for name, field in fields.items():
-            if name == "out" and writes_a_result:
-                parameters.append(_parameter(name, field, Option, True, "-o", "--output"))
+            if name == "out" and not field.is_required():
+                parameters.append(
+                    _parameter(name, field, Option, writes_a_result, "-o", "--output")
+                )
             elif name not in arguments:
                 parameters.append(_parameter(name, field, Option, field.is_required()))
         vars(command)["__signature__"] = Signature(parameters)

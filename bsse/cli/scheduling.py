@@ -19,9 +19,9 @@ STARTER = Path(__file__).with_name("starter")
 
 
 def _run_flow(path: Path, overrides: dict[str, Any] | None = None) -> None:
-    from bsse.flows.job import AppendJob, BuildJob, DeleteJob, load_job
+    from bsse.flows.job import WritingJob, load_jobs
 
-    job = load_job(path, overrides)  # Checked before the seconds that a server takes to start.
+    job = load_jobs(path, overrides)[-1]  # Checked before the seconds that a server takes to start.
     # We print our own lines. Prefect still records its own, with any traceback, in the run's log.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     from bsse.flows.pipeline import check_server, run_job
@@ -29,7 +29,7 @@ def _run_flow(path: Path, overrides: dict[str, Any] | None = None) -> None:
     check_server()
     logger.info("running %s as a Prefect flow", path)
     run_job(str(path), overrides)
-    if isinstance(job, BuildJob | AppendJob | DeleteJob):
+    if isinstance(job, WritingJob):
         print_summary(bsse.open_index(job.index).version)
 
 

@@ -18,7 +18,7 @@ from prefect.types.entrypoint import EntrypointType
 from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from bsse.errors import InputError, RunError
-from bsse.flows.job import CONF, Job, index_tag, job_files, load_job
+from bsse.flows.job import CONF, Job, index_tag, job_files, load_jobs
 from bsse.flows.pipeline import check_server, run_job
 
 logger = logging.getLogger("bsse")
@@ -39,7 +39,7 @@ def _jobs(project: str) -> list[tuple[Path, Job]]:
     paths = job_files(Path(project).absolute())
     if not paths:
         raise InputError(f"there are no jobs in {Path(project, CONF)}; `bsse init` writes some")
-    return [(path, load_job(path)) for path in paths]
+    return [(path, load_jobs(path)[0]) for path in paths]
 
 
 def _deployment(path: Path, job: Job) -> Any:

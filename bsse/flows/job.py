@@ -18,8 +18,10 @@ from bsse.options import (
     BuildOptions,
     DedupeOptions,
     DeleteOptions,
+    EntitiesOptions,
     LinkOptions,
     Location,
+    ResolveOptions,
     TableDedupeOptions,
 )
 from bsse.settings import Strict, check
@@ -46,6 +48,7 @@ class _Scheduled(Strict):
     version: Literal[1]
     description: str = ""
     schedule: Schedule | None = None
+    then: str | None = None  # This job of the same folder runs next, if this one succeeds.
 
 
 class _MatchingJob(_Scheduled):
@@ -79,6 +82,22 @@ class DeleteJob(_Scheduled, DeleteOptions):
     command: Literal["delete"]
 
 
+class ResolveJob(_Scheduled, ResolveOptions):
+    command: Literal["resolve"]
+
+
+class EntitiesJob(_Scheduled, EntitiesOptions):
+    command: Literal["entities"]
+    index: Location
+    out: Location = Field(None, validation_alias=AliasChoices("out", "output"))
+
+    @model_validator(mode="after")
+    def _writes_something(self) -> Self:
+        if not (self.out or self.merged or self.changes):
+            raise ValueError("give out, merged or changes")
+        return self
+
+
 class DedupeJob(_MatchingJob, DedupeOptions):
     command: Literal["dedupe"]
 
@@ -97,13 +116,16 @@ class LinkJob(_MatchingJob, LinkOptions):
     command: Literal["link"]
 
 
-Job = BuildJob | AppendJob | DeleteJob | DedupeJob | TableDedupeJob | LinkJob
+WritingJob = BuildJob | AppendJob | DeleteJob | ResolveJob  # Each publishes a version.
+Job = WritingJob | EntitiesJob | DedupeJob | TableDedupeJob | LinkJob
 _JOBS: dict[str, type[Job]] = {
     "build": BuildJob,
     "append": AppendJob,
     "delete": DeleteJob,
     "dedupe": DedupeJob,
     "link": LinkJob,
+    "resolve": ResolveJob,
+    "entities": EntitiesJob,
 }
 
 
@@ -123,6 +145,20 @@ def find_job(name: str) -> Path:
         hint = f"{CONF}/ has {', '.join(known)}" if known else "`bsse init` writes some"
         raise InputError(f"there is no job {name!r}; {hint}")
     return path.absolute()
+
+
+def load_jobs(path: Path, overrides: Mapping[str, Any] | None = None) -> list[Job]:
+    """Check a job, and those that follow it by `then`. `overrides` are for the first."""
+    paths, jobs = [path], [load_job(path, overrides)]
+    while name := jobs[-1].then:
+        files = (path.parent / f"{name}{suffix}" for suffix in _SUFFIXES)
+        following = next(filter(Path.is_file, files), None)
+        if following is None or following in paths:
+            problem = "would run again and again" if following else f"is not in {path.parent}"
+            raise InputError(f"{paths[-1]}: then: the job {name!r} {problem}")
+        paths.append(following)
+        jobs.append(load_job(following))
+    return jobs
 
 
 def load_job(path: Path, overrides: Mapping[str, Any] | None = None) -> Job:

@@ -22,13 +22,16 @@ from bsse.execution.job import Runtime
 from bsse.execution.lock import wait_until_free
 from bsse.flows.job import (
     AppendJob,
-    BuildJob,
     DedupeJob,
     DeleteJob,
+    EntitiesJob,
+    Job,
     LinkJob,
+    ResolveJob,
     TableDedupeJob,
+    WritingJob,
     index_tag,
-    load_job,
+    load_jobs,
 )
 from bsse.folder import Folder
 from bsse.indexing.append import run_append
@@ -36,8 +39,10 @@ from bsse.indexing.build import run_build
 from bsse.indexing.dedupe_table import run_table_dedupe
 from bsse.indexing.delete import run_delete
 from bsse.indexing.draft import Outcome
+from bsse.indexing.resolve import run_resolve
 from bsse.io.output import holds_result
 from bsse.linkage.dedupe import run_dedupe
+from bsse.linkage.entities.export import run_entities
 from bsse.linkage.link import run_link
 from bsse.report.summary import Findings, as_markdown, summary
 from bsse.storage.versions import open_version
@@ -58,20 +63,35 @@ def run_job(job: str, overrides: dict[str, Any] | None = None) -> str:
     Returns the name of the version that is current afterwards, if the job has an index.
     """
     with _logs_sent_to_prefect():
-        asked = load_job(Path(job), overrides)
+        jobs = load_jobs(Path(job), overrides)
         with _optional("tag the run"), get_client(sync_client=True) as client:
-            client.update_flow_run(flow_run.id, tags={*flow_run.tags, index_tag(asked)})
-        while True:
-            try:
-                if isinstance(asked, DedupeJob | TableDedupeJob | LinkJob):
-                    return _match(asked)
-                return _write(asked)
-            except BusyError as busy:
-                logger.info("another writer holds %s; waiting for it to end", busy.location)
-                _run_as_task("wait", partial(wait_until_free, Folder(busy.location)))
+            client.update_flow_run(flow_run.id, tags={*flow_run.tags, *map(index_tag, jobs)})
+        return [_run_when_free(asked) for asked in jobs][-1]
 
 
-def _write(job: BuildJob | AppendJob | DeleteJob) -> str:
+def _run_when_free(job: Job) -> str:
+    while True:
+        try:
+            if isinstance(job, EntitiesJob):
+                return _export(job)
+            return _write(job) if isinstance(job, WritingJob) else _match(job)
+        except BusyError as busy:
+            logger.info("another writer holds %s; waiting for it to end", busy.location)
+            _run_as_task("wait", partial(wait_until_free, Folder(busy.location)))
+
+
+def _export(job: EntitiesJob) -> str:
+    version = open_version(job.index)
+
+    def export() -> None:
+        logger.info("%s", done := run_entities(version, job))
+        _show(as_markdown([("Entities", str(done))]))
+
+    _run_as_task("export", export)
+    return version.manifest.version
+
+
+def _write(job: WritingJob) -> str:
     try:
         outcome = _run(job)
     except RefusedError as refusal:
@@ -123,8 +143,10 @@ def _match(job: DedupeJob | TableDedupeJob | LinkJob) -> str:
     return name
 
 
-def _run(job: BuildJob | AppendJob | DeleteJob) -> Outcome:
+def _run(job: WritingJob) -> Outcome:
     runtime = Runtime(job, run_stage=_run_as_task)
+    if isinstance(job, ResolveJob):
+        return run_resolve(job, runtime)
     if isinstance(job, DeleteJob):
         return run_delete(job, runtime)
     return run_append(job, runtime) if isinstance(job, AppendJob) else run_build(job, runtime)

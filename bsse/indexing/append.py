@@ -94,7 +94,7 @@ def _nothing(old: Version, reason: str) -> Outcome:
 def _is_in_step(manifest: Manifest, data: Input) -> bool:
     """Whether the version holds just the rows of these files, as they are now."""
     return (
-        manifest.command in ("build", "sync")
+        manifest.rows_command in ("build", "sync")
         and bool(data.sources)
         and data.sources == manifest.sources
     )

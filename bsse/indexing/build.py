@@ -6,6 +6,7 @@ from functools import partial
 from bsse.errors import DamagedIndexError
 from bsse.execution.job import Runtime, digest
 from bsse.folder import Folder
+from bsse.indexing.carry_entities import carry_through_build
 from bsse.indexing.draft import Outcome, open_draft
 from bsse.indexing.guards import objection
 from bsse.indexing.publishing import publish_draft
@@ -14,6 +15,7 @@ from bsse.indexing.stages import BuildInputs, LearningStages, settings_for
 from bsse.io.locations import describe
 from bsse.options import BuildOptions
 from bsse.settings import BuildSettings, part_of
+from bsse.storage.entities import StoredEntities
 from bsse.storage.index_lock import check_destination, lock_index
 from bsse.storage.manifest import Manifest
 from bsse.storage.versions import Version, current_name, open_version
@@ -46,6 +48,11 @@ def run_build(options: BuildOptions, runtime: Runtime) -> Outcome:
             }
             contents = stages.write(draft, published, options.force, known)
             stages.write_blocks(contents)
+            if published and StoredEntities.of(published):
+                new = draft.as_version(**contents)
+                draft.job.stage(
+                    "entities", partial(carry_through_build, draft.job.runner, published, new)
+                )
             guarded = settings.min_roc_area is not None or settings.max_drop is not None
             guard = partial(objection, draft.job, settings, published) if guarded else None
             outcome = publish_draft(draft, guard, **contents)

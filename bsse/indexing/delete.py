@@ -15,6 +15,7 @@ from bsse.indexing.patch import SMALL_INDEX_ROWS, Patch, RowChanges
 from bsse.options import DeleteOptions
 from bsse.storage.ids import named_rows
 from bsse.storage.index_lock import IndexLock, lock_index
+from bsse.storage.names import ERASED
 from bsse.storage.publish import clear_leftovers, remove_earlier
 from bsse.storage.versions import Version, open_version, version_names
 
@@ -74,6 +75,7 @@ def _erase(lock: IndexLock, outcome: Outcome, ids: Any) -> None:
     clear_leftovers(lock)
     others = set(version_names(lock.folder)) - {outcome.version.manifest.version}
     if outcome.changed or any(_may_hold(lock.folder, name, ids) for name in others):
+        lock.folder.write(ERASED, b"")
         logger.warning("erased, with the version(s) %s", ", ".join(remove_earlier(lock)))
     else:
         logger.info("no version holds any of the ids, so none was removed")

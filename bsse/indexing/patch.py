@@ -16,6 +16,7 @@ from bsse.errors import InputError
 from bsse.execution import shuffle
 from bsse.execution.job import StageResult
 from bsse.folder import Checksums, Folder
+from bsse.indexing.carry_entities import carry_through_patch
 from bsse.indexing.carry_examples import carry_holdout, carry_pairs
 from bsse.indexing.carry_files import link_files
 from bsse.indexing.draft import Draft, Outcome
@@ -27,6 +28,7 @@ from bsse.staging.staged_input import StagedInput
 from bsse.storage.arrays import StoredArray
 from bsse.storage.chunks import Chunk, matrix_of
 from bsse.storage.codes import CodeStore
+from bsse.storage.entities import StoredEntities
 from bsse.storage.holdout import holdout_rows, holdout_slots, read_holdout
 from bsse.storage.ids import bounds_of, read_bounds
 from bsse.storage.names import DELETED_SLOTS, HOLDOUT, LINKED_TABLE, MODEL
@@ -36,15 +38,6 @@ SMALL_INDEX_ROWS = 2**23
 """In an index of at most so many rows, a small change is over before workers could have started."""
 
 _CHANGES = "changes.npz"
-_INHERITED = {
-    "settings",
-    "fingerprint",
-    "bits",
-    "chunk_rows",
-    "link_rows",
-    "feature_names",
-    "rebuilt",
-}
 
 _Senders = list[tuple[str, int]]  # Each file that has rows for a chunk, and their batch in it.
 
@@ -127,18 +120,19 @@ class Patch:
         return StageResult(written | write_headers(store, features, bounds))
 
     def publish(self, command: str, sources: dict[str, str], guard: Guard | None = None) -> Outcome:
-        """Bring the tables in step with the rows, and publish the version."""
+        """Bring the tables and the entities in step with the rows, and publish the version."""
         draft, before = self.draft, self.old.manifest
         draft.job.stage("buckets", self._write_tables)
-        return publish_draft(
-            draft,
-            guard,
-            command=command,
-            origin=before.learned_in,
-            sources=sources,
-            rows=self.store.n_rows,
-            **before.model_dump(include=_INHERITED),
-        )
+        contents = {
+            "command": command,
+            "sources": sources,
+            "rows": self.store.n_rows,
+            **before.inherited,
+        }
+        if StoredEntities.of(self.old):
+            job, new = draft.job, draft.as_version(**contents)
+            job.stage("entities", partial(carry_through_patch, job.runner, self.old, new, job.work))
+        return publish_draft(draft, guard, **contents)
 
     def _write_tables(self) -> StageResult:
         job, weights = self.draft.job, self.old.aspect.embedding.weights

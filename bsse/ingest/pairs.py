@@ -143,6 +143,7 @@ class PairTable:
     similar: str | None  # the key of the column `similar`, if there is one
     warnings: list[str]
     typed: bool = True  # False for CSV, whose ids may have a guarding apostrophe
+    takes_unsure: bool = False  # whether `similar` may be `?`, as it may in any sheet
 
     def pairs(self, ids: Ids, id_type: IdType, unknown: OnUnknown = "refuse") -> Pairs:
         """Return the cleaned pairs of rows inside one table."""
@@ -169,11 +170,19 @@ class PairTable:
             [_row_numbers(wanted, ids()) for wanted, (ids, _) in zip(listed, sides, strict=True)]
         )
         warnings = self._check_unknown(listed, rows < 0, np.arange(table.n_rows), unknown)
-        similar = np.ones(table.n_rows, bool)
+        similar, is_unsure = np.ones(table.n_rows, bool), np.zeros(table.n_rows, bool)
         if self.similar:
-            similar = values.as_mask(table.role(self.similar, _verdicts, 0, table.n_rows))
+            read = partial(_verdicts, self.takes_unsure)
+            verdicts = table.role(self.similar, read, 0, table.n_rows)
+            similar, is_unsure = map(
+                values.as_mask, (verdicts.fill_null(False), verdicts.is_null())
+            )
         known = (rows >= 0).all(axis=0)
-        return Pairs(rows[0, known], rows[1, known], similar[known], self.warnings + warnings)
+        unsure = rows.T[known & is_unsure] if self.takes_unsure else None
+        known &= ~is_unsure
+        return Pairs(
+            rows[0, known], rows[1, known], similar[known], self.warnings + warnings, unsure
+        )
 
     def _ids(self, key: str, ids: Ids, id_type: IdType) -> pa.Array:
         cells = self.table.role(key, partial(_read_ids, id_type), 0, self.table.n_rows)
@@ -264,7 +273,12 @@ def _large_groups(ids: Iterator[pa.Array]) -> Iterator[pa.ChunkedArray]:
         yield pa.chunked_array(pending)
 
 
-def _verdicts(column: pa.Array) -> pa.Array:
+def _verdicts(takes_unsure: bool, column: pa.Array) -> pa.Array:
+    """Null stands for `?`."""
+    is_unsure = np.zeros(len(column), bool)
+    if takes_unsure and values.is_text(column.type):
+        is_unsure = values.as_mask(pc.equal(pc.utf8_trim_whitespace(column), "?").fill_null(False))
+        column = pc.if_else(is_unsure, "0", column)
     if values.is_text(column.type) and (numbers := number.parsed(column)) is not None:
         column = numbers
     verdicts, _ = boolean.read(keys.as_text(column), answer_sheets.VERDICTS)
@@ -272,4 +286,4 @@ def _verdicts(column: pa.Array) -> pa.Array:
         row = int(np.isnan(verdicts).argmax())
         problem = "{value} is not understood" if column[row].is_valid else "the cell is empty"
         raise BadCell(row, f"{problem}; use true/false, yes/no, 1/0 or 1/-1")
-    return pa.array(verdicts == 1)
+    return pa.array(verdicts == 1, mask=is_unsure)

@@ -8,25 +8,24 @@ import logging
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
-
 from bsse.errors import InputError
 from bsse.execution.job import Job, Runtime
-from bsse.ingest.pairs import PairRows
 from bsse.ingest.previous_clusters import ClusterRows
 from bsse.io.inputs import Input
 from bsse.io.output import check_output, is_same_file, write_file
 from bsse.linkage.blocking.nearest_codes import BlockingLimits
-from bsse.linkage.clustering.cluster_ids import cluster_rows, merged_rows, name_clusters
-from bsse.linkage.clustering.mean_linkage import Constraints, components
-from bsse.linkage.clustering.sharded import CLUSTERS, MERGED, ShardedClustering
+from bsse.linkage.clustering.cluster_ids import cluster_members, cluster_rows, name_clusters
+from bsse.linkage.clustering.decisions import constraints_of, read_decisions
+from bsse.linkage.clustering.matches import Clusterer
+from bsse.linkage.clustering.sharded import CLUSTERS, ShardedClustering
 from bsse.linkage.database import scratch_database
+from bsse.linkage.merging.merged_records import merged_records
+from bsse.linkage.merging.plan import MergePlan
 from bsse.linkage.pipeline import lock_beside, open_pipeline
 from bsse.linkage.scoring.scorer import scorer_of, warn_if_guessing
 from bsse.options import DedupeOptions
 from bsse.staging.staged_input import Ingest
-from bsse.storage.row_keys import INDEX
-from bsse.storage.stored_tables import StoredTables
+from bsse.storage.answers import AnsweredPairs
 from bsse.storage.versions import Version
 from bsse.words import counted
 
@@ -62,7 +61,8 @@ def run_dedupe(
         Input.optional(options.previous, "previous"),
     )
     previous_clusters = previous and ClusterRows(previous)
-    constraints = _read_constraints(version, pairs)
+    plan = MergePlan.of(version, options)
+    constraints = constraints_of(version, read_decisions(version, pairs, AnsweredPairs()))
     scorer = scorer_of(version)
     threshold = options.threshold or scorer.threshold
 
@@ -76,21 +76,17 @@ def run_dedupe(
             )
 
         pipeline.score_nearest(scorer, threshold, limits)
-        partitions = pipeline.partitions
-        clustering = ShardedClustering(partitions, scorer, threshold, constraints)
+        clusterer = Clusterer(version.schema, scorer, threshold, constraints)
+        clustering = ShardedClustering(pipeline.partitions, clusterer)
         job.stage("cluster", partial(clustering.run, job.runner))
         tables[CLUSTERS] = clustering.results(CLUSTERS)
-        if options.merged:
-            job.stage("merge", partial(clustering.merge_records, job.runner, version.unread()))
-            tables[MERGED] = clustering.results(MERGED)
 
         with scratch_database(**tables) as database:
-            sizes = name_clusters(database, previous is not None)
+            sizes = name_clusters(database, version, previous is not None)
             pipeline.confirm()
-            if options.merged:
-                write_file(
-                    merged_rows(database, version.schema.fields), options.merged, options.raw
-                )
+            if plan:
+                merged = merged_records(version, plan, cluster_members(database), "cluster")
+                write_file(merged, options.merged, options.raw)
             write_file(cluster_rows(database), options.out, options.raw)
 
     warn_if_guessing(version)
@@ -108,24 +104,3 @@ def _check_outputs(version: Version, options: DedupeOptions) -> None:
         check_output(options.merged, pairs + previous)
         if is_same_file(options.merged, options.out):
             raise InputError("--merged and -o name one file; give two")
-        StoredTables(version).require_values("--merged")
-
-
-def _read_constraints(version: Version, given: Input | None) -> Constraints:
-    if given is None:
-        return Constraints()
-    tables, file = StoredTables(version), PairRows(given).read(allow_empty=True)
-    # A steward's file outlives the rows that it names, and a nightly run must go on.
-    listed = tables.pairs(file, INDEX, unknown="skip")
-    for warning in listed.warnings:
-        logger.warning("%s", warning)
-    pairs = np.column_stack([listed.left, listed.right])
-    keys, places = np.unique(pairs, return_inverse=True)
-    left, right = components(places[listed.similar], len(keys))[places].T
-    if len(clashes := np.flatnonzero(~listed.similar & (left == right))):
-        one, other = tables.ids(pairs[clashes[0]]).to_pylist()
-        raise InputError(
-            f"{file.table.name}: {one!r} and {other!r} must be apart, but the pairs that must "
-            "be together join them"
-        )
-    return Constraints(pairs[listed.similar], pairs[~listed.similar])

@@ -50,7 +50,7 @@ _AFFORDABLE_PAIRS = {
     INDEX: 30_000,
     INCOMING: 300_000,  # A link has no cluster to fill in a missed pair.
 }
-_SMALL_ROWS = 20_000  # Threads finish with so many rows before workers could have started.
+SMALL_ROWS = 20_000  # Threads finish with so many rows before workers could have started.
 _OLD_WORK = re.compile(r"[0-9a-f]{32}")  # Release 0.2 kept copies of rows beside the lock.
 _STARTED = "started"  # If this file is gone, an erasure has removed the job's work.
 
@@ -118,15 +118,21 @@ def _score_partition(
     scorer: Scorer, partitions: RecordPartitions, table: int, threshold: float, number: int
 ) -> pa.Table:
     candidates = Candidates.from_table(partitions.get(CANDIDATES, number))
-    affordable = _AFFORDABLE_PAIRS[table] // partitions.sizes[table]
+    candidates, depth = worth_scoring(scorer, candidates, table, partitions.sizes[table])
+    pairs, scores = score_candidates(scorer, partitions, candidates, depth, threshold)
+    return pa.table({"left": pairs[:, 0], "right": pairs[:, 1], "probability": scores})
+
+
+def worth_scoring(
+    scorer: Scorer, candidates: Candidates, table: int, n_rows: int
+) -> tuple[Candidates, int]:
+    """The candidates and the depth for `score_candidates`, if their `table` has so many rows."""
+    affordable = _AFFORDABLE_PAIRS[table] // n_rows
     depth = min(max(scorer.depth, affordable), MOST_CANDIDATES)
     if table == INDEX:  # Clustering scores the pairs that this leaves out.
         candidates = candidates.take(candidates.sampling_weights(depth) > 0)
     in_reach = (candidates.distance <= scorer.reach) | (candidates.ranks < affordable)
-    pairs, scores = score_candidates(
-        scorer, partitions, candidates.take(in_reach), depth, threshold
-    )
-    return pa.table({"left": pairs[:, 0], "right": pairs[:, 1], "probability": scores})
+    return candidates.take(in_reach), depth
 
 
 def score_candidates(
@@ -170,7 +176,7 @@ def open_pipeline(
     fingerprints = [one and one.fingerprint() for one in inputs]
     fingerprint = digest(version.folder.url, about.created, about.files, settings, fingerprints)
     listings = [one.listing for one in given if one.listing]
-    is_small = about.rows <= _SMALL_ROWS and all(map(is_light, given))
+    is_small = about.rows <= SMALL_ROWS and all(map(is_light, given))
     resumable = runtime.resumable
     with lock_folder(lock_home) as lock:
         attempts = _attempts_folder(version, lock)

@@ -20,6 +20,7 @@ from bsse.report.verdict import (
     with_interval,
 )
 from bsse.schema.definition import SKETCH_NAME
+from bsse.storage.entities import EntityState, StoredEntities
 from bsse.storage.manifest import Manifest
 from bsse.storage.names import VERSIONS
 from bsse.storage.versions import Version, current_name, version_names
@@ -42,6 +43,7 @@ class Findings(NamedTuple):
     matcher: MatcherInfo | None = None
     round: RoundSummary | None = None
     blocking: BlockingInfo | None = None
+    entities: EntityState | None = None
 
     @classmethod
     def of(cls, version: Version) -> Self:
@@ -54,6 +56,7 @@ class Findings(NamedTuple):
             version.matching,
             version.round,
             version.blocking,
+            stored.state if (stored := StoredEntities.of(version)) else None,
         )
 
     @property
@@ -95,6 +98,7 @@ def facts(findings: Findings) -> list[tuple[str, str]]:
     grouped = f"; held out by {group}" if group else ""
     return [
         ("Rows", f"{manifest.rows:,}, with {_features(manifest.feature_names)}"),
+        *([("Entities", _entities_line(findings.entities))] if findings.entities else ()),
         ("Similar means", _similarity(manifest, training) + grouped),
         *([("Task", _task_line(training))] if training.task_reason else ()),
         ("Code", f"{counted(manifest.bits, 'bit')}; {recipe_name(training.recipe)}"),
@@ -113,6 +117,11 @@ def facts(findings: Findings) -> list[tuple[str, str]]:
         *(_block_lines(findings.blocking, manifest.rows) if findings.blocking else ()),
         ("Version", f"{manifest.version}, made {manifest.created[:16].replace('T', ' ')} UTC"),
     ]
+
+
+def _entities_line(state: EntityState) -> str:
+    waiting = f"; `bsse resolve` is due for {counted(state.stale, 'row')}" if state.stale else ""
+    return f"{state.entities:,}{waiting}"
 
 
 def summary(findings: Findings) -> list[tuple[str, str]]:

@@ -92,6 +92,11 @@ class StoredEntities:
             return empty.select(columns or empty.column_names)
         return parquet_table(self.version.read(name), columns)
 
+    def link_part(self, number: int, folder: Folder) -> Checksums:
+        """Give another version's folder this part as it is."""
+        folder.link(name := part_file(number), self.version.folder)
+        return {name: self.version.manifest.files[name]}
+
     def parts(self, columns: list[str] | None = None) -> Iterator[pa.Table]:
         return (self.part(number, columns) for number in part_numbers(self.version))
 

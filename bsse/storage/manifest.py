@@ -14,6 +14,16 @@ from bsse.storage.names import MANIFEST
 
 FORMAT = 3
 
+_OF_THE_BUILD = {
+    "settings",
+    "fingerprint",
+    "bits",
+    "chunk_rows",
+    "link_rows",
+    "feature_names",
+    "rebuilt",
+}
+
 
 class Origin(BaseModel, frozen=True):
     """The build that learned the model, and so gave the verdict."""
@@ -35,6 +45,7 @@ class Manifest(BaseModel, frozen=True):
     rows: int
     link_rows: int = 0
     command: str = ""  # that made this version; unknown in format 1
+    resolved_after: str = ""  # If that is `resolve`, this command last wrote the rows.
     origin: Origin | None = None  # None if this version learned its own model
     rebuilt: bool | None = None  # Whether any build has replaced another. Unknown before format 3.
     bits: int
@@ -48,6 +59,15 @@ class Manifest(BaseModel, frozen=True):
     @property
     def learned_in(self) -> Origin:
         return self.origin or Origin(version=self.version, created=self.created, rows=self.rows)
+
+    @property
+    def rows_command(self) -> str:
+        return self.resolved_after or self.command
+
+    @property
+    def inherited(self) -> dict[str, Any]:
+        """The fields that a later version with the same model takes over."""
+        return self.model_dump(include=_OF_THE_BUILD) | {"origin": self.learned_in}
 
     def write(self, folder: Folder) -> None:
         content = self.model_dump(mode="json")

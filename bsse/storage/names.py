@@ -23,6 +23,7 @@ VERSIONS = "versions"
 VERSION_NAME = re.compile(r"\d{6,}-[0-9a-f]{8}")
 VERSION_WORK = f"{PRIVATE}/work"
 MATCHING_WORK = f"{PRIVATE}/matching"
+ERASED = f"{PRIVATE}/erased"  # This empty file says that rows have been erased, but not which.
 REFUSED_REPORT = f"{PRIVATE}/refused.html"
 
 # In a version's folder.

@@ -13,15 +13,17 @@ from bsse.kernels.keys import digest_entries, hash_values, make_keys
 from bsse.kernels.predicates import NO_KEY
 from bsse.progress import progress_bar
 from bsse.storage.cell_files import CellReader, codes_of
+from bsse.storage.entities import StoredEntities
 from bsse.storage.files import damaged
 from bsse.storage.layout import TableFile
-from bsse.storage.names import BLOCKS, BUCKETS, CELLS, CODES, MANIFEST, ROWS
+from bsse.storage.names import BLOCKS, BUCKETS, CELLS, CODES, ENTITIES, MANIFEST, ROWS
 from bsse.storage.versions import Version
 
 
 def verify(version: Version) -> list[str]:
     """List the problems, one sentence each. Contents are compared only if the files are whole."""
-    return list(check_files(version)) or list(_check_rows(version)) or check_tables(version)
+    problems = list(check_files(version)) or list(_check_rows(version))
+    return problems or check_tables(version) + list(_check_entities(version))
 
 
 def check_files(version: Version) -> Iterator[str]:
@@ -36,7 +38,7 @@ def check_files(version: Version) -> Iterator[str]:
             bar.update(checksum.size)
     for name in version.folder.files():
         # An SQL engine would read a stray file in these folders as part of a table.
-        if name.startswith((f"{BUCKETS}/", f"{BLOCKS}/", f"{ROWS}/")) and name not in listed:
+        if name.partition("/")[0] in (BUCKETS, BLOCKS, ROWS, ENTITIES) and name not in listed:
             yield f"{version.folder.url}/{name} is not in {MANIFEST}"
 
 
@@ -48,6 +50,21 @@ def _check_rows(version: Version) -> Iterator[str]:
         same_codes = b"".join(rows["code"].to_pylist()) == store.read_codes(chunk).tobytes()
         if not (same_slots and same_codes):
             yield f"{version.folder.url}/{store.rows_name(chunk)} disagrees with {CODES}"
+
+
+def _check_entities(version: Version) -> Iterator[str]:
+    if not (stored := StoredEntities.of(version)):
+        return
+    store = version.store
+    sums = [
+        sum(int(digest_entries(np.array(p[0]), hash_keys(p[1].combine_chunks())).sum()) for p in ps)
+        for ps in (
+            stored.parts(["row", "id"]),
+            (store.read_rows(chunk, ["row", "id"]) for chunk in range(store.n_chunks)),
+        )
+    ]
+    if (sums[0] - sums[1]) % 2**64:
+        yield f"{ENTITIES}/ does not hold the rows of {ROWS}/"
 
 
 def check_tables(version: Version) -> list[str]:

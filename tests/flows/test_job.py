@@ -4,7 +4,7 @@ import pytest
 
 from bsse.cli.scheduling import init
 from bsse.errors import InputError
-from bsse.flows.job import job_files, load_job
+from bsse.flows.job import job_files, load_job, load_jobs
 
 
 @pytest.fixture
@@ -33,6 +33,14 @@ def test_names_are_found_from_the_project_and_not_from_where_the_job_runs(projec
 def test_a_wrong_key_is_named(project, change, cause):
     with pytest.raises(InputError, match=cause):
         load_job(project / "conf" / "rebuild.yaml", change)
+
+
+@pytest.mark.parametrize(("then", "cause"), [("rebuild", "again and again"), ("no", "is not in")])
+def test_a_chain_of_jobs_is_checked_before_any_runs(project, then, cause):
+    first = project / "conf" / "rebuild.yaml"
+    assert [job.command for job in load_jobs(first, {"then": "append"})] == ["build", "append"]
+    with pytest.raises(InputError, match=cause):
+        load_jobs(first, {"then": then})
 
 
 def test_init_keeps_the_users_files(project):

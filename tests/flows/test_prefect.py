@@ -2,10 +2,15 @@
 
 import contextlib
 import os
+import re
+import shlex
 import subprocess
 import time
+from pathlib import Path
 
 import httpx
+import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import yaml
@@ -190,3 +195,36 @@ def test_jobs_keep_an_index_in_step_and_show_a_refusal(project, server, client):
     )
     assert [run["name"].partition("-")[0] for run in failed] == ["check"]
     assert [own["rows"] for own in bsse.open_index(out).versions()] == [400, 300]
+
+
+@pytest.mark.slow
+def test_the_nightly_tutorial_keeps_a_databases_entities_in_step(database, server, tmp_path):
+    rows = customers(500).assign(updated=np.datetime64("2024-01-01") + np.arange(500))
+    database.load("customers", pa.table(rows))
+    (tmp_path / "conf").mkdir()
+    runs = []
+    page = (
+        (Path(__file__).parents[2] / "docs/nightly.md")
+        .read_text()
+        .replace("postgresql://ann@db.example/crm", database.url)
+    )
+    for language, block in re.findall(r"```(\w+)\n(.*?)```", page, re.S):
+        if language == "yaml":
+            (tmp_path / block.split()[1]).write_text(block)
+        elif language == "sql":
+            answer = database.sql(*block.split(";"))
+        else:
+            for line in block.splitlines():
+                run_bsse(*shlex.split(line)[1:], cwd=tmp_path, env=server)
+            runs.append(dict(database.sql("SELECT id, entity FROM customer_entities")))
+
+    before, after = runs
+    assert after.keys() == before.keys() - {"c1"} | {"again"} and after["again"] == after["c0"]
+    ((_, old, new),) = answer
+    assert {old, new} == {before["c2"], before["c3"]}
+    del before["c1"]
+    assert {
+        id: new if entity == old else entity for id, entity in before.items()
+    }.items() < after.items()
+    merged = dict(database.sql('SELECT entity, "rows" FROM merged_customers'))
+    assert merged.keys() == set(after.values()) and sum(merged.values()) == 500

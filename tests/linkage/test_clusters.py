@@ -2,7 +2,6 @@ from itertools import combinations
 from types import SimpleNamespace
 
 import numpy as np
-import pyarrow as pa
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.cluster.hierarchy import fcluster, linkage
@@ -17,10 +16,8 @@ from bsse.linkage.clustering.mean_linkage import (
     components,
     mean_linkage,
 )
-from bsse.linkage.clustering.merged_records import merge_records
 from bsse.linkage.pipeline import score_candidates
 from bsse.linkage.rules import RuleValues
-from bsse.text.fields import Field
 
 NONE = np.zeros((0, 2), np.int64)
 
@@ -132,9 +129,3 @@ def test_candidates_are_followed_for_as_long_as_they_match():
     scorer = SimpleNamespace(probabilities=lambda _, keys: (keys[:, 0] == 1) & (keys[:, 1] < 17))
     pairs, _ = score_candidates(scorer, None, edges, 2, 0.5)
     assert np.bincount(pairs[:, 0]).tolist() == [2, 16]
-
-
-def test_a_merged_cell_is_the_commonest_that_is_not_empty_or_else_the_earliest():
-    values = pa.table({"name": ["Jon", "John", "JOHN", None, "Ann", "Anne", None, None]})
-    merged = merge_records((Field("name", "text"),), values, np.array([0, 0, 0, 3, 3, 3, 3, 7]))
-    assert merged["name"].to_pylist() == ["John", "Ann", None]

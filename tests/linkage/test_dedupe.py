@@ -95,6 +95,31 @@ def test_rules_hold_and_a_split_cluster_leaves_its_id_to_its_larger_part(index, 
         index.dedupe(pairs=clash, client=client)
 
 
+def test_a_row_that_leaves_its_id_behind_takes_no_other_rows_id(index, found, client):
+    sizes = found.groupby("cluster").id.transform("size")
+    first, *others = found.id[found.cluster == found.cluster[sizes == 4].iloc[0]]
+    apart = pd.DataFrame({"left": first, "right": others, "similar": False})
+    runs = [found]
+    for _ in range(2):
+        runs.append(index.dedupe(pairs=apart, previous=runs[-1], client=client).to_pandas())
+    names = runs[1].set_index("id").cluster
+    assert names[first] not in set(found.id) and runs[2].equals(runs[1])
+    assert (names.drop(first) == found.set_index("id").cluster.drop(first)).all()
+
+
+def test_a_deleted_id_still_names_its_cluster_but_an_erased_one_does_not(
+    index, found, client, tmp_path
+):
+    sizes = found.groupby("cluster").id.transform("size")
+    first, *others = found.id[found.cluster == found.cluster[sizes == 4].iloc[0]]
+    shutil.copytree(home(index), tmp_path / "index")
+    for erase, name in ((False, first), (True, others[0])):
+        smaller = bsse.delete(tmp_path / "index", [first], erase=erase)
+        found = smaller.dedupe(previous=found, client=client).to_pandas()
+        assert set(found.set_index("id").cluster[others]) == {name}
+    assert first not in set(found.cluster)
+
+
 def test_a_failed_run_writes_nothing_and_the_next_resumes(index, found, client, tmp_path):
     options, ran = DedupeOptions(out=str(tmp_path / "clusters.parquet")), []
 

@@ -1,1 +1,1 @@
-"""Clustering: from scored pairs to entities, their ids and their merged records."""
+"""Clustering: from scored pairs and a steward's decisions to clusters and their ids."""

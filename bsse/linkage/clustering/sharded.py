@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain, pairwise
 
 import numpy as np
@@ -11,17 +10,13 @@ import pyarrow as pa
 from bsse.execution import shuffle
 from bsse.execution.runner import Runner
 from bsse.linkage.clustering.components import Components
-from bsse.linkage.clustering.mean_linkage import Constraints, ScoredPairs, cluster, components
-from bsse.linkage.clustering.merged_records import merge_records
+from bsse.linkage.clustering.matches import Clusterer
+from bsse.linkage.clustering.mean_linkage import ScoredPairs
 from bsse.linkage.partitions import RecordPartitions
 from bsse.linkage.pipeline import SCORED
-from bsse.linkage.scoring.scorer import Scorer
 from bsse.storage.row_keys import INDEX
-from bsse.storage.stored_tables import StoredTables
-from bsse.storage.versions import Version
 
 CLUSTERS = "clusters"  # Each row's key as `row`, `id`, its cluster's `first` key and `probability`.
-MERGED = "merged"  # Each cluster's `first` key and `size`, then its cells as `c0`, `c1` and so on.
 
 _PARTITIONS_IN_A_SPAN = 32  # The connected components of about a million rows are held at once.
 
@@ -31,9 +26,7 @@ class ShardedClustering:
     """There are as many shards as partitions of the index, and results are stored by shard."""
 
     partitions: RecordPartitions
-    scorer: Scorer
-    threshold: float
-    constraints: Constraints
+    clusterer: Clusterer
 
     @property
     def shards(self) -> range:
@@ -44,9 +37,6 @@ class ShardedClustering:
             runner.call(self._connect, "connect")
         runner.map(self._send, self.shards, "send pairs")
         self.partitions.fill(runner, CLUSTERS, self.shards, self._cluster)
-
-    def merge_records(self, runner: Runner, version: Version) -> None:
-        self.partitions.fill(runner, MERGED, self.shards, partial(self._merge, version))
 
     def results(self, kind: str) -> Iterator[pa.Table]:
         return (self.partitions.get(kind, shard) for shard in self.shards)
@@ -60,8 +50,11 @@ class ShardedClustering:
         partitions, numbers, step = self.partitions, self.shards, _PARTITIONS_IN_A_SPAN
         end = partitions.records(numbers[-1]).keys[-1] + 1
         spans = [range(*ends) for ends in pairwise([*partitions.first_keys[numbers[::step]], end])]
-        matches = (pairs[scores >= self.threshold] for pairs, scores in map(self._scored, numbers))
-        connected = Components(spans).numbers(chain([self.constraints.together], matches))
+        matches = (
+            pairs[scores >= self.clusterer.threshold]
+            for pairs, scores in map(self._scored, numbers)
+        )
+        connected = Components(spans).numbers(chain([self.clusterer.constraints.together], matches))
         for place, (firsts, span) in enumerate(zip(connected, spans, strict=True)):
             for number in numbers[place * step :][:step]:
                 rows = partitions.records(number).keys - span.start
@@ -71,7 +64,7 @@ class ShardedClustering:
         """Send a partition's rows and matches to the shards of their connected components."""
         partitions, (pairs, scores) = self.partitions, self._scored(number)
         keys, firsts = partitions.records(number).keys, partitions.get("components", number)[0]
-        places, matched = keys.searchsorted(pairs[:, 0]), scores >= self.threshold
+        places, matched = keys.searchsorted(pairs[:, 0]), scores >= self.clusterer.threshold
         best_rejected = np.zeros(len(keys))
         np.maximum.at(best_rejected, places[~matched], scores[~matched])
         rows = {"row": keys, "id": partitions.ids(keys).combine_chunks(), "best": best_rejected}
@@ -89,27 +82,7 @@ class ShardedClustering:
             for name in ("rows", "matches")
         )
         keys = rows["row"].to_numpy()
-        pairs = keys.searchsorted(np.column_stack([matches["left"], matches["right"]]))
-        excluded = self.scorer.unreliable_rows(self.partitions, keys, components(pairs, len(keys)))
-        kept = ~excluded[pairs].any(axis=1)
-        firsts, probabilities = cluster(
-            ScoredPairs(pairs[kept], matches["score"].to_numpy()[kept]),
-            self.constraints.among(keys),
-            self.scorer.rule_values(self.partitions, keys),
-            lambda places: self.scorer.probabilities(self.partitions, keys[places]),
-            self.threshold,
-        )
-        alone = np.bincount(firsts)[firsts] == 1
-        probabilities[alone] = np.minimum(probabilities, 1 - rows["best"].to_numpy())[alone]
-        columns = [keys, rows["id"], keys[firsts], probabilities]
-        return pa.table(columns, ["row", "id", "first", "probability"])
-
-    def _merge(self, version: Version, shard: int) -> pa.Table:
-        clusters = self.partitions.get(CLUSTERS, shard)
-        keys, firsts = clusters["row"].to_numpy(), clusters["first"].to_numpy()
-        values = self.partitions.take(keys).values
-        if values is None:
-            values = StoredTables(version).values(keys)
-        cells = merge_records(version.schema.fields, values, firsts).values()
-        columns = dict(zip(("first", "size"), np.unique(firsts, return_counts=True), strict=True))
-        return pa.table(columns | {f"c{place}": column for place, column in enumerate(cells)})
+        pairs = np.column_stack([matches["left"], matches["right"]])
+        scored = ScoredPairs(pairs, matches["score"].to_numpy())
+        clustered = self.clusterer.cluster(self.partitions, keys, scored, rows["best"].to_numpy())
+        return pa.table([keys, rows["id"], *clustered], ["row", "id", "first", "probability"])

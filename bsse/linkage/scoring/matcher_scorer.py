@@ -12,7 +12,6 @@ from bsse.linkage.comparisons.library import comparisons_of_format_2
 from bsse.linkage.comparisons.sparse_records import LOOK_ALIKES, are_sparse_look_alikes
 from bsse.linkage.comparisons.vectors import Comparer
 from bsse.linkage.records import RecordSource
-from bsse.linkage.rules import RuleValues
 from bsse.linkage.scoring.matcher import Matcher, capped_probabilities
 from bsse.linkage.scoring.scorer import Scorer
 from bsse.storage.manifest import Manifest
@@ -73,12 +72,6 @@ class MatcherScorer(Scorer):
             for vectors in self.matcher.comparer.batches(source, pairs)
         ]
         return np.concatenate(parts or [np.zeros(0)])
-
-    def rule_values(self, source: RecordSource, keys: np.ndarray) -> RuleValues:
-        schema = self.matcher.version.schema
-        if not schema.has_rules:
-            return super().rule_values(source, keys)
-        return RuleValues.of(schema.fields, source.take(keys).values)
 
     def unreliable_rows(
         self, source: RecordSource, keys: np.ndarray, groups: np.ndarray

@@ -8,7 +8,6 @@ from typing import Self
 import numpy as np
 
 from bsse.linkage.records import RecordSource
-from bsse.linkage.rules import RuleValues
 from bsse.model.calibration import LogisticCalibration, log_odds_of, probability_of
 from bsse.model.distance_calibration import DistanceCalibration
 from bsse.storage.versions import Version
@@ -40,10 +39,6 @@ class Scorer(ABC):
     ) -> np.ndarray:
         """Which rows' matches must be ignored, given the `groups` that matches connect."""
         return np.zeros(len(keys), bool)
-
-    def rule_values(self, source: RecordSource, keys: np.ndarray) -> RuleValues:
-        """What the user's rules read of these rows."""
-        return RuleValues.none(len(keys))
 
     def with_prior(self, prior: float, instead_of: float | None = None) -> Self:
         """This scorer for pairs of which a share `prior` match, `instead_of` its own share."""

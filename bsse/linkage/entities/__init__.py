@@ -1,0 +1,1 @@
+"""Stored entities: clustering again what has changed, lasting ids, and their history."""

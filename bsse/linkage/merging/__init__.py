@@ -1,0 +1,1 @@
+"""Merging: one record for each cluster or entity."""
