@@ -116,6 +116,12 @@ class Folder:
             return b""
         return bytes(self.fs.cat_file(self.path(name), start=start, end=stop))
 
+    def read_ranges(self, spans: list[tuple[str, int, int]]) -> list[bytes | Exception]:
+        """Read each (name, start, stop). An object store is asked for many at a time."""
+        names, starts, stops = zip(*spans, strict=True)
+        paths = list(map(self.path, names))
+        return list(self.fs.cat_ranges(paths, list(map(int, starts)), list(map(int, stops))))
+
     def write(self, name: str, content: bytes | memoryview) -> Checksum:
         """Replace a file in one step, so that a task can be killed, or run twice."""
         if self.is_local:

@@ -89,6 +89,8 @@ class BuildOptions(Options, BuildSettings):
             raise InputError(
                 f"say what is similar with exactly one of --pairs, --label and --target{advice}"
             )
+        if self.task == "retrieval" and (self.link is None or self.pairs is None):
+            raise InputError("--task retrieval needs the queries as --link, and --pairs")
         if self.link is not None and (any(by_column) or self.group):
             raise InputError("--link learns from --pairs; leave out --label, --target and --group")
 

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from bsse.errors import InputError
 from bsse.ingest.one_row import OneRow, id_column
 from bsse.ingest.pairs import PairRows
-from bsse.ingest.queries import read_queries, read_tests
+from bsse.ingest.queries import read_queries, read_tests, text_as_row
 from bsse.io.catalog import locate
 from bsse.io.inputs import Input
 from bsse.kernels.hamming import as_words
@@ -26,6 +26,7 @@ from bsse.schema.definition import Decimal
 from bsse.search.cells import CellSearch
 from bsse.search.loaded import as_table
 from bsse.search.predictor import Predictor
+from bsse.search.rescoring import Unrounded
 from bsse.search.scan import check_count
 from bsse.search.searcher import Searcher
 from bsse.storage.codes import code_column
@@ -97,6 +98,7 @@ class IndexReader:
         ids: Any = None,
         where: str | pc.Expression | None = None,
         show: str | Sequence[str] = (),
+        rescore: bool = False,
         decimal: Decimal | None = None,
         map: Any = None,
     ) -> pa.Table:
@@ -104,13 +106,15 @@ class IndexReader:
 
         A `radius` takes the place of `k`, and is always answered exactly. `id` or `ids` ask for the
         neighbours of stored rows. `where` filters by kept, label or target columns before the
-        nearest are taken, and `show` adds such columns.
+        nearest are taken, and `show` adds such columns. `rescore` orders the rows by a finer
+        `score`, highest first. If the index has one text column, `queries` may be a text.
         """
         check_count("k", k)
         if (queries is None) + (id is None) + (ids is None) != 2:
             raise InputError("give exactly one of queries, --id and --ids")
         searcher, own_slots = self._searcher, None
-        usual = radius is None and where is None and not (exact or show or map)
+        queries = text_as_row(queries, self.version.schema)
+        usual = radius is None and where is None and not (exact or show or map or rescore)
         if usual and searcher.cells.probes_in_memory(k) and (one := self._one_row.read(queries)):
             return searcher.nearest_to_one(self.version.aspect.embedding.encode(one[0]), k, one[1])
         names = [name.strip() for name in show.split(",")] if isinstance(show, str) else show or ()
@@ -122,11 +126,15 @@ class IndexReader:
                 store.codes.take(rows),
                 store.codes.slots_of(rows),
             )
+            unrounded = searcher.rescoring.stored(codes, own_slots) if rescore else None
+        elif rescore:
+            asked, unrounded = self._read_unrounded(queries, decimal, map)
         else:
-            asked, codes, _ = self._read_codes(queries, decimal, map)
-        return searcher.table(
-            searcher.find(codes, k, radius, exact, where, own_slots), asked, shown
-        )
+            (asked, codes, _), unrounded = self._read_codes(queries, decimal, map), None
+        options = k, radius, exact, where, own_slots
+        if unrounded is None:
+            return searcher.table(searcher.find(codes, *options), asked, shown)
+        return searcher.table(searcher.find_rescored(unrounded, *options), asked, shown)
 
     def judge(
         self,
@@ -181,7 +189,7 @@ class IndexReader:
 
         `details` adds a label's `NAME_probability`, or a target's 90% `NAME_low` and `NAME_high`.
         """
-        predictor = self._predictor
+        predictor, queries = self._predictor, text_as_row(queries, self.version.schema)
         tables = [
             as_table({"query_id": ids} | predictor.predict(features, details))
             for features, ids, _ in self._batches(queries, decimal, map)
@@ -264,6 +272,7 @@ class IndexReader:
             **layout.model_dump(include={"keys", "shards", "target_recall", "recall", "touched"}),
             "search_recall": layout.cells.recall,
             "search_touched": layout.cells.touched,
+            "rescoring": layout.rescoring and layout.rescoring.model_dump(),
             "buckets": (folder / BUCKETS).url,
             "blocks": (folder / BLOCKS).url if self.version.blocking else None,
             "row_files": (folder / ROWS).url,
@@ -287,7 +296,7 @@ class IndexReader:
 
     @_loaded_once
     def _predictor(self) -> Predictor:
-        return Predictor(self.version, self.cells)
+        return Predictor(self.version, self._searcher.rescoring)
 
     @_loaded_once
     def _judge(self) -> "Judge":
@@ -320,6 +329,15 @@ class IndexReader:
             yield rows.features, rows.known["id"].combine_chunks(), rows.values
         if rows is None:
             yield np.empty((0, schema.width), schema.dtype), pa.array([], schema.id_type), None
+
+    def _read_unrounded(
+        self, data: Any, decimal: Decimal | None, map: Any
+    ) -> tuple[pa.Array, Unrounded]:
+        ids, parts = [], []
+        for features, batch_ids, _ in self._batches(data, decimal, map):
+            ids.append(batch_ids)
+            parts.append(self._searcher.rescoring.unrounded(features))
+        return ids[0] if len(ids) == 1 else pa.concat_arrays(ids), Unrounded.joined(parts)
 
     def _read_codes(
         self, data: Any, decimal: Decimal | None, map: Any = None

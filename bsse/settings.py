@@ -18,14 +18,15 @@ MAX_KEY_BITS = 63  # Every SQL engine reads a key of this many bits as the same 
 MAX_SHARDS = 4096  # Each shard is at least one file.
 WAIT_SECONDS = 300.0  # An adaptive cluster may take minutes to start a machine.
 
-Method = Literal["auto", "plain", "whitened", "boostpro", "psh", "joint"]
+Method = Literal["auto", "plain", "whitened", "ridge", "boostpro", "psh", "joint"]
 Family = Literal["auto", "axis", "linear", "polynomial", "neural"]
 Scaling = Literal["auto", "standard", "shared", "quantile"]
-AskedTask = Literal["auto", "classes", "entities"]
+AskedTask = Literal["auto", "classes", "entities", "retrieval"]
 
 _FAMILIES = {
     "plain": ("axis", "linear"),
     "whitened": ("linear",),
+    "ridge": ("linear",),
     "boostpro": ("axis", "linear", "polynomial"),
     "psh": ("axis",),
     "joint": ("linear", "neural"),
@@ -98,9 +99,12 @@ class LearnSettings(Strict):
         128, "N", "1 to 4096, or auto.", shown="128; 1024 for records with text"
     )
     task: AskedTask = option(
-        "auto", "NAME", "auto, classes (kinds of thing) or entities (one thing, recorded twice)."
+        "auto",
+        "NAME",
+        "auto, classes (kinds of thing), entities (one thing, recorded twice) "
+        "or retrieval (queries and their documents).",
     )
-    method: Method = option("auto", "NAME", "auto, plain, whitened, joint, boostpro or psh.")
+    method: Method = option("auto", "NAME", "auto, plain, whitened, ridge, joint, boostpro or psh.")
     projection: Family = option("auto", "NAME", "auto, axis, linear, polynomial or neural.")
     scaling: Scaling = option("auto", "NAME", "auto, standard, shared or quantile.")
     within: float | None = option(None, "D", "How near two targets must be.", ge=0)
@@ -157,7 +161,7 @@ class BuildSettings(LearnSettings, ColumnSettings):
     )
     max_drop: float | None = option(None, "D", "Publish nothing that scores this much worse.", ge=0)
     keep_features: bool | None = flag(
-        "Store the features, for evaluate's plain distance.", None, shown="up to 256 MiB"
+        "Store the features, for evaluate, and vectors for --rescore.", None, shown="up to 256 MiB"
     )
 
     @property

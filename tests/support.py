@@ -43,6 +43,16 @@ def products(n=400, first=0, shift=0.0):
     return pa.table(columns | {f"x{place}": values for place, values in enumerate(features)})
 
 
+def sentences(kinds, n_words, rng):
+    """Made-up words, of which about half are from a few that each kind of sentence favours."""
+    letters = np.random.default_rng(0).choice(list("abcdefghijklmnopqrstuvwxyz"), (900, 5))
+    words = np.array(["".join(word) for word in letters])
+    shape = len(kinds), n_words
+    favoured = 10 * kinds[:, None] + rng.integers(10, size=shape)
+    chosen = np.where(rng.random(shape) < 0.5, favoured, rng.integers(100, 900, shape))
+    return [" ".join(row) for row in words[chosen]]
+
+
 def twins(n=2400, width=2048):
     """Rows so wide that they span several chunks, and pairs of rows alike in eight features."""
     rng = np.random.default_rng(0)

@@ -40,7 +40,7 @@ def _answer(
 
 def search(
     index: shared.IndexPath,
-    queries: Annotated[str | None, shared.data_argument("The rows to ask about")] = None,
+    queries: Annotated[str | None, shared.data_argument("A text, or the rows to ask about")] = None,
     id: Annotated[
         list[str] | None, Option(metavar="VALUE", help="Ask about this stored row; repeatable.")
     ] = None,
@@ -56,6 +56,9 @@ def search(
     ] = None,
     radius: Radius = None,
     exact: Exact = False,
+    rescore: Annotated[
+        bool, Option("--rescore", help="Order the nearest rows by a finer score, and add it.")
+    ] = False,
     decimal: shared.Decimal = None,
     map: shared.Map = None,
     output: shared.Output = None,
@@ -71,7 +74,14 @@ def search(
     if id and ids:
         raise InputError("give --id or --ids, not both")
     options = shared.given(
-        k=k, radius=radius, exact=exact, ids=id or ids, where=where, show=show, decimal=decimal
+        k=k,
+        radius=radius,
+        exact=exact,
+        rescore=rescore,
+        ids=id or ids,
+        where=where,
+        show=show,
+        decimal=decimal,
     )
     _answer(
         index,

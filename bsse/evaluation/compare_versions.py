@@ -90,11 +90,12 @@ def _score_predictions(version: Version, owner: Version, holdout: pa.Table) -> n
     """For each held-out row, how well the other rows predict its label or targets."""
     known = pa.Table.from_struct_array(holdout["known"])
     features = _features(version, owner, pa.Table.from_struct_array(holdout["cells"]))
-    codes = version.aspect.embedding.encode(features)
     predictor = Predictor(version)
-    distances, places = predictor.neighbours(codes, predictor.neighbourhood.k + 1)
+    distances, places = predictor.neighbours(features, predictor.neighbourhood.k + 1)
     # A row must not answer for itself. Row numbers do not last, so without ids a copy stands in.
-    itself = (distances == 0) & (np.arange(places.shape[1]) == 0)
+    rescorer = version.aspect.rescorer
+    rounding = np.square(rescorer.steps).sum() / 4 if rescorer else 0
+    itself = (distances <= rounding) & (np.arange(places.shape[1]) == 0)
     if version.schema.id_column and owner.schema.id_column:
         ids = _texts(version.store.ids_of(predictor.rows[places.ravel()])).reshape(places.shape)
         itself = ids == _texts(known[0])[:, None]

@@ -1,6 +1,6 @@
 """The distances that are evaluated: a code's, and the plain ones that need no learning."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -9,14 +9,13 @@ import numpy as np
 from bsse.kernels.hamming import as_words, paired_distances
 from bsse.kernels.neighbours import l1_matrix
 from bsse.model.embedding import Embedding
-from bsse.model.metadata import TOKEN_COSINE
-from bsse.model.scaling import Scaler
+from bsse.model.rescorer import Rescorer, as_bytes, squared_distances
+from bsse.model.scaling import Block, Scaler
 
 # These names are stored in `TaskMetrics.plain_distance`.
 COSINE = "cosine"
 L1 = "L1"
 STANDARDISED_L1 = "standardised L1"
-PLAIN_DISTANCES = (COSINE, L1, STANDARDISED_L1)
 
 _LARGEST_VALUE = 1e30  # Leaves room to add up many features in float32.
 _PAIR_BATCH_VALUES = 2**18  # Bounds the copies of rows that pairs need, to a megabyte.
@@ -45,6 +44,30 @@ class CodeDistance:
     def between(self, queries: np.ndarray, rows: np.ndarray) -> np.ndarray:
         halves = (self.embedding.weights / 2).astype(np.float32)
         return np.maximum(halves.sum() - (queries * halves) @ rows.T, 0)
+
+
+@dataclass(frozen=True)
+class RealDistance:
+    """The squared distance between a rescorer's vectors, as an index stores them."""
+
+    rescorer: Rescorer
+    code: Embedding | None = None  # needed if the rescorer reads it
+    name = "rescored"
+
+    def points(self, features: np.ndarray) -> np.ndarray:
+        margins = self.code.margins(features) if self.code and self.rescorer.reads_code else None
+        return self.of_stored(as_bytes(self.rescorer.vectors(features, margins)))
+
+    def of_stored(self, vectors: np.ndarray) -> np.ndarray:
+        # Centred, so that float32 keeps the differences of long vectors.
+        return (vectors - np.float32(128)) * self.rescorer.steps
+
+    def between(self, queries: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return squared_distances(queries, rows)
+
+    def paired(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """Return the distances between points, row against row."""
+        return np.square(left - right).sum(axis=1)
 
 
 @dataclass(frozen=True)
@@ -92,12 +115,26 @@ class CosineDistance:
 PlainDistance = L1Distance | CosineDistance
 
 
-def plain_distance(name: str, scaler: Scaler, spreads: np.ndarray) -> PlainDistance:
-    """Make the plain distance of this name, for features with these standard deviations."""
-    units = spreads if name == STANDARDISED_L1 else np.full(len(spreads), spreads.max())
-    scale = 1 / np.where(units > 0, units, np.inf)
-    kind = CosineDistance if name in (COSINE, TOKEN_COSINE) else L1Distance
-    return kind(name, scaler.fill, scale)
+def plain_distances_of(
+    scaler: Scaler, spreads: np.ndarray, blocks: Sequence[Block] = ()
+) -> dict[str, PlainDistance]:
+    """Make every plain distance, by name, for features with these standard deviations."""
+    shared = np.full(len(spreads), 1 / (spreads.max() or np.inf))
+    standard = 1 / np.where((spreads > 0) & (scaler.scale > 0), spreads, np.inf)
+    distances: list[PlainDistance] = [
+        CosineDistance(COSINE, scaler.fill, shared),
+        L1Distance(L1, scaler.fill, shared),
+        L1Distance(STANDARDISED_L1, scaler.fill, standard),
+    ]
+    for block in blocks if len(blocks) > 1 else ():
+        inside = np.isin(np.arange(len(spreads)), block.features)
+        if block.kind == "table":
+            name = f"{STANDARDISED_L1} (numbers and categories)"
+            distances.append(L1Distance(name, scaler.fill, inside * standard))
+        else:
+            scale = inside / (spreads[inside].max() or np.inf)
+            distances.append(CosineDistance(f"{COSINE} ({block.name})", scaler.fill, scale))
+    return {distance.name: distance for distance in distances}
 
 
 def code_distances(codes: np.ndarray, pairs: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -137,16 +174,14 @@ def nearest(distances: np.ndarray, k: int) -> NearestRows:
 def nearest_in_chunks(
     distance: Distance, queries: np.ndarray, chunks: Iterable[np.ndarray], k: int
 ) -> NearestRows:
-    """Search rows that are too many to hold at once. `queries` and each chunk hold features."""
-    query_points = distance.points(queries)
+    """Search rows that are too many to hold at once. `queries` and each chunk hold points."""
     distances = np.full((len(queries), k), np.inf, np.float32)
     positions = np.zeros((len(queries), k), np.int64)
     start = 0
-    for chunk in chunks:
-        points = distance.points(chunk)
+    for points in chunks:
         for block in query_blocks(len(queries), _BLOCK_DISTANCES // len(points)):
             # The first k columns are the best so far, and the others are this chunk's rows.
-            both = np.hstack([distances[block], distance.between(query_points[block], points)])
+            both = np.hstack([distances[block], distance.between(queries[block], points)])
             distances[block], columns = nearest(both, k)
             earlier = np.take_along_axis(positions[block], np.minimum(columns, k - 1), axis=1)
             positions[block] = np.where(columns < k, earlier, start + columns - k)

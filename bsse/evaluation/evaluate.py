@@ -13,9 +13,10 @@ from bsse.evaluation.distances import (
     CosineDistance,
     NearestRows,
     PlainDistance,
+    RealDistance,
     code_distances,
     nearest_in_chunks,
-    plain_distance,
+    plain_distances_of,
 )
 from bsse.evaluation.labels import labels_match, number_together
 from bsse.evaluation.metrics import (
@@ -32,6 +33,7 @@ from bsse.ingest.pairs import Pairs
 from bsse.ingest.queries import QueryRows
 from bsse.model.drift import Moments
 from bsse.model.metadata import TOKEN_COSINE
+from bsse.schema.blocks import column_blocks
 from bsse.search.predictor import Predictor
 from bsse.search.scan import CodeIndex
 from bsse.storage.versions import Version
@@ -70,45 +72,31 @@ class _CodeSearch:
 
 
 @dataclass(frozen=True)
-class _PlainSearch:
-    """The same search as `_CodeSearch`, by a plain distance."""
+class _RealSearch:
+    """The same search as `_CodeSearch`, by a plain distance or by the stored vectors."""
 
-    version: Version
-    tests: QueryRows
+    distance: PlainDistance | RealDistance
+    queries: np.ndarray  # points
     rows: np.ndarray
-    distance: PlainDistance
-
-    @cached_property
-    def _queries(self) -> np.ndarray:
-        if self.version.sketcher and self.version.schema.records:
-            return self.version.sketcher.plain_sketch(self.tests.values)
-        return self.tests.features
+    read: Callable[[np.ndarray], np.ndarray]  # gives the points of some rows
+    chunk_rows: int
 
     def nearest(self, k: int) -> NearestRows:
-        size = self.version.store.chunk_rows
-        starts = range(0, len(self.rows), size)
-        chunks = (self._read(self.rows[start : start + size]) for start in starts)
-        return nearest_in_chunks(self.distance, self._queries, chunks, min(k, len(self.rows)))
+        starts = range(0, len(self.rows), self.chunk_rows)
+        chunks = (self.read(self.rows[start : start + self.chunk_rows]) for start in starts)
+        return nearest_in_chunks(self.distance, self.queries, chunks, min(k, len(self.rows)))
 
     def distances(self, pairs: np.ndarray) -> np.ndarray:
         rows = self.rows[pairs[:, 1]]
         distances = np.empty(len(pairs))
-        n_batches = 1 + len(pairs) * self._queries.shape[1] // _BATCH_VALUES
+        n_batches = 1 + len(pairs) * self.queries.shape[1] // _BATCH_VALUES
         for batch in np.array_split(np.argsort(rows), n_batches):  # Each chunk is then read once.
-            left = self.distance.points(self._queries[pairs[batch, 0]])
-            right = self.distance.points(self._read(rows[batch]))
-            distances[batch] = self.distance.paired(left, right)
+            left = self.queries[pairs[batch, 0]]
+            distances[batch] = self.distance.paired(left, self.read(rows[batch]))
         return distances
 
-    def _read(self, rows: np.ndarray) -> np.ndarray:
-        version, store = self.version, self.version.store
-        if version.sketcher and version.schema.records:
-            return version.sketcher.plain_sketch(store.take(store.read_values, rows))
-        assert version.features is not None
-        return version.features.take(rows)
 
-
-_Search = _CodeSearch | _PlainSearch
+_Search = _CodeSearch | _RealSearch
 
 
 def evaluate_pairs(version: Version, tests: QueryRows, pairs: Pairs) -> Figures:
@@ -189,29 +177,58 @@ def _evaluate_targets(
 def _beside_plain(
     measure: Callable[[_Search], Figures], version: Version, tests: QueryRows, rows: np.ndarray
 ) -> Figures:
-    """Give each of the code's figures a `plain_` twin, which is None if no features are kept."""
-    distance = _plain_distance_of(version)
-    plain = measure(_PlainSearch(version, tests, rows, distance)) if distance else {}
-    figures: Figures = {"rows": len(rows), "plain_distance": distance.name if distance else None}
+    """Give each of the code's figures a `plain_` twin, which is None if no features are kept.
+
+    Where vectors are stored, those of search get a `rescored_` twin too. `predict` reads the
+    vectors without being asked, so its figures come from them.
+    """
+    by_plain, by_vectors = _plain_search(version, tests, rows), _vector_search(version, tests, rows)
+    plain, rescored = (measure(search) if search else {} for search in (by_plain, by_vectors))
+    plain_name = by_plain.distance.name if by_plain else None
+    figures: Figures = {"rows": len(rows), "plain_distance": plain_name}
     for name, value in measure(_CodeSearch(version, tests, rows)).items():
         figures |= {name: value, f"plain_{name}": plain.get(name)}
+        if rescored:
+            key = name if name in (ACCURACY, SQUARED_ERROR) else f"rescored_{name}"
+            figures[key] = rescored[name]
     return figures
 
 
-def _plain_distance_of(version: Version) -> PlainDistance | None:
-    """Return the plain distance that the build compared its code with."""
-    if version.schema.records:
-        return CosineDistance(TOKEN_COSINE, fill=np.zeros(1), scale=np.ones(1))
-    if version.features is None:
+def _vector_search(version: Version, tests: QueryRows, rows: np.ndarray) -> _RealSearch | None:
+    aspect = version.aspect
+    if aspect.rescorer is None or (vectors := aspect.vectors) is None:
         return None
-    name = (
-        version.aspect.task_metrics.plain_distance
-        if version.aspect.task_metrics
-        else STANDARDISED_L1
-    )
-    return plain_distance(
-        name, version.aspect.embedding.scaler, np.array(version.record(Moments).spread)
-    )
+    distance = RealDistance(aspect.rescorer, aspect.embedding)
+
+    def read(some: np.ndarray) -> np.ndarray:
+        return distance.of_stored(vectors.take(some))
+
+    return _RealSearch(distance, distance.points(tests.features), rows, read, vectors.chunk_rows)
+
+
+def _plain_search(version: Version, tests: QueryRows, rows: np.ndarray) -> _RealSearch | None:
+    """Search by the plain distance that the build compared its code with."""
+    store, sketcher, stored = version.store, version.sketcher, version.features
+    distance: PlainDistance
+    if sketcher and version.schema.records:
+        distance = CosineDistance(TOKEN_COSINE, fill=np.zeros(1), scale=np.ones(1))
+        queries = sketcher.plain_sketch(tests.values)
+    elif stored:
+        aspect, spreads = version.aspect, np.array(version.record(Moments).spread)
+        blocks = column_blocks(version.schema, sketcher)
+        distances = plain_distances_of(aspect.embedding.scaler, spreads, blocks)
+        name = aspect.task_metrics.plain_distance if aspect.task_metrics else STANDARDISED_L1
+        distance, queries = distances[name], tests.features
+    else:
+        return None
+
+    def read(some: np.ndarray) -> np.ndarray:
+        if sketcher and version.schema.records:
+            return distance.points(sketcher.plain_sketch(store.take(store.read_values, some)))
+        assert stored is not None
+        return distance.points(stored.take(some))
+
+    return _RealSearch(distance, distance.points(queries), rows, read, store.chunk_rows)
 
 
 def _roc(search: _Search, pairs: np.ndarray, similar: np.ndarray) -> Figures:

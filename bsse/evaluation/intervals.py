@@ -20,6 +20,8 @@ FOLDS_WIDENING = 1.5
 """Folds share training rows, and grade other models than the final one. For five folds, Nadeau and
 Bengio (2003) put the true error at this many times the one that their scores show."""
 
+# An error seldom falls faster than the root of the examples, and part of it does not fall at all.
+_LEARNING_EXPONENT = 0.4
 _LEVEL = 0.95
 _TAILS = (0.025, 0.975)  # the quantiles that enclose `_LEVEL`
 _FEW_SCORES = 300  # Tuned. A higher limit lets fewer lucky wins through, and fewer real ones.
@@ -114,14 +116,26 @@ def roc_area_interval(
 
 
 def estimate_mean(
-    name: str, values: np.ndarray, plain: np.ndarray, units: np.ndarray, widening: float
+    name: str,
+    values: np.ndarray,
+    plain: np.ndarray,
+    units: np.ndarray,
+    widening: float,
+    share: float = 1.0,
 ) -> Estimate:
-    """Summarise a code's metric `name`, beside the plain distance's on the same queries."""
+    """Summarise a code's metric `name`, beside the plain distance's on the same queries.
+
+    The values are from models with a `share` of the final one's examples. So the interval also
+    reaches as far as the other examples could cut the error.
+    """
+    remaining = share**_LEARNING_EXPONENT
     if name == SQUARED_ERROR:
         low, high = squared_error_interval(values, units, widening)
+        low *= remaining
         gains = (plain - values) / (plain.mean() or 1)
     else:
         low, high = share_interval(values, units, widening)
+        high = max(high, 1 - (1 - high) * remaining)
         gains = values - plain
     reach = half_width(gains, units)
     standing = _standing(gains.mean() - reach, gains.mean() + reach)

@@ -6,10 +6,11 @@ distances can be compared query by query, and a lucky difference can be told fro
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy import sparse
 
 from bsse.evaluation.distances import CodeDistance, Distance, nearest, query_blocks
 from bsse.evaluation.labels import label_overlap, labels_match
@@ -89,7 +90,10 @@ class Scorer(ABC):
         self._columns[self.searched] = np.arange(len(searched))
 
     def measure(
-        self, distance: Distance, scaler: Scaler, neighbourhoods: Sequence[Neighbourhood] = ()
+        self,
+        distance: Distance,
+        scaler: Scaler | None,
+        neighbourhoods: Sequence[Neighbourhood] = (),
     ) -> list[Measures]:
         """Measure a distance once for each way to predict, or just once if there is none.
 
@@ -98,14 +102,22 @@ class Scorer(ABC):
         blocks = self._measure_blocks(distance, scaler, neighbourhoods)
         return [Measures.concatenate(parts) for parts in zip(*blocks, strict=True)]
 
-    def score(self, embedding: Embedding, neighbourhood: Neighbourhood | None = None) -> np.ndarray:
-        """Return a code's score on each query. Only targets need a `neighbourhood`."""
+    def score(
+        self,
+        code: Embedding,
+        neighbourhood: Neighbourhood | None = None,
+        distance: Distance | None = None,
+    ) -> np.ndarray:
+        """Return each query's score by a code, or by a `distance` that rescores it.
+
+        Only targets need a `neighbourhood`.
+        """
         neighbourhoods = [neighbourhood] if neighbourhood else []
-        return self.measure(CodeDistance(embedding), embedding.scaler, neighbourhoods)[0].score
+        return self.measure(distance or CodeDistance(code), code.scaler, neighbourhoods)[0].score
 
     @abstractmethod
     def _measure_blocks(
-        self, distance: Distance, scaler: Scaler, neighbourhoods: Sequence[Neighbourhood]
+        self, distance: Distance, scaler: Scaler | None, neighbourhoods: Sequence[Neighbourhood]
     ) -> Iterator[list[Measures]]:
         """Yield what `measure` returns, for each block of queries."""
 
@@ -135,7 +147,7 @@ class PairScorer(Scorer):
         self._partner_columns = self._columns[partners]
 
     def _measure_blocks(
-        self, distance: Distance, scaler: Scaler, neighbourhoods: Sequence[Neighbourhood]
+        self, distance: Distance, scaler: Scaler | None, neighbourhoods: Sequence[Neighbourhood]
     ) -> Iterator[list[Measures]]:
         for block, distances in self._distance_blocks(distance, neighbourhoods):
             ranks = PartnerRanks.of(distances, self._partner_columns[block])
@@ -156,18 +168,20 @@ class LabelScorer(Scorer):
         self._labels = labels
 
     def _measure_blocks(
-        self, distance: Distance, scaler: Scaler, neighbourhoods: Sequence[Neighbourhood]
+        self, distance: Distance, scaler: Scaler | None, neighbourhoods: Sequence[Neighbourhood]
     ) -> Iterator[list[Measures]]:
         for block, distances in self._distance_blocks(distance, neighbourhoods):
             queries = self.queries[block]
-            relevant = label_overlap(self._labels[queries], self._labels[self.searched])
-            relevant &= queries[:, None] != self.searched
+            relevant = self._relevant(queries) & (queries[:, None] != self.searched)
             ranking = _rank(distances)
             hits = np.take_along_axis(relevant, ranking, axis=1)
             score = average_precision(hits)
             all_votes = [self._vote(queries, distances, ranking, way) for way in neighbourhoods]
             measures = [Measures(score, self._figures(hits, score, v), v) for v in all_votes]
             yield measures or [Measures(score, self._figures(hits, score, None))]
+
+    def _relevant(self, queries: np.ndarray) -> np.ndarray:
+        return label_overlap(self._labels[queries], self._labels[self.searched])
 
     def _figures(
         self, hits: np.ndarray, score: np.ndarray, votes: Votes | None
@@ -204,6 +218,25 @@ class ClassScorer(LabelScorer):
         return accuracy | super()._figures(hits, score, votes)
 
 
+class PartlyLabelledScorer(ClassScorer):
+    """Classes of which most rows are unlabelled, so that a search mostly meets unseen rows.
+
+    A model may put its training rows in their classes and no others. So half of the score is from
+    the queries' search among each other.
+    """
+
+    def measure(
+        self,
+        distance: Distance,
+        scaler: Scaler | None,
+        neighbourhoods: Sequence[Neighbourhood] = (),
+    ) -> list[Measures]:
+        unseen = LabelScorer(self.features, self.queries, self.queries, self._labels)
+        score = unseen.measure(distance, scaler)[0].score
+        measures = super().measure(distance, scaler, neighbourhoods)
+        return [replace(one, score=(one.score + score) / 2) for one in measures]
+
+
 class EntityScorer(LabelScorer):
     """Labels of a few rows each, so the headline is how many of those rows a query finds."""
 
@@ -214,6 +247,21 @@ class EntityScorer(LabelScorer):
             "recall_at_10": recall_at(K, hits, n_relevant=hits.sum(axis=1)),
             "precision_at_1": precision_at(1, hits),
         }
+
+
+class RetrievalScorer(EntityScorer):
+    """Each query has some relevant documents, which `pairs` list as positions in `features`."""
+
+    def __init__(
+        self, features: np.ndarray, queries: np.ndarray, searched: np.ndarray, pairs: np.ndarray
+    ) -> None:
+        super().__init__(features, queries, searched, labels=np.empty((0, 1), np.int32))
+        places = pairs[:, 0], self._columns[pairs[:, 1]]
+        shape = len(features), len(searched)
+        self._judgments = sparse.csr_array((np.ones(len(pairs), bool), places), shape)
+
+    def _relevant(self, queries: np.ndarray) -> np.ndarray:
+        return self._judgments[queries].toarray()
 
 
 class TargetScorer(Scorer):
@@ -235,9 +283,11 @@ class TargetScorer(Scorer):
         self.units = units
 
     def _measure_blocks(
-        self, distance: Distance, scaler: Scaler, neighbourhoods: Sequence[Neighbourhood]
+        self, distance: Distance, scaler: Scaler | None, neighbourhoods: Sequence[Neighbourhood]
     ) -> Iterator[list[Measures]]:
-        scaled_rows = scaler.transform(self.features[self.searched])
+        regresses = scaler is not None and any(way.needs_features for way in neighbourhoods)
+        scaled = scaler.transform(self.features) if scaler and regresses else self.features[:, :0]
+        n_offsets = max(way.k for way in neighbourhoods)
         variance = float(self.targets.var(axis=0).sum()) or 1.0
         n_nearest = min(
             max(CONFIDENCE_NEIGHBOURS, *(way.k for way in neighbourhoods)), len(self.searched)
@@ -245,7 +295,7 @@ class TargetScorer(Scorer):
         for block, all_distances in self._distance_blocks(distance, neighbourhoods):
             queries = self.queries[block]
             distances, columns = nearest(all_distances, n_nearest)
-            offsets = scaled_rows[columns] - scaler.transform(self.features[queries])[:, None]
+            offsets = scaled[self.searched[columns[:, :n_offsets]]] - scaled[queries, None]
             targets = self.targets[self.searched[columns]]
             spreads = local_spread(
                 distances[:, :CONFIDENCE_NEIGHBOURS], targets[:, :CONFIDENCE_NEIGHBOURS]
@@ -272,9 +322,9 @@ class NeighbourScorer:
         self._rows = rows
         self._relevant = self._nearest(reference)
 
-    def score(self, embedding: Embedding) -> np.ndarray:
-        """Return the share of each query's relevant rows that are among the code's ten nearest."""
-        neighbours = self._nearest(CodeDistance(embedding))
+    def score(self, distance: Distance) -> np.ndarray:
+        """Return the share of each query's relevant rows that are among its ten nearest."""
+        neighbours = self._nearest(distance)
         hits = (neighbours[:, :, None] == self._relevant[:, None]).any(axis=2)
         return recall_at(K, hits, n_relevant=K)
 

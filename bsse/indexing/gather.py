@@ -33,6 +33,9 @@ class StoredExamples:
     def open(cls, staged: StagedInput) -> Self:
         return cls(staged, ExampleSummary.model_validate_json(_folder(staged).read("outline.json")))
 
+    def with_summary(self, summary: ExampleSummary) -> Self:
+        return type(self)(self.staged, summary)
+
     def partition(self, number: int) -> Partition:
         return self._partition(str(number))
 

@@ -117,7 +117,7 @@ class Patch:
         if len(store.deleted_slots):
             np.save(content := io.BytesIO(), store.deleted_slots)
             written[DELETED_SLOTS] = folder.write(DELETED_SLOTS, content.getvalue())
-        return StageResult(written | write_headers(store, features, bounds))
+        return StageResult(written | write_headers(store, features, old.aspect.vectors, bounds))
 
     def publish(self, command: str, sources: dict[str, str], guard: Guard | None = None) -> Outcome:
         """Bring the tables and the entities in step with the rows, and publish the version."""

@@ -14,7 +14,7 @@ from bsse.execution.runner import Runner
 from bsse.ingest.pairs import OnUnknown, Pairs, PairTable
 from bsse.learning.examples.reading import GROUP, LabelColumns, read_similarity
 from bsse.learning.examples.types import Similarity
-from bsse.learning.task import Reading, read_task, scaled_points
+from bsse.learning.task import Reading, read_linked, read_task, scaled_points
 from bsse.learning.texts import token_points
 from bsse.settings import AskedTask
 from bsse.staging.staged_input import StagedInput
@@ -37,7 +37,9 @@ def staged_similarity(
     read = partial(staged.chunk_meta, names=[*schema.answers, GROUP])
     shape = staged.n_rows, staged.chunk_rows
     answers = LabelColumns(read, *shape, schema.label, schema.targets, bool(schema.group), entities)
-    return read_similarity(answers, listed, seed, runner)
+    similarity, warnings = read_similarity(answers, listed, seed, runner)
+    first_linked = staged.source.n_rows if staged.link else None
+    return replace(similarity, first_linked=first_linked), warnings
 
 
 def staged_task(
@@ -48,6 +50,10 @@ def staged_task(
         schema = staged.source.schema
         read = partial(_points, staged)
         decide = partial(read_task, asked, similarity, staged.n_rows, read, schema.free_text)
+        if asked == "auto" and similarity and staged.link and not similarity.picked:
+            decide = partial(
+                read_linked, similarity, read if schema.records else None, staged.values
+            )
         staged.folder.write(_READING, json.dumps(runner.call(decide, "read labels")).encode())
     return Reading(*json.loads(staged.folder.read(_READING)))
 

@@ -18,6 +18,7 @@ from bsse.indexing.blocks import build_blocks
 from bsse.indexing.draft import Draft
 from bsse.indexing.gather import StoredExamples, gather
 from bsse.indexing.matcher import review_round, write_matcher
+from bsse.indexing.rescoring import with_rescoring
 from bsse.indexing.similarity import (
     load_holdout,
     save_holdout,
@@ -29,7 +30,7 @@ from bsse.indexing.tables import plan_tables, write_tables
 from bsse.indexing.tokens import weigh_tokens
 from bsse.ingest.apply_schema import RowsUnderSchema
 from bsse.ingest.infer_schema import TrainingRows
-from bsse.ingest.pairs import PairRows
+from bsse.ingest.pairs import PairRows, PairTable
 from bsse.io.inputs import Input
 from bsse.learning.examples.types import ExamplePlan, Similarity
 from bsse.learning.fit import fit_model
@@ -55,6 +56,7 @@ from bsse.storage.names import (
     FEATURES,
     LINKED_TABLE,
     PLAIN_FEATURES,
+    RESCORER,
     TOKENS,
 )
 from bsse.storage.row_keys import keys_at
@@ -190,6 +192,8 @@ class Stages(ABC):
         held_out, weights = self.held_out(), self.embedding.weights
         layout = self._layout_of(before) if before and not len(held_out) else None
         layout = layout or plan_tables(self.runner, self.store, weights, self.settings, held_out)
+        seed = self.settings.seed
+        layout = with_rescoring(self.runner, self.staged, self.store, layout, held_out, seed)
         self.draft.save_layout(layout)
         return StageResult(warnings=_layout_warnings(layout))
 
@@ -234,9 +238,15 @@ class LearningStages(Stages):
     def __init__(self, inputs: BuildInputs, settings: BuildSettings) -> None:
         super().__init__(inputs, settings)
         self._pairs = PairRows(inputs.pairs) if inputs.pairs else None
+        self._linked: tuple[Schema, StagedInput] | None = None
         columns = settings.model_dump(include=set(ColumnSettings.model_fields))
         self._rows = TrainingRows(
-            inputs.data, inputs.meta, bits=settings.asked_bits, task=settings.task, **columns
+            inputs.data,
+            inputs.meta,
+            bits=settings.asked_bits,
+            task=settings.task,
+            linked=inputs.link is not None,
+            **columns,
         )
 
     def write(
@@ -282,32 +292,20 @@ class LearningStages(Stages):
         return rows[rows < self.staged.source.n_rows]
 
     def ingest(self) -> StageResult:
-        ingest, link = self.draft.ingest, self.inputs.link
+        ingest = self.draft.ingest
         staged = ingest.stage(self._rows, self._are_entities)
         check_unique(staged, ingest.cluster)
         schema, warnings = staged.source.schema, staged.source.warnings
         if schema.records and (schema.label or self._pairs):
             require_openmp()  # The matcher would find out only at the end.
-        if link:
-            asked = self.asked
-            # The schema has the mappings too, but only those that are given are checked.
-            given = () if asked.source else asked.map
-            rows = RowsUnderSchema(
-                link, schema, decimal=asked.decimal, map=given, answers=False, ignored=asked.ignore
-            )
-            ingest = replace(ingest, folder=ingest.folder / LINKED_TABLE)
-            linked = ingest.stage_later(rows, staged.chunk_rows)
-            if not linked.n_rows:
-                raise InputError(f"There are no rows in {link.rows.name}")
+        if linked := self._with_link(staged).link:
             check_unique(linked, ingest.cluster)
             warnings = warnings + linked.source.warnings
         return StageResult(write_record(self.draft.folder, schema), warnings)
 
     def gather(self) -> StageResult:
         runner, staged, schema, settings = self.runner, self.staged, self.schema, self.settings
-        folder, files, pairs = self.draft.folder, {}, None
-        if self._pairs:
-            pairs = self._pairs.read(self.draft.ingest.reader(self._pairs.given, "pairs"))
+        folder, files, pairs = self.draft.folder, {}, self._read_pairs()
         whole_labels = schema.records or settings.task == "entities"
         similarity, warnings = staged_similarity(runner, staged, pairs, settings.seed, whole_labels)
         similarity = staged_task(runner, staged, similarity, settings.task).applied_to(similarity)
@@ -325,12 +323,16 @@ class LearningStages(Stages):
 
     def learn(self) -> StageResult:
         folder, examples = self.draft.folder, StoredExamples.open(self.staged)
-        learned = fit_model(examples, self.settings, self.runner)
+        learned = fit_model(
+            examples, self.settings, self.runner, self.asked.keep_features is not False
+        )
         of_code = learned.assessment.warnings if learned.assessment else []
         for warning in dict.fromkeys(of_code + learned.training.warnings):
             logger.warning("%s", warning)
         moments = self.runner.call(partial(_moments, examples, learned.embedding.scaler), "moments")
         files = {EMBEDDING: folder.write(EMBEDDING, learned.embedding.to_bytes())}
+        if learned.rescorer:
+            files[RESCORER] = folder.write(RESCORER, learned.rescorer.to_bytes())
         for record in (*vars(learned).values(), moments):
             if isinstance(record, BaseModel):
                 files |= write_record(folder, record)
@@ -352,11 +354,31 @@ class LearningStages(Stages):
         )
         return StageResult(write_record(store.folder, self.runner.call(census, "calibrate")))
 
+    def _with_link(self, staged: StagedInput) -> StagedInput:
+        """Read any second table under the schema of `staged`, unless that has been done."""
+        link, asked, schema = self.inputs.link, self.asked, staged.source.schema
+        if link is None or (self._linked and self._linked[0] == schema):
+            return replace(staged, link=self._linked and self._linked[1])
+        # The schema has the mappings too, but only those that are given are checked.
+        given = () if asked.source else asked.map
+        rows = RowsUnderSchema(
+            link, schema, decimal=asked.decimal, map=given, answers=False, ignored=asked.ignore
+        )
+        ingest = replace(self.draft.ingest, folder=staged.folder / LINKED_TABLE)
+        self._linked = schema, ingest.stage_later(rows, staged.chunk_rows)
+        if not self._linked[1].n_rows:
+            raise InputError(f"There are no rows in {link.rows.name}")
+        return replace(staged, link=self._linked[1])
+
+    def _read_pairs(self) -> PairTable | None:
+        if self._pairs is None:
+            return None
+        return self._pairs.read(self.draft.ingest.reader(self._pairs.given, "pairs"))
+
     def _are_entities(self, staged: StagedInput) -> bool:
         """Read the task from the rows as records, before their schema is settled."""
-        similarity = None
-        if staged.source.schema.answers:
-            similarity, _ = staged_similarity(self.runner, staged, None, self.asked.seed)
+        staged, pairs = self._with_link(staged), self._read_pairs() if self.inputs.link else None
+        similarity, _ = staged_similarity(self.runner, staged, pairs, self.asked.seed)
         return staged_task(self.runner, staged, similarity, self.asked.task).are_entities
 
 
@@ -391,4 +413,7 @@ def _layout_warnings(layout: TableLayout) -> list[str]:
 
 
 def _moments(examples: StoredExamples, scaler: Scaler) -> Moments:
-    return Moments.of(examples.sample(), scaler.fill)
+    moments = Moments.of(examples.sample(), scaler.fill)
+    # What varies only by rounding must not pass for drift when it varies a little more.
+    spreads = np.where(scaler.scale > 0, moments.spread, 0)  # type: ignore[arg-type]
+    return moments.model_copy(update={"spread": spreads.tolist()})

@@ -59,7 +59,9 @@ class RowsUnderSchema:
         self._warnings: list[str] = []
         # Another list of records has its own columns, as has another source.
         self._may_lack = (
-            bool(schema.source) if self._are_added else schema.records and not are_stored
+            bool(schema.source)
+            if self._are_added
+            else (schema.records or schema.retrieval) and not are_stored
         )
         self.plan = InputPlan(data, meta, self._view(data, map, self._are_added or are_stored))
         self._roles = self._plan_roles(answers)
@@ -175,7 +177,7 @@ class RowsUnderSchema:
                 f"None of the index's columns ({quoted_names(compared)}) is in {table.name}, "
                 f"which has {quoted_names([*table.first.names.values()])}; {advice}"
             )
-        if lacked:
+        if lacked and not schema.retrieval:  # A query seldom has all that a document has.
             self._warnings.append(
                 f"The column(s) {quoted_names(lacked)} are not in {table.name}, and count as "
                 f"empty; {advice}"

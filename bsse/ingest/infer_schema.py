@@ -26,7 +26,7 @@ RESERVED = ("row", "id", "code", "group", "query_id")
 """Columns that bsse writes beside a label or a target, which therefore cannot have these names."""
 
 # The features that text becomes where a learner reads it. More lose less, and learn more slowly.
-_LEARNER_SKETCH_WIDTH = 512
+_LEARNER_SKETCH_WIDTH = 1024
 # Records get a sketch as wide as their code, and at least this wide, as a narrow one is noisy.
 _MIN_RECORD_SKETCH_WIDTH = 256
 
@@ -58,6 +58,7 @@ class TrainingRows:
         one_per: Sequence[str] = (),
         must_agree: Sequence[str] = (),
         task: AskedTask = "auto",
+        linked: bool = False,
     ) -> None:
         if isinstance(data.rows, Splits):
             mappings.check_for_build(map, data.rows, has_sources=bool(source))
@@ -72,6 +73,7 @@ class TrainingRows:
         self._decimal = decimal
         self._bits = bits
         self._task = "entities" if one_per or must_agree else task
+        self._linked = linked
         role_names = [name for name in (id, label, *target, group) if name]
         self._id = plan.require(id, "id", role_names) if id else None
         self._label = plan.require(label, "label", role_names) if label else None
@@ -160,6 +162,7 @@ class TrainingRows:
             _needs_float64(scanned.profiles[key], column) for key, column in keyed
         )
         fields = roles | {"dtype": "float64" if needs_float64 else "float32", "records": records}
+        fields["retrieval"] = self._linked and not records and self._task in ("auto", "retrieval")
         if columns and (records or any(column.kind == "text" for column in columns)):
             fields["sketch"] = self._sketch_width(records, kinds.has_free_text)
             fields["free_text"] = kinds.has_free_text

@@ -1,6 +1,6 @@
 """Reading a table of pairs that the user calls similar or dissimilar, and finding their rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from bsse.errors import InputError
 from bsse.ingest import answer_sheets
+from bsse.ingest.features import read_floats
 from bsse.ingest.guarded_ids import Ids, restore_ids
 from bsse.ingest.scan import ScanContext, ScanRequest, scan
 from bsse.io.inputs import Input
@@ -19,9 +20,10 @@ from bsse.io.splits import Splits
 from bsse.io.table import ParsedTable
 from bsse.schema.columns import boolean, keys, number, values
 from bsse.schema.columns.values import BadCell
-from bsse.schema.definition import IdType
+from bsse.schema.definition import Column, IdType
 
 _SIDES = ("left", "right")
+_TRIPLET = ("anchor", "positive", "negative")
 # Each look-up hashes all the wanted ids again, so it covers as many ids as fit easily in memory.
 _LOOK_UP_IDS = 2_000_000
 
@@ -43,6 +45,7 @@ class Pairs:
     warnings: list[str]
     unsure: NDArray[np.int64] | None = None
     """The (pairs, 2) rows that were answered with `?`. None unless `bsse suggest` asked."""
+    weights: NDArray[np.float64] | None = None
 
     def cleaned(self, first_left: int = 0) -> "Pairs":
         """Apply `clean_pairs`, after adding `first_left` to the rows of the left side's table."""
@@ -52,7 +55,7 @@ class Pairs:
                 "Fill in `similar` with y or n, or ask for likelier pairs by passing these "
                 "answers to `bsse suggest INDEX --pairs`"
             )
-        clean = clean_pairs(self.left + first_left, self.right, self.similar)
+        clean = clean_pairs(self.left + first_left, self.right, self.similar, self.weights)
         unsure = None if self.unsure is None else self.unsure + np.array([first_left, 0])
         warnings = self.warnings + clean.warnings
         if unsure is not None and clean.similar.all():
@@ -63,7 +66,9 @@ class Pairs:
         return replace(clean, warnings=warnings, unsure=unsure)
 
 
-def clean_pairs(left: ArrayLike, right: ArrayLike, similar: ArrayLike) -> Pairs:
+def clean_pairs(
+    left: ArrayLike, right: ArrayLike, similar: ArrayLike, weights: np.ndarray | None = None
+) -> Pairs:
     """Keep each pair once, in either order. Drop those of a row with itself, or listed as both."""
     one, other = np.asarray(left, np.int64), np.asarray(right, np.int64)
     apart = one != other
@@ -85,7 +90,9 @@ def clean_pairs(left: ArrayLike, right: ArrayLike, similar: ArrayLike) -> Pairs:
     warnings = [f"{n:,} {what}" for what, n in counts.items() if n]
     if not verdicts[kept].any():
         raise InputError("; ".join(["There is no similar pair to learn from", *warnings]))
-    return Pairs(low[kept], high[kept], verdicts[kept], warnings)
+    if weights is not None:  # A repeated pair keeps its largest weight.
+        weights = np.maximum.reduceat(weights[apart][order], np.flatnonzero(is_first))[agreed]
+    return Pairs(low[kept], high[kept], verdicts[kept], warnings, weights=weights)
 
 
 class PairRows:
@@ -94,8 +101,11 @@ class PairRows:
     def __init__(self, given: Input) -> None:
         self.given = given
         self._splits = _as_table(given)
-        why = " (pairs have the columns left and right)"
-        self._sides = [self._splits.require(side, why) for side in _SIDES]
+        why = " (pairs have the columns left and right, or else anchor, positive and negative)"
+        are_triplets = self._splits.find("anchor") and not self._splits.find("left")
+        self._sides = [
+            self._splits.require(side, why) for side in (_TRIPLET if are_triplets else _SIDES)
+        ]
 
     def whole(self) -> ParsedTable:
         """Read every column of the table, which may have no rows."""
@@ -110,8 +120,8 @@ class PairRows:
 
         A table with only a header is refused, unless `allow_empty`.
         """
-        similar = self._splits.key("similar")
-        wanted = frozenset([*self._sides, similar, answer_sheets.CHECK])
+        similar, weight = self._splits.key("similar"), self._splits.key("weight")
+        wanted = frozenset([*self._sides, similar, weight, answer_sheets.CHECK])
         scanned = scan(self._splits, ScanRequest.of_roles(wanted), reader or ScanContext())
         table = scanned.table
         warnings = self.given.warnings + scanned.warnings
@@ -122,7 +132,7 @@ class PairRows:
         if not verdicts or not table.n_rows:
             return PairTable(table, self._sides, None, warnings, self._splits.typed)
         others = [name for key, name in table.names.items() if key not in wanted | scanned.indexes]
-        if others and similar not in scanned.profiles:
+        if others and similar not in scanned.profiles and len(self._sides) == 2:
             warnings.append(
                 f"{table.name} has no column 'similar', so every pair counts as similar "
                 f"and column {others[0]!r} is not read"
@@ -131,7 +141,8 @@ class PairRows:
         if lacking and similar in scanned.profiles:
             raise InputError(f"{lacking[0]} has no column 'similar', as the other files do; add it")
         similar_key = similar if similar in scanned.profiles else None
-        return PairTable(table, self._sides, similar_key, warnings, self._splits.typed)
+        weight_key = weight if weight in scanned.profiles else None
+        return PairTable(table, self._sides, similar_key, warnings, self._splits.typed, weight_key)
 
 
 @dataclass(frozen=True)
@@ -139,10 +150,11 @@ class PairTable:
     """A parsed table of pairs, whose ids have not yet been looked up."""
 
     table: ParsedTable
-    sides: list[str]  # the keys of the columns `left` and `right`
+    sides: list[str]  # the keys of the columns `left` and `right`, or those of a triplet
     similar: str | None  # the key of the column `similar`, if there is one
     warnings: list[str]
     typed: bool = True  # False for CSV, whose ids may have a guarding apostrophe
+    weight: str | None = None  # the key of the column `weight`, if there is one
     takes_unsure: bool = False  # whether `similar` may be `?`, as it may in any sheet
 
     def pairs(self, ids: Ids, id_type: IdType, unknown: OnUnknown = "refuse") -> Pairs:
@@ -163,6 +175,8 @@ class PairTable:
         if not table.n_rows:
             no_rows = np.zeros(0, np.int64)
             return Pairs(no_rows, no_rows, np.zeros(0, bool), self.warnings)
+        if len(self.sides) == len(_TRIPLET):
+            return self._triplets(sides, unknown)
         if self.similar and answer_sheets.is_sheet(table.names):
             return self._answered([ids() for ids, _ in sides], unknown)
         listed = [self._ids(key, *side) for key, side in zip(self.sides, sides, strict=True)]
@@ -180,8 +194,27 @@ class PairTable:
         known = (rows >= 0).all(axis=0)
         unsure = rows.T[known & is_unsure] if self.takes_unsure else None
         known &= ~is_unsure
-        return Pairs(
+        pairs = Pairs(
             rows[0, known], rows[1, known], similar[known], self.warnings + warnings, unsure
+        )
+        if self.weight is None:
+            return pairs
+        weights = table.role(self.weight, _weights, 0, table.n_rows).to_numpy()
+        return replace(pairs, weights=weights[known])
+
+    def _triplets(self, sides: Sequence[tuple[Ids, IdType]], unknown: OnUnknown) -> Pairs:
+        """Read each triplet as a similar pair and a dissimilar one."""
+        anchor, *others = self.sides
+        near, far = (
+            replace(self, sides=[anchor, other], similar=None).across(*sides, unknown=unknown)
+            for other in others
+        )
+        return Pairs(
+            np.append(near.left, far.left),
+            np.append(near.right, far.right),
+            np.append(near.similar, ~far.similar),
+            list(dict.fromkeys(near.warnings + far.warnings)),
+            weights=None if self.weight is None else np.r_[near.weights, far.weights],
         )
 
     def _ids(self, key: str, ids: Ids, id_type: IdType) -> pa.Array:
@@ -271,6 +304,13 @@ def _large_groups(ids: Iterator[pa.Array]) -> Iterator[pa.ChunkedArray]:
             pending = []
     if pending:
         yield pa.chunked_array(pending)
+
+
+def _weights(column: pa.Array) -> pa.Array:
+    weights = read_floats(Column(name="", kind="number"), None, column)
+    if not (is_valid := np.isfinite(weights) & (weights > 0)).all():
+        raise BadCell(int(is_valid.argmin()), "{value} is no weight; give a number above 0")
+    return pa.array(weights, pa.float64())
 
 
 def _verdicts(takes_unsure: bool, column: pa.Array) -> pa.Array:

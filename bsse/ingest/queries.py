@@ -1,6 +1,8 @@
 """Reading queries and test rows in the calling process, under the schema of an index."""
 
 import logging
+import os
+import re
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -16,6 +18,7 @@ from bsse.ingest.apply_schema import RowsUnderSchema
 from bsse.ingest.features import CellProblems
 from bsse.ingest.scan import ScanContext
 from bsse.io.batch_store import BatchStore
+from bsse.io.catalog import resolve
 from bsse.io.formats.fragments import SPLIT_BYTES
 from bsse.io.inputs import Input
 from bsse.io.splits import Splits
@@ -28,6 +31,10 @@ if TYPE_CHECKING:
 _BATCH_VALUES = 2_000_000
 # Narrow queries are cut sooner, because the results of a batch grow with its rows.
 _MAX_BATCH_ROWS = 65_536
+# A misspelt path must be an error, and not a query: a table's suffix, a URL, or one word with a /.
+_LIKE_A_PATH = re.compile(
+    r"(?i)\.(csv|tsv|txt|parquet|pq|npy|zarr|gz|zst|xlsx|json)$|^\w+://|^\S*/\S*$"
+)
 
 Warn = Callable[[str], None]
 
@@ -89,6 +96,21 @@ def read_tests(
     features, known, values, has_ids = zip(*batches, strict=True)
     texts = pa.concat_tables(values) if sketcher else None
     return QueryRows(np.concatenate(features), pa.concat_tables(known), texts, has_ids[0])
+
+
+def text_as_row(data: Any, schema: Schema) -> Any:
+    """Take a string for one row's text, if the index has one text column and it names no table.
+
+    Documents may have several, since a query's words are sought in all of them.
+    """
+    if not isinstance(data, str) or not schema.sketch:
+        return data
+    texts = [column.name for column in schema.columns if column.kind == "text"]
+    if not texts or (len(texts) > 1 and not schema.retrieval) or _LIKE_A_PATH.search(data):
+        return data
+    location = resolve(data)
+    is_table = location != os.path.abspath(data) or os.path.exists(location)
+    return data if is_table and data else {texts[-1]: data}
 
 
 def _vector_as_row(data: Any, schema: Schema) -> Any:

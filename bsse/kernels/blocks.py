@@ -31,11 +31,14 @@ class Blocks(NamedTuple):
 
     lanes: np.ndarray
     """uint8 (blocks, 8 * words, 32)."""
+    filled: np.ndarray
+    """uint32 (blocks,): a bit for each lane that holds a code."""
+    owners: np.ndarray
+    """int32 (positions,): the row if a code has exactly one, and otherwise `~group`."""
     starts: np.ndarray
-    """int64 (positions + 1,): the code at `p` belongs to `rows[starts[p]:starts[p + 1]]`."""
+    """int64 (groups + 1,): group `g` has `rows[starts[g]:starts[g + 1]]`. Group 0 has none."""
     rows: np.ndarray
-    single_rows: np.ndarray
-    """int64 (positions,): the row if a code has exactly one, else -1. It saves a cache miss."""
+    """int32, ascending within each group."""
 
 
 class TopK(NamedTuple):
@@ -57,6 +60,17 @@ class TopK(NamedTuple):
 @inlined
 def address(array: np.ndarray, item: int) -> int:
     return np.int64(array.ctypes.data) + item * array.strides[0]  # type: ignore[return-value]
+
+
+@inlined
+def count_owned(blocks: Blocks, owner: int) -> int:
+    """The number of rows that an entry of `blocks.owners` stands for."""
+    return 1 if owner >= 0 else blocks.starts[~owner + 1] - blocks.starts[~owner]
+
+
+@inlined
+def owned_row(blocks: Blocks, owner: int, copy: int) -> int:
+    return owner if owner >= 0 else blocks.rows[blocks.starts[~owner] + copy]
 
 
 @inlined
@@ -208,7 +222,7 @@ def scan_for_query(top: TopK, query: int, blocks: Blocks, start: int, stop: int)
             mask = np.uint64(passed[place, 1])
             while mask:
                 position = passed[place, 0] * LANES + np.int64(lowest_one(mask))
-                prefetch(address(blocks.single_rows, position))
+                prefetch(address(blocks.owners, position))
                 mask &= mask - np.uint64(1)
         for place in range(count):
             _push_lanes(top, query, blocks, passed[place, 0], np.uint64(passed[place, 1]))
@@ -228,13 +242,9 @@ def _push_lanes(top: TopK, query: int, blocks: Blocks, block: int, mask: np.uint
         mask &= mask - np.uint64(1)
         distance = distance_at(blocks.lanes, position, metric, queries, query, distances[query, 0])
         if distance <= distances[query, 0]:
-            single_row = blocks.single_rows[position]
-            if single_row >= 0:
-                start, stop = 0, 1
-            else:
-                start, stop = blocks.starts[position], blocks.starts[position + 1]
-            for place in range(start, stop):
-                row = single_row if single_row >= 0 else blocks.rows[place]
+            owner = blocks.owners[position]
+            for copy in range(count_owned(blocks, owner)):
+                row = owned_row(blocks, owner, copy)
                 if not comes_before(distance, row, distances[query, 0], rows[query, 0]):
                     break
                 replace_top(distances, rows, query, distances.shape[1], distance, row)

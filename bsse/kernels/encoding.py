@@ -39,6 +39,32 @@ def standardise(
 
 
 @kernel
+def amplify(scaled: np.ndarray, gains: np.ndarray) -> np.ndarray:
+    """Multiply each column of `standardise`'s result by its gain, in place and onto the grid."""
+    for row in range(scaled.shape[0]):
+        for column in range(scaled.shape[1]):
+            scaled[row, column] = _onto_grid(scaled[row, column] * gains[column])
+    return scaled
+
+
+@kernel
+def resize_rows(values: np.ndarray, gains: np.ndarray, length: float) -> np.ndarray:
+    """Multiply each column by its gain, and bring each row to `length` unless that is 0.
+
+    Gives float32. A row of zeros stays as it is.
+    """
+    resized = np.empty(values.shape, np.float32)
+    for row in range(values.shape[0]):
+        squares = 0.0
+        for column in range(values.shape[1]):
+            squares += (values[row, column] * gains[column]) ** 2
+        factor = length / np.sqrt(squares) if length and squares else 1.0
+        for column in range(values.shape[1]):
+            resized[row, column] = values[row, column] * gains[column] * factor
+    return resized
+
+
+@kernel
 def interpolate(
     features: np.ndarray, fill: np.ndarray, knots: np.ndarray, levels: np.ndarray
 ) -> np.ndarray:

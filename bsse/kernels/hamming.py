@@ -86,12 +86,17 @@ def as_words(codes: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def empty_lanes(n_blocks: int, n_words: int) -> np.ndarray:
-    """Allocate zeroed uint8 (blocks, 8 * words, 32), so that no load straddles a cache line."""
-    size = n_blocks * 8 * n_words * LANES
+def aligned_bytes(size: int) -> np.ndarray:
+    """Allocate zeroed uint8 (size,) from the start of a cache line, which suits wide loads."""
     memory = np.zeros(size + 64, np.uint8)
     start = -np.int64(memory.ctypes.data) % 64
-    return memory[start : start + size].reshape(n_blocks, 8 * n_words, LANES)
+    return memory[start : start + size]
+
+
+@kernel
+def empty_lanes(n_blocks: int, n_words: int) -> np.ndarray:
+    """Allocate zeroed uint8 (blocks, 8 * words, 32)."""
+    return aligned_bytes(n_blocks * 8 * n_words * LANES).reshape(n_blocks, 8 * n_words, LANES)
 
 
 @kernel

@@ -63,6 +63,15 @@ def passing_lanes(typing_context: Any, block: Any, lookups: Any, scaling: Any, l
 
 
 @intrinsic
+def lane_sums(
+    typing_context: Any, block: Any, lookup: Any, scaling: Any, limit: Any, out: Any
+) -> Any:
+    """Like `passing_lanes` for one query, and also write the sums to uint16 (32,) `out`."""
+    signature = types.uint32(types.int64, types.int64, scaling, types.int64, types.int64)
+    return signature, _generate_lane_sums
+
+
+@intrinsic
 def best_of_lanes(
     typing_context: Any, blocks: Any, n_blocks: Any, lookup: Any, scaling: Any, out: Any
 ) -> Any:
@@ -116,6 +125,22 @@ def _generate_passing_lanes(context: Any, builder: Any, signature: Any, args: An
     builder.branch(rejected)
     builder.position_at_end(rejected)
     return context.make_tuple(builder, signature.return_type, [builder.load(m) for m in masks])
+
+
+def _generate_lane_sums(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    vectors = vectors_for(context, builder)
+    block, lookup, scaling, limit, out = args
+    factors, n_words, equal_weights = cgutils.unpack_tuple(builder, scaling)
+    sums = vectors.new_sums()
+    for counting in _summing_modes(vectors, equal_weights):
+        with cgutils.for_range(builder, n_words) as word:
+            vectors.add_word(block, [lookup], factors, word.index, [sums], counting)
+    totals = [builder.load(part) for part in sums]
+    ordered = vectors.in_lane_order(totals)
+    builder.store(ordered, vectors.pointer(out, 0, ordered.type), align=1)
+    limits = vectors.spread(limit, vectors.sum_kind)
+    mask = vectors.lane_mask([builder.icmp_unsigned("<=", total, limits) for total in totals])
+    return builder.trunc(mask, I32)
 
 
 def _generate_best_of_lanes(context: Any, builder: Any, signature: Any, args: Any) -> Any:

@@ -11,6 +11,8 @@ from bsse.kernels.cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_INLINE: dict[str, Any] = {"_nrt": False, "forceinline": True, "no_cpython_wrapper": True}
+
 
 def kernel(function: Function) -> Function:
     """Compile serially and without the GIL: numba's own threads can abort under Dask's."""
@@ -23,5 +25,9 @@ def kernel(function: Function) -> Function:
 
 def inlined(function: Function) -> Function:
     """Compile a helper of kernels that allocates nothing, and so need not count references."""
-    options: dict[str, Any] = {"_nrt": False, "forceinline": True, "no_cpython_wrapper": True}
-    return cast(Function, numba.njit(error_model="numpy", **options)(function))
+    return cast(Function, numba.njit(error_model="numpy", **_INLINE)(function))
+
+
+def reordered(function: Function) -> Function:
+    """Like `inlined`, but let sums be taken in any order, so that they use vector instructions."""
+    return cast(Function, numba.njit(fastmath={"reassoc", "contract"}, **_INLINE)(function))

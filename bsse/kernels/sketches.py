@@ -85,6 +85,32 @@ def project_tokens(tokens: Tokens, weights: np.ndarray, width: int) -> np.ndarra
 
 
 @kernel
+def add_token_rows(
+    starts: np.ndarray,
+    weights: np.ndarray,
+    places: np.ndarray,
+    table: np.ndarray,
+    steps: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    """Add to each row of `sums` its tokens' rows of `table`, times their `steps` and weights.
+
+    Each row's weights are first scaled to length 1. A token whose place is -1 has no row.
+    """
+    for row in range(len(sums)):
+        totals = sums[row]
+        squares = 0.0
+        for token in range(starts[row], starts[row + 1]):
+            squares += np.float64(weights[token]) ** 2
+        for token in range(starts[row], starts[row + 1]):
+            if places[token] >= 0 and weights[token]:
+                values = table[places[token]]
+                factor = np.float32(weights[token] * steps[places[token]] / np.sqrt(squares))
+                for place in range(len(totals)):
+                    totals[place] += factor * np.float32(values[place])
+
+
+@kernel
 def sampled_tokens(tokens: Tokens, weights: np.ndarray, n_draws: int) -> np.ndarray:
     """Weighted MinHash: draw tokens of each row with chances in step with their squared weights.
 

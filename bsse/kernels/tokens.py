@@ -40,6 +40,7 @@ class Tokens(NamedTuple):
     lengths: np.ndarray  # uint8: the characters of its word
     cell_words: np.ndarray  # uint8
     amounts: np.ndarray  # float32: 1, except for a MEASURE
+    repeats: np.ndarray  # uint8: how many more times its cell has it; 0 at first
 
 
 @inlined
@@ -123,6 +124,7 @@ def _add(
     slot = np.int64(value & np.uint64(len(seen) - 1))
     while seen[slot] >= first:
         if out.hashes[seen[slot]] == value:
+            out.repeats[seen[slot]] = min(out.repeats[seen[slot]] + 1, 255)
             return n_tokens
         slot = (slot + 1) & (len(seen) - 1)
     seen[slot] = n_tokens
@@ -172,7 +174,8 @@ def _add_words(
             if place == stop or flags[place] >= STARTS_PART:
                 value = hash_characters(characters, part, place, 0)
                 kind = _word_kind(flags, part, place)
-                n_tokens = _add(out, n_tokens, first, seen, value, kind, position, place - part)
+                if place - part < size:  # A word of one part has been added already.
+                    n_tokens = _add(out, n_tokens, first, seen, value, kind, position, place - part)
                 part = place
         start = stop
         position += 1

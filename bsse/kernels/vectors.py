@@ -69,9 +69,12 @@ class Vectors:
 
     def lane_mask(self, flags: list[Any]) -> Any:
         """Pack each part's vector of booleans into one integer, with a bit for each lane."""
+        return self.builder.zext(self.builder.bitcast(self.in_lane_order(flags), I32), I64)
+
+    def in_lane_order(self, values: list[Any]) -> Any:
+        """Join each part's vector into one, with an element for each lane."""
         lanes = [lane for part in self.parts for lane in part]
-        ordered = self._shuffle(flags[0], flags[-1], [lanes.index(lane) for lane in range(LANES)])
-        return self.builder.zext(self.builder.bitcast(ordered, I32), I64)
+        return self._shuffle(values[0], values[-1], [lanes.index(lane) for lane in range(LANES)])
 
     def spread(self, value: Any, kind: Any) -> Any:
         element = self.builder.trunc(value, kind.element)

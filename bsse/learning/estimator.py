@@ -272,6 +272,8 @@ class SimilarityEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
             raise InputError(f"output must be 'packed' or 'weighted', not {self.output!r}")
         if self.similarity not in ("auto", "label", "target"):
             raise InputError(f"similarity must be 'label' or 'target', not {self.similarity!r}")
+        if self.task == "retrieval":
+            raise InputError("retrieval needs a table of queries, so use bsse.build with link")
         seed = self.random_state
         if not isinstance(seed, Integral):
             seed = check_random_state(seed).randint(2**31 - 1)

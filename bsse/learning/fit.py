@@ -8,21 +8,25 @@ from functools import partial
 
 import numpy as np
 
+from bsse.errors import InputError
 from bsse.evaluation.importance import feature_importance
 from bsse.evaluation.intervals import FEWEST_UNITS, advantage
 from bsse.execution.runner import Runner
+from bsse.learning.blends import Blend
 from bsse.learning.boosting.refine import refine
-from bsse.learning.closed.plain import is_vector
+from bsse.learning.closed.plain import holds_vectors
 from bsse.learning.examples.types import Examples, ExampleSummary, Validation
 from bsse.learning.recipes import Joint, Learner, SketchSigns
 from bsse.learning.selection import grading
-from bsse.learning.selection.fold_results import Code, FoldResults, measure_folds
+from bsse.learning.selection.column_weights import weigh_columns
+from bsse.learning.selection.fold_results import Candidate, FoldResults, measure_folds
 from bsse.learning.selection.pair_metrics import (
     calibrate_on_random_pairs,
     pair_metrics,
     partner_distances,
 )
 from bsse.learning.selection.race import Decision, choose_length, explain, list_trials, race, winner
+from bsse.learning.selection.rescoring import BlendScores, best_blend, score_blends
 from bsse.learning.selection.search_space import SearchSpace
 from bsse.learning.selection.trials import Trials
 from bsse.learning.selection.unsupervised import fit_without_examples
@@ -37,12 +41,13 @@ from bsse.model.metadata import (
     TaskMetrics,
     TrainingInfo,
 )
-from bsse.model.scaling import fit_scaler
+from bsse.model.rescorer import Rescorer
 from bsse.settings import LearnSettings
 
 _TOKEN_RECIPE = Recipe(method="weighted tokens", projection="hashed", scaling="standard")
 _SCORE_NAMES: dict[Task, str] = {
     "pairs": "how near the top a held-out row's partner ranks, on a log scale (1 is first)",
+    "retrieval": "mean average precision of held-out queries (higher is better)",
     "entities": "mean average precision of held-out entities (higher is better)",
     "classes": "mean average precision of held-out rows (higher is better)",
     "new classes": "mean average precision among held-out classes (higher is better)",
@@ -53,13 +58,12 @@ _SCORE_NAMES: dict[Task, str] = {
 _RACE_BITS = 128  # With `bits="auto"`, the race runs at the default length.
 _FEWEST_QUERIES_TO_REFINE = 1000  # Refining gains little, and fewer could not show that it gains.
 _REFINING_ERRORS = 2.0  # Unequal weights must win by this many standard errors to be kept.
-_SHAPE_VALUES = 2**20  # of the sample; enough to tell a vector from a table by its spreads
-_FEWEST_SHAPE_ROWS = 256  # Very wide rows still need this many for their spreads.
 
 
 @dataclass(frozen=True)
 class Learned:
     embedding: Embedding
+    rescorer: Rescorer | None
     training: TrainingInfo
     grade: TaskMetrics | None  # None if there were too few rows to hold any out
     assessment: PairMetrics | None = None  # None without examples
@@ -69,37 +73,62 @@ class Learned:
     partner_distances: np.ndarray | None = None  # where they are rare, for `from_neighbour_counts`
 
 
-def fit_model(examples: Examples, settings: LearnSettings, runner: Runner) -> Learned:
-    """Learn a code from `examples`, and measure it on those that it did not learn from."""
+def fit_model(
+    examples: Examples, settings: LearnSettings, runner: Runner, rescore: bool = False
+) -> Learned:
+    """Learn a code from `examples`, and measure it on those that it did not learn from.
+
+    With `rescore`, it also learns a real-valued distance, if held-out rows say that one helps.
+    """
+    if settings.method == "ridge" and examples.summary.kind == "pairs":
+        raise InputError("method ridge learns from labels or targets; for pairs, use whitened")
+    examples = weigh_columns(examples, settings, runner)
     summary = examples.summary
-    holds_vectors = runner.call(partial(_holds_vectors, examples))
+    is_vector = summary.mostly_vectors
+    if is_vector is None:
+        is_vector = runner.call(partial(_holds_vectors, examples))
     n_bits = _RACE_BITS if settings.bits == "auto" else settings.bits
-    space = SearchSpace(summary, settings, holds_vectors, n_bits)
+    space = SearchSpace(summary, settings, is_vector, n_bits)
+    learner = Learner(examples, settings, runner)
     if summary.task == "none":
-        decision, embedding, grade = runner.call(
-            partial(
-                fit_without_examples, examples, space.first_round(), holds_vectors, settings.seed
-            )
-        )
-        return Learned(embedding, _training_info(summary, decision), grade)
+        fit = partial(fit_without_examples, examples, space, settings, rescore)
+        decision, embedding, blend, grade = runner.call(fit)
+        rescorer = learner.rescorer(blend, None) if blend else None
+        training = _training_info(summary, decision, blend)
+        return Learned(learner.with_spreads(embedding), rescorer, training, grade)
 
     trials = Trials(examples, settings, runner)
-    learner = Learner(examples, settings, runner)
     decision = _decide(space, trials, summary.validation_folds)
     if summary.validation is Validation.HOLDOUT:
         decision, embedding = _train_with_holdout(learner, decision, trials, runner)
     else:
         embedding = learner.learn(decision.configuration)
+    embedding = learner.with_spreads(embedding)
 
-    results = _measure(space, trials, decision, embedding, runner)
-    training = _training_info(summary, decision)
+    by_fold = {}
+    if rescore and (blends := space.blends(decision.configuration)):
+        code = decision.configuration if summary.validation is Validation.K_FOLD else embedding
+        by_fold = score_blends(trials.trial_runner, blends, code, summary.validation_folds, runner)
+    blend = best_blend(list(by_fold.values()))
+    rescorer = learner.rescorer(blend, embedding) if blend else None
+
+    if summary.validation is Validation.K_FOLD:
+        results = _measure_nested(space, trials, decision, by_fold, runner)
+    else:
+        # With nothing to choose and no early stopping, the validation rows can be test rows too.
+        folds, final = range(summary.n_folds), Candidate(embedding, rescorer)
+        has_chosen = decision.trials or by_fold or isinstance(decision.configuration, Joint)
+        nested = dict.fromkeys(folds[-1:] if has_chosen else folds, final)
+        results = measure_folds(trials.trial_runner, [final] * len(folds), nested, runner)
+    training = _training_info(summary, decision, blend)
     grade = None
     if summary.validation is not Validation.NONE:
-        grade = _grade(trials, results, decision, runner)
+        grade = _grade(trials, results, decision, blend is not None, runner)
         training.warnings.extend(_warn_of_few_groups(trials.units(results.test_folds)))
     importance = runner.call(partial(_importance, examples, embedding))
     learned = Learned(
         embedding,
+        rescorer,
         training,
         grade,
         pair_metrics(embedding, results, grade, importance),
@@ -151,27 +180,33 @@ def _train_with_holdout(
     return decision, embedding
 
 
-def _measure(
-    space: SearchSpace, trials: Trials, decision: Decision, embedding: Embedding, runner: Runner
+def _measure_nested(
+    space: SearchSpace,
+    trials: Trials,
+    decision: Decision,
+    by_fold: dict[int, BlendScores],
+    runner: Runner,
 ) -> FoldResults:
-    folds = list(range(trials.summary.n_folds))
-    nested: dict[int, Code] = {}
-    if trials.summary.validation is Validation.K_FOLD:
-        # Each fold tests what the whole race would have chosen from the other folds' scores.
-        for fold in folds:
-            others = [other for other in folds if other != fold]
-            nested[fold] = _decide(space, trials, others).configuration
-        return measure_folds(trials.trial_runner, decision.configuration, nested, runner)
-    # With no race and no early stopping, the validation rows can serve as test rows too.
-    used_validation = bool(decision.trials) or isinstance(decision.configuration, Joint)
-    nested = dict.fromkeys(folds[-1:] if used_validation else folds, embedding)
-    return measure_folds(trials.trial_runner, embedding, nested, runner)
+    """Test each fold on what would have been chosen from the other folds' scores."""
+    folds, chosen = trials.summary.validation_folds, decision.configuration
+    blend = best_blend(list(by_fold.values()))
+    final = [Candidate(by_fold[fold].code if by_fold else chosen, blend) for fold in folds]
+    nested = {}
+    for fold in folds:
+        configuration = _decide(space, trials, [n for n in folds if n != fold]).configuration
+        its_blend = best_blend([scores for number, scores in by_fold.items() if number != fold])
+        code = final[fold].code if configuration == chosen else configuration
+        is_final = configuration == chosen and its_blend == blend
+        nested[fold] = final[fold] if is_final else Candidate(code, its_blend)
+    return measure_folds(trials.trial_runner, final, nested, runner)
 
 
-def _grade(trials: Trials, results: FoldResults, decision: Decision, runner: Runner) -> TaskMetrics:
+def _grade(
+    trials: Trials, results: FoldResults, decision: Decision, rescored: bool, runner: Runner
+) -> TaskMetrics:
     """Sum up the test folds. If the plain distance wins, seek a length that draws level."""
-    grade = grading.task_metrics(trials.summary, results)
-    if not grade.lost or trials.summary.sketch:
+    grade = grading.task_metrics(trials.summary, results, rescored)
+    if not grade.lost or rescored or trials.summary.sketch:
         return grade
     n_bits = grading.bits_to_match(
         trials.trial_runner, results, decision.configuration, grade.lost, runner
@@ -189,10 +224,18 @@ def _warn_of_few_groups(units: np.ndarray) -> list[str]:
     ]
 
 
-def _training_info(summary: ExampleSummary, decision: Decision) -> TrainingInfo:
+def _training_info(
+    summary: ExampleSummary, decision: Decision, blend: Blend | None
+) -> TrainingInfo:
     configuration = decision.configuration
+    fields = summary.model_dump(include=set(TrainingInfo.model_fields))
+    if summary.task == "pairs":  # They are graded alike, whatever they join.
+        fields["task"] = "entities" if summary.are_entities else "classes"
+    total = sum(block.weight for block in summary.blocks)
     return TrainingInfo(
-        **summary.model_dump(include=set(TrainingInfo.model_fields)),
+        **fields,
+        column_weights={block.name: block.weight / total for block in summary.blocks},
+        rescoring=blend.name if blend else "",
         recipe=_TOKEN_RECIPE if isinstance(configuration, SketchSigns) else configuration.recipe,
         trials=decision.trials,
         measure=_SCORE_NAMES[summary.task],
@@ -201,10 +244,7 @@ def _training_info(summary: ExampleSummary, decision: Decision) -> TrainingInfo:
 
 
 def _holds_vectors(examples: Examples) -> bool:
-    sample = examples.sample()
-    step = min(sample.size // _SHAPE_VALUES, len(sample) // _FEWEST_SHAPE_ROWS)
-    sample = sample[:: max(step, 1)]
-    return is_vector(fit_scaler(sample, "standard").impute(sample))
+    return holds_vectors(examples.sample())
 
 
 def _importance(examples: Examples, embedding: Embedding) -> np.ndarray:

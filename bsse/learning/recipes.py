@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from bsse.execution.runner import Result, Runner
+from bsse.learning.blends import Blend, code_part, cosine_part, join_parts, linear_part, plain_part
 from bsse.learning.boosting.boostpro import boost
 from bsse.learning.closed.plain import fit_thresholds
 from bsse.learning.closed.psh import fit_psh
-from bsse.learning.closed.rotation import fit_rotation
-from bsse.learning.closed.whitened import fit_whitened
+from bsse.learning.closed.ridge import Regression, Sums, fit_regression, sum_examples
+from bsse.learning.closed.rotation import CountSketch, fit_rotation, sketched_sample
+from bsse.learning.closed.whitened import pair_scatter, whitening
 from bsse.learning.examples.types import TrainingExamples
 from bsse.learning.joint.hyperparameters import MOST_WORK, choose_hyperparameters
 from bsse.learning.joint.inputs import N_COMPONENTS, NetworkInputs, principal_inputs
@@ -21,8 +23,12 @@ from bsse.learning.joint.training import Validator, fit_joint
 from bsse.model.embedding import Embedding
 from bsse.model.metadata import Recipe
 from bsse.model.projections import Axis
-from bsse.model.scaling import Scaler, fit_scaler
+from bsse.model.rescorer import Part, Rescorer
+from bsse.model.scaling import Scaler, column_spreads, fit_scaler
 from bsse.settings import LearnSettings
+
+USUAL_PENALTY = 3.0  # Tuned. A higher one makes a ridge regression's outputs the classes' means.
+_SPREAD_ROWS = 1024  # These give each projection's spread to within a few percent.
 
 
 @dataclass(frozen=True)
@@ -117,7 +123,7 @@ class SketchSigns(PlainCode):
 
 @dataclass(frozen=True)
 class Whitened(ClosedForm):
-    regularisation: float = 1.0  # as `fit_whitened` takes it
+    regularisation: float = 1.0  # as `whitening` takes it
 
     @property
     def recipe(self) -> Recipe:
@@ -125,6 +131,22 @@ class Whitened(ClosedForm):
 
     def _notes(self) -> dict[str, bool]:
         return {"trusting the examples more": self.regularisation < 1}
+
+
+@dataclass(frozen=True)
+class Ridge(ClosedForm):
+    penalty: float = USUAL_PENALTY  # as `fit_regression` takes it
+    self_training: bool = False
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe(method="ridge", projection="linear", scaling=self.scaling)
+
+    def _notes(self) -> dict[str, bool]:
+        return {
+            "trusting the examples more": self.penalty < USUAL_PENALTY,
+            "with guessed classes for unlabelled rows": self.self_training,
+        }
 
 
 @dataclass(frozen=True)
@@ -167,13 +189,17 @@ class Psh(Configuration):
 
 
 class Learner:
-    """Learns codes from one set of examples. They share their scalers and whitened codes."""
+    """Learns codes and rescorers from one set of examples. They share their closed forms."""
 
     def __init__(self, examples: TrainingExamples, settings: LearnSettings, runner: Runner) -> None:
         self._examples = examples
         self._settings = settings
         self._runner = runner
         self._scaler = cache(self._fit_scaler)
+        self._scatter = cache(self._sum_scatter)
+        self._sums = cache(self._sum_examples)
+        self._whitening = cache(self._fit_whitening)
+        self._regression = cache(self._fit_regression)
         self._whitened = cache(self._fit_whitened)
 
     def learn(
@@ -192,6 +218,10 @@ class Learner:
                 return self._on_sample(fit)
             case Whitened():
                 return self._whitened(configuration)
+            case Ridge(penalty=penalty, self_training=self_training):
+                regression = self._regression(configuration.scaling, penalty, self_training)
+                fit = partial(_ridge_code, regression, scaler, n_bits, settings.seed)
+                return self._on_sample(fit)
             case Joint():
                 return self._fit_joint(configuration, scaler, most_work, validate)
             case BoostPro():
@@ -200,18 +230,68 @@ class Learner:
                 return fit_psh(examples, scaler, n_bits, settings, runner)
         raise TypeError(f"no learner for {configuration!r}")
 
+    def with_spreads(self, code: Embedding) -> Embedding:
+        """Measure how far each of a code's projections varies, which gives its margins a unit."""
+        return code if code.spreads is not None else self._on_sample(partial(_with_spreads, code))
+
+    def rescorer(self, blend: Blend, code: Embedding | None) -> Rescorer:
+        """Fit a real-valued distance. It needs a `code` only if the blend has a share of one."""
+        summary, scaler = self._examples.summary, self._scaler(blend.scaling)
+        sketch = CountSketch(summary.width, self._settings.seed)
+        shares: list[tuple[float, Part]] = []
+        if blend.plain and blend.by_angle and not summary.blocks:
+            shares.append((blend.plain, self._on_sample(partial(cosine_part, scaler))))
+        elif blend.plain:
+            shares.append((blend.plain, plain_part(scaler, blend.by_angle)))
+        if blend.whitened:
+            matrix = sketch.widen(self._whitening(blend.scaling, blend.regularisation))
+            part = linear_part(scaler, matrix, np.zeros(sketch.width), blend.by_angle)
+            shares.append((blend.whitened, part))
+        if blend.ridge:
+            centre, matrix = self._regression(
+                blend.scaling, blend.regularisation, blend.self_training
+            )
+            # A class is a direction of the outputs, whereas a target is their size.
+            part = linear_part(
+                scaler, sketch.widen(matrix), centre @ matrix, summary.kind == "label"
+            )
+            shares.append((blend.ridge, part))
+        if blend.code:
+            assert code is not None
+            shares.append((blend.code, code_part(code)))
+        return self._on_sample(partial(join_parts, shares, code if blend.code else None))
+
     def _fit_scaler(self, scaling: str) -> Scaler:
-        return self._on_sample(partial(fit_scaler, kind=scaling))
+        blocks = self._examples.summary.blocks
+        return self._on_sample(partial(fit_scaler, kind=scaling, blocks=blocks))
+
+    def _sum_scatter(self, scaling: str) -> np.ndarray:
+        seed = self._settings.seed
+        return pair_scatter(self._examples, self._scaler(scaling), seed, self._runner)
+
+    def _sum_examples(self, scaling: str) -> Sums:
+        seed = self._settings.seed
+        return sum_examples(self._examples, self._scaler(scaling), seed, self._runner)
+
+    def _fit_whitening(self, scaling: str, regularisation: float) -> np.ndarray:
+        return self._runner.call(partial(whitening, self._scatter(scaling), regularisation))
+
+    def _fit_regression(self, scaling: str, penalty: float, self_training: bool) -> Regression:
+        fit = partial(fit_regression, self._sums(scaling), penalty)
+        if not self_training:
+            return self._runner.call(fit)
+        sketch = partial(sketched_sample, scaler=self._scaler(scaling), seed=self._settings.seed)
+        return self._on_sample(lambda sample: fit(sketch(sample)))
 
     def _fit_whitened(self, whitened: Whitened) -> Embedding:
-        return fit_whitened(
-            self._examples,
-            self._scaler(whitened.scaling),
-            whitened.n_bits,
-            whitened.regularisation,
-            self._settings.seed,
-            self._runner,
+        fit = partial(
+            fit_rotation,
+            scaler=self._scaler(whitened.scaling),
+            n_bits=whitened.n_bits,
+            seed=self._settings.seed,
+            mapping=self._whitening(whitened.scaling, whitened.regularisation),
         )
+        return self._on_sample(fit)
 
     def _fit_joint(
         self, joint: Joint, scaler: Scaler, most_work: float, validate: Validator | None
@@ -248,3 +328,15 @@ class Learner:
 
 def _call_on_sample(examples: TrainingExamples, function: Callable[[np.ndarray], Result]) -> Result:
     return function(examples.sample())
+
+
+def _ridge_code(
+    regression: Regression, scaler: Scaler, n_bits: int, seed: int, sample: np.ndarray
+) -> Embedding:
+    mapping = regression.mapping(sketched_sample(sample, scaler, seed))
+    return fit_rotation(sample, scaler, n_bits, seed, mapping)
+
+
+def _with_spreads(code: Embedding, sample: np.ndarray) -> Embedding:
+    spreads = column_spreads(code.margins(sample[:: -(-len(sample) // _SPREAD_ROWS)]))
+    return replace(code, spreads=np.where(spreads > 0, spreads, 1))

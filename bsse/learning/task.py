@@ -1,4 +1,4 @@
-"""Deciding from the data whether labels name classes or entities.
+"""Deciding from the data whether examples name classes, entities, or queries and documents.
 
 A new row usually belongs to one of the known classes, but to an entity that has no label yet. So a
 code may memorise classes, and must not memorise entities. Three things are measured, in this order:
@@ -14,19 +14,25 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from bsse.evaluation.metrics import average_precision
-from bsse.learning.closed.plain import is_vector
+from bsse.learning.closed.plain import holds_vectors
 from bsse.learning.closed.rotation import CountSketch
 from bsse.learning.examples import split
 from bsse.learning.examples.sampler import sample_rows
 from bsse.learning.examples.types import Similarity
+from bsse.model.rescorer import squared_distances
 from bsse.model.scaling import fit_scaler
 from bsse.settings import AskedTask
 
 ReadPoints = Callable[[np.ndarray], np.ndarray]
 """Reads any rows as points whose Euclidean distance is their plain distance."""
 
+ReadValues = Callable[[np.ndarray], pa.Table]
+"""Reads the values of any rows."""
+
+_QUERY_LENGTH = 0.5  # A query is shorter than this share of its document, and a record is not.
 _FEWEST_ENTITIES = 8  # Fewer labels are taken for classes, however alike their rows.
 _MOST_ENTITY_ROWS = 1000  # Labels with more rows on average are classes, and no row need be read.
 _LABELLED_ROWS = 1200  # The race solves systems of this size.
@@ -52,10 +58,16 @@ _CLASS_LEAD = 0.02  # of mean average precision. A tie goes to entities, which a
 class Reading(NamedTuple):
     are_entities: bool
     reason: str  # It completes "The labels were read as classes, because ...".
+    unlabelled_apart: bool = False  # as in `Similarity`
+    retrieval: bool = False
 
     def applied_to(self, similarity: Similarity | None) -> Similarity | None:
         return similarity and replace(
-            similarity, entities=self.are_entities, task_reason=self.reason
+            similarity,
+            entities=self.are_entities,
+            task_reason=self.reason,
+            unlabelled_apart=self.unlabelled_apart,
+            retrieval=self.retrieval,
         )
 
 
@@ -65,11 +77,37 @@ def read_task(
     """Decide what the examples name. `is_text` says whether the points are those of free text."""
     if similarity is not None and similarity.targets is not None:
         return Reading(False, "")
-    if asked != "auto":
-        return Reading(asked == "entities", "that task was asked for")
-    if similarity is None or similarity.labels is None:
-        return Reading(True, "")
-    return _read_labels(similarity, n_rows, read, is_text)
+    reading = Reading(True, "")
+    if similarity is not None and similarity.labels is not None and asked != "classes":
+        reading = _read_labels(similarity, n_rows, read, is_text)
+    if asked == "auto":
+        return reading
+    reason = "that task was asked for"
+    return Reading(asked == "entities", reason, reading.unlabelled_apart, asked == "retrieval")
+
+
+def read_linked(similarity: Similarity, read: ReadPoints | None, values: ReadValues) -> Reading:
+    """Decide whether a second table holds queries for the index, or records of its entities.
+
+    `read` is None unless the rows may be records.
+    """
+    if read is None:
+        return Reading(False, "the pairs join two tables", retrieval=True)
+    assert similarity.pairs is not None
+    pairs = np.sort(similarity.rows[similarity.pairs[similarity.similar]], axis=1)
+    pairs = np.random.default_rng(0).permutation(pairs)[: _LABELLED_ROWS // 2]
+    documents, queries = (values(rows) for rows in pairs.T)
+    # A query is one text. A record has several columns, however short they are.
+    n_filled = sum(
+        column.null_count < len(column)
+        for column in queries.columns
+        if not pa.types.is_nested(column.type)
+    )
+    if len(pairs) > 1 and n_filled == 1 and queries.nbytes < _QUERY_LENGTH * documents.nbytes:
+        squares = squared_distances(*np.split(read(pairs.T.ravel()), 2))
+        if not _are_near_copies(squares, np.eye(len(pairs), dtype=bool)):
+            return Reading(False, "the linked rows are short, and no near copies", retrieval=True)
+    return Reading(True, "")
 
 
 def _read_labels(similarity: Similarity, n_rows: int, read: ReadPoints, is_text: bool) -> Reading:
@@ -93,7 +131,7 @@ def _read_labels(similarity: Similarity, n_rows: int, read: ReadPoints, is_text:
         split.whole_units(split.shuffle_units(labels[kept], rng), _LABELLED_ROWS, partnered)
     ]
     points, others = np.split(read(np.append(similarity.rows[kept], unlabelled)), [len(kept)])
-    squares = _squared_distances(points, points)
+    squares = squared_distances(points, points)
     np.fill_diagonal(squares, np.inf)
     same = labels[kept, None] == labels[kept]
 
@@ -102,10 +140,10 @@ def _read_labels(similarity: Similarity, n_rows: int, read: ReadPoints, is_text:
     if len(others):
         # Under classes, each kept row of a label stands beside this many unlabelled ones.
         beside = len(others) / len(labels) * sizes[labels[kept]] / same.sum(axis=1)
-        to_unlabelled = _squared_distances(points, others).min(axis=1)
+        to_unlabelled = squared_distances(points, others).min(axis=1)
         missing, error = _missing_neighbours(squares, same, to_unlabelled, beside)
         if missing > max(_APART, error):
-            return Reading(True, "the unlabelled rows lie apart from the labelled ones")
+            return Reading(True, "the unlabelled rows lie apart from the labelled ones", True)
         if missing < min(_APART, 1 - error):
             novelty = float(np.mean(sizes[labels] == 1))
             rows_per_label += (1 - novelty) * (n_rows - len(labels)) / len(sizes)
@@ -125,19 +163,12 @@ def _read_labels(similarity: Similarity, n_rows: int, read: ReadPoints, is_text:
 
 def scaled_points(features: np.ndarray) -> np.ndarray:
     """Scale features as the plain code would, for `read_task`."""
-    scaler = fit_scaler(features, "standard")
-    if is_vector(scaler.impute(features)):
-        scaler = fit_scaler(features, "shared")
+    scaler = fit_scaler(features, "shared" if holds_vectors(features) else "standard")
     return CountSketch(features.shape[1], 0).transform(scaler.transform(features))
 
 
 def _are_many_and_small(n_labels: int, rows_per_label: float) -> bool:
     return any(n_labels >= fewest and rows_per_label <= most for fewest, most in _MANY_AND_SMALL)
-
-
-def _squared_distances(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    lengths = np.square(left).sum(axis=1)[:, None] + np.square(right).sum(axis=1)
-    return np.maximum(lengths - 2 * left @ right.T, 0)
 
 
 def _missing_neighbours(

@@ -1,15 +1,13 @@
 """Learning from rows with text, for the estimator and for a build.
 
-Such rows get a sketch of their tokens as further features. If they are records, which name
-entities, the examples also teach what each token weighs.
+Such rows get further features from their tokens. Records, which name entities, get a random sketch,
+and the examples teach what each token weighs. Other rows get the topics of their text.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
-import pyarrow as pa
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
@@ -18,21 +16,22 @@ from bsse.learning.examples import split
 from bsse.learning.examples.plan import plan_examples
 from bsse.learning.examples.sampler import sample_rows
 from bsse.learning.examples.types import ExamplePlan, Similarity, TokenSketch, no_rows
+from bsse.learning.task import ReadValues
 from bsse.learning.token_weights import FEWEST_PAIRS, learn_token_weights
+from bsse.learning.topics import TOPIC_ROWS, with_topics
+from bsse.schema.blocks import column_blocks
 from bsse.schema.definition import Schema
 from bsse.settings import LearnSettings
 from bsse.text.fields import Records
 from bsse.text.sketcher import Sketcher, TokenCounts
 from bsse.text.tokens import NumberScale
 
-ReadValues = Callable[[np.ndarray], pa.Table]
-"""Reads the values of any rows."""
-
 _Settings = TypeVar("_Settings", bound=LearnSettings)
 
 COUNTED_ROWS = 2**17  # Tokens are counted in this many rows. More would tell rarer ones apart.
 _BITS_WITHOUT_TEXT = 128  # Records with no free text have few tokens, so the default length serves.
 _NUMBER_SCALE_ROWS = 4096  # Bounds the rows that are read to find the scale of number columns.
+_MOST_TEXT_BLOCKS = 8  # More text columns would each get too few features of their own.
 _MOST_PLANNED_ROWS = 2**14  # A code of signs needs examples only to be graded.
 _MOST_TOKEN_PAIRS = 1500  # Token weights have few parameters, so more pairs would mostly add time.
 _NEGATIVE_POOL_ROWS = 2**14  # More rows hold harder negatives, and take longer to search.
@@ -78,7 +77,14 @@ def fit_sketcher(
     fields = schema.sketched_fields
     sample = Records(fields, values(sample_rows(n_rows, no_rows(), _NUMBER_SCALE_ROWS, rng)))
     plain = Sketcher.unlearned(fields, schema.sketch, counts, NumberScale.fit(sample.numbers))
-    if similarity is None or similarity.picked or not schema.records or settings.method == "plain":
+    if not schema.records:
+        n_indexed = (similarity and similarity.first_linked) or n_rows
+        texts = values(sample_rows(n_indexed, no_rows(), TOPIC_ROWS, rng))
+        # Each column can then be weighed. A pair's words may meet across columns, so they share.
+        is_apart = similarity and similarity.pairs is None and len(fields) <= _MOST_TEXT_BLOCKS
+        groups = np.eye(len(fields), dtype=bool) if is_apart else np.ones((1, len(fields)), bool)
+        return with_topics(plain, groups, texts, settings.seed)
+    if similarity is None or similarity.picked or settings.method == "plain":
         return plain
     pairs = _similar_pairs(similarity, rng)
     pairs = pairs[_trains_token_weights(similarity, settings.seed)[pairs[:, 0]]]
@@ -103,7 +109,9 @@ def plan_for(
 ) -> ExamplePlan:
     """Run `plan_examples`, but never hold out an entity that trained the token weights."""
     if not schema.records:
-        return plan_examples(similarity, n_rows, schema.width, settings)
+        plan = plan_examples(similarity, n_rows, schema.width, settings)
+        blocks = column_blocks(schema, sketcher)
+        return replace(plan, summary=plan.summary.model_copy(update={"blocks": blocks}))
     assert sketcher is not None
     has_vector = any(column.kind == "list" for column in schema.columns)
     beside_numbers = schema.many_numbers or (has_vector and not schema.free_text)
@@ -153,4 +161,6 @@ def _subsample(similarity: Similarity, rng: np.random.Generator) -> Similarity:
     if pairs is not None and similar is not None:
         inside = np.isin(pairs, kept).all(axis=1)
         changes |= {"pairs": kept.searchsorted(pairs[inside]), "similar": similar[inside]}
+        if similarity.weights is not None:
+            changes["weights"] = similarity.weights[inside]
     return replace(similarity, **changes)

@@ -14,11 +14,12 @@ TOKEN_COSINE = "token cosine"  # the plain distance of records, whose tokens wei
 Kind = Literal["pairs", "label", "target", "none"]
 """The form in which the user gave examples."""
 
-Task = Literal["pairs", "entities", "classes", "new classes", "targets", "none"]
+Task = Literal["pairs", "retrieval", "entities", "classes", "new classes", "targets", "none"]
 """What fresh rows will ask of the code. It tells three uses of labels apart."""
 
 KINDS: dict[Task, Kind] = {
     "pairs": "pairs",
+    "retrieval": "pairs",
     "entities": "label",
     "classes": "label",
     "new classes": "label",
@@ -57,6 +58,8 @@ class TrainingInfo(BaseModel, frozen=True):
     trials: list[Trial] = []
     measure: str = ""  # what the trials' scores are, in words, with which way is better
     reason: str = ""  # why this recipe, in one sentence
+    column_weights: dict[str, float] = {}  # each text's and vector's share, and the other columns'
+    rescoring: str = ""  # what `--rescore` orders rows by, if the index stores vectors
     warnings: list[str] = []
 
 
@@ -127,14 +130,20 @@ class TaskMetrics(BaseModel, frozen=True):
     rows: int  # that each query searched
     folds: int  # 0 if the queries were held out of the final model itself
     figures: dict[str, Estimate]  # the headline first
+    rescored: dict[str, Estimate] = {}  # those of search once more, where vectors are stored
     linear_error: float | None = None  # the mean squared error of a ridge regression
     variance: float | None = None  # of the targets
     bits_to_match: int | None = None  # where the code is worse: a length at which it is not
 
     @property
+    def best(self) -> dict[str, Estimate]:
+        """The figures of the index at its best, which is with rescoring where it has that."""
+        return self.figures | self.rescored
+
+    @property
     def lost(self) -> str | None:
-        """The first figure by which the code is clearly worse than the plain distance."""
-        worse = (name for name, figure in self.figures.items() if figure.standing == "worse")
+        """The first figure by which the index is clearly worse than the plain distance."""
+        worse = (name for name, figure in self.best.items() if figure.standing == "worse")
         return next(worse, None)
 
     @property
@@ -142,6 +151,8 @@ class TaskMetrics(BaseModel, frozen=True):
         """A sentence of advice for a code that has `lost`."""
         if self.bits_to_match:
             return f"About {self.bits_to_match:,} bits would close the gap."
+        if self.rescored:
+            return "More examples may close the gap."
         if self.plain_distance == TOKEN_COSINE:
             return "More --bits would narrow the gap."
         return "More bits did not close the gap; more examples or another method may."

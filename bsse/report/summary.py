@@ -21,6 +21,7 @@ from bsse.report.verdict import (
 )
 from bsse.schema.definition import SKETCH_NAME
 from bsse.storage.entities import EntityState, StoredEntities
+from bsse.storage.layout import RescoringLayout
 from bsse.storage.manifest import Manifest
 from bsse.storage.names import VERSIONS
 from bsse.storage.versions import Version, current_name, version_names
@@ -102,6 +103,7 @@ def facts(findings: Findings) -> list[tuple[str, str]]:
         ("Similar means", _similarity(manifest, training) + grouped),
         *([("Task", _task_line(training))] if training.task_reason else ()),
         ("Code", f"{counted(manifest.bits, 'bit')}; {recipe_name(training.recipe)}"),
+        *_model_lines(training, tables.rescoring),
         *(_matcher_lines(findings.matcher) if findings.matcher else ()),
         *(round_lines(findings.round) if findings.round else _measure_lines(findings)),
         (
@@ -184,6 +186,8 @@ def comparison(figures: dict[str, Any]) -> list[tuple[str, str]]:
         if name in titles and value is not None:
             plain = figures[f"plain_{name}"]
             beside = "" if plain is None else f"; {figures['plain_distance']} {number(name, plain)}"
+            if (rescored := figures.get(f"rescored_{name}")) is not None:
+                beside = f"; rescored {number(name, rescored)}{beside}"
             lines.append((titles[name], number(name, value) + beside))
     return lines
 
@@ -244,6 +248,19 @@ def _features(names: list[str]) -> str:
     return f"text and {counted(n_others, 'other feature')}" if n_others else "text"
 
 
+def _model_lines(
+    training: TrainingInfo, rescoring: RescoringLayout | None
+) -> list[tuple[str, str]]:
+    lines = []
+    if len(training.column_weights) > 1:
+        shares = (f"{name} {percent(share)}" for name, share in training.column_weights.items())
+        lines.append(("Columns weigh", ", ".join(shares)))
+    if rescoring:
+        found = f"which hold {percent(rescoring.recall)} of the ten best"
+        lines.append(("Rescoring", f"by {training.rescoring}, of {rescoring.depth:,} rows {found}"))
+    return lines
+
+
 def _matcher_lines(matcher: MatcherInfo) -> list[tuple[str, str]]:
     lines = [("Matcher", f"a pair matches from a probability of {matcher.threshold:g}")]
     if matcher.partners_proposed is not None:
@@ -273,7 +290,9 @@ def _task_lines(task_metrics: TaskMetrics) -> list[tuple[str, str]]:
     for name, estimate in task_metrics.figures.items():
         title, _ = FIGURES[name]
         baseline = f"{task_metrics.plain_distance} {number(name, estimate.plain)}"
-        lines.append((title, f"{with_interval(name, estimate)}; {baseline}"))
+        rescored = task_metrics.rescored.get(name)
+        finer = f"rescored {with_interval(name, rescored)}; " if rescored else ""
+        lines.append((title, f"{with_interval(name, estimate)}; {finer}{baseline}"))
     return lines
 
 

@@ -131,11 +131,14 @@ def _by_answers(answers: AnswerCounts) -> Verdict:
 def _unlearned(task_metrics: TaskMetrics) -> Verdict:
     ((name, figure),) = task_metrics.figures.items()
     _, meaning = FIGURES[name]
+    advice = "More --bits find more, and examples let it learn."
+    if rescored := task_metrics.rescored.get(name):
+        advice = f"With --rescore it finds up to {percent(rescored.value)}. Examples let it learn."
     return Verdict(
         "fair",
         f"Nothing was learned: this is a code of {task_metrics.plain_distance} distance",
         f"Among {task_metrics.rows:,} rows it {meaning.format(with_interval(name, figure))} "
-        "by that distance. More --bits find more, and examples let it learn.",
+        f"by that distance. {advice}",
     )
 
 
@@ -144,14 +147,18 @@ def _by_task(task_metrics: TaskMetrics, pair_metrics: PairMetrics) -> Verdict:
     first = next(iter(task_metrics.figures))
     name = task_metrics.lost or first
     plain = f"{task_metrics.plain_distance} distance"
-    figure = task_metrics.figures[name]
+    figure = task_metrics.best[name]
     _, meaning = FIGURES[name]
     achieves = meaning.format(number(name, figure.value))
+    if name in task_metrics.rescored:
+        achieves += " with --rescore"
     baseline = number(name, figure.plain)
     evidence = (
         f"On {task_metrics.queries:,} held-out queries among {task_metrics.rows:,} rows, it "
         f"{meaning.format(with_interval(name, figure))}. With no learning, {plain} gets {baseline}."
     )
+    if name in task_metrics.rescored:
+        evidence += f" Without --rescore it gets {number(name, task_metrics.figures[name].value)}."
     explained = pair_metrics.prediction if task_metrics.task == "targets" else None
     if explained is not None and task_metrics.linear_error is not None:
         evidence += (
@@ -177,9 +184,10 @@ def _by_task(task_metrics: TaskMetrics, pair_metrics: PairMetrics) -> Verdict:
     headline = f"This code {achieves}, about as {plain} does"
     if not math.isclose(figure.value, figure.plain, rel_tol=_ALIKE):
         headline = f"This code {achieves}, against {baseline} for {plain}, a gap that may be luck"
-    for other, estimate in task_metrics.figures.items():
+    for other, estimate in task_metrics.best.items():
         if estimate.standing == "better":
             gain = f"{number(other, estimate.value)} against {number(other, estimate.plain)}"
+            gain += " with --rescore" if other in task_metrics.rescored else ""
             return Verdict(
                 "good", f"{headline}, with a better {FIGURES[other][0].lower()}: {gain}", evidence
             )

@@ -88,6 +88,7 @@ class Schema(Strict):
     """The number of features that tokens are projected onto. They follow those of the columns."""
     records: bool = False
     """Whether rows describe entities. Then every column has tokens, and no cell is unreadable."""
+    retrieval: bool = False  # whether the rows are documents, whose queries may lack columns
     free_text: bool = False  # whether any column could only be read as text
     kept: tuple[KeptColumn, ...] = ()
     verbatim: tuple[str, ...] = ()

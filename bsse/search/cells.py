@@ -52,7 +52,7 @@ class CellSearch:
         self.centroids = CodeIndex(layout.cells.centroid_codes(), weights)
         self.metric = self.centroids.metric
         self.probe_overhead_rows = probe_overhead_rows
-        self._n_rows = layout.rows
+        self.n_rows = layout.rows
         self._readers = [CellReader(folder, part, layout.cells) for part in layout.cell_parts]
         # At the peak of loading, a row takes four copies of its code, its id and some positions.
         self._max_cached_rows = cache_bytes // (len(weights) // 2 + 128)
@@ -74,11 +74,11 @@ class CellSearch:
 
     def find(self, codes: np.ndarray, k: int, exact: bool = False) -> Neighbours:
         """Find each query's `k` nearest rows, or all rows if there are fewer."""
-        k = min(k, self._n_rows)
+        k = min(k, self.n_rows)
         queries = as_words(codes)
         if exact or self._scan_is_faster(k) or not len(codes):
             return scan_pieces(self.pieces(), self.metric, queries, k)
-        probed_rows = self.layout.touched * self._n_rows + k
+        probed_rows = self.layout.touched * self.n_rows + k
         if all_cells := self.load_if_it_pays(_READ_OVERHEAD * probed_rows * len(codes)):
             return all_cells.neighbours(as_matches(*self._probe(all_cells, queries, k)))
         neighbours = Neighbours.joined([self._read_and_probe(code[None], k) for code in codes])
@@ -113,18 +113,32 @@ class CellSearch:
             if loaded := self._load([reader], wanted):
                 yield loaded
 
+    def holding(self, cells: np.ndarray) -> Iterator[tuple[slice, LoadedCells | None]]:
+        """Yield runs of the queries, each with rows that include those of its row of `cells`.
+
+        None stands for cells that hold no rows, or too many to read at once.
+        """
+        if all_cells := self.load_if_it_pays(_READ_OVERHEAD * self._expected_rows(cells.size)):
+            yield slice(None), all_cells
+            return
+        for query, wanted in enumerate(cells):
+            fits = self._expected_rows(len(wanted)) <= self._max_cached_rows
+            with self._loading:
+                loaded = self._load(self._readers, np.sort(wanted)) if fits else None
+            yield slice(query, query + 1), loaded
+
     def load_if_it_pays(self, rows_to_read: float = np.inf) -> LoadedCells | None:
         """Return all cells, if they are in memory or are now worth loading and fit there."""
-        pays = self._rows_read + rows_to_read >= self._n_rows
-        if self._all_cells is None and pays and self._n_rows <= self._max_cached_rows:
+        pays = self._rows_read + rows_to_read >= self.n_rows
+        if self._all_cells is None and pays and self.n_rows <= self._max_cached_rows:
             with self._loading:  # Other threads wait for this copy.
                 if self._all_cells is None:
                     self._all_cells = self._load(self._readers, range(self.layout.count))
         return self._all_cells
 
     def _scan_is_faster(self, k: int) -> bool:
-        probed_rows = self.layout.touched * self._n_rows + k
-        return self.probe_overhead_rows + _PROBED_ROW_COST * probed_rows > self._n_rows
+        probed_rows = self.layout.touched * self.n_rows + k
+        return self.probe_overhead_rows + _PROBED_ROW_COST * probed_rows > self.n_rows
 
     def _read_and_probe(self, code: np.ndarray, k: int) -> Neighbours:
         """Read cells outwards from one query, until every cell that it would probe is loaded."""
@@ -152,7 +166,7 @@ class CellSearch:
         return probe(loaded.blocks, loaded.cell_starts, self.centroids, margin, queries, k)
 
     def _expected_rows(self, n_cells: int) -> float:
-        return self._n_rows * n_cells / self.layout.count
+        return self.n_rows * n_cells / self.layout.count
 
     def _load(self, readers: list[CellReader], cells: Iterable[int]) -> LoadedCells | None:
         """Read these cells from these files. Returns None if they hold no rows."""

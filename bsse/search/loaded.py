@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 from bsse.kernels.blocks import Blocks
 from bsse.kernels.hamming import Metric
 from bsse.kernels.scan import NO_ROW
-from bsse.search.scan import Matches, nearest, pack_blocks, within
+from bsse.kernels.vectors import LANES
+from bsse.search.scan import Matches, list_rows, nearest, pack_blocks, within
 
 _ARROW_TYPES = {np.dtype(np.int64): pa.int64(), np.dtype(np.float64): pa.float64()}
 _ARRAY_TAKE = pc.get_function("array_take")
@@ -33,7 +34,14 @@ class Neighbours(NamedTuple):
 
     def first(self, k: int) -> "Neighbours":
         """Keep each query's `k` nearest."""
-        return self.take(np.flatnonzero(ranks(self.queries) <= k))
+        return self.take(self.first_places(k))
+
+    def first_places(self, k: int) -> np.ndarray:
+        return np.flatnonzero(ranks(self.queries) <= k)
+
+    @classmethod
+    def none(cls) -> "Neighbours":
+        return cls(np.zeros(0, np.int64), np.zeros(0), np.zeros(0, np.int64), pa.nulls(0))
 
     @classmethod
     def joined(cls, parts: list["Neighbours"]) -> "Neighbours":
@@ -51,13 +59,12 @@ class Neighbours(NamedTuple):
 class LoadedCells:
     """The rows of some cells, in the order of their slots, and their codes laid out for scanning.
 
-    The row numbers in `blocks` are places in the other arrays.
+    The row numbers in `blocks` are *places* among the slots and the ids. Where those count up by
+    one, they are ranges, which take no memory.
     """
 
-    words: np.ndarray  # uint64 (rows, words): the codes
-    cells: np.ndarray  # each row's cell
-    slots: np.ndarray
-    ids: pa.Array
+    slots: np.ndarray | range
+    ids: pa.Array | range
     blocks: Blocks
     cell_starts: np.ndarray  # each cell's first block, and the end of the last cell
 
@@ -65,31 +72,69 @@ class LoadedCells:
     def of(
         cls, words: np.ndarray, cells: np.ndarray, slots: np.ndarray, ids: pa.Array, n_cells: int
     ) -> Self:
-        return cls(words, cells, slots, ids, *pack_blocks(words, cells, n_cells))
+        counted_ids = _as_range(ids.to_numpy()) if ids.type == pa.int64() else None
+        packed = pack_blocks(words, cells, n_cells)
+        return cls(_as_range(slots) or slots, counted_ids or ids, *packed)
+
+    def codes(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return each row's code as uint64 (rows, words), and its cell."""
+        every_position = np.arange(len(self.blocks.owners))
+        rows, copies = list_rows(self.blocks, every_position)
+        positions = np.empty(len(rows), np.int64)
+        positions[rows] = every_position.repeat(copies)
+        blocks, lanes = np.divmod(positions, LANES)
+        codes = np.ascontiguousarray(self.blocks.lanes[blocks, :, lanes])
+        return codes.view(np.uint64), self.cell_starts.searchsorted(blocks, "right") - 1
 
     def only(self, passing: np.ndarray, keep_cells: bool = False) -> "LoadedCells":
         """Keep the rows whose slots are true in `passing`.
 
         Without `keep_cells` they all go into one cell, whose fuller blocks are faster to scan.
         """
-        kept = np.flatnonzero(passing[self.slots])
-        cells = self.cells[kept] if keep_cells else np.zeros(len(kept), np.int64)
-        n_cells = len(self.cell_starts) - 1
-        return self.of(self.words[kept], cells, self.slots[kept], self.ids.take(kept), n_cells)
+        kept = np.flatnonzero(passing[self.slots_at(np.arange(len(self.slots)))])
+        words, cells = self.codes()
+        return self.regrouped(
+            kept, words[kept], cells[kept] * keep_cells, len(self.cell_starts) - 1
+        )
+
+    def regrouped(
+        self, places: np.ndarray, words: np.ndarray, cells: np.ndarray, n_cells: int
+    ) -> "LoadedCells":
+        """Put the rows at some places, whose codes are `words`, into other cells."""
+        return self.of(words, cells, self.slots_at(places), self.ids_at(places), n_cells)
 
     def neighbours(self, matches: Matches) -> Neighbours:
         """Give the matches of a scan of `blocks` their slots and ids."""
         queries, distances, places = matches
-        return Neighbours(queries, distances, self.slots[places], self.ids_at(places))
+        return Neighbours(queries, distances, self.slots_at(places), self.ids_at(places))
+
+    def slots_at(self, places: np.ndarray, padded: bool = False) -> np.ndarray:
+        """If the places are `padded` with -1, so are the slots."""
+        if not isinstance(self.slots, range):
+            slots = self.slots[places]
+        elif self.slots.start:
+            slots = places + np.int64(self.slots.start)
+        else:
+            return places
+        return np.where(places >= 0, slots, -1) if padded else slots
 
     def ids_at(self, places: np.ndarray) -> pa.Array:
+        if isinstance(self.ids, range):
+            return as_array(places + self.ids.start)
         if self._integer_ids is None:
             return take_unchecked(self.ids, places)
         return as_array(self._integer_ids[places])
 
     @cached_property
     def _integer_ids(self) -> np.ndarray | None:
+        assert not isinstance(self.ids, range)
         return self.ids.to_numpy() if self.ids.type == pa.int64() else None
+
+
+def _as_range(numbers: np.ndarray) -> range | None:
+    if not len(numbers) or (np.diff(numbers) != 1).any() or numbers[-1] < numbers[0]:
+        return None
+    return range(int(numbers[0]), int(numbers[-1]) + 1)
 
 
 def scan_pieces(
@@ -127,9 +172,7 @@ def _search_each(
         merged = merged.take(np.lexsort((merged.slots, merged.distances, merged.queries)))
         if k is not None:
             merged = merged.first(k)
-    if merged is None:
-        return Neighbours(np.zeros(0, np.int64), np.zeros(0), np.zeros(0, np.int64), pa.nulls(0))
-    return merged
+    return Neighbours.none() if merged is None else merged
 
 
 def as_matches(distances: np.ndarray, rows: np.ndarray) -> Matches:

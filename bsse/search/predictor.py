@@ -16,6 +16,7 @@ from bsse.search.prediction import (
     regress,
     vote,
 )
+from bsse.search.rescoring import Rescoring
 from bsse.search.scan import CodeIndex
 from bsse.search.subsets import Subset
 from bsse.storage.versions import Version
@@ -23,6 +24,8 @@ from bsse.storage.versions import Version
 _BATCH_VALUES = 1 << 21  # Bounds a batch's arrays of (queries, k, features) to 16 MB each.
 _VALUES_WITHOUT_FEATURES = 8  # About how many numbers a neighbour takes if no features are needed.
 _MAX_SCANNED_ROWS = 1 << 18  # Trades exact neighbours against the time of a full scan.
+_ROUNDED_DEPTH = 3  # A rounded query must propose this many times the rows of an unrounded one.
+_PROPOSAL_COST = 4  # Rescoring this many rows takes no longer than proposing one.
 _WHY_NO_ANSWERS = {"none": "built without examples", "pairs": "learned from pairs"}
 
 Columns = dict[str, np.ndarray | pa.Array]
@@ -32,12 +35,12 @@ class Predictor:
     """Predicts from the nearest labelled rows, whose codes and answers it holds in memory.
 
     `rows` are the labelled rows, and `answers` their label or targets. They are scanned exactly,
-    unless they are very many and there are `cells` to probe. Their features are held too if the
-    prediction needs them and they fit in `cache_bytes`.
+    unless they are very many. Their features are held too if the prediction needs them and they
+    fit in `cache_bytes`. Where the index stores vectors, those decide which rows are nearest.
     """
 
     def __init__(
-        self, version: Version, cells: CellSearch | None = None, cache_bytes: int = CACHE_BYTES
+        self, version: Version, rescoring: Rescoring | None = None, cache_bytes: int = CACHE_BYTES
     ) -> None:
         if version.aspect.neighbourhood is None:
             reason = _WHY_NO_ANSWERS.get(
@@ -50,7 +53,10 @@ class Predictor:
         schema = version.schema
         self.neighbourhood = version.aspect.neighbourhood
         self.rows, self.answers = _labelled_rows(version)
-        self.neighbours = _neighbour_search(version, cells, self.rows)
+        aspect = version.aspect
+        self._rescoring = rescoring or Rescoring(aspect, CellSearch.of(aspect), cache_bytes)
+        self._by_code = _neighbour_search(version, self._rescoring.cells, self.rows)
+        self._slots = aspect.codes.slots_of(self.rows)
         self._embedding = version.aspect.embedding
         self._confidence = version.aspect.confidence
         self._names = schema.answers
@@ -76,9 +82,30 @@ class Predictor:
                 "this index has no held-out predictions to take --details from; build it again, "
                 "with more examples if it had few"
             )
-        codes = self._embedding.encode(features)
-        distances, places = self.neighbours(codes, max(self.neighbourhood.k, CONFIDENCE_NEIGHBOURS))
+        distances, places = self.neighbours(
+            features, max(self.neighbourhood.k, CONFIDENCE_NEIGHBOURS)
+        )
         return self._predict_in_batches(features, distances, places, details)
+
+    def neighbours(self, features: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the distances of each query's `k` nearest labelled rows, and their places."""
+        vectors = self._rescoring.vectors
+        if vectors is None or not len(features):
+            return self._by_code(self._embedding.encode(features), k)
+        queries, n_rows = self._rescoring.unrounded(features), len(self.rows)
+        k = min(k, n_rows)
+        depth = _ROUNDED_DEPTH * max(self._rescoring.depth, k)
+        is_exact = n_rows <= _PROPOSAL_COST * depth
+        step, parts = max(_BATCH_VALUES // (n_rows if is_exact else depth), 1), []
+        for start in range(0, len(features), step):
+            batch = queries.take(slice(start, start + step))
+            places = np.broadcast_to(np.arange(n_rows), (len(batch.codes), n_rows))
+            if not is_exact:
+                _, places = self._by_code(batch.codes, depth)
+            distances, columns = vectors.nearest(batch.vectors, self._slots[places], k)
+            parts.append((distances, np.take_along_axis(places, columns, axis=1)))
+        distances, places = map(np.concatenate, zip(*parts, strict=True))
+        return distances, places
 
     def predict_from(
         self, features: np.ndarray, distances: np.ndarray, places: np.ndarray
@@ -194,11 +221,11 @@ def _number_labels(labels: pa.Array) -> tuple[np.ndarray, pa.Array]:
 
 
 def _neighbour_search(
-    version: Version, cells: CellSearch | None, rows: np.ndarray
+    version: Version, cells: CellSearch, rows: np.ndarray
 ) -> Callable[[np.ndarray, int], tuple[np.ndarray, np.ndarray]]:
     """Make a search among `rows`. It gives distances and places in `rows`, both (queries, k)."""
     codes = version.store.codes
-    if cells and len(rows) > _MAX_SCANNED_ROWS:
+    if len(rows) > _MAX_SCANNED_ROWS:
         place_of_slot = np.full(codes.n_slots, -1)
         place_of_slot[codes.slots_of(rows)] = np.arange(len(rows))
         subset = Subset(cells, place_of_slot >= 0)

@@ -23,6 +23,7 @@ from bsse.kernels.hamming import (
 from bsse.kernels.scan import scan_cells, scan_nearest, scan_within
 from bsse.kernels.vectors import LANES
 
+_MOST_ROWS = 1 << 30  # Rows and positions are held in 32 bits, and a few positions are empty.
 _BATCH_PAIRS = 1 << 20  # Bounds the buffer of a scan within a radius to about 24 MB.
 
 Result = TypeVar("Result")
@@ -39,12 +40,12 @@ class CodeIndex:
 
     def __init__(self, codes: ArrayLike, weights: ArrayLike | None = None) -> None:
         codes = _checked_codes(codes, "codes")
-        self.n_bytes = codes.shape[1]
+        self._n_rows, self.n_bytes = codes.shape
         self.metric = make_metric(_checked_weights(weights, self.n_bytes))
         self.blocks = pack_blocks(as_words(codes), np.zeros(len(codes), np.int64), 1)[0]
 
     def __len__(self) -> int:
-        return len(self.blocks.rows)
+        return self._n_rows
 
     def search(
         self, queries: ArrayLike, k: int = 10, threads: int = 1
@@ -98,6 +99,8 @@ def pack_blocks(words: np.ndarray, cells: np.ndarray, n_cells: int) -> tuple[Blo
     Identical codes, which must be in one cell, share one position, since a code that was learned
     from labels can give millions of rows the same bits.
     """
+    if len(words) > _MOST_ROWS:
+        raise InputError(f"one scan holds at most {_MOST_ROWS:,} codes; search them in parts")
     first_copy = first_copies(words)
     distinct = np.flatnonzero(first_copy == np.arange(len(words)))
     order, starts = group_order(cells[distinct], n_cells)
@@ -110,9 +113,30 @@ def pack_blocks(words: np.ndarray, cells: np.ndarray, n_cells: int) -> tuple[Blo
     )
     sources = np.full(cell_starts[-1] * LANES, -1)
     sources[positions[distinct]] = distinct
-    rows, row_starts = group_order(positions[first_copy], len(sources))
-    single_rows = np.where(np.diff(row_starts) == 1, sources, -1)
-    return Blocks(to_lanes(words, sources), row_starts, rows, single_rows), cell_starts
+    is_shared = np.bincount(first_copy, minlength=len(words))[first_copy] > 1
+    shared_codes, groups = np.unique(first_copy[is_shared], return_inverse=True)
+    members, group_starts = group_order(groups + 1, len(shared_codes) + 1)
+    owners = sources.astype(np.int32)
+    owners[positions[shared_codes]] = ~np.arange(1, len(shared_codes) + 1)
+    filled = np.packbits(sources >= 0, bitorder="little").view(np.uint32)
+    rows = np.flatnonzero(is_shared)[members].astype(np.int32)
+    return Blocks(to_lanes(words, sources), filled, owners, group_starts, rows), cell_starts
+
+
+def count_rows(blocks: Blocks, positions: np.ndarray) -> np.ndarray:
+    """Count the rows that have the code at each position."""
+    groups = ~blocks.owners[positions].clip(max=-1)
+    return blocks.starts[groups + 1] - blocks.starts[groups] + (blocks.owners[positions] >= 0)
+
+
+def list_rows(blocks: Blocks, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows that have the codes at these positions, and how many each has."""
+    copies = count_rows(blocks, positions)
+    rows = np.repeat(blocks.owners[positions].astype(np.int64), copies)
+    shared = np.flatnonzero(rows < 0)
+    turns = shared - np.repeat(copies.cumsum() - copies, copies)[shared]
+    rows[shared] = blocks.rows[blocks.starts[~rows[shared]] + turns]
+    return rows, copies
 
 
 def to_lanes(words: np.ndarray, sources: np.ndarray) -> np.ndarray:
@@ -151,22 +175,19 @@ def within(
 
     More than `limit` matches are an error.
     """
-    spans = np.tile([0, len(blocks.starts) - 1], (len(queries), 1))
+    spans = np.tile([0, len(blocks.owners)], (len(queries), 1))
     batches = []
     for batch in positions_within(blocks.lanes, metric, queries, spans, radius):
         batches.append(batch)
         _, _, positions = batch
-        limit -= (blocks.starts[positions + 1] - blocks.starts[positions]).sum()
+        limit -= count_rows(blocks, positions).sum()
         if limit < 0:
             raise InputError(
                 f"radius {radius:.6g} matches too many rows to return at once; "
                 "lower it, ask in batches, or use join"
             )
     query_numbers, distances, positions = map(np.concatenate, zip(*batches, strict=True))
-    # Each position stands for all the rows that have its code.
-    copies = blocks.starts[positions + 1] - blocks.starts[positions]
-    places = np.repeat(blocks.starts[positions + 1] - np.cumsum(copies), copies)
-    rows = blocks.rows[places + np.arange(len(places))]
+    rows, copies = list_rows(blocks, positions)
     query_numbers, distances = np.repeat(query_numbers, copies), np.repeat(distances, copies)
     order = np.lexsort((rows, distances, query_numbers))
     return query_numbers[order], distances[order], rows[order]

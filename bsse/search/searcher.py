@@ -1,6 +1,6 @@
 """A search with all its options: a filter, rows to leave out, and columns to show."""
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from threading import Lock
 
 import numpy as np
@@ -12,6 +12,7 @@ from bsse.ingest.one_row import id_column
 from bsse.search.cells import CellSearch
 from bsse.search.columns import StoredColumns
 from bsse.search.loaded import Neighbours, as_array, ranks, take_unchecked
+from bsse.search.rescoring import Rescoring, Scored, Unrounded
 from bsse.search.subsets import TUNING_QUERIES, Subset
 from bsse.storage.versions import Version
 
@@ -51,18 +52,39 @@ class Searcher:
         rows = self.cells if where is None else self._subset(where)
         if radius is not None:
             neighbours = rows.find_within(codes, radius, self._max_results)
-        elif len(codes) * min(k, self._version.manifest.rows) <= self._max_results:
+        else:
+            self._check_size(len(codes), k)
             exact = exact or (where is not None and len(codes) < TUNING_QUERIES)
             neighbours = rows.find(codes, k if own_slots is None else k + 1, exact)
-        else:
-            raise InputError(
-                f"k = {k:,} for {len(codes):,} queries is more than {self._max_results:,} results; "
-                "lower k, or ask in batches"
-            )
         if own_slots is None:
             return neighbours
         others = neighbours.take(np.flatnonzero(neighbours.slots != own_slots[neighbours.queries]))
         return others.first(k) if radius is None else others
+
+    def find_rescored(
+        self,
+        queries: Unrounded,
+        k: int,
+        radius: float | None,
+        exact: bool,
+        where: str | pc.Expression | None,
+        own_slots: np.ndarray | None = None,
+    ) -> Scored:
+        """Like `find`, but order the rows by their scores."""
+        if radius is not None or not len(queries.codes) or not self.cells.n_rows:
+            within = self.find(queries.codes, k, radius, exact, where, own_slots)
+            return self.rescoring.score(queries, within)
+        self._check_size(len(queries.codes), k)
+        wanted = min(k if own_slots is None else k + 1, self.cells.n_rows)
+        if where is None and not exact:
+            found = self.rescoring.find(queries, wanted)
+        else:
+            rows = self.cells if where is None else self._subset(where)
+            found = self.rescoring.scan(queries, wanted, rows.pieces(), exact)
+        if own_slots is None:
+            return found
+        asked, _, slots, _ = found.neighbours
+        return found.take(np.flatnonzero(slots != own_slots[asked])).first(k)
 
     def nearest_to_one(self, code: np.ndarray, k: int, query_id: int | str) -> pa.Table:
         """A fast path that gives one plain query the same result as `find` and `table`."""
@@ -70,16 +92,37 @@ class Searcher:
         columns = [id_column(query_id, k), _ranks_to(k), ids, as_array(distances)]
         return pa.Table.from_arrays(columns, _RESULT_COLUMNS)
 
-    def table(self, neighbours: Neighbours, query_ids: pa.Array, shown: list[str]) -> pa.Table:
+    def table(self, found: Neighbours | Scored, query_ids: pa.Array, shown: list[str]) -> pa.Table:
         """The table that a search returns, with the neighbours' values in the `shown` columns."""
-        queries, distances, slots, ids = neighbours
+        queries, distances, slots, ids = found.neighbours if isinstance(found, Scored) else found
         if not len(ids):
             ids = pa.array([], self._version.schema.id_type)
-        columns = [take_unchecked(query_ids, queries), ranks(queries), ids, distances]
+        columns = [
+            take_unchecked(query_ids, queries),
+            as_array(ranks(queries)),
+            ids,
+            as_array(distances),
+        ]
+        names = _RESULT_COLUMNS
+        if isinstance(found, Scored):
+            columns, names = [*columns, as_array(found.scores)], [*names, "score"]
+            if "score" in shown:
+                raise InputError("--rescore adds a column 'score', so --show cannot name one")
         if "id" in shown and self.columns.holds_ids("id"):  # The result has that column already.
             shown = [name for name in shown if name != "id"]
         columns += [self.columns.take(name, slots) for name in shown]
-        return pa.Table.from_arrays(columns, _RESULT_COLUMNS + shown)
+        return pa.Table.from_arrays(columns, names + shown)
+
+    @cached_property
+    def rescoring(self) -> Rescoring:
+        return Rescoring(self._version.aspect, self.cells)
+
+    def _check_size(self, n_queries: int, k: int) -> None:
+        if n_queries * min(k, self._version.manifest.rows) > self._max_results:
+            raise InputError(
+                f"k = {k:,} for {n_queries:,} queries is more than {self._max_results:,} results; "
+                "lower k, or ask in batches"
+            )
 
     def _subset(self, where: str | pc.Expression) -> Subset:
         with self._filtering:

@@ -44,16 +44,16 @@ class Subset:
         k = min(k, self._n_rows)
         margin = EXACT_MARGIN if exact or not self.is_sublinear else self._margin(k)
         if margin >= EXACT_MARGIN:
-            return scan_pieces(self._pieces(), self._cells.metric, queries, k)
+            return scan_pieces(self.pieces(), self._cells.metric, queries, k)
         rows, _ = self._clustered
         return rows.neighbours(as_matches(*self._probe(queries, k, margin)))
 
     def find_within(self, codes: np.ndarray, radius: float, limit: float) -> Neighbours:
         check_radius(radius)
         queries = as_words(codes)
-        return scan_pieces_within(self._pieces(), self._cells.metric, queries, radius, limit)
+        return scan_pieces_within(self.pieces(), self._cells.metric, queries, radius, limit)
 
-    def _pieces(self) -> Iterator[LoadedCells]:
+    def pieces(self) -> Iterator[LoadedCells]:
         if not self._n_rows:
             return
         if self._all_rows:
@@ -80,12 +80,13 @@ class Subset:
             return self._all_rows.only(self._passing, keep_cells=True), self._cells.centroids
         rows = self._in_one_cell
         weights = self._cells.weights
-        codes = rows.words.view(np.uint8)[:, : self._cells.centroids.n_bytes]
+        words, _ = rows.codes()
+        codes = words.view(np.uint8)[:, : self._cells.centroids.n_bytes]
         n_cells = int(self._n_rows**0.5)
         sample = np.random.default_rng(0).choice(codes, n_cells * ROWS_PER_CENTROID, replace=False)
         centroids = CodeIndex(fit_centroids(sample, n_cells, weights), weights)
-        _, cells = nearest(centroids.blocks, centroids.metric, rows.words, 1)
-        clustered = LoadedCells.of(rows.words, cells[:, 0], rows.slots, rows.ids, len(centroids))
+        _, cells = nearest(centroids.blocks, centroids.metric, words, 1)
+        clustered = rows.regrouped(np.arange(len(words)), words, cells[:, 0], len(centroids))
         return clustered, centroids
 
     def _probe(self, queries: np.ndarray, k: int, margin: float) -> tuple[np.ndarray, np.ndarray]:
@@ -105,7 +106,7 @@ class Subset:
         The index's own margin will not do, since the rows that pass may lie far from most queries.
         """
         assert self._all_rows is not None
-        queries = np.random.default_rng(0).choice(self._all_rows.words, TUNING_QUERIES)
+        queries = np.random.default_rng(0).choice(self._all_rows.codes()[0], TUNING_QUERIES)
         rows, _ = self._clustered
         # A stored row may find itself, so the nearest does not count.
         true_distances, _ = nearest(rows.blocks, self._cells.metric, queries, k + 1)

@@ -10,23 +10,30 @@ from bsse.execution.runner import Runner
 from bsse.folder import Checksums, Folder
 from bsse.ingest.features import CellProblems
 from bsse.model.embedding import Embedding
+from bsse.model.rescorer import Rescorer, encode_rows
 from bsse.staging.staged_input import StagedInput
 from bsse.storage.arrays import StoredArray
 from bsse.storage.chunks import Chunk
 from bsse.storage.codes import CodeStore, parquet_bytes
 from bsse.storage.holdout import holdout_rows
 from bsse.storage.ids import Bounds, bounds_bytes, bounds_of
-from bsse.storage.names import EMBEDDING, HOLDOUT, ID_BOUNDS
+from bsse.storage.names import EMBEDDING, HOLDOUT, ID_BOUNDS, RESCORER, VECTORS
+
+
+def read_model(folder: Folder) -> tuple[Embedding, Rescorer | None]:
+    """Read the code and any rescorer of a version that is being written."""
+    rescorer = Rescorer.from_bytes(folder.read(RESCORER)) if folder.exists(RESCORER) else None
+    return Embedding.from_bytes(folder.read(EMBEDDING)), rescorer
 
 
 def encoded_chunk(staged: StagedInput, folder: Folder, chunk: int, keeps_features: bool) -> Chunk:
     """Make all that a version stores of one chunk, under the model in `folder`."""
     source, rows = staged.source, staged.bounds(chunk)
     meta = source.meta(*rows, ["id", *source.schema.answers])
-    codes, features, values = _encoded(staged, folder, chunk)
+    codes, vectors, features, values = _encoded(staged, folder, chunk)
     if values is None and keeps_features:
         values = source.verbatim(*rows)
-    return Chunk(meta, codes, features, values, source.kept_rows(*rows))
+    return Chunk(meta, codes, features, values, source.kept_rows(*rows), vectors)
 
 
 def encode_all(
@@ -43,11 +50,20 @@ def encode_all(
     if len(held_out):
         holdout = pa.concat_tables(filter(len, holdouts), promote_options="permissive")
         written[HOLDOUT] = store.folder.write(HOLDOUT, parquet_bytes(holdout))
-    return written | write_headers(store, features, dict(enumerate(bounds)))
+    return written | write_headers(
+        store,
+        features,
+        replace(store, checksums=written).codes.beside(VECTORS),
+        dict(enumerate(bounds)),
+    )
 
 
-def write_headers(store: CodeStore, features: StoredArray | None, bounds: Bounds) -> Checksums:
+def write_headers(
+    store: CodeStore, features: StoredArray | None, vectors: StoredArray | None, bounds: Bounds
+) -> Checksums:
     written = store.codes.write_header() | (features.write_header() if features else {})
+    if vectors:  # They may be an earlier version's, so only their width counts.
+        written |= store.array(VECTORS, vectors.width, vectors.dtype).write_header()
     return written | {ID_BOUNDS: store.folder.write(ID_BOUNDS, bounds_bytes(bounds))}
 
 
@@ -67,10 +83,10 @@ def encode_aside(
 
 def _encoded(
     staged: StagedInput, folder: Folder, chunk: int, problems: CellProblems | None = None
-) -> tuple[np.ndarray, np.ndarray, pa.Table | None]:
-    """Return a chunk's codes, its features and, if it has text, its values."""
+) -> tuple[np.ndarray, np.ndarray | None, np.ndarray, pa.Table | None]:
+    """Return a chunk's codes, any vectors, its features and, if it has text, its values."""
     features, values = staged.source.rows_of(*staged.bounds(chunk), staged.sketcher, problems)
-    return Embedding.from_bytes(folder.read(EMBEDDING)).encode(features), features, values
+    return *encode_rows(*read_model(folder), features), features, values
 
 
 def _write_chunk(
@@ -90,6 +106,6 @@ def _write_chunk_aside(
     staged: StagedInput, store: CodeStore, chunk: int
 ) -> tuple[Checksums, CellProblems]:
     problems = CellProblems()
-    codes, _, values = _encoded(staged, staged.folder, chunk, problems)
+    codes, _, _, values = _encoded(staged, staged.folder, chunk, problems)
     rows = Chunk(staged.chunk_meta(chunk, ["id"]), codes, values=values)
     return rows.write(store, None, chunk), problems

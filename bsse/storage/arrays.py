@@ -4,13 +4,15 @@ A chunk is then just its rows' bytes. So it can be checksummed, a missing one is
 Zarr would return zeros, and a search need not import Zarr.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from bsse.folder import Checksums, Folder
-from bsse.storage.files import read_checked
+from bsse.storage.files import damaged, missing, read_checked
 from bsse.storage.names import ZARR_HEADER, array_chunk_file, array_header_file
+
+_GAP_BYTES = 1 << 13  # Reading across so small a gap is quicker than another request.
 
 
 def no_deleted_slots() -> np.ndarray:
@@ -62,6 +64,13 @@ class StoredArray:
     def chunk_name(self, chunk: int) -> str:
         return array_chunk_file(self.name, chunk)
 
+    def beside(self, name: str, chunk: int = 0) -> "StoredArray | None":
+        """The array of bytes with this name and the same rows, if `checksums` list that chunk."""
+        checksum = (self.checksums or {}).get(array_chunk_file(name, chunk))
+        if checksum is None:
+            return None
+        return replace(self, name=name, width=checksum.size // self.chunk_rows, dtype="uint8")
+
     def write_header(self) -> Checksums:
         import zarr
 
@@ -104,6 +113,43 @@ class StoredArray:
             here = chunks == chunk
             taken[here] = self._read_padded(int(chunk))[places[here]]
         return taken
+
+    def read_slots(self, slots: np.ndarray) -> np.ndarray:
+        """Read only these ascending slots. No checksum covers a part of a chunk."""
+        row_bytes = self.width * np.dtype(self.dtype).itemsize
+        values = np.empty((len(slots), self.width), self.dtype)
+        if not len(slots):
+            return values
+        chunks, places = np.divmod(slots.astype(np.int64), self.chunk_rows)
+        is_far = (np.diff(chunks) > 0) | (np.diff(places) * row_bytes > _GAP_BYTES)
+        runs = np.split(np.arange(len(slots)), np.flatnonzero(is_far) + 1)
+        spans = [
+            (
+                self.chunk_name(chunks[run[0]]),
+                places[run[0]] * row_bytes,
+                (places[run[-1]] + 1) * row_bytes,
+            )
+            for run in runs
+        ]
+        for run, (name, start, stop), content in zip(
+            runs, spans, self.folder.read_ranges(spans), strict=True
+        ):
+            if isinstance(content, FileNotFoundError):
+                raise missing(self.folder, name)
+            if isinstance(content, Exception):
+                raise content
+            if len(content) != stop - start:
+                raise damaged(self.folder, name, "truncated")
+            rows = np.frombuffer(content, self.dtype).reshape(-1, self.width)
+            values[run] = rows[places[run] - places[run[0]]]
+        return values
+
+    def read_all_slots(self, out: np.ndarray) -> np.ndarray:
+        """Fill (slots, width) `out` with the whole array, deleted slots included."""
+        for chunk, start in enumerate(range(0, self.n_slots, self.chunk_rows)):
+            part = out[start : start + self.chunk_rows]
+            part[:] = self._read_padded(chunk)[: len(part)]
+        return out
 
     def _read_padded(self, chunk: int) -> np.ndarray:
         content = read_checked(self.folder, self.chunk_name(chunk), self.checksums)

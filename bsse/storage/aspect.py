@@ -10,10 +10,11 @@ from bsse.folder import Checksums, Folder
 from bsse.model.distance_calibration import DistanceCalibration
 from bsse.model.embedding import Embedding
 from bsse.model.metadata import Confidence, Neighbourhood, PairMetrics, TaskMetrics, TrainingInfo
+from bsse.model.rescorer import Rescorer
 from bsse.storage.arrays import StoredArray
 from bsse.storage.files import read_checked
 from bsse.storage.layout import TableLayout
-from bsse.storage.names import EMBEDDING, RECORD_FILES
+from bsse.storage.names import EMBEDDING, RECORD_FILES, RESCORER, VECTORS
 
 Record = TypeVar("Record", bound=BaseModel)
 
@@ -36,6 +37,18 @@ class Aspect:
     @cached_property
     def embedding(self) -> Embedding:
         return Embedding.from_bytes(read_checked(self.folder, EMBEDDING, self.files))
+
+    @cached_property
+    def rescorer(self) -> Rescorer | None:
+        """None unless the index stores vectors."""
+        if RESCORER not in self.files:
+            return None
+        return Rescorer.from_bytes(read_checked(self.folder, RESCORER, self.files))
+
+    @cached_property
+    def vectors(self) -> StoredArray | None:
+        """The uint8 vectors that `rescorer` makes of the rows."""
+        return self.codes.beside(VECTORS)
 
     @cached_property
     def training(self) -> TrainingInfo:

@@ -9,6 +9,7 @@ import pyarrow as pa
 from bsse.folder import Checksums
 from bsse.storage.arrays import StoredArray
 from bsse.storage.codes import CodeStore, parquet_bytes
+from bsse.storage.names import VECTORS
 
 
 def as_lists(matrix: np.ndarray) -> pa.Array:
@@ -36,16 +37,18 @@ class Chunk:
     features: np.ndarray | None = None
     values: pa.Table | None = None
     kept: pa.Table | None = None
+    vectors: np.ndarray | None = None
 
     @classmethod
     def read(cls, store: CodeStore, features: StoredArray | None, chunk: int) -> Self:
-        files = store.files_of(chunk)
+        files, vectors = store.files_of(chunk), store.codes.beside(VECTORS, chunk)
         return cls(
             store.read_rows(chunk).remove_column(2).remove_column(0),  # without `code` and `row`
             store.read_codes(chunk),
             features.read_chunk(chunk) if features else None,
             store.read_values(chunk) if store.values_name(chunk) in files else None,
             store.read_kept(chunk) if store.kept_name(chunk) in files else None,
+            vectors.read_chunk(chunk) if vectors else None,
         )
 
     def write(self, store: CodeStore, features: StoredArray | None, chunk: int) -> Checksums:
@@ -55,6 +58,9 @@ class Chunk:
         if self.kept is not None:
             name = store.kept_name(chunk)
             written[name] = store.folder.write(name, parquet_bytes(self.kept))
+        if self.vectors is not None:
+            vectors = store.array(VECTORS, self.vectors.shape[1], "uint8")
+            written |= vectors.write_chunk(chunk, self.vectors)
         if features and self.features is not None:
             written |= features.write_chunk(chunk, self.features)
         return written

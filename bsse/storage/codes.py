@@ -18,6 +18,7 @@ from bsse.storage.names import (
     PLAIN_FEATURES,
     ROWS,
     VALUES,
+    VECTORS,
     array_chunk_file,
     chunk_file,
 )
@@ -117,7 +118,9 @@ class CodeStore:
 
     def files_of(self, chunk: int) -> list[str]:
         """The names of a chunk's files. They are known only once the store has its checksums."""
-        arrays = (array_chunk_file(name, chunk) for name in (CODES, FEATURES, PLAIN_FEATURES))
+        arrays = (
+            array_chunk_file(name, chunk) for name in (CODES, VECTORS, FEATURES, PLAIN_FEATURES)
+        )
         names = self.rows_name(chunk), self.values_name(chunk), self.kept_name(chunk), *arrays
         return [name for name in names if name in (self.checksums or ())]
 

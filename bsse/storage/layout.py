@@ -42,6 +42,17 @@ class CellLayout(Strict):
         return np.frombuffer(bytes.fromhex(self.centroids), np.uint8).reshape(self.count, -1)
 
 
+class RescoringLayout(Strict):
+    """How far `search --rescore` looks for ten rows."""
+
+    probes: int
+    """The cells that a query scans."""
+    depth: int
+    """The rows from those cells that it rescores."""
+    recall: float
+    """The share of a held-out query's exact 10 nearest rows, by their vectors, that are found."""
+
+
 class TableFile(Strict):
     """The manifest's record of one file of a shard."""
 
@@ -78,6 +89,8 @@ class TableLayout(Strict):
     crowded: float = 0
     """At least this share of the rows have the same code as ten others or more."""
     cells: CellLayout
+    rescoring: RescoringLayout | None = None
+    """None unless the index stores vectors."""
     rows: int = 0
     """The rows that the parts cover."""
     bucket_parts: tuple[TableFile, ...] = ()

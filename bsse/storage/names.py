@@ -32,6 +32,7 @@ REPORT = "report.html"
 CODES = "codes.zarr"
 FEATURES = "features.zarr"  # The rows' features, where `predict` needs them.
 PLAIN_FEATURES = "plain.zarr"  # The same, where only the plain distance needs them.
+VECTORS = "vectors.zarr"  # What `--rescore` orders the rows by, where that helps.
 ROWS = "rows"
 VALUES = "values"
 KEPT = "kept"
@@ -50,6 +51,7 @@ CHANGES = "resolution/changes"
 
 MODEL = "model"
 EMBEDDING = "model/embedding.npz"
+RESCORER = "model/rescorer.npz"
 TOKENS = "model/tokens.npz"
 MATCHER = "model/matcher.npz"
 TREES = "model/matcher.txt"
@@ -83,7 +85,7 @@ def array_header_file(array: str) -> str:
 
 
 def array_chunk_file(array: str, chunk: int) -> str:
-    """Where Zarr 3 keeps one chunk of `CODES`, `FEATURES` or `PLAIN_FEATURES`."""
+    """Where Zarr 3 keeps one chunk of an array such as `CODES`."""
     return f"{array}/c/{chunk}/0"
 
 

@@ -11,13 +11,26 @@ from bsse.io.hashing import hash_keys
 from bsse.kernels.hamming import as_words
 from bsse.kernels.keys import digest_entries, hash_values, make_keys
 from bsse.kernels.predicates import NO_KEY
+from bsse.model.rescorer import encode_rows
 from bsse.progress import progress_bar
 from bsse.storage.cell_files import CellReader, codes_of
 from bsse.storage.entities import StoredEntities
 from bsse.storage.files import damaged
 from bsse.storage.layout import TableFile
-from bsse.storage.names import BLOCKS, BUCKETS, CELLS, CODES, ENTITIES, MANIFEST, ROWS
+from bsse.storage.names import (
+    BLOCKS,
+    BUCKETS,
+    CELLS,
+    CODES,
+    ENTITIES,
+    MANIFEST,
+    ROWS,
+    VECTORS,
+    array_chunk_file,
+)
 from bsse.storage.versions import Version
+
+_REMADE_ROWS = 4096  # of a chunk. Making more again would take as long as the build's encoding.
 
 
 def verify(version: Version) -> list[str]:
@@ -50,6 +63,21 @@ def _check_rows(version: Version) -> Iterator[str]:
         same_codes = b"".join(rows["code"].to_pylist()) == store.read_codes(chunk).tobytes()
         if not (same_slots and same_codes):
             yield f"{version.folder.url}/{store.rows_name(chunk)} disagrees with {CODES}"
+        if not _has_its_vectors(version, chunk):
+            yield f"{version.folder.url}/{array_chunk_file(VECTORS, chunk)} disagrees with its rows"
+
+
+def _has_its_vectors(version: Version, chunk: int) -> bool:
+    """Make some of a chunk's vectors again, where the rows' features are kept."""
+    aspect, features = version.aspect, version.features
+    vectors = aspect.codes.beside(VECTORS, chunk)
+    if aspect.rescorer is None or vectors is None:
+        return aspect.rescorer is vectors
+    if vectors.width != aspect.rescorer.width or features is None:
+        return vectors.width == aspect.rescorer.width
+    some = slice(None, None, 1 + len(vectors.rows_of(chunk)) // _REMADE_ROWS)
+    _, expected = encode_rows(aspect.embedding, aspect.rescorer, features.read_chunk(chunk)[some])
+    return np.array_equal(expected, vectors.read_chunk(chunk)[some])  # type: ignore[arg-type]
 
 
 def _check_entities(version: Version) -> Iterator[str]:

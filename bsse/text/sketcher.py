@@ -26,6 +26,7 @@ from bsse.kernels.tokens import (
 )
 from bsse.text.fields import Field, Records
 from bsse.text.tokens import NumberScale, tokenise
+from bsse.text.topics import Topics
 
 # Rarer tokens count as this common. Two counted rows that share a word are then as alike as two
 # new rows that share one.
@@ -41,6 +42,8 @@ _GRAM_WEIGHT = 0.75
 # A whole value repeats its words, and a measure agrees in part with most rows.
 _VALUE_WEIGHT = 0.5
 _MEASURE_WEIGHT = 0.5
+
+_TOPIC_ARRAYS = tuple(Topics.__dataclass_fields__)
 
 
 class TokenCounts(NamedTuple):
@@ -87,6 +90,7 @@ class Sketcher:
     counted: TokenCounts
     number_scale: NumberScale
     slopes: np.ndarray  # (fields, KINDS, TRAITS): a token's log weight is linear in its traits
+    topics: tuple[Topics, ...] = ()  # Where a learner reads the text, these make the features.
 
     @classmethod
     def unlearned(
@@ -125,7 +129,7 @@ class Sketcher:
     def sketch(self, values: pa.Table) -> np.ndarray:
         """Return float32 (rows, width). Two rows' cosine is about that of their weighted tokens."""
         weighted = map(self.weigh, batches(self.fields, values))
-        return np.concatenate([project_tokens(w.tokens, w.weights, self.width) for w in weighted])
+        return np.concatenate([self._project(w.tokens, w.weights) for w in weighted])
 
     def plain_sketch(self, values: pa.Table) -> np.ndarray:
         """Return the baseline that a code is measured against: an unlearned, wide sketch."""
@@ -133,6 +137,8 @@ class Sketcher:
 
     def to_bytes(self) -> bytes:
         arrays = self.counted._asdict() | vars(self.number_scale) | {"slopes": self.slopes}
+        for number, topics in enumerate(self.topics):
+            arrays |= {f"{number}/{name}": getattr(topics, name) for name in _TOPIC_ARRAYS}
         buffer = io.BytesIO()
         np.savez(buffer, allow_pickle=False, **arrays)
         return buffer.getvalue()
@@ -141,9 +147,17 @@ class Sketcher:
     def from_bytes(cls, stored: bytes, fields: tuple[Field, ...], width: int) -> Self:
         arrays = np.load(io.BytesIO(stored), allow_pickle=False)
         counted = TokenCounts(arrays["hashes"], arrays["counts"], int(arrays["rows"]))
-        return cls(
-            fields, width, counted, NumberScale(arrays["knots"], arrays["centre"]), arrays["slopes"]
+        scale = NumberScale(arrays["knots"], arrays["centre"])
+        topics = tuple(
+            Topics(*(arrays[f"{number}/{name}"] for name in _TOPIC_ARRAYS))
+            for number in range(sum(name.endswith("/table") for name in arrays))
         )
+        return cls(fields, width, counted, scale, arrays["slopes"], topics)
+
+    def _project(self, tokens: Tokens, weights: np.ndarray) -> np.ndarray:
+        if not self.topics:
+            return project_tokens(tokens, weights, self.width)
+        return np.hstack([topics.features(tokens, weights) for topics in self.topics])
 
     @cached_property
     def _table(self) -> np.ndarray:

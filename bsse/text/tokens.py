@@ -61,9 +61,8 @@ def tokenise(records: Records, number_scale: NumberScale | None) -> Tokens:
     measures = np.ascontiguousarray(np.hstack(amounts), np.float32)
     capacity = _TOKENS_PER_BYTE * int(starts[-1] - starts[0]) + len(cells) + measures.size
     types = np.uint64, np.int32, np.uint8, np.uint8, np.uint8, np.uint8, np.float32
-    out = Tokens(
-        np.zeros(len(records) + 1, np.int64), *(np.empty(capacity, kind) for kind in types)
-    )
+    columns = [*(np.empty(capacity, kind) for kind in types), np.zeros(capacity, np.uint8)]
+    out = Tokens(np.zeros(len(records) + 1, np.int64), *columns)
     fill_tokens(
         np.frombuffer(content or b"", np.uint8).copy(),
         starts,

@@ -13,8 +13,8 @@ from bsse.evaluation.distances import (
     CodeDistance,
     code_distances,
     nearest_in_chunks,
-    plain_distance,
     plain_distances,
+    plain_distances_of,
 )
 from bsse.evaluation.scorers import (
     ClassScorer,
@@ -30,7 +30,7 @@ from bsse.model.scaling import column_spreads, fit_scaler
 
 FEATURES = np.random.default_rng(0).normal(size=(200, 5)) * [1, 2, 3, 4, 5]
 SCALER = fit_scaler(FEATURES, "standard")
-DISTANCE = plain_distance(L1, SCALER, column_spreads(FEATURES))
+DISTANCE = plain_distances_of(SCALER, column_spreads(FEATURES))[L1]
 ROWS = np.arange(200)
 QUERIES, SEARCHED = ROWS[:50], ROWS[50:]
 PAIRS = np.random.default_rng(1).integers(200, size=(300, 2))
@@ -48,7 +48,7 @@ CODE = Embedding(
     ],
 )
 def test_plain_distances_are_scipys(name, metric, units):
-    distance = plain_distance(name, SCALER, column_spreads(FEATURES))
+    distance = plain_distances_of(SCALER, column_spreads(FEATURES))[name]
     expected = cdist(FEATURES / units, FEATURES / units, metric)
     points = distance.points(FEATURES)
     np.testing.assert_allclose(distance.between(points, points), expected, atol=1e-5)
@@ -71,8 +71,8 @@ def test_a_codes_distance_is_the_weight_of_the_bits_that_differ():
 
 @pytest.mark.parametrize("n_chunks", [1, 4, 50])
 def test_a_search_in_chunks_finds_the_nearest_of_all(n_chunks):
-    chunks = np.array_split(FEATURES[SEARCHED], n_chunks)
-    nearest = nearest_in_chunks(DISTANCE, FEATURES[QUERIES], chunks, 10)
+    chunks = np.array_split(DISTANCE.points(FEATURES[SEARCHED]), n_chunks)
+    nearest = nearest_in_chunks(DISTANCE, DISTANCE.points(FEATURES[QUERIES]), chunks, 10)
     expected = cdist(FEATURES[QUERIES], FEATURES[SEARCHED], "cityblock").argsort()[:, :10]
     assert np.array_equal(nearest.positions, expected)
 
@@ -113,8 +113,8 @@ def test_the_error_is_that_of_a_nearest_neighbour_mean_in_the_users_units():
 
 def test_a_code_finds_all_of_its_own_neighbours_and_only_some_of_another_distances():
     queries, rows = FEATURES[QUERIES], FEATURES[SEARCHED]
-    assert (NeighbourScorer(queries, rows, CodeDistance(CODE)).score(CODE) == 1).all()
-    assert 0.3 < NeighbourScorer(queries, rows, DISTANCE).score(CODE).mean() < 0.9
+    assert (NeighbourScorer(queries, rows, CodeDistance(CODE)).score(CodeDistance(CODE)) == 1).all()
+    assert 0.3 < NeighbourScorer(queries, rows, DISTANCE).score(CodeDistance(CODE)).mean() < 0.9
 
 
 def test_an_unlabelled_neighbour_is_no_correct_vote_for_a_row_with_fewer_labels():

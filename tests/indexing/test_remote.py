@@ -14,6 +14,7 @@ from distributed import Client
 import bsse
 from bsse.errors import RunError
 from bsse.folder import Folder
+from bsse.storage.arrays import StoredArray
 from tests.support import (
     QUICK,
     flags,
@@ -83,6 +84,19 @@ def test_build_append_search_and_verify_on_s3(s3, cluster, tmp_path):
     assert len(stored) > 20
     assert not any(SECRET.encode() in content for content in stored.values())
     assert SECRET not in built.stdout + built.stderr
+
+
+def test_single_rows_of_an_array_are_read_from_s3(s3):
+    folder = Folder.at("s3://bucket/rows")
+    vars(folder)["fs"] = s3[1]  # This process has no credentials in its environment.
+    array = StoredArray(folder, "vectors", 3000, 100, "uint8", 2000)
+    values = np.random.default_rng(0).integers(256, size=(3000, 100), dtype=np.uint8)
+    array.write_chunk(0, values[:2000])
+    with pytest.raises(RunError, match="missing"):
+        array.read_slots(np.array([0, 2000]))
+    array.write_chunk(1, values[2000:])
+    slots = np.array([0, 3, 900, 1999, 2000, 2999])
+    np.testing.assert_equal(array.read_slots(slots), values[slots])
 
 
 @pytest.mark.slow

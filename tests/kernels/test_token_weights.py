@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 
 from bsse.kernels.overlap import match_gradient, shared_tokens
-from bsse.kernels.sketches import N_TOKEN_FEATURES, slope_gradient, token_weights
+from bsse.kernels.sketches import N_TOKEN_FEATURES, add_token_rows, slope_gradient, token_weights
 from bsse.kernels.tokens import KINDS, VALUE, Tokens, row_hashes
 from tests.kernels.strategies import rngs, sizes
 
@@ -24,6 +24,7 @@ def random_tokens(rng, n_tokens):
         lengths=rng.integers(1, 256, n_tokens, dtype=np.uint8),
         cell_words=rng.integers(1, 256, n_tokens, dtype=np.uint8),
         amounts=rng.random(n_tokens, np.float32),
+        repeats=np.zeros(n_tokens, np.uint8),
     )
     return tokens, rows
 
@@ -63,3 +64,17 @@ def test_rows_hash_alike_exactly_if_their_whole_values_do(rng, n_tokens):
     values = [tokens.hashes[(rows == r) & (tokens.kinds == VALUE)].tolist() for r in range(N_ROWS)]
     hashes = row_hashes(tokens)
     assert (hashes[:, None] == hashes).tolist() == [[a == b for b in values] for a in values]
+
+
+@given(rngs, sizes, sizes)
+def test_a_row_gains_the_weighted_table_rows_of_its_known_tokens(rng, n_tokens, width):
+    tokens, rows = random_tokens(rng, n_tokens)
+    weights = rng.integers(3, size=n_tokens).astype(np.float32)
+    places, steps = rng.integers(-1, 5, n_tokens, np.int32), rng.random(5, np.float32)
+    table, sums = rng.integers(-127, 128, (5, width), np.int8), np.ones((N_ROWS, width), np.float32)
+    add_token_rows(tokens.starts, weights, places, table, steps, sums)
+    lengths = np.sqrt(np.bincount(rows, weights**2)).clip(1e-9)[rows]
+    expected = np.ones((N_ROWS, width))
+    factors = (places >= 0) * weights * steps[places] / lengths
+    np.add.at(expected, rows, factors[:, None] * table[places])
+    np.testing.assert_allclose(sums, expected, atol=1e-3)

@@ -10,7 +10,7 @@ from bsse.learning.examples.plan import plan_examples
 from bsse.learning.examples.reading import read_similarity
 from bsse.learning.examples.types import Validation
 from bsse.learning.selection import grading
-from bsse.learning.selection.fold_results import measure_folds
+from bsse.learning.selection.fold_results import Candidate, measure_folds
 from bsse.learning.selection.pair_metrics import pair_metrics
 from bsse.learning.selection.trials import Trials
 from bsse.model.scaling import fit_scaler
@@ -29,10 +29,11 @@ def prepared(features, y=None, pairs=None, folded=False):
 
 
 def assess(embedding, examples):
-    """Measure a trained code on the pairs of both held-out folds."""
+    """Measure a trained code on the pairs of every held-out fold."""
     trial_runner = Trials(examples, LearnSettings(), LocalRunner()).trial_runner
-    results = measure_folds(trial_runner, embedding, {0: embedding, 1: embedding}, LocalRunner())
-    grade = grading.task_metrics(examples.summary, results)
+    codes = [Candidate(embedding)] * examples.summary.n_folds
+    results = measure_folds(trial_runner, codes, dict(enumerate(codes)), LocalRunner())
+    grade = grading.task_metrics(examples.summary, results, rescored=False)
     return pair_metrics(embedding, results, grade, feature_importance(embedding, examples.sample()))
 
 

@@ -5,7 +5,7 @@ from scipy.spatial.distance import cdist, pdist
 from bsse import InputError, SimilarityEmbedding
 from bsse.execution.runner import LocalRunner
 from bsse.kernels.neighbours import l1_matrix
-from bsse.learning.closed.whitened import fit_whitened
+from bsse.learning.closed.whitened import pair_scatter
 from tests.learning.cases import code_distances, embeddings, prepared
 
 RNG = np.random.default_rng(0)
@@ -70,7 +70,7 @@ def test_whitening_sums_over_every_partition():
     examples, scaler = prepared(rows, pairs=pairs)
     read, partition = set(), examples.partition
     examples.partition = lambda number: read.add(number) or partition(number)
-    fit_whitened(examples, scaler, 8, 1, 0, LocalRunner())
+    pair_scatter(examples, scaler, 0, LocalRunner())
     assert len(read) == examples.summary.n_partitions > 2
 
 

@@ -8,7 +8,7 @@ from bsse import SimilarityEmbedding
 from bsse.execution.runner import LocalRunner
 from bsse.kernels.descent import adam_step
 from bsse.learning.boosting.weights import partition_weights
-from bsse.learning.closed.whitened import fit_whitened
+from bsse.learning.closed.rotation import fit_rotation
 from bsse.learning.examples.types import Selection, Validation
 from bsse.learning.joint.batches import Batch, Batches
 from bsse.learning.joint.descent import Objective
@@ -100,7 +100,7 @@ def test_the_stored_model_gives_the_networks_bits_without_the_basis():
 @pytest.mark.parametrize("hidden", [(), (30, 30)])
 def test_a_started_network_is_its_start_until_it_learns_and_is_stored_with_it(hidden):
     examples, scaler = alike_in_two()
-    start, features = fit_whitened(examples, scaler, 24, 1, 0, LocalRunner()), examples.sample()
+    start, features = fit_rotation(examples.sample(), scaler, 24, 0), examples.sample()
     inputs, network = NetworkInputs(scaler, start=start), Network(12, hidden, 24, 0)
     silent = network.initial_parameters(np.random.default_rng(0), zero_output=True)
     assert np.array_equal(

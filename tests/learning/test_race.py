@@ -86,7 +86,7 @@ def test_a_fold_grades_what_the_other_folds_choose(monkeypatch):
     spy = Mock(side_effect=measure_folds)
     monkeypatch.setattr("bsse.learning.fit.measure_folds", spy)
     assert fit(three_labels(folded=True)[0], bits=8).training.recipe.method == "joint"
-    graded = [configuration.recipe.method for configuration in spy.call_args.args[2].values()]
+    graded = [candidate.code.recipe.method for candidate in spy.call_args.args[2].values()]
     assert graded == ["joint", "joint", "plain", "joint", "joint"]
 
 

@@ -101,6 +101,7 @@ def test_the_scan_is_right_on_an_older_cpu(features):
         pytest.skip("this CPU has no AVX2")
     script = """
 import numpy as np
+from bsse.kernels.rescoring import propose_among, unrounded_lookups
 from bsse.search.scan import CodeIndex
 from tests.search import brute
 rng = np.random.default_rng(0)
@@ -108,6 +109,9 @@ codes = brute.clustered_codes(rng, 500, 104)
 for weights in (rng.random(104), np.ones(104)):
     found = CodeIndex(codes, weights).search(codes[:5])
     np.testing.assert_equal(found, brute.nearest(codes[:5], codes, weights, 10))
+index, signs = CodeIndex(codes), 1.0 - 2 * np.unpackbits(codes[:5], axis=1, bitorder="little")
+proposed = propose_among(index.blocks, unrounded_lookups(signs, index.metric.weights), 10)
+np.testing.assert_equal(proposed.sums, 9 * found[0])
 """
     environment = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features}
     subprocess.run([sys.executable, "-c", script], env=environment, check=True)

@@ -212,5 +212,6 @@ def _checkpoint_name(
     """The name differs between fits that could share a runner, apart from their number of bits."""
     digest = hashlib.sha256((summary.model_dump_json() + settings.model_dump_json()).encode())
     for array in vars(scaler).values():
-        digest.update(array.tobytes())
+        if array is not None:
+            digest.update(array.tobytes())
     return f"boosting-{family}-{digest.hexdigest()[:16]}.npz"

@@ -1,1 +1,1 @@
-"""Codes in closed form: plain, whitened and PSH."""
+"""Codes in closed form: plain, whitened, ridge and PSH."""

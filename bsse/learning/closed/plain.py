@@ -8,10 +8,10 @@ import numpy as np
 from bsse.model.embedding import Embedding
 from bsse.model.exact import round_weights
 from bsse.model.projections import Axis
-from bsse.model.scaling import Scaler, column_spreads
+from bsse.model.scaling import Scaler, column_spreads, fit_scaler, is_vector
 
-_FEWEST_VECTOR_FEATURES = 32  # In fewer, a row's length says too much for an angle to drop it.
-_EVEN_SHARE = 0.25  # Tuned. A higher share takes more vectors with a few loud features for tables.
+_SHAPE_VALUES = 2**20  # enough to tell a vector from a table by its spreads
+_FEWEST_SHAPE_ROWS = 256  # Very wide rows still need this many for their spreads.
 _MOST_ROWS = 2048  # Bounds the time of sorting and splitting every column.
 
 
@@ -27,16 +27,11 @@ class _Split(NamedTuple):
     stop: int
 
 
-def is_vector(imputed: np.ndarray) -> bool:
-    """Tell whether rows are many features in one unit, as embeddings and pixels are.
-
-    In mixed units a few columns hold nearly all the variance, so their effective number is small.
-    """
-    spreads = column_spreads(imputed)
-    variances = (spreads / (spreads.max() or 1)) ** 2
-    n_effective = variances.sum() ** 2 / ((variances**2).sum() or 1)
-    n_varied = np.count_nonzero(spreads)
-    return bool(n_varied >= _FEWEST_VECTOR_FEATURES and n_effective >= _EVEN_SHARE * n_varied)
+def holds_vectors(rows: np.ndarray) -> bool:
+    """Tell whether the rows are vectors, by a sample that is just large enough."""
+    step = min(rows.size // _SHAPE_VALUES, len(rows) // _FEWEST_SHAPE_ROWS)
+    sample = rows[:: max(step, 1)]
+    return is_vector(column_spreads(fit_scaler(sample, "standard").impute(sample)))
 
 
 def fit_thresholds(

@@ -9,6 +9,8 @@ from bsse.model.projections import Linear
 from bsse.model.scaling import Scaler
 
 _MOST_DIRECTIONS = 1024  # The cost of a decomposition grows as their cube.
+_WIDEST_WHOLE = 1536  # Folding a text beside a vector would mix the two, and save little.
+_MOST_TASKS = 16  # that sum over the examples. Each returns a square matrix to the driver.
 _MOST_ROWS = 4096  # Bounds the time of the covariance, with four rows for each of those directions.
 _ITQ_ROWS = 1024  # Bounds the time of each round of ITQ.
 _ITQ_ROUNDS = 8  # Tuned. More rounds cut the quantisation error further, and slow every trial.
@@ -28,7 +30,7 @@ class CountSketch:
     """
 
     def __init__(self, width: int, seed: int) -> None:
-        self.width = min(width, _MOST_DIRECTIONS)
+        self.width = width if width <= _WIDEST_WHOLE else _MOST_DIRECTIONS
         self._matrix = None
         if width > self.width:
             rng = np.random.default_rng([seed, 4])
@@ -42,6 +44,17 @@ class CountSketch:
     def widen(self, coefficients: np.ndarray) -> np.ndarray:
         """Convert coefficients of the sketch's columns to coefficients of the features."""
         return coefficients if self._matrix is None else self._matrix @ coefficients
+
+
+def partition_shares(n_partitions: int) -> list[np.ndarray]:
+    """Divide the partitions among tasks, in a way that no number of workers changes."""
+    return np.array_split(np.arange(n_partitions), min(n_partitions, _MOST_TASKS))
+
+
+def sketched_sample(sample: np.ndarray, scaler: Scaler, seed: int) -> np.ndarray:
+    """Return enough of the rows for a covariance, scaled and in their `CountSketch`."""
+    rows = scaler.transform(sample[:: -(-len(sample) // _MOST_ROWS)])
+    return CountSketch(rows.shape[1], seed).transform(rows)
 
 
 def fit_rotation(
@@ -61,7 +74,7 @@ def fit_rotation(
     """
     rng = np.random.default_rng([seed, 5])
     sketch = CountSketch(len(scaler.fill), seed)
-    rows = sketch.transform(scaler.transform(sample[:: -(-len(sample) // _MOST_ROWS)]))
+    rows = sketched_sample(sample, scaler, seed)
     centre = rows.mean(axis=0)
     basis = np.eye(sketch.width, dtype=np.float32) if mapping is None else mapping
     mapped = rows - centre if mapping is None else (rows - centre) @ mapping

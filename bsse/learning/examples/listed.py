@@ -5,7 +5,7 @@ from scipy import sparse
 
 from bsse.errors import InputError
 from bsse.evaluation.distance_calibration import Anchors
-from bsse.evaluation.pairs import unlisted_pairs, with_flags
+from bsse.evaluation.pairs import pair_keys, unlisted_pairs, with_flags
 from bsse.kernels.components import bounded_components
 from bsse.learning.examples.sampler import (
     HELD_OUT_PAIRS,
@@ -21,6 +21,7 @@ from bsse.learning.examples.types import Selection, Similarity, no_pairs, no_row
 _FEWEST_PARTITION_ROWS = 64  # A partition needs some other rows to tell its pairs from.
 _MOST_PARTITION_ROWS = 8192  # Larger partitions cut fewer pairs, and are fewer to share out.
 _PASSES = 3  # Each may copy a row once more, for the pairs that earlier passes cut.
+_MOST_REPEATS = 4  # of the average pair. More would follow the weights closer, and train slower.
 _SUBSET_CLUSTERS = 64  # A subset is made of at least this many, so that it comes from all over.
 _IMPLIED_BY_CHANCE = 0.02  # Tuned. A higher share needs more evidence that partners are unlisted.
 
@@ -47,6 +48,13 @@ class ListedPairs:
         self._pairs = similarity.pairs[similar_first]
         self._similar = similarity.similar[similar_first]
         self._rows = similarity.rows
+        self._first_linked = similarity.first_linked
+        if similarity.first_linked:  # The linked table's row goes first, since it is what asks.
+            self._pairs = np.sort(self._pairs, axis=1)[:, ::-1]
+        self._weights = similarity.weights
+        if similarity.weights is not None:
+            keys = pair_keys(similarity.pairs)
+            self._keys, self._weights = np.sort(keys), similarity.weights[np.argsort(keys)]
         self._n_rows = n_rows
         self._rng = rng
         self._partition_rows = int(
@@ -96,12 +104,12 @@ class ListedPairs:
         similar = pairs[flags]
         dissimilar_rows = self._rows[pairs[~flags][:HELD_OUT_PAIRS]]
         if len(dissimilar_rows) < np.clip(len(similar) / 10, *_ENOUGH_DISSIMILAR):
-            rows = self._padded(self._rows[positions])  # Random pairs of these stand in.
+            rows = self._padded(self._rows[np.union1d(positions, pairs)])  # Random pairs stand in.
             listed = rows.searchsorted(self._rows[pairs])
             drawn = unlisted_pairs(len(rows), listed, 2 * HELD_OUT_PAIRS, self._rng)
-            dissimilar_rows = np.vstack([dissimilar_rows, rows[drawn]])
-        both_ways = self._rng.permutation(np.vstack([similar, similar[:, ::-1]]))
-        queries, partners = both_ways[:MOST_QUERIES].T
+            dissimilar_rows = np.vstack([dissimilar_rows, self._across(rows[drawn])])
+        asked = similar if self._first_linked else np.vstack([similar, similar[:, ::-1]])
+        queries, partners = self._rng.permutation(asked)[:MOST_QUERIES].T
         return HeldOutExamples(
             queries,
             partners,
@@ -136,6 +144,21 @@ class ListedPairs:
 
     def why_one_kind(self, any_similar: bool) -> str:
         return "every pair of rows is listed as similar; add rows that are not"
+
+    def _across(self, pairs: np.ndarray) -> np.ndarray:
+        """Keep the pairs of rows that join the two tables, if there are two."""
+        if not self._first_linked:
+            return pairs
+        return pairs[(pairs >= self._first_linked).sum(axis=1) == 1]
+
+    def _repeats(self, pairs: np.ndarray) -> np.ndarray:
+        """Return how often each pair trains, which is how every learner comes to weigh it."""
+        if self._weights is None:
+            return np.ones(len(pairs), np.int64)
+        weights = self._weights[self._keys.searchsorted(pair_keys(pairs))]
+        weights = weights / max(self._weights.min(), self._weights.mean() / _MOST_REPEATS)
+        # Rounding the running sum, and not each weight, lets some of the light pairs train too.
+        return np.diff(np.floor(weights.cumsum() + 0.5), prepend=0).astype(np.int64)
 
     def _ends_among(self, positions: np.ndarray) -> np.ndarray:
         """Count how many of each pair's two rows are among `positions`."""
@@ -182,11 +205,36 @@ class ListedPairs:
     ) -> Selection:
         """Make a selection from pairs of the similarity's positions."""
         rows = self._padded(self._rows[np.unique(pairs)])
-        elsewhere = self._rows[similar_elsewhere]
+        repeats = self._repeats(pairs)
+        elsewhere = self._rows[np.vstack([similar_elsewhere, pairs[similar & (repeats == 0)]])]
         elsewhere = elsewhere[np.isin(elsewhere, rows).all(axis=1)]
         return Selection(
             rows,
-            rows.searchsorted(self._rows[pairs]).astype(np.int32),
-            similar,
+            rows.searchsorted(self._rows[pairs]).astype(np.int32).repeat(repeats, axis=0),
+            similar.repeat(repeats),
             similar_elsewhere=rows.searchsorted(elsewhere).astype(np.int32),
         )
+
+
+class QueryPairs(ListedPairs):
+    """Pairs of a query and a document. Only queries are held out, each with all of its pairs."""
+
+    def subset(self, positions: np.ndarray, most_rows: int) -> np.ndarray:
+        queries = self._rng.permutation(np.intersect1d(positions, self._pairs[:, 0]))
+        turns = np.full(len(self._rows), len(queries))
+        turns[queries] = np.arange(len(queries))
+        np.minimum.at(turns, self._pairs[:, 1], turns[self._pairs[:, 0]])
+        # A document comes with the first query that names it.
+        n_fitting = np.bincount(turns)[: len(queries)].cumsum().searchsorted(most_rows, "right")
+        return np.sort(queries[: max(n_fitting, 1)])
+
+    def held_out_examples(self, positions: np.ndarray) -> HeldOutExamples:
+        pairs, similar = self._pairs_among(positions)
+        queries, counts = np.unique(pairs[similar, 0], return_counts=True)
+        order = self._rng.permutation(len(queries))[:MOST_QUERIES]
+        queries = queries[order[: max(counts[order].cumsum().searchsorted(HELD_OUT_PAIRS), 1)]]
+        examples = super().held_out_examples(np.sort(queries))
+        return examples._replace(queries=queries, partners=no_rows())
+
+    def _ends_among(self, positions: np.ndarray) -> np.ndarray:
+        return 2 * np.isin(self._pairs[:, 0], positions)

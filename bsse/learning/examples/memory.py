@@ -1,5 +1,7 @@
 """Examples whose features are in the calling process."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from bsse.learning.examples.types import (
@@ -30,6 +32,9 @@ class MemoryExamples:
         self._plan = plan
         self._plain = plain
         self.summary = plan.summary
+
+    def with_summary(self, summary: ExampleSummary) -> "MemoryExamples":
+        return MemoryExamples(self._features, replace(self._plan, summary=summary), self._plain)
 
     def partition(self, number: int) -> Partition:
         selection = self._plan.training[number]

@@ -7,7 +7,7 @@ import numpy as np
 from bsse.errors import InputError
 from bsse.learning.examples import split
 from bsse.learning.examples.drawn import DrawnPairs
-from bsse.learning.examples.listed import ListedPairs
+from bsse.learning.examples.listed import ListedPairs, QueryPairs
 from bsse.learning.examples.sampler import (
     MOST_QUERIES,
     PARTITION_VALUES,
@@ -94,9 +94,10 @@ class _Planner:
         self._width = width
         self._rng = rng
         self._task = task = split.task_of(similarity)
+        listed = QueryPairs if task == "retrieval" else ListedPairs
         self._sampler: PairSampler = (
-            ListedPairs(similarity, n_rows, width, rng)
-            if task == "pairs"
+            listed(similarity, n_rows, width, rng)
+            if similarity.pairs is not None
             else DrawnPairs(similarity, task, settings.within, n_rows, width, rng)
         )
         self._positions = np.arange(len(similarity.rows))
@@ -107,6 +108,9 @@ class _Planner:
         self._may_hold_out = np.ones(len(self._positions), bool)
         if similarity.training_only is not None:
             self._may_hold_out = ~similarity.training_only
+        self._n_indexed = similarity.first_linked or n_rows
+        if task == "retrieval":  # New queries will search the same documents.
+            self._may_hold_out = similarity.rows >= self._n_indexed
         self._gallery_size = int(np.clip(_GALLERY_VALUES // width, *_GALLERY_ROWS))
 
     def plan(self, preferred: Validation | None) -> ExamplePlan:
@@ -120,7 +124,10 @@ class _Planner:
                 "and flatters."
             )
         held_out_rows = similarity.rows[chosen.held_out]
-        sample = sample_rows(self._n_rows, held_out_rows, _sample_size(self._width), self._rng)
+        n_sampled = self._n_indexed if self._task == "retrieval" else self._n_rows
+        unsampled = held_out_rows[held_out_rows < n_sampled]
+        sample = sample_rows(n_sampled, unsampled, _sample_size(self._width), self._rng)
+        labels, targets = similarity.labels, similarity.targets
         gallery = self._gallery(chosen)
         summary = ExampleSummary(
             kind=KINDS[self._task],
@@ -134,6 +141,14 @@ class _Planner:
             n_folds=len(chosen.folds),
             prior=sampler.prior,
             target_units=list(sampler.target_units),
+            target_centres=[]
+            if targets is None
+            else list(targets.mean(axis=0) / sampler.target_units),
+            n_labels=0 if labels is None else labels.max() + 1,
+            are_entities=similarity.entities,
+            partly_labelled=2 * (similarity.labelled_rows or len(similarity.rows)) < self._n_rows,
+            first_linked=similarity.first_linked,
+            fold_share=self._fold_share(chosen),
             warnings=warnings,
         )
         return ExamplePlan(
@@ -222,6 +237,20 @@ class _Planner:
             return None
         return _FoldDraft(held_out, examples, excluded, selection)
 
+    def _fold_share(self, chosen: _Split) -> float:
+        """Return the share of all examples, or of a query's own class, that its fold trains on."""
+        if chosen.validation is not Validation.K_FOLD:
+            return 1.0
+        labels, shares = self._similarity.labels, []
+        classes = np.zeros(len(self._positions), np.int64)
+        if labels is not None and self._task == "classes":
+            classes = labels[:, 0]
+        sizes = np.bincount(classes, self._may_hold_out)
+        for draft in chosen.folds:
+            excluded = np.bincount(classes[draft.held_out], minlength=len(sizes))
+            shares.append((1 - excluded / np.maximum(sizes, 1))[classes[draft.examples.queries]])
+        return float(np.concatenate(shares).mean())
+
     def _gallery(self, chosen: _Split) -> np.ndarray:
         """Return the rows of every fold, and as many others to search among as fit."""
         rows = self._similarity.rows
@@ -230,8 +259,11 @@ class _Planner:
         named += [draft.training.rows for draft in chosen.folds if draft.training]
         needed = np.unique(np.concatenate(named))
         room = max(self._gallery_size - len(needed), 0)
-        if self._task in ("pairs", "entities"):  # A partner must stand out among all rows.
-            return np.union1d(needed, sample_rows(self._n_rows, needed, room, self._rng))
+        # A partner must stand out among all rows, but a row that may be one is no wrong answer.
+        is_apart = self._task == "entities" and self._similarity.unlabelled_apart
+        if self._similarity.pairs is not None or is_apart:
+            indexed = needed[needed < self._n_indexed]
+            return np.union1d(needed, sample_rows(self._n_indexed, indexed, room, self._rng))
         others = np.setdiff1d(np.delete(rows, chosen.held_out), needed)
         return np.union1d(needed, self._rng.permutation(others)[:room])
 
@@ -245,10 +277,12 @@ class _Planner:
             relevant = rows[draft.held_out]
             distractors = no_rows()
         else:  # Queries search for their partners among any rows.
-            relevant = rows[
-                np.unique(examples.partners) if self._task == "pairs" else draft.held_out
-            ]
-            distractors = np.setdiff1d(gallery, relevant)
+            relevant = rows[draft.held_out]
+            if self._task == "pairs":
+                relevant = rows[np.unique(examples.partners)]
+            elif self._task == "retrieval":
+                relevant = np.unique(examples.pairs[examples.similar, 1])
+            distractors = np.setdiff1d(gallery[gallery < self._n_indexed], relevant)
         return Fold(
             queries=rows[examples.queries],
             partners=rows[examples.partners],

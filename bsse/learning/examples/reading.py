@@ -57,6 +57,7 @@ def read_similarity(
             similar=pairs.similar,
             groups=_groups(_take(columns, rows, runner)) if columns.grouped else None,
             unsure=pairs.unsure,
+            weights=pairs.weights,
         )
         return similarity, pairs.warnings
     n_labelled = sum(runner.map(partial(_count_labelled, columns), columns.chunks, "examples"))

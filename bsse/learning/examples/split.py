@@ -21,7 +21,9 @@ _MOST_CLUSTER_ROWS = 512  # A larger cluster could fill a fold by itself.
 def task_of(similarity: Similarity) -> Task:
     """Name what fresh rows will ask of the code, which decides what is held out and scored."""
     if similarity.labels is None:
-        return "pairs" if similarity.targets is None else "targets"
+        if similarity.targets is not None:
+            return "targets"
+        return "retrieval" if similarity.retrieval else "pairs"
     if similarity.entities:
         return "entities"
     if similarity.groups is not None:
@@ -36,8 +38,8 @@ def task_of(similarity: Similarity) -> Task:
 def natural_units(similarity: Similarity, task: Task, rng: np.random.Generator) -> np.ndarray:
     """Return the units in which rows are held out when the user gives no groups."""
     n_rows = len(similarity.rows)
-    if similarity.pairs is not None:
-        assert similarity.similar is not None
+    if task == "pairs":
+        assert similarity.pairs is not None and similarity.similar is not None
         similar_first = np.lexsort((rng.random(len(similarity.pairs)), ~similarity.similar))
         most_rows = int(np.clip(n_rows // _CLUSTERS_IN_TANGLED_PAIRS, 2, _MOST_CLUSTER_ROWS))
         return bounded_components(similarity.pairs[similar_first], n_rows, most_rows)

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from bsse.evaluation.distance_calibration import Anchors
 from bsse.model.metadata import Kind, Task
+from bsse.model.scaling import Block
 
 _CHUNK_VALUES = 2**22  # 16 MB of float32: enough to repay a task, and little for a worker to hold
 
@@ -42,6 +43,10 @@ class Similarity:
     labelled_rows: int | None = None  # how many there are, where `rows` is only a sample of them
     entities: bool = False  # whether the labels name entities, and not classes
     task_reason: str = ""  # why, as in `bsse.learning.task.Reading`
+    unlabelled_apart: bool = True  # whether the unlabelled rows are known to have other labels
+    weights: np.ndarray | None = None  # (pairs,) float64 above 0
+    first_linked: int | None = None  # the row with which a second table starts, if there is one
+    retrieval: bool = False  # whether that table holds queries, and the index their documents
     training_only: np.ndarray | None = None  # (n,) bool: rows that must never be held out
     unsure: np.ndarray | None = None  # (pairs, 2) rows, as in `bsse.ingest.pairs.Pairs`
 
@@ -85,7 +90,7 @@ class Fold:
     """Held-out queries and pairs. Every array holds row numbers, unless it says otherwise."""
 
     queries: np.ndarray  # (queries,)
-    partners: np.ndarray  # (queries,) the other row of each listed pair; empty for other examples
+    partners: np.ndarray  # (queries,) the other row of each pair; empty unless the task is pairs
     units: np.ndarray  # (queries,) numbers that are equal for queries that were held out together
     relevant: np.ndarray  # held-out rows that the queries must be able to find
     distractors: np.ndarray  # further rows to search, in random order, so that any prefix is fair
@@ -132,7 +137,14 @@ class ExampleSummary(BaseModel, frozen=True):
     n_folds: int = 0
     prior: float | None = None  # the share of random pairs that are similar, unless that is rare
     target_units: list[float] = []  # what 1 in a selection's targets is in the user's units
+    target_centres: list[float] = []  # the mean of each of a selection's targets
+    n_labels: int = 0
+    are_entities: bool = False  # as `Similarity.entities`
+    partly_labelled: bool = False  # whether most rows have no example
+    first_linked: int | None = None  # as in `Similarity`
+    fold_share: float = 1.0  # of the examples that bear on a query, which its fold's model has
     sketch: TokenSketch | None = None  # None unless the rows are records
+    blocks: list[Block] = []
     warnings: list[str] = []
 
     @property
@@ -149,6 +161,12 @@ class ExampleSummary(BaseModel, frozen=True):
     @property
     def few_examples(self) -> bool:
         return self.validation is not Validation.HOLDOUT
+
+    @property
+    def mostly_vectors(self) -> bool | None:
+        """Whether texts and vectors outweigh the other columns. None unless there are blocks."""
+        signed = [block.weight * (-1 if block.kind == "table" else 1) for block in self.blocks]
+        return sum(signed) > 0 if signed else None
 
     def trained_on(self, selections: list[Selection]) -> "ExampleSummary":
         """Return a copy that counts these training partitions."""
@@ -195,6 +213,8 @@ class TrainingExamples(Protocol):
 
 class Examples(TrainingExamples, Protocol):
     """A whole plan with its features."""
+
+    def with_summary(self, summary: ExampleSummary) -> "Examples": ...
 
     def gallery(self) -> Partition:
         """Read every row that a fold names: its queries, and the rows that they search."""

@@ -31,6 +31,7 @@ class Batch:
     targets: np.ndarray | None  # (n, targets) float32, standardised
     similar: np.ndarray  # (pairs, 2) positions in the batch
     dissimilar: np.ndarray  # likewise; only pairs that the user listed
+    rivals: np.ndarray | bool = True  # as `partner_loss` takes them
 
 
 class Batches:
@@ -41,6 +42,8 @@ class Batches:
     ) -> None:
         self._n_rows = len(selection.rows)
         self._labels = selection.labels
+        first_linked = summary.first_linked
+        self._is_linked = selection.rows >= first_linked if first_linked else None
         self._all_similar = selection.all_similar
         similar = selection.pairs[selection.similar]
         self._dissimilar = no_pairs()
@@ -94,6 +97,9 @@ class Batches:
         positions = np.union1d(items, dissimilar)
         affinities = self._affinities(positions)
         affinities /= np.maximum(affinities.sum(axis=1, keepdims=True), 1e-12)
+        rivals: np.ndarray | bool = True
+        if self._is_linked is not None:  # A row searches only the other table.
+            rivals = self._is_linked[positions, None] != self._is_linked[positions]
         return Batch(
             positions,
             affinities,
@@ -101,6 +107,7 @@ class Batches:
             targets=None if self.targets is None else self.targets[positions],
             similar=positions.searchsorted(items),
             dissimilar=positions.searchsorted(dissimilar),
+            rivals=rivals,
         )
 
     def _affinities(self, positions: np.ndarray) -> np.ndarray:

@@ -59,8 +59,11 @@ class Objective:
         soft = SoftCodes(outputs[-1], sharpness)
         codes, scale = soft.codes, batch.inverse_temperature
 
-        contrastive_loss = partner_loss if batch.targets is None else neighbour_loss
-        terms = [contrastive_loss(codes[: len(batch.positions)], batch.affinities, scale)]
+        labelled = codes[: len(batch.positions)]
+        if batch.targets is None:
+            terms = [partner_loss(labelled, batch.affinities, scale, batch.rivals)]
+        else:
+            terms = [neighbour_loss(labelled, batch.affinities, scale)]
         if len(batch.dissimilar):
             terms.append(ranking_loss(codes, batch.similar, batch.dissimilar, scale))
         readouts = []

@@ -37,15 +37,19 @@ def neighbour_loss(
 
 
 def partner_loss(
-    codes: np.ndarray, affinities: np.ndarray, inverse_temperature: float
+    codes: np.ndarray,
+    affinities: np.ndarray,
+    inverse_temperature: float,
+    rivals: np.ndarray | bool = True,
 ) -> tuple[float, np.ndarray]:
     """As `neighbour_loss`, but a partner competes only with the rows that are not partners.
 
     This suits similarity that is all or nothing, where two partners have no reason to compete.
+    `rivals` flags, as (n, n), the rows among which each row will search.
     """
     gain = inverse_temperature / codes.shape[1]
     odds = np.exp(_logits(codes, gain))
-    negatives = odds * (affinities == 0)
+    negatives = odds * ((affinities == 0) & rivals)
     totals = odds + negatives.sum(axis=1, keepdims=True)
     n_anchors = max(float(affinities.sum()), 1.0)
     loss = np.vdot(affinities, np.log(totals / odds)) / n_anchors

@@ -8,36 +8,46 @@ import numpy as np
 
 from bsse.evaluation.distances import (
     COSINE,
-    PLAIN_DISTANCES,
+    L1,
+    STANDARDISED_L1,
     CodeDistance,
     PlainDistance,
+    RealDistance,
     code_distances,
-    plain_distance,
     plain_distances,
+    plain_distances_of,
 )
-from bsse.evaluation.metrics import mean_squared_error
+from bsse.evaluation.metrics import ACCURACY, mean_squared_error
 from bsse.evaluation.scorers import Measures, TargetScorer
 from bsse.execution.runner import Runner
+from bsse.learning.blends import Blend
 from bsse.learning.examples.types import Fold, Partition
 from bsse.learning.recipes import Configuration
 from bsse.learning.selection.neighbourhoods import quickest_neighbourhoods, ridge_baseline
 from bsse.learning.selection.trials import TrialRunner
 from bsse.model.embedding import Embedding
 from bsse.model.metadata import TOKEN_COSINE
+from bsse.model.rescorer import Rescorer
 from bsse.model.scaling import Scaler, column_spreads, fit_scaler
 
 _N_PREFIXES = 16  # the points of the report's curve of ROC area against bits
 _SCALER_VALUES = 2**21  # Bounds the time of fitting the plain distances' scales.
 
-Code = Configuration | Embedding
-"""A trained code, or a configuration to train without the fold that measures it."""
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A code and any rescorer. What is untrained is trained without the fold that tests it."""
+
+    code: Configuration | Embedding
+    rescorer: Blend | Rescorer | None = None
 
 
 @dataclass(frozen=True)
 class CodeResult:
     """A code on one fold. Distances are shares of its total weight, so that two folds compare."""
 
-    measures: list[Measures]  # for each neighbourhood
+    measures: list[Measures]  # for each neighbourhood, and with any rescoring
+    unrescored: dict[str, np.ndarray]  # the figures of search by the code alone; none for targets
     prefix_distances: np.ndarray  # (lengths, pairs) of the fold's pairs, by `prefix_lengths`
     partner_distances: np.ndarray
     random_distances: np.ndarray
@@ -50,7 +60,7 @@ class PlainResult:
     fold: Fold
     n_searched: int
     measures: list[Measures]  # of the best plain distance, for each neighbourhood
-    pair_distances: dict[str, np.ndarray]  # of the fold's pairs, by each plain distance
+    pair_distances: dict[str, np.ndarray]  # of the fold's pairs, by both kinds of L1
     ridge_errors: np.ndarray | None  # each query's squared error under one ridge regression
     target_variance: float | None
 
@@ -67,24 +77,24 @@ class FoldResults:
 
 
 def measure_folds(
-    trial_runner: TrialRunner, final: Code, nested: dict[int, Code], runner: Runner
+    trial_runner: TrialRunner, final: list[Candidate], nested: dict[int, Candidate], runner: Runner
 ) -> FoldResults:
-    """Measure every fold. `nested` gives, for each test fold, the code that the others choose."""
+    """Measure each fold's `final`. `nested` gives each test fold what the others would choose."""
     summary = trial_runner.examples.summary
     folds = range(summary.n_folds)
     test_folds = list(nested)
     plain_name = TOKEN_COSINE
     if not summary.sketch:
         # The best of the plain distances, even if by luck, so that the verdict never flatters.
-        totals = np.sum(runner.map(partial(_total_plain_scores, trial_runner), test_folds), axis=0)
-        plain_name = PLAIN_DISTANCES[int(totals.argmax())]
+        totals = runner.map(partial(_total_plain_scores, trial_runner), test_folds)
+        plain_name = max(totals[0], key=lambda name: sum(total[name] for total in totals))
     tasks: dict[tuple[str, int], partial] = {}
     for fold in folds:
-        tasks["final", fold] = partial(measure_code, trial_runner, final, fold)
+        tasks["final", fold] = partial(measure_code, trial_runner, final[fold], fold)
     for fold in folds:
         tasks["plain", fold] = partial(_measure_plain, trial_runner, plain_name, fold)
     for fold, code in nested.items():
-        if isinstance(code, Configuration) and code != final:
+        if code is not final[fold]:
             tasks["nested", fold] = partial(measure_code, trial_runner, code, fold)
     results = dict(zip(tasks, runner.map(call, list(tasks.values())), strict=True))
     return FoldResults(
@@ -101,14 +111,23 @@ def prefix_lengths(n_bits: int) -> list[int]:
     return np.geomspace(1, n_bits, _N_PREFIXES).round().astype(int).tolist()
 
 
-def measure_code(trial_runner: TrialRunner, code: Code, fold_number: int) -> CodeResult:
+def measure_code(trial_runner: TrialRunner, candidate: Candidate, fold_number: int) -> CodeResult:
     gallery = trial_runner.examples.gallery()
     fold = trial_runner.examples.fold(fold_number)
-    if isinstance(code, Configuration):
-        code = trial_runner.fit_without(fold_number, code, gallery)
-    measures = trial_runner.scorer(gallery, fold_number).measure(
-        CodeDistance(code), code.scaler, trial_runner.neighbourhoods(fold_number)
-    )
+    code, rescorer = candidate.code, candidate.rescorer
+    if isinstance(code, Configuration) or isinstance(rescorer, Blend):
+        learner = trial_runner.learner_without(fold_number, gallery)
+        code = learner.with_spreads(
+            learner.learn(code) if isinstance(code, Configuration) else code
+        )
+        rescorer = learner.rescorer(rescorer, code) if isinstance(rescorer, Blend) else rescorer
+    scorer = trial_runner.scorer(gallery, fold_number)
+    distance = RealDistance(rescorer, code) if rescorer else CodeDistance(code)
+    measures = scorer.measure(distance, code.scaler, trial_runner.neighbourhoods(fold_number))
+    unrescored = {}
+    if not isinstance(scorer, TargetScorer):
+        by_code = scorer.measure(CodeDistance(code), None) if rescorer else measures
+        unrescored = {name: v for name, v in by_code[0].figures.items() if name != ACCURACY}
     partner_pairs = fold.pairs[fold.similar]
     if len(fold.partners):
         partner_pairs = np.column_stack([fold.queries, fold.partners])
@@ -118,36 +137,37 @@ def measure_code(trial_runner: TrialRunner, code: Code, fold_number: int) -> Cod
     pairs = rows.searchsorted(fold.pairs)
     return CodeResult(
         measures,
+        unrescored,
         np.array([code_distances(codes, pairs, shares[:n]) for n in prefix_lengths(code.n_bits)]),
         code_distances(codes, rows.searchsorted(partner_pairs), shares),
         code_distances(codes, rows.searchsorted(fold.random_pairs), shares),
     )
 
 
-def _total_plain_scores(trial_runner: TrialRunner, fold: int) -> list[float]:
+def _total_plain_scores(trial_runner: TrialRunner, fold: int) -> dict[str, float]:
     """Return the sum of each plain distance's scores on a fold."""
     gallery = trial_runner.examples.plain_gallery()
     scorer = trial_runner.scorer(gallery, fold, quick=True)
-    scaler, distances = _fit_plain_distances(gallery)
+    scaler, distances = _fit_plain_distances(trial_runner, gallery)
     summary = trial_runner.examples.summary
     neighbourhoods = quickest_neighbourhoods(summary, trial_runner.ridge_penalties[fold])
-    return [
-        scorer.measure(distance, scaler, neighbourhoods)[0].score.sum()
-        for distance in distances.values()
-    ]
+    return {
+        name: scorer.measure(distance, scaler, neighbourhoods)[0].score.sum()
+        for name, distance in distances.items()
+    }
 
 
 def _measure_plain(trial_runner: TrialRunner, name: str, fold_number: int) -> PlainResult:
     gallery = trial_runner.examples.plain_gallery()
     fold = trial_runner.examples.fold(fold_number)
     scorer = trial_runner.scorer(gallery, fold_number)
-    scaler, distances = _fit_plain_distances(gallery)
+    scaler, distances = _fit_plain_distances(trial_runner, gallery)
     best = distances[COSINE if name == TOKEN_COSINE else name]
     measures = scorer.measure(best, scaler, trial_runner.neighbourhoods(fold_number))
     pairs = gallery.positions(fold.pairs)
     pair_distances = {
-        distance.name: plain_distances(distance, gallery.features, pairs)
-        for distance in distances.values()
+        name: plain_distances(distances[name], gallery.features, pairs)
+        for name in (L1, STANDARDISED_L1)
     }
     ridge_errors = variance = None
     if isinstance(scorer, TargetScorer):
@@ -157,8 +177,10 @@ def _measure_plain(trial_runner: TrialRunner, name: str, fold_number: int) -> Pl
     return PlainResult(fold, len(scorer.searched), measures, pair_distances, ridge_errors, variance)
 
 
-def _fit_plain_distances(gallery: Partition) -> tuple[Scaler, dict[str, PlainDistance]]:
+def _fit_plain_distances(
+    trial_runner: TrialRunner, gallery: Partition
+) -> tuple[Scaler, dict[str, PlainDistance]]:
     sample = gallery.features[:: 1 + gallery.features.size // _SCALER_VALUES]
     scaler = fit_scaler(sample, "standard")
     spreads = column_spreads(scaler.impute(sample))
-    return scaler, {name: plain_distance(name, scaler, spreads) for name in PLAIN_DISTANCES}
+    return scaler, plain_distances_of(scaler, spreads, trial_runner.examples.summary.blocks)

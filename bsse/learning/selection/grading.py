@@ -12,15 +12,21 @@ import numpy as np
 
 from bsse.evaluation.calibration import calibrate_residuals, calibrate_votes
 from bsse.evaluation.intervals import FOLDS_WIDENING, advantage, estimate_mean
-from bsse.evaluation.metrics import higher_is_better
+from bsse.evaluation.metrics import K, higher_is_better
 from bsse.evaluation.scorers import Measures, Residuals, Votes
 from bsse.execution.runner import Runner
 from bsse.learning.examples.types import ExampleSummary, Validation
 from bsse.learning.recipes import ClosedForm, Configuration, Whitened
-from bsse.learning.selection.fold_results import CodeResult, FoldResults, PlainResult, measure_code
+from bsse.learning.selection.fold_results import (
+    Candidate,
+    CodeResult,
+    FoldResults,
+    PlainResult,
+    measure_code,
+)
 from bsse.learning.selection.neighbourhoods import best_neighbourhood, candidate_neighbourhoods
 from bsse.learning.selection.trials import TrialRunner
-from bsse.model.metadata import Confidence, Neighbourhood, TaskMetrics
+from bsse.model.metadata import Confidence, Estimate, Neighbourhood, TaskMetrics
 from bsse.settings import MAX_BITS
 
 _QUERIES_FOR_A_LENGTH = 400  # The length is only advice, so it is found on just enough folds.
@@ -29,7 +35,7 @@ _LEVEL_ERRORS = 0.5  # A code counts as level once it is behind by under this ma
 _Results = Sequence[CodeResult] | Sequence[PlainResult]
 
 
-def task_metrics(summary: ExampleSummary, results: FoldResults) -> TaskMetrics:
+def task_metrics(summary: ExampleSummary, results: FoldResults, rescored: bool) -> TaskMetrics:
     """Estimate each of the task's figures on the test folds, beside the plain distance's."""
     code = _test_measures(summary, results.nested, results.test_folds).figures
     plain = _test_measures(summary, results.plain, results.test_folds).figures
@@ -38,15 +44,32 @@ def task_metrics(summary: ExampleSummary, results: FoldResults) -> TaskMetrics:
     ridge_errors = [b.ridge_errors for b in baselines if b.ridge_errors is not None]
     is_k_fold = summary.validation is Validation.K_FOLD
     widening = FOLDS_WIDENING if is_k_fold else 1.0
+
+    def estimate(name: str, values: np.ndarray) -> Estimate:
+        return estimate_mean(name, values, plain[name], units, widening, summary.fold_share)
+
+    n_searched = max(baseline.n_searched for baseline in baselines)
+    if (
+        summary.task == "classes"
+        and summary.partly_labelled
+        and n_searched < 2 * K * summary.n_labels
+    ):
+        # The labelled rows of a class cannot fill ten places, which its unlabelled ones would.
+        del code["precision_at_10"]
+    figures = {name: estimate(name, values) for name, values in code.items()}
+    by_code = [results.nested[fold].unrescored for fold in results.test_folds]
+    of_search = [name for name in figures if name in by_code[0]]
+    unrescored = {
+        name: estimate(name, np.concatenate([part[name] for part in by_code])) for name in of_search
+    }
     return TaskMetrics(
         task=summary.task,
         plain_distance=results.plain_distance,
         queries=len(units),
-        rows=max(baseline.n_searched for baseline in baselines),
+        rows=n_searched,
         folds=len(results.test_folds) if is_k_fold else 0,
-        figures={
-            name: estimate_mean(name, code[name], plain[name], units, widening) for name in code
-        },
+        figures=figures | unrescored,
+        rescored={name: figures[name] for name in of_search if rescored},
         linear_error=float(np.concatenate(ridge_errors).mean()) if ridge_errors else None,
         variance=baselines[0].target_variance,
     )
@@ -92,7 +115,9 @@ def bits_to_match(
     plain = values_of([results.plain[fold] for fold in folds])
     while configuration.n_bits < MAX_BITS:
         configuration = replace(configuration, n_bits=min(2 * configuration.n_bits, MAX_BITS))
-        code = values_of(runner.map(partial(measure_code, trial_runner, configuration), folds))
+        code = values_of(
+            runner.map(partial(measure_code, trial_runner, Candidate(configuration)), folds)
+        )
         if advantage(plain, code, _LEVEL_ERRORS) <= 0:
             return configuration.n_bits
     return None

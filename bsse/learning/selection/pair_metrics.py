@@ -149,7 +149,7 @@ def _warnings(area: float, grade: TaskMetrics | None, n_bits: int) -> list[str]:
             "Check that the features bear on this idea of similar."
         )
     if grade and grade.lost:
-        figure = grade.figures[grade.lost]
+        figure = grade.best[grade.lost]
         warnings.append(
             f"At {n_bits} bits the code is worse than {grade.plain_distance} distance "
             f"({grade.lost.replace('_', ' ')} {figure.value:.3g} against {figure.plain:.3g}). "

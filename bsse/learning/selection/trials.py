@@ -15,6 +15,8 @@ from bsse.evaluation.scorers import (
     EntityScorer,
     LabelScorer,
     PairScorer,
+    PartlyLabelledScorer,
+    RetrievalScorer,
     Scorer,
     TargetScorer,
 )
@@ -34,6 +36,7 @@ from bsse.settings import LearnSettings
 # The rows that a trial's queries search. More show the nearest wrong rows better, and take longer.
 _SEARCHED_ROWS: dict[Task, int] = {
     "pairs": 4096,
+    "retrieval": 4096,
     "entities": 4096,
     "classes": 1536,
     "new classes": 1536,
@@ -66,6 +69,9 @@ class TrialRunner:
     def neighbourhoods(self, fold: int) -> list[Neighbourhood]:
         return candidate_neighbourhoods(self.examples.summary, self.ridge_penalties[fold])
 
+    def trial_neighbourhood(self, fold: int) -> Neighbourhood | None:
+        return trial_neighbourhood(self.examples.summary, self.ridge_penalties[fold])
+
     def scorer(self, gallery: Partition, fold_number: int, quick: bool = False) -> Scorer:
         """Make the scorer of a fold. A `quick` one searches only as many rows as a trial does."""
         summary = self.examples.summary
@@ -77,20 +83,28 @@ class TrialRunner:
         searched = gallery.positions(np.concatenate([fold.relevant, distractors]))
         labels, targets = gallery.selection.labels, gallery.selection.targets
         if labels is not None:
-            return _LABEL_SCORERS[summary.task](gallery.features, queries, searched, labels)
+            kind = _LABEL_SCORERS[summary.task]
+            # Queries of one group would find each other by being alike in other ways.
+            are_single = len(np.unique(fold.units)) == len(fold.units)
+            if quick and kind is ClassScorer and summary.partly_labelled and are_single:
+                kind = PartlyLabelledScorer
+            return kind(gallery.features, queries, searched, labels)
         if targets is not None:
             units = np.array(summary.target_units)
             return TargetScorer(gallery.features, queries, searched, targets, units)
+        if summary.task == "retrieval":
+            judgments = gallery.positions(fold.pairs[fold.similar])
+            return RetrievalScorer(gallery.features, queries, searched, judgments)
         return PairScorer(gallery.features, queries, searched, gallery.positions(fold.partners))
 
-    def fit_without(self, fold: int, configuration: Configuration, gallery: Partition) -> Embedding:
-        """Train a code as fully as the final one, on no row of `fold`."""
+    def learner_without(self, fold: int, gallery: Partition) -> Learner:
+        """Make a learner that trains as fully as the final one, on no row of `fold`."""
         subset = training_subset(self.examples, gallery, fold, _TRIAL_PARTITIONS)
-        return Learner(subset, self.settings, _InTaskRunner()).learn(configuration)
+        return Learner(subset, self.settings, _InTaskRunner())
 
     def validate(self, embedding: Embedding) -> np.ndarray:
         """Score a code on each query of the first fold, which is a holdout's validation set."""
-        neighbourhood = trial_neighbourhood(self.examples.summary, self.ridge_penalties[0])
+        neighbourhood = self.trial_neighbourhood(0)
         return self.scorer(self.examples.gallery(), 0, quick=True).score(embedding, neighbourhood)
 
     def run(self, task: tuple[int, list[Configuration]]) -> list[np.ndarray]:
@@ -105,7 +119,7 @@ class TrialRunner:
         settings = self.settings.model_copy(update={"candidates": n_candidates})
         learner = Learner(subset, settings, _InTaskRunner())
         scorer = self.scorer(gallery, fold, quick=True)
-        neighbourhood = trial_neighbourhood(summary, self.ridge_penalties[fold])
+        neighbourhood = self.trial_neighbourhood(fold)
         fold_work = _TRIAL_WORK / len(summary.validation_folds)
         scores = []
         for configuration in configurations:

@@ -12,9 +12,9 @@ from bsse.storage.codes import CodeStore
 K = 10
 """The recall that an index states is recall at this many neighbours."""
 
-_LISTED = 32  # Neighbours kept for each query, so that ties at the K-th distance can count.
+LISTED = 32  # Neighbours kept for each query, so that ties at the K-th distance can count.
 _MAX_QUERIES = 2000  # Trades the error of the measured recall against the exact search's time.
-_MIN_QUERIES = 200  # With fewer held-out rows the recall is too uncertain, so others join them.
+MIN_QUERIES = 200  # With fewer held-out rows the recall is too uncertain, so others join them.
 _MIN_HARD_QUERIES = 30  # The usual least sample for a normal approximation.
 _SAMPLE_ROWS = 1 << 18  # Trades the quality of centroids and bucket sizes against time.
 _SAMPLE_BYTES = 1 << 24  # Bounds that sample when codes are long, as it is sent to workers.
@@ -86,21 +86,29 @@ def find_ground_truth(
     those rows are too few or too many, random rows are held out with a few of them.
     """
     n_random = min(_MAX_QUERIES, -(-store.n_rows // 4))
-    min_queries = min(_MIN_QUERIES, n_random)
+    min_queries = min(MIN_QUERIES, n_random)
     if not min_queries <= len(held_out) <= store.n_rows // 2:
         random_rows = rng.choice(store.n_rows, n_random, replace=False)
         held_out = np.union1d(held_out[:min_queries], random_rows)
     query_rows = rng.permutation(held_out)[:_MAX_QUERIES]
-    sample_size = min(store.n_rows, _SAMPLE_ROWS, _SAMPLE_BYTES // store.codes.width)
-    sample_rows = rng.choice(store.n_rows, sample_size, replace=False)
+    sample_rows = _sample_rows(store, rng)
     excluded = held_out if len(held_out) < store.n_rows else held_out[:0]
     queries, sample = runner.map(store.codes.take, (query_rows, sample_rows), "tune")
     spans = store.parallel_spans()
     step = -(-len(spans) // _MAX_SEARCH_TASKS)
     tasks = [spans[start : start + step] for start in range(0, len(spans), step)]
     search = partial(_find_neighbours, store, weights, queries, excluded)
-    neighbours, distances = reduce(_merge_nearest, runner.map(search, tasks, "tune"))
+    neighbours, distances = reduce(merge_nearest, runner.map(search, tasks, "tune"))
     return GroundTruth(queries, neighbours, distances, sample, store.n_rows)
+
+
+def sample_codes(store: CodeStore, rng: np.random.Generator) -> np.ndarray:
+    return store.codes.take(_sample_rows(store, rng))
+
+
+def _sample_rows(store: CodeStore, rng: np.random.Generator) -> np.ndarray:
+    size = min(store.n_rows, _SAMPLE_ROWS, _SAMPLE_BYTES // store.codes.width)
+    return rng.choice(store.n_rows, size, replace=False)
 
 
 def _find_neighbours(
@@ -113,14 +121,14 @@ def _find_neighbours(
     def search(span: range) -> _NearestCodes:
         codes = store.codes.read_rows(span.start, span.stop)
         codes = codes[np.isin(np.arange(span.start, span.stop), excluded, invert=True)]
-        distances, rows = CodeIndex(codes, weights).search(queries, _LISTED)
+        distances, rows = CodeIndex(codes, weights).search(queries, LISTED)
         return codes[rows], distances
 
-    return reduce(_merge_nearest, map(search, spans))
+    return reduce(merge_nearest, map(search, spans))
 
 
-def _merge_nearest(earlier: _NearestCodes, later: _NearestCodes) -> _NearestCodes:
+def merge_nearest(earlier: _NearestCodes, later: _NearestCodes) -> _NearestCodes:
     """Ties stay in row order, so the result does not depend on how the rows were split."""
     codes, distances = map(np.hstack, zip(earlier, later, strict=True))
-    best = np.arange(len(codes))[:, None], np.argsort(distances, kind="stable")[:, :_LISTED]
+    best = np.arange(len(codes))[:, None], np.argsort(distances, kind="stable")[:, :LISTED]
     return codes[best], distances[best]
