@@ -5,7 +5,6 @@ from collections.abc import Callable
 import faiss
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
-from sklearn.neighbors import NeighborhoodComponentsAnalysis
 from sklearn.neural_network import MLPClassifier
 
 Encoder = Callable[[np.ndarray], np.ndarray]
@@ -58,17 +57,6 @@ def fit_rotation(features: np.ndarray, n_bits: int, seed: int = 0) -> Encoder:
     rotation.init(seed)
     centre = features.mean(axis=0)
     return lambda rows: _pack(rotation.apply(np.ascontiguousarray(rows - centre, np.float32)))
-
-
-def fit_nca(
-    features: np.ndarray, labels: np.ndarray, everything: np.ndarray, n_bits: int, seed: int = 0
-) -> Encoder:
-    """scikit-learn's NCA on at most 2,000 labelled rows, then ITQ on `everything` under it."""
-    n_components = min(n_bits, *features[:2000].shape)
-    nca = NeighborhoodComponentsAnalysis(n_components, init="pca", random_state=seed)
-    nca.fit(features[:2000], labels[:2000])
-    encode = fit_itq(nca.transform(everything), n_bits, seed)
-    return lambda rows: encode(nca.transform(rows))
 
 
 def fit_classifier(features: np.ndarray, labels: np.ndarray, seed: int = 0) -> Encoder:

@@ -1,11 +1,14 @@
 """The data sets of `benchmarks.breadth`. Each gives features and one answer for each row.
 
-An answer is a class, a target, or the entity that a row describes. `docs/benchmarks.md` has the
-credits.
+An answer is a class, a target, or the entity that a row describes. A set of queries and documents
+has the documents first, and its answers are the pairs of a query's row and a relevant document's.
+`docs/benchmarks.md` has the credits.
 """
 
 import io
 import subprocess
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -16,18 +19,42 @@ from sklearn.datasets import load_diabetes, load_digits
 from sklearn.feature_extraction.text import HashingVectorizer
 
 from benchmarks.pretrained import E5, MINILM, embed_pictures, embed_texts
-from benchmarks.quality_data import fashion_mnist
+from benchmarks.quality_data import fashion_mnist, read_table
 
 _MOST_ROWS = 8000
 _NGRAM_COLUMNS = 256
 
 
+@dataclass(frozen=True)
+class Rows:
+    """Numbers, texts, or both."""
+
+    vectors: np.ndarray | None = None
+    texts: np.ndarray | None = None
+
+    def __len__(self):
+        return len(self.vectors if self.texts is None else self.texts)
+
+    def __getitem__(self, rows):
+        return Rows(*(None if part is None else part[rows] for part in (self.vectors, self.texts)))
+
+    def as_input(self):
+        """The rows as a user would give them to bsse."""
+        if self.texts is None:
+            return self.vectors
+        vectors = {} if self.vectors is None else {"vector": list(self.vectors)}
+        return pd.DataFrame({"text": self.texts} | vectors)
+
+
+def r_frame(package, name, frame=None):
+    script = f"data({name}, package='{package}'); write.csv({frame or name}, row.names=FALSE)"
+    written = subprocess.run(["Rscript", "-e", script], capture_output=True, check=True).stdout
+    return pd.read_csv(io.BytesIO(written), keep_default_na=False, na_values="NA")
+
+
 def r_table(package, name, answer, drop=(), convert=np.asarray):
     """A table of an R package, with a column for each category."""
-    script = f"data({name}, package='{package}'); write.csv({name}, row.names=FALSE)"
-    written = subprocess.run(["Rscript", "-e", script], capture_output=True, check=True).stdout
-    table = pd.read_csv(io.BytesIO(written), keep_default_na=False, na_values="NA")
-    table = table.drop(columns=list(drop)).dropna()
+    table = r_frame(package, name).drop(columns=list(drop)).dropna()
     table = table.sample(min(len(table), _MOST_ROWS), random_state=0)
     return pd.get_dummies(table.drop(columns=answer)).to_numpy("f8"), convert(table[answer])
 
@@ -110,6 +137,82 @@ def common(table, column, model, n_labels):
     return embedded(kept, model, ["title"])[0], kept[column].to_numpy(str)
 
 
+def intents(data):
+    """The published training requests of clinc150, and then its validation and test ones."""
+    table = pd.read_csv(data / "retrieval/clinc150.csv")
+    table = pd.concat([table[table.split == split] for split in ("train", "val", "test")])
+    return table.text, table.intent
+
+
+def frequent(table, text, label, fewest_rows, most_rows=6000):
+    """Distinct texts with the labels that are frequent, and at most a tenth of them of any one."""
+    table = table[table[label] != ""].drop_duplicates(text).sample(frac=1, random_state=0)
+    table = table.groupby(label).head(most_rows // 10)[:most_rows]
+    table = table[table.groupby(label)[label].transform("size") >= fewest_rows]
+    return table[text], table[label]
+
+
+def priced(table):
+    table = table[pd.to_numeric(table.price) > 0].drop_duplicates("entity")
+    return table.title, np.log(table.price.to_numpy("f8"))
+
+
+def artworks():
+    table = r_frame("modeldata", "tate_text").fillna("")
+    return frequent(table.assign(text=table.title + ". " + table.medium), "text", "artist", 10)
+
+
+def reviews():
+    return frequent(
+        r_frame("modeldata", "small_fine_foods", "training_data"), "review", "score", 1, 20_000
+    )
+
+
+def cranfield(data):
+    names = "documents", "queries", "judgments"
+    documents, queries, judged = (pd.read_csv(data / f"retrieval/cranfield/{n}.csv") for n in names)
+    rows = judged[["left", "right"]].apply(pd.Index([*documents.id, *queries.id]).get_indexer)
+    return [*documents.body.fillna(""), *queries["query"]], rows.to_numpy()
+
+
+def titled(titles, bodies):
+    """Each title is the query for its own body, from the start of which it is cut."""
+    table = pd.DataFrame({"title": titles, "body": bodies}).dropna().drop_duplicates("title")
+    rests = [body.removeprefix(title).strip() or body for title, body in table.to_numpy()]
+    return [*rests, *table.title], np.arange(2 * len(table)).reshape(2, -1)[::-1].T
+
+
+def texts_of(data):
+    """{name: a function that makes texts and their answers}."""
+    walmart = partial(records, data, "walmart-amazon")
+
+    def titles(path, title, body):
+        table = pd.read_csv(data / path)
+        return titled(table[title], table[body])
+
+    return {
+        "clinc150": lambda: intents(data),
+        "walmart kinds": lambda: frequent(walmart(), "title", "category", 30),
+        "walmart titles": lambda: priced(walmart(4000)),
+        "cranfield": lambda: cranfield(data),
+        "cranfield titles": lambda: titles("retrieval/cranfield/documents.csv", "title", "body"),
+        "tate artists": artworks,
+        "food reviews": reviews,
+        "walmart brands": lambda: frequent(walmart(25_000), "title", "brand", 48),
+        "google titles": lambda: priced(records(data, "amazon-google")),
+        "abt names": lambda: titles("matching/abt-buy/left.csv", "name", "description"),
+    }
+
+
+def from_texts(name, data):
+    """`name` is that of some texts, and after a comma `text`, a model, or `text + ` a model."""
+    source, _, form = name.partition(", ")
+    texts, answers = texts_of(data)[source]()
+    model = {"MiniLM": MINILM, "E5": E5}.get(form.removeprefix("text + "))
+    vectors = embed_texts(model, list(texts)) if model else None
+    return Rows(vectors, np.array(texts, str) if form.startswith("text") else None), answers
+
+
 def sources(data):
     """{name: a function that makes the data set}."""
     return {
@@ -131,6 +234,7 @@ def sources(data):
         "car_prices": lambda: r_table("modeldata", "car_prices", "Price"),
         "digits": lambda: load_digits(return_X_y=True),
         "MNIST": mnist,
+        "letter": lambda: read_table(data / "letter.csv"),
         "Fashion, DINOv2": lambda: seen_by_dino(*fashion(7000)),
         "MNIST, DINOv2": lambda: seen_by_dino(*mnist()),
         "Fashion, snapped twice": lambda: snapped_twice(fashion(9000)[0], 9000),
@@ -159,10 +263,15 @@ def sources(data):
 def load(name, data, cache):
     saved = cache / f"{name}.npz"
     if not saved.exists():
-        features, answers = sources(data)[name]()
+        make = sources(data).get(name)
+        rows, answers = make() if make else from_texts(name, data)
+        rows = Rows(np.asarray(rows, np.float32)) if make else rows
         answers = np.asarray(answers)
         if answers.dtype.kind in "OUT":
             answers = np.unique(answers, return_inverse=True)[1]
         cache.mkdir(parents=True, exist_ok=True)
-        np.savez(saved, np.asarray(features, np.float32), answers)
-    return tuple(np.load(saved).values())
+        parts = {name: part for name, part in vars(rows).items() if part is not None}
+        np.savez_compressed(saved, answers=answers, **parts)
+    parts = dict(np.load(saved))
+    answers = parts.pop("answers")
+    return Rows(**parts), answers

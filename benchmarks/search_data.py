@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from bsse import SimilarityEmbedding
-from bsse.demo.cutting import TRAINING_PHOTOGRAPHS, Photograph
+from bsse.demo.cutting import TRAINING_PHOTOGRAPHS, Photograph, describe
 from bsse.folder import Folder
 from bsse.storage.codes import CodeStore
 
@@ -31,6 +31,18 @@ def patch_codes(cache: Path | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]
         if saved:
             np.savez(saved, codes=codes, weights=weights)
     return codes[:_ROWS], codes[_ROWS:], weights
+
+
+def descriptors(cache: Path) -> tuple[np.ndarray, np.ndarray]:
+    """The SIFT descriptors of 1M patches of photographs, and of 2,000 more, as unit vectors."""
+    saved = cache / "descriptors.npy"
+    if not saved.exists():
+        rng, each = np.random.default_rng(0), -(-(_ROWS + _QUERIES) // len(TRAINING_PHOTOGRAPHS))
+        parts = [describe(Photograph(name).patches(each, rng)) for name in TRAINING_PHOTOGRAPHS]
+        np.save(saved, rng.permutation(np.vstack(parts)))
+    vectors = np.load(saved).astype(np.float32)
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    return vectors[:_ROWS], vectors[-_QUERIES:]
 
 
 def _learn_patch_codes(n_rows: int, n_bits: int) -> tuple[np.ndarray, np.ndarray]:
