@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from functools import cached_property, lru_cache, partial
 from html import escape
+from numbers import Real
 from threading import RLock
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -13,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bsse.errors import InputError
+from bsse.ingest.one_record import OneRecord
 from bsse.ingest.one_row import OneRow, id_column
 from bsse.ingest.pairs import PairRows
 from bsse.ingest.queries import read_queries, read_tests, text_as_row
@@ -36,7 +38,9 @@ from bsse.storage.names import BLOCKS, BUCKETS, CODES, ENTITIES, REPORT, ROWS
 from bsse.storage.versions import Version
 
 if TYPE_CHECKING:
+    from bsse.linkage.explain import NewRow
     from bsse.linkage.judge import Judge
+    from bsse.linkage.match import Matching
 
 logger = logging.getLogger("bsse")
 
@@ -167,15 +171,44 @@ class IndexReader:
         sides = (GivenRows(*self._read_codes(side, decimal, map)) for side in (left, right))
         return self._judge.given_rows(next(sides), next(sides), prior)
 
-    def explain(self, left_id: int | str, right_id: int | str) -> pa.Table:
-        """Two stored rows by `column`, `left` and `right`, with what each column `adds`.
+    def match(
+        self,
+        records: Any,
+        k: int = 3,
+        threshold: float | None = None,
+        *,
+        decimal: Decimal | None = None,
+        map: Any = None,
+    ) -> pa.Table:
+        """`query_id`, `rank`, `id` and `probability` of each record's `k` likeliest matches.
 
+        A record may be a dict, which may lack columns. One with no match is absent. `threshold`
+        is the least probability of a match, and by default the matcher's own. Once the index has
+        been resolved, `entity` is each match's.
+        """
+        check_count("k", k)
+        if threshold is not None and not (isinstance(threshold, Real) and 0 <= threshold <= 1):
+            raise InputError(f"threshold is a probability, from 0 to 1, not {threshold!r}")
+        matching, embedding = self._matching, self.version.aspect.embedding
+        tables = [
+            matching.matches(ids, embedding.encode(features), values, k, threshold)
+            for features, ids, values in self._batches(records, decimal, map)
+        ]
+        return tables[0] if len(tables) == 1 else pa.concat_tables(tables)
+
+    def explain(
+        self, left_id: Any, right_id: Any, *, decimal: Decimal | None = None, map: Any = None
+    ) -> pa.Table:
+        """Two rows by `column`, `left` and `right`, with what each column `adds`.
+
+        Each is a stored row's id, or else a new record: a dict, a table or a `Path` with one row.
         The table's metadata has the `unit` of that (a matcher's log odds, or else the code's
         distance), the `distance` and any `probability`.
         """
         from bsse.linkage.explain import explain
 
-        return explain(self.version, self._judge.scorer, left_id, right_id)
+        left, right = (self._id_or_row(side, decimal, map) for side in (left_id, right_id))
+        return explain(self.version, self._judge.scorer, left, right)
 
     def predict(
         self,
@@ -304,9 +337,29 @@ class IndexReader:
 
         return Judge(self.version)
 
+    @_loaded_once
+    def _matching(self) -> "Matching":
+        from bsse.linkage.match import Matching
+
+        return Matching(self.version, self.cells)
+
+    @cached_property
+    def _one_record(self) -> OneRecord:
+        return OneRecord(self.version.schema, self._warn)
+
     @cached_property
     def _one_row(self) -> OneRow:
         return OneRow(self.version.schema, self._warn)
+
+    def _id_or_row(self, given: Any, decimal: Decimal | None, map: Any) -> "int | str | NewRow":
+        from bsse.linkage.explain import NewRow
+
+        if np.isscalar(given):
+            return given  # type: ignore[return-value]
+        features, ids, values = zip(*self._batches(given, decimal, map), strict=True)
+        if (n_rows := sum(len(batch) for batch in ids)) != 1:
+            raise InputError(f"explain takes one new record for a side, not {n_rows:,}")
+        return NewRow(features[0], values[0])
 
     def _rows_named(self, ids: Any) -> np.ndarray:
         written, rows = named_rows(self.version, ids)
@@ -322,6 +375,10 @@ class IndexReader:
         schema, rows, sketcher = self.version.schema, None, self.version.sketcher
         if not map and (one := self._one_row.read(data)):
             yield one[0], id_column(one[1], 1), None
+            return
+        if sketcher and not map and (record := self._one_record.read(data)):
+            features, values, id = record
+            yield np.hstack([features, sketcher.sketch(values)]), id_column(id, 1), values
             return
         for rows in read_queries(
             locate(data), schema, decimal=decimal, map=map, sketcher=sketcher, warn=self._warn

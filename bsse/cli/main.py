@@ -41,6 +41,7 @@ for _command in (
     jobs.link,
     jobs.resolve,
     jobs.entities,
+    queries.match,
     queries.explain,
     labelling.suggest,
     labelling.label,

@@ -125,6 +125,30 @@ def judge(
     )
 
 
+def match(
+    index: shared.IndexPath,
+    records: Annotated[str, shared.data_argument("The new records")],
+    k: Annotated[
+        int | None, Option("-k", metavar="N", help="The most matches of a record.  [default: 3]")
+    ] = None,
+    threshold: Annotated[
+        float | None,
+        Option(metavar="P", help="The least probability of a match.  [default: the matcher's]"),
+    ] = None,
+    decimal: shared.Decimal = None,
+    map: shared.Map = None,
+    output: shared.Output = None,
+    raw: shared.Raw = False,
+    at: shared.At = None,
+) -> None:
+    """Find the matches of a few records, at once and with no cluster.
+
+    Example: bsse match out/customers arrivals.csv
+    """
+    options = shared.given(k=k, threshold=threshold, decimal=decimal, map=map)
+    _answer(index, at, [records], lambda opened: opened.match(records, **options), output, raw)
+
+
 def predict(
     index: shared.IndexPath,
     queries: Annotated[str, shared.data_argument("The rows to ask about")],
@@ -196,6 +220,11 @@ def explain(
     index: shared.IndexPath,
     left_id: Annotated[str, Argument(help="An id of the index, or of its --link table.")],
     right_id: Annotated[str, Argument(help="An id of the index.")],
+    record: Annotated[
+        bool, Option("--record", help="LEFT_ID is a table that holds one new record.")
+    ] = False,
+    decimal: shared.Decimal = None,
+    map: shared.Map = None,
     output: shared.Output = None,
     raw: shared.Raw = False,
     at: shared.At = None,
@@ -207,8 +236,9 @@ def explain(
     from bsse.io.catalog import resolve
 
     output = output and resolve(output)
-    check_output(output)
-    table = bsse.open_index(index, at).explain(left_id, right_id)
+    check_output(output, [resolve(left_id)] if record else [])
+    left = [left_id] if record else left_id  # A list of locations is no id.
+    table = bsse.open_index(index, at).explain(left, right_id, decimal=decimal, map=map)
     write_table(table, output, raw)
     totals = {key.decode(): value.decode() for key, value in table.schema.metadata.items()}
     chance = f"probability {totals['probability']}, " if "probability" in totals else ""

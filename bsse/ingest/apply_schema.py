@@ -17,6 +17,7 @@ from bsse.settings import ReadSettings, check
 
 # Only these kinds need a profile here, for the decimal mark and for the order of day and month.
 _USE_BY_KIND: dict[str, Use] = {"number": "number", "date": "date"}
+_ADVICE = "if they have other names there, give --map OURS=THEIRS"
 
 
 class RowsUnderSchema:
@@ -169,19 +170,15 @@ class RowsUnderSchema:
         keys = {name: table.find(name) for name in names}
         compared = [name for name in names if name != schema.source]
         lacked = [name for name in compared if keys[name] is None]
-        advice = "if they have other names there, give --map OURS=THEIRS"
         if lacked and not self._may_lack:
             table.require(lacked[0], ", which is a feature", self._known_names)
         if lacked == compared:
             raise InputError(
                 f"None of the index's columns ({quoted_names(compared)}) is in {table.name}, "
-                f"which has {quoted_names([*table.first.names.values()])}; {advice}"
+                f"which has {quoted_names([*table.first.names.values()])}; {_ADVICE}"
             )
         if lacked and not schema.retrieval:  # A query seldom has all that a document has.
-            self._warnings.append(
-                f"The column(s) {quoted_names(lacked)} are not in {table.name}, and count as "
-                f"empty; {advice}"
-            )
+            self._warnings.append(lacked_warning(lacked, table.name))
         return [table.key(name) if key is None else key for name, key in keys.items()]
 
     def _feature_columns(self) -> list[tuple[str, Column]]:
@@ -257,6 +254,10 @@ class RowsUnderSchema:
             f"Wrong width: {width} features in {self.plan.data.rows.name}, but the index was "
             f"built on {self._schema.width}{hint}"
         )
+
+
+def lacked_warning(lacked: list[str], table: str) -> str:
+    return f"The column(s) {quoted_names(lacked)} are not in {table}, and count as empty; {_ADVICE}"
 
 
 def _with_date_order(scanned: Scan, key: str, column: Column, lenient: bool) -> Column:

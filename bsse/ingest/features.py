@@ -75,7 +75,7 @@ def read_features(
     features = np.empty((len(rows), sum(column.width for _, column in columns)), dtype)
     if not columns:
         return features
-    encode = _encode_leniently if lenient else _encode
+    encode = encode_leniently if lenient else _encode
     for cells in table.slices(rows.start, rows.stop, roles=False):
         parts = [
             cells.decoded(key, partial(encode, column, decimal, dtype, problems))
@@ -125,7 +125,7 @@ def _encode(
     return numbers.astype(dtype, copy=False)
 
 
-def _encode_leniently(
+def encode_leniently(
     column: Column, decimal: Decimal | None, dtype: Dtype, problems: CellProblems, cells: pa.Array
 ) -> np.ndarray:
     """Read a column of records, where a mistyped number or date is missing but counts as text."""

@@ -76,10 +76,15 @@ class OneRow:
         name = self._schema.id_column
         if name not in query:  # Another column may be the id, spelt otherwise.
             return 0 if not name or query.keys() <= self._known_names else None
-        id = query[name]
-        if self._schema.id_type == "string":
-            return id if type(id) is str and id and id == id.strip() else None
-        return id if type(id) is int and abs(id) < 2**63 else None
+        return id_of(query, self._schema)
+
+
+def id_of(query: dict, schema: Schema) -> int | str | None:
+    """The cell of a query's id column, or None unless it is plainly of the index's type."""
+    id = query[schema.id_column]
+    if schema.id_type == "string":
+        return id if type(id) is str and id and id == id.strip() else None
+    return id if type(id) is int and abs(id) < 2**63 else None
 
 
 @lru_cache(16)

@@ -13,11 +13,12 @@ from bsse.kernels.tokens import hash_characters, scramble
 
 EMPTY = np.uint64(2**64 - 1)  # An empty cell has this under every predicate.
 NO_KEY = -1
+KEY_BITS = 36  # Among a billion rows, one key in seventy meets another by chance.
 
 _PREFIXES = 1, 2, 4, 6, 10
 _SUFFIXES = 2, 4, 8
 _DRAWS = 4
-_UNUSED_BITS = np.uint64(28)  # Among a billion rows, one key in seventy meets another by chance.
+_UNUSED_BITS = np.uint64(64 - KEY_BITS)
 _HASH_BITS = np.uint64(40)  # A word's hash is cut to so many bits, which leaves room for its rank.
 
 OF_CHARACTERS = (

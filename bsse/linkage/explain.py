@@ -1,6 +1,8 @@
-"""`explain`: two stored rows side by side, with what each column adds to their score."""
+"""`explain`: two rows side by side, with what each column adds to their score."""
 
 from collections import Counter
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,41 +12,76 @@ from bsse.errors import InputError
 from bsse.kernels.hamming import as_words, paired_distances
 from bsse.linkage.comparisons.library import CONTEXT
 from bsse.linkage.comparisons.sparse_records import MOST_PROBABLE
-from bsse.linkage.records import EncodedRecords, StoredRecords
+from bsse.linkage.records import EncodedRecords
 from bsse.linkage.scoring.matcher_scorer import MatcherScorer, StoredMatcher
 from bsse.linkage.scoring.scorer import Scorer
 from bsse.schema.columns import category
-from bsse.storage.row_keys import INDEX, LINKED
+from bsse.storage.row_keys import INCOMING, INDEX, LINKED, row_keys
 from bsse.storage.stored_tables import StoredTables
 from bsse.storage.versions import Version
 from bsse.text.fields import Field, Records, with_numbers
 
 
+class NewRow(NamedTuple):
+    """A row that the caller gave by its values."""
+
+    features: np.ndarray  # (1, width)
+    values: pa.Table | None  # There are none unless the row has text.
+
+
+class _Side(NamedTuple):
+    key: int
+    code: np.ndarray
+    values: pa.Table
+    features: np.ndarray | None  # A stored row's are read only if they are needed.
+
+
 def explain(
-    version: Version, scorer: Scorer | None, left_id: int | str, right_id: int | str
+    version: Version, scorer: Scorer | None, left: int | str | NewRow, right: int | str | NewRow
 ) -> pa.Table:
     """`column`, `left`, `right` and `adds`. The metadata has the unit of that, and the totals."""
     tables = StoredTables(version)
     tables.require_values("explain")
-    pair = np.array([[_left_key(tables, left_id), _right_key(tables, right_id)]])
-    records = StoredRecords(version).of_pairs(pair)
-    (distance,) = records.distances(
-        records.keys.searchsorted(pair), version.aspect.embedding.weights
+    sides = [
+        _new_side(tables, given, place) if isinstance(given, NewRow) else _side(tables, find, given)
+        for place, (given, find) in enumerate([(left, _left_key), (right, _right_key)])
+    ]
+    pair, values = (
+        np.array([[side.key for side in sides]]),
+        pa.concat_tables(s.values for s in sides),
     )
+    keys, firsts = np.unique(pair, return_index=True)
+    words = as_words(np.vstack([side.code for side in sides]))
+    records = EncodedRecords(keys, words[firsts], values.take(firsts))
+    (distance,) = records.distances(keys.searchsorted(pair), version.aspect.embedding.weights)
     totals = {"distance": f"{distance:.6g}"}
     if isinstance(scorer, MatcherScorer):
         added, totals["unit"] = _log_odds_by_column(scorer.matcher, records, pair), "log odds"
     else:
-        added, totals["unit"] = _distance_by_column(version, pair[0], distance), "distance"
+        features = np.vstack([_features(version, side) for side in sides])
+        added, totals["unit"] = _distance_by_column(version, values, features, distance), "distance"
     if scorer:
         totals["probability"] = f"{scorer.probabilities(records, pair)[0]:.6g}"
 
-    shown = tables.shown(pair[0])
+    shown = tables.shown_from(values)
     names = [*shown, *(name for name in added if name not in shown)]
     cells = [shown[name].to_pylist() if name in shown else [None, None] for name in names]
-    left, right = (pa.array(side, pa.string()) for side in zip(*cells, strict=True))
-    columns = {"column": names, "left": left, "right": right, "adds": [added[n] for n in names]}
-    return pa.table(columns, metadata=totals)
+    texts = (pa.array(side, pa.string()) for side in zip(*cells, strict=True))
+    columns = [names, *texts, [added[name] for name in names]]
+    return pa.table(columns, ["column", "left", "right", "adds"], metadata=totals)
+
+
+def _side(
+    tables: StoredTables, find: Callable[[StoredTables, int | str], int], id: int | str
+) -> _Side:
+    keys = np.array([find(tables, id)])
+    return _Side(keys[0], tables.codes(keys), tables.values(keys), None)
+
+
+def _new_side(tables: StoredTables, row: NewRow, place: int) -> _Side:
+    values = tables.values_from(row.features, {}) if row.values is None else row.values
+    code = tables.version.aspect.embedding.encode(row.features)
+    return _Side(int(row_keys(INCOMING, np.array(place))), code, values, row.features)
 
 
 def _left_key(tables: StoredTables, id: int | str) -> int:
@@ -84,10 +121,11 @@ def _log_odds_by_column(
     return added
 
 
-def _distance_by_column(version: Version, keys: np.ndarray, distance: float) -> dict[str, float]:
+def _distance_by_column(
+    version: Version, values: pa.Table, features: np.ndarray, distance: float
+) -> dict[str, float]:
     """The distance, shared out by how far swapping each column alone moves the codes."""
     schema, embedding, sketcher = version.schema, version.aspect.embedding, version.sketcher
-    values, features = StoredTables(version).values(keys), _features(version, keys)
     words, moves, start = as_words(embedding.encode(features)), [], 0
     for column, field in zip(schema.columns, schema.fields, strict=True):
         swapped, span = features.copy(), slice(start, start + column.width)
@@ -101,13 +139,15 @@ def _distance_by_column(version: Version, keys: np.ndarray, distance: float) -> 
     return {column.name: float(share) for column, share in zip(schema.columns, shares, strict=True)}
 
 
-def _features(version: Version, keys: np.ndarray) -> np.ndarray:
-    """The rows' features, as they are stored or else from their values."""
-    tables, schema = StoredTables(version), version.schema
+def _features(version: Version, side: _Side) -> np.ndarray:
+    """A row's features: as they were given or are stored, or else from its values."""
+    schema = version.schema
+    if side.features is not None:
+        return side.features
     if version.features:
-        return tables.features(keys)
+        return StoredTables(version).features(np.array([side.key]))
     assert version.sketcher is not None
-    records, parts = Records(schema.fields, tables.values(keys)), []
+    records, parts = Records(schema.fields, side.values), []
     for column, field in zip(schema.columns, schema.fields, strict=True):
         if column.kind == "category":
             cells = records.values[column.name].combine_chunks()

@@ -99,7 +99,10 @@ class StoredTables:
         """The rows' values. In a table without text, most are given back by the features."""
         if self.version.schema.sketch:
             return self._gather(keys, lambda store, rows: store.take(store.read_values, rows))
-        features = self.features(keys)
+        return self.values_from(self.features(keys), self._verbatim(keys))
+
+    def values_from(self, features: np.ndarray, verbatim: dict[str, pa.Array]) -> pa.Table:
+        """The values of rows without text, from their features and any cells as written."""
         texts, numbers, start = {}, [features[:, :0]], 0
         for column in self.version.schema.columns:
             cells = features[:, start : start + column.width]
@@ -108,15 +111,16 @@ class StoredTables:
                 texts[column.name] = as_text(column, cells)
             if column.kind != "category":
                 numbers.append(cells)
-        for name, written in self._verbatim(keys).items():
+        for name, written in verbatim.items():
             texts[name] = pc.coalesce(written, texts[name])
         return with_numbers(texts, np.hstack(numbers).astype(np.float64))
 
     def shown(self, keys: np.ndarray) -> dict[str, pa.Array]:
         """Each column as text for people to read. A vector shows its first numbers."""
-        if not self.have_values:
-            return {}
-        records, columns = Records(self.version.schema.fields, self.values(keys)), {}
+        return self.shown_from(self.values(keys)) if self.have_values else {}
+
+    def shown_from(self, values: pa.Table) -> dict[str, pa.Array]:
+        records, columns = Records(self.version.schema.fields, values), {}
         for field in records.fields:
             if field.kind == "vector":
                 cells = pa.array(map(_vector_text, records.numbers[:, field.span]), pa.string())

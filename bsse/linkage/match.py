@@ -1,0 +1,73 @@
+"""`match`: the stored rows that a few new records match, found in the calling process."""
+
+import numpy as np
+import pyarrow as pa
+
+from bsse.errors import InputError
+from bsse.kernels.hamming import as_words
+from bsse.linkage.blocking.shared_keys import SharedKeys
+from bsse.linkage.cached_records import CachedRecords, WithIncoming
+from bsse.linkage.records import EncodedRecords
+from bsse.linkage.scoring.scorer import scorer_of, warn_if_guessing
+from bsse.search.cells import CACHE_BYTES, CellSearch
+from bsse.search.loaded import as_table, ranks, take_unchecked
+from bsse.storage.entities import StoredEntities
+from bsse.storage.row_keys import INCOMING, row_keys, slots_of
+from bsse.storage.versions import Version
+
+_SPARE_CANDIDATES = 10  # A record has so many candidates, and two more for each match asked for.
+_SCANNED_ROWS = 2**16  # Scanning so many codes takes less time than scoring a few pairs.
+
+
+class Matching:
+    """Answers `match` for one version. Threads can share it."""
+
+    def __init__(self, version: Version, cells: CellSearch) -> None:
+        if not version.manifest.rows:
+            raise InputError("every row of this index has been deleted")
+        warn_if_guessing(version)
+        self.scorer, self._version, self._cells = scorer_of(version), version, cells
+        self._stored = CachedRecords(version, CACHE_BYTES // 2)
+        self._blocks = SharedKeys(version, CACHE_BYTES) if version.blocking else None
+        self._entities = StoredEntities.of(version)
+
+    def matches(
+        self,
+        ids: pa.Array,
+        codes: np.ndarray,
+        values: pa.Table | None,
+        k: int,
+        threshold: float | None,
+    ) -> pa.Table:
+        """The `k` likeliest matches of each of some records, as `IndexReader.match` gives them."""
+        threshold = self.scorer.threshold if threshold is None else threshold
+        rows = EncodedRecords(row_keys(INCOMING, np.arange(len(ids))), as_words(codes), values)
+        source = WithIncoming(self._stored, rows)
+        pairs, scores = np.zeros((0, 2), np.int64), np.zeros(0)
+        if len(ids):
+            pairs = self._candidates(rows, codes, _SPARE_CANDIDATES + 2 * k)
+            scores = self.scorer.probabilities(source, pairs)
+        # A pair that a rule forbids has a probability of 0, and is no match at any threshold.
+        kept = np.flatnonzero((scores >= threshold) & (scores > 0))
+        kept = kept[np.lexsort((pairs[kept, 1], -scores[kept], pairs[kept, 0]))]
+        rank = ranks(slots_of(pairs[kept, 0]))
+        kept, rank = kept[rank <= k], rank[rank <= k]
+        columns = {
+            "query_id": take_unchecked(ids, slots_of(pairs[kept, 0])),
+            "rank": rank,
+            "id": self._stored.ids(pairs[kept, 1]),
+            "probability": scores[kept].astype(np.float64),
+        }
+        if self._entities:
+            columns["entity"] = self._entities.entities_at(pairs[kept, 1])
+        return as_table(columns)
+
+    def _candidates(self, rows: EncodedRecords, codes: np.ndarray, most: int) -> np.ndarray:
+        """The (pairs, 2) keys to score. Where it is cheap, the nearest codes are among them."""
+        is_small, parts = self._version.manifest.rows <= _SCANNED_ROWS, []
+        if self._blocks:
+            parts.append(self._blocks.candidates(rows, most).pairs)
+        if is_small or not self._blocks:
+            nearest = self._cells.find(codes, max(most, self.scorer.depth), exact=is_small)
+            parts.append(np.column_stack([rows.keys[nearest.queries], nearest.slots]))
+        return parts[0] if len(parts) == 1 else np.unique(np.vstack(parts), axis=0)
