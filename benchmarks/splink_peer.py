@@ -7,9 +7,11 @@ generated people follow the second. Run as a module, it is a whole process to ti
 
 import logging
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import duckdb
+import pyarrow as pa
 import splink.comparison_library as compare
 from splink import DuckDBAPI, Linker, SettingsCreator, block_on
 
@@ -107,29 +109,61 @@ RULES = {"splink-fake-1000": _fake, "historical-50k": _historical, "people": _pe
 
 def dedupe(name: str, path: str, out: str, thresholds=(DOCUMENTED,)) -> None:
     """Writes `id` and `cluster` to `out`-THRESHOLD.parquet."""
-    logging.disable(logging.WARNING)
-    limits = {"threads": 2, "memory_limit": _MEMORY, "temp_directory": f"{out}-spill"}
-    rules, database = RULES[name](), duckdb.connect(config=limits)
-    database.execute("SET enable_progress_bar = false")
+    database = _database(temp_directory=f"{out}-spill")
     rows = database.read_csv(path, all_varchar=True)
     rows = rows.project(f"* EXCLUDE (entity), id AS unique_id, {_WHOLE_NAME}").to_arrow_table()
+    linker = _trained(RULES[name](), DuckDBAPI(database).register(rows))
+    pairs = linker.inference.predict(threshold_match_probability=min(thresholds))
+    for threshold in thresholds:
+        clusters = linker.clustering.cluster_pairwise_predictions_at_threshold(pairs, threshold)
+        found = clusters.as_duckdbpyrelation().project("id, cluster_id AS cluster")
+        found.write_parquet(f"{out}-{threshold}.parquet")
+
+
+def searcher(name: str, rows: pa.Table) -> Callable[[dict], str | None]:
+    """Gives the id of a new record's best match. The rows are held in DuckDB's own table."""
+    database = _database()
+    added = f"* EXCLUDE (entity), id AS unique_id, {_WHOLE_NAME}"
+    database.from_arrow(rows).project(added).create("stored")
+    api = DuckDBAPI(database)
+    stored = api.register("stored")
+    linker = _trained(RULES[name](), stored)
+    for column in linker._settings_obj._term_frequency_columns:
+        linker.table_management.compute_tf_table(column.unquote().name)
+
+    def best(record: dict) -> str | None:
+        one = pa.Table.from_pylist([record | {"id": "new"}], rows.schema)
+        new = api.register(database.from_arrow(one).project(added).to_arrow_table())
+        pairs = linker.inference.predict_between(
+            stored, new, threshold_match_probability=DOCUMENTED
+        )
+        first = pairs.as_duckdbpyrelation().order("match_weight DESC").project("unique_id_l")
+        return next((id for (id,) in first.limit(1).fetchall()), None)
+
+    return best
+
+
+def _database(**config: str) -> duckdb.DuckDBPyConnection:
+    logging.disable(logging.WARNING)
+    database = duckdb.connect(config={"threads": 2, "memory_limit": _MEMORY, **config})
+    database.execute("SET enable_progress_bar = false")
+    return database
+
+
+def _trained(rules: Rules, rows) -> Linker:
     settings = SettingsCreator(
         "dedupe_only",
         comparisons=rules.comparisons,
         blocking_rules_to_generate_predictions=list(map(_on, rules.blocks)),
     )
-    linker = Linker(DuckDBAPI(database).register(rows), settings)
+    linker = Linker(rows, settings)
     linker.training.estimate_probability_two_random_records_match(rules.sure, rules.sure_recall)
     linker.training.estimate_u_using_random_sampling(rules.random_pairs, seed=5)
     for keys in rules.trained_on:
         linker.training.estimate_parameters_using_expectation_maximisation(
             _on(keys), estimate_without_term_frequencies=True
         )
-    pairs = linker.inference.predict(threshold_match_probability=min(thresholds))
-    for threshold in thresholds:
-        clusters = linker.clustering.cluster_pairwise_predictions_at_threshold(pairs, threshold)
-        found = clusters.as_duckdbpyrelation().project("id, cluster_id AS cluster")
-        found.write_parquet(f"{out}-{threshold}.parquet")
+    return linker
 
 
 if __name__ == "__main__":

@@ -36,6 +36,7 @@ from bsse.storage.entities import StoredEntities
 from bsse.storage.ids import find_rows, named_rows
 from bsse.storage.names import BLOCKS, BUCKETS, CODES, ENTITIES, REPORT, ROWS
 from bsse.storage.versions import Version
+from bsse.text.fields import Records
 
 if TYPE_CHECKING:
     from bsse.linkage.explain import NewRow
@@ -190,9 +191,14 @@ class IndexReader:
         if threshold is not None and not (isinstance(threshold, Real) and 0 <= threshold <= 1):
             raise InputError(f"threshold is a probability, from 0 to 1, not {threshold!r}")
         matching, embedding = self._matching, self.version.aspect.embedding
-        tables = [
-            matching.matches(ids, embedding.encode(features), values, k, threshold)
+        fields, one = self.version.schema.sketched_fields, self._read_record(records, map)
+        batches = (
+            (features, ids, None if values is None else Records(fields, values))
             for features, ids, values in self._batches(records, decimal, map)
+        )
+        tables = [
+            matching.matches(ids, embedding.encode(features), rows, k, threshold)
+            for features, ids, rows in ([one] if one else batches)
         ]
         return tables[0] if len(tables) == 1 else pa.concat_tables(tables)
 
@@ -368,6 +374,15 @@ class IndexReader:
             raise InputError(f"there is no id {written[unknown[0]].as_py()!r} in the index{others}")
         return rows
 
+    def _read_record(self, data: Any, map: Any) -> tuple[np.ndarray, pa.Array, Records] | None:
+        """The features, id and cells of one plain record. None if it needs the full reader."""
+        sketcher = self.version.sketcher
+        if not sketcher or map or not (record := self._one_record.read(data)):
+            return None
+        features, values, id = record
+        records = Records(sketcher.fields, values)
+        return np.hstack([features, sketcher.sketch_records(records)]), id_column(id, 1), records
+
     def _batches(
         self, data: Any, decimal: Decimal | None, map: Any = None
     ) -> Iterator[tuple[np.ndarray, pa.Array, pa.Table | None]]:
@@ -376,9 +391,8 @@ class IndexReader:
         if not map and (one := self._one_row.read(data)):
             yield one[0], id_column(one[1], 1), None
             return
-        if sketcher and not map and (record := self._one_record.read(data)):
-            features, values, id = record
-            yield np.hstack([features, sketcher.sketch(values)]), id_column(id, 1), values
+        if record := self._read_record(data, map):
+            yield record[0], record[1], record[2].values
             return
         for rows in read_queries(
             locate(data), schema, decimal=decimal, map=map, sketcher=sketcher, warn=self._warn

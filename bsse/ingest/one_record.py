@@ -10,7 +10,6 @@ import pyarrow as pa
 from bsse.ingest.apply_schema import lacked_warning
 from bsse.ingest.features import CellProblems, encode_leniently
 from bsse.ingest.one_row import id_of
-from bsse.schema.columns import text
 from bsse.schema.definition import Column, Schema, name_key
 from bsse.text.fields import with_numbers
 from bsse.text.folding import MAX_CHARACTERS
@@ -44,12 +43,12 @@ class OneRecord:
         if id is None or is_empty or not all(map(_is_plain, schema.columns, cells)):
             return None
 
-        spelt = [None if cell is None else _spelt(cell) for cell in cells]
-        texts, problems = text.read(pa.array(spelt, pa.string())), CellProblems()
+        spelt = [*map(_spelt, cells)]
+        texts, problems = pa.array(spelt, pa.string()), CellProblems()
         features, numbers = [np.empty((1, 0))], [np.empty((1, 0))]
-        for column, cell in zip(schema.columns, cells, strict=True):
+        for place, column in enumerate(schema.columns):
             if column.kind != "text":
-                given = pa.array([cell], from_pandas=True)
+                given = texts.slice(place, 1)
                 features.append(encode_leniently(column, ".", "float64", problems, given))
                 numbers += features[-1:] * (column.kind != "category")
         if lacked:
@@ -69,7 +68,7 @@ class OneRecord:
 def _is_plain(column: Column, cell: Any) -> bool:
     if type(cell) is str:
         if column.kind in ("text", "category"):
-            return len(cell) <= MAX_CHARACTERS and (cell.isascii() or cell.isprintable())
+            return len(cell) <= MAX_CHARACTERS and cell.isprintable()
         plain = _PLAIN.get(column.kind)
         return not cell or bool(plain and plain.fullmatch(cell))
     if type(cell) is float and cell != cell:
@@ -77,5 +76,7 @@ def _is_plain(column: Column, cell: Any) -> bool:
     return cell is None or (type(cell) is int and column.kind == "number" and abs(cell) < 10**15)
 
 
-def _spelt(cell: str | int | float) -> str | None:
-    return None if type(cell) is float else str(cell)  # The only plain float is NaN.
+def _spelt(cell: str | int | float | None) -> str | None:
+    if cell is None or type(cell) is float:  # The only plain float is NaN.
+        return None
+    return str(cell) if str(cell).strip() else None

@@ -1,6 +1,7 @@
 """The index's rows for an open reader, which keeps the chunks that it has read."""
 
 from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -11,33 +12,30 @@ from bsse.linkage.records import EncodedRecords
 from bsse.storage.codes import CodeStore
 from bsse.storage.part_cache import PartCache
 from bsse.storage.row_keys import INDEX, tables_of
-from bsse.storage.stored_tables import StoredTables
 from bsse.storage.versions import Version
 
 
 class _Chunk(NamedTuple):
-    slots: np.ndarray
     words: np.ndarray
     values: pa.RecordBatch | None
 
     @property
     def nbytes(self) -> int:
-        return self.slots.nbytes + self.words.nbytes + (self.values.nbytes if self.values else 0)
+        return self.words.nbytes + (self.values.nbytes if self.values else 0)
 
 
 class CachedRecords:
     """A `RecordSource` of the index's own rows. Threads can share it."""
 
     def __init__(self, version: Version, cache_bytes: int) -> None:
-        self._store, self._tables = version.store, StoredTables(version)
+        self._store, self._id_type = version.store, version.schema.id_type
         self._chunks = PartCache(partial(_read, version.store, version.schema.records), cache_bytes)
         self._ids = PartCache(partial(_read_ids, version.store), cache_bytes // 8)
 
     def take(self, keys: np.ndarray) -> EncodedRecords:
         words, values = [], []
-        for chunk, wanted in self._by_chunk(keys):
+        for chunk, places in self._by_chunk(keys):
             rows = self._chunks[chunk]
-            places = rows.slots.searchsorted(wanted)
             words.append(rows.words[places])
             if rows.values is not None:
                 # A slice is many times quicker to make than a copy.
@@ -48,16 +46,19 @@ class CachedRecords:
 
     def ids(self, slots: np.ndarray) -> pa.Array:
         """The ids of the rows in any slots."""
-        chunks, codes = slots // self._store.chunk_rows, self._store.codes
-        places = codes.rows_at(slots) - codes.rows_at(chunks * self._store.chunk_rows)
-        pairs = zip(chunks.tolist(), places.tolist(), strict=True)
+        pairs = zip(*(part.tolist() for part in self._places(slots)), strict=True)
         ids = [self._ids[chunk][place].as_py() for chunk, place in pairs]
-        return pa.array(ids, pa.type_for_alias(self._tables.version.schema.id_type))
+        return pa.array(ids, pa.type_for_alias(self._id_type))
 
     def _by_chunk(self, keys: np.ndarray) -> list[tuple[int, np.ndarray]]:
-        chunks, starts = np.unique(keys // self._store.chunk_rows, return_index=True)
-        edges = [*starts.tolist(), len(keys)]
-        return [(chunk, keys[edges[n] : edges[n + 1]]) for n, chunk in enumerate(chunks.tolist())]
+        chunks, places = self._places(keys)
+        edges = [0, *(np.flatnonzero(chunks[1:] != chunks[:-1]) + 1).tolist(), len(keys)]
+        return [(int(chunks[start]), places[start:stop]) for start, stop in pairwise(edges)]
+
+    def _places(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's chunk, and its place among that chunk's live rows."""
+        chunks, codes = slots // self._store.chunk_rows, self._store.codes
+        return chunks, codes.rows_at(slots) - codes.rows_at(chunks * self._store.chunk_rows)
 
 
 class WithIncoming(NamedTuple):
@@ -78,11 +79,11 @@ class WithIncoming(NamedTuple):
 
 
 def _read(store: CodeStore, with_values: bool, chunk: int) -> _Chunk:
-    slots, words = store.codes.slots_in(store.rows_of(chunk)), as_words(store.read_codes(chunk))
+    words = as_words(store.read_codes(chunk))
     if not with_values:
-        return _Chunk(slots, words, None)
+        return _Chunk(words, None)
     (values,) = store.read_values(chunk).combine_chunks().to_batches()
-    return _Chunk(slots, words, values)
+    return _Chunk(words, values)
 
 
 def _read_ids(store: CodeStore, chunk: int) -> pa.Array:

@@ -8,12 +8,14 @@ from bsse.kernels.hamming import as_words
 from bsse.linkage.blocking.shared_keys import SharedKeys
 from bsse.linkage.cached_records import CachedRecords, WithIncoming
 from bsse.linkage.records import EncodedRecords
+from bsse.linkage.rules import RuleValues
 from bsse.linkage.scoring.scorer import scorer_of, warn_if_guessing
 from bsse.search.cells import CACHE_BYTES, CellSearch
 from bsse.search.loaded import as_table, ranks, take_unchecked
 from bsse.storage.entities import StoredEntities
 from bsse.storage.row_keys import INCOMING, row_keys, slots_of
 from bsse.storage.versions import Version
+from bsse.text.fields import Records
 
 _SPARE_CANDIDATES = 10  # A record has so many candidates, and two more for each match asked for.
 _SCANNED_ROWS = 2**16  # Scanning so many codes takes less time than scoring a few pairs.
@@ -35,21 +37,24 @@ class Matching:
         self,
         ids: pa.Array,
         codes: np.ndarray,
-        values: pa.Table | None,
+        records: Records | None,
         k: int,
         threshold: float | None,
     ) -> pa.Table:
         """The `k` likeliest matches of each of some records, as `IndexReader.match` gives them."""
+        values = None if records is None else records.values
         threshold = self.scorer.threshold if threshold is None else threshold
         rows = EncodedRecords(row_keys(INCOMING, np.arange(len(ids))), as_words(codes), values)
         source = WithIncoming(self._stored, rows)
         pairs, scores = np.zeros((0, 2), np.int64), np.zeros(0)
         if len(ids):
-            pairs = self._candidates(rows, codes, _SPARE_CANDIDATES + 2 * k)
+            pairs = self._candidates(rows.keys, codes, records, _SPARE_CANDIDATES + 2 * k)
             scores = self.scorer.probabilities(source, pairs)
         # A pair that a rule forbids has a probability of 0, and is no match at any threshold.
         kept = np.flatnonzero((scores >= threshold) & (scores > 0))
         kept = kept[np.lexsort((pairs[kept, 1], -scores[kept], pairs[kept, 0]))]
+        if len(kept) > 1 and self._version.schema.records and self._version.schema.has_rules:
+            kept = kept[self._keeping_rules(pairs[kept])]
         rank = ranks(slots_of(pairs[kept, 0]))
         kept, rank = kept[rank <= k], rank[rank <= k]
         columns = {
@@ -62,12 +67,27 @@ class Matching:
             columns["entity"] = self._entities.entities_at(pairs[kept, 1])
         return as_table(columns)
 
-    def _candidates(self, rows: EncodedRecords, codes: np.ndarray, most: int) -> np.ndarray:
+    def _keeping_rules(self, pairs: np.ndarray) -> np.ndarray:
+        """Which of the sorted matches stay. A record and all its matches are one entity, so a match
+        must not break a rule together with a likelier one."""
+        slots, places = np.unique(pairs[:, 1], return_inverse=True)
+        rules = RuleValues.of(self._version.schema.fields, self._stored.take(slots).values)
+        stays, firsts = np.ones(len(pairs), bool), pairs[:, 0].searchsorted(pairs[:, 0])
+        for match in np.flatnonzero(firsts < np.arange(len(pairs))):
+            likelier = places[firsts[match] : match][stays[firsts[match] : match]]
+            together = np.column_stack([likelier, np.full(len(likelier), places[match])])
+            stays[match] = not rules.forbid(together).any()
+        return stays
+
+    def _candidates(
+        self, keys: np.ndarray, codes: np.ndarray, records: Records | None, most: int
+    ) -> np.ndarray:
         """The (pairs, 2) keys to score. Where it is cheap, the nearest codes are among them."""
         is_small, parts = self._version.manifest.rows <= _SCANNED_ROWS, []
-        if self._blocks:
-            parts.append(self._blocks.candidates(rows, most).pairs)
+        if self._blocks and records:
+            blocking_keys = self._version.blocking_keys.of_records(records, codes)
+            parts.append(self._blocks.candidates_by_keys(keys, blocking_keys, most).pairs)
         if is_small or not self._blocks:
             nearest = self._cells.find(codes, max(most, self.scorer.depth), exact=is_small)
-            parts.append(np.column_stack([rows.keys[nearest.queries], nearest.slots]))
+            parts.append(np.column_stack([keys[nearest.queries], nearest.slots]))
         return parts[0] if len(parts) == 1 else np.unique(np.vstack(parts), axis=0)

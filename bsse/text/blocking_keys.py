@@ -29,13 +29,14 @@ def all_predicates(sketcher: Sketcher) -> list[Predicate]:
 
 def predicate_values(sketcher: Sketcher, records: Records, codes: np.ndarray) -> np.ndarray:
     """uint64 (predicates, rows). The codes are uint8, and a short one is padded with zeros."""
-    words = words_of(pa.concat_arrays(records.texts))
+    words = words_of(records.cells)
     shape = len(records.fields), len(records), len(PREDICATES)
     of_cells = apply_predicates(words, sketcher.counts(words.hashes)).reshape(shape)
     of_rows = of_cells[..., -len(OF_ONE_WORD) :].min(axis=0)
+    by_predicate = of_cells.transpose(0, 2, 1).reshape(shape[0] * shape[2], len(records))
     of_codes = np.zeros((len(CODE_BYTES), len(records)), np.uint64)
     of_codes[: codes.shape[1]] = codes[:, : len(CODE_BYTES)].T
-    return np.vstack([*of_cells.transpose(0, 2, 1), of_rows.T, of_codes])
+    return np.concatenate([by_predicate, of_rows.T, of_codes])
 
 
 @dataclass(frozen=True)

@@ -82,14 +82,35 @@ class Records:
     @cached_property
     def texts(self) -> list[pa.Array]:
         """The cells of each field as they are compared. Those of a measure or a vector are null."""
+        read = [f for f in self.fields if f.compared and f.kind not in ("measure", "vector")]
+        texts = {f.name: self._respelt(f, t) for f, t in zip(read, self._folded(read), strict=True)}
         nothing = pa.nulls(len(self), pa.large_string())
-        return [self.text(field) if field.compared else nothing for field in self.fields]
+        return [texts.get(field.name, nothing) for field in self.fields]
+
+    @cached_property
+    def cells(self) -> pa.Array:
+        """All `texts` in one array, field after field."""
+        return pa.concat_arrays(self.texts)
 
     def text(self, field: Field) -> pa.Array:
         """One field's cells, folded and in one spelling, with null for a placeholder."""
         if field.kind in ("measure", "vector"):
             return pa.nulls(len(self), pa.large_string())
-        texts = fold(self.values[field.name].combine_chunks(), field.folding)
+        return self._respelt(field, *self._folded([field]))
+
+    def _folded(self, fields: list[Field]) -> list[pa.Array]:
+        """Fields are folded together, as a call to Arrow takes longer than a few cells do."""
+        if not fields:
+            return []
+        columns = [self.values[field.name] for field in fields]
+        columns = [pc.binary_join(c, " ") if pa.types.is_list(c.type) else c for c in columns]
+        if any(column.type != columns[0].type for column in columns):
+            columns = [column.cast(pa.large_string()) for column in columns]
+        joined = pa.chunked_array([part for c in columns for part in c.chunks], columns[0].type)
+        folded = fold(joined.cast(pa.large_string()).combine_chunks(), fields[0].folding)
+        return [folded.slice(place * len(self), len(self)) for place in range(len(fields))]
+
+    def _respelt(self, field: Field, texts: pa.Array) -> pa.Array:
         if field.width and field.form != "phone":
             texts = pc.coalesce(self._spelt(field), texts)
         texts = respell(texts, field.form)
@@ -109,9 +130,10 @@ class Records:
     def _spelt(self, field: Field) -> pa.Array:
         """One spelling for what can be read, so that 2003.0 is 2003 and no file format matters."""
         amounts = self._written_numbers[:, field.start]
-        exact = pa.array(amounts, mask=~(np.abs(amounts) < _EXACT_BELOW))
+        inexact = ~(np.abs(amounts) < _EXACT_BELOW)
         if field.kind == "date":
-            days = pc.floor(pc.divide(exact, _DAY_SECONDS)).cast(pa.int32(), safe=False)
-            return days.cast(pa.date32()).cast(pa.large_string())
+            days = np.floor(np.where(inexact, 0, amounts) / _DAY_SECONDS).astype(np.int32)
+            return pa.array(days, pa.date32(), mask=inexact).cast(pa.large_string())
+        exact = pa.array(amounts, mask=inexact)
         whole = exact.cast(pa.int64(), safe=False).cast(pa.large_string())
         return pc.if_else(amounts == np.floor(amounts), whole, exact.cast(pa.large_string()))

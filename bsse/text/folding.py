@@ -21,6 +21,9 @@ MAX_CHARACTERS = 10_000
 """Only this many characters of a cell are compared, which bounds the tokens of a row."""
 
 _NO_VALUE = ("", "n/a", "#n/a", "<na>", "null", "unknown", "?", "-")
+# Arrow converts a Python value anew in each call, which takes longer than folding a record.
+_NO_VALUES = pc.SetLookupOptions(pa.array(_NO_VALUE, pa.large_string()))
+_NULL = pa.scalar(None, pa.large_string())
 # Unicode gives these letters no decomposition.
 _LETTERS = {
     "ß": "ss",
@@ -76,12 +79,12 @@ def fold(cells: pa.Array, folding: Folding) -> pa.Array:
         cells = pc.binary_join(cells, " ")
     cells = pc.utf8_slice_codeunits(cells.cast(pa.large_string()), 0, MAX_CHARACTERS)
     folded = pc.ascii_lower(cells)
-    non_ascii = pc.invert(pc.string_is_ascii(cells)).fill_null(False)
-    if non_ascii.true_count:
+    if (is_ascii := pc.string_is_ascii(cells)).false_count:
+        non_ascii = pc.invert(is_ascii).fill_null(False)
         fold_unicode = _first_folding if folding == 1 else _second_folding
         folded = pc.replace_with_mask(folded, non_ascii, fold_unicode(cells.filter(non_ascii)))
     folded = pc.utf8_trim_whitespace(folded)
-    return pc.if_else(pc.is_in(folded, pa.array(_NO_VALUE)), None, folded)
+    return pc.if_else(pc.is_in(folded, options=_NO_VALUES), _NULL, folded)
 
 
 def _first_folding(texts: pa.Array) -> pa.Array:

@@ -128,8 +128,12 @@ class Sketcher:
 
     def sketch(self, values: pa.Table) -> np.ndarray:
         """Return float32 (rows, width). Two rows' cosine is about that of their weighted tokens."""
-        weighted = map(self.weigh, batches(self.fields, values))
-        return np.concatenate([self._project(w.tokens, w.weights) for w in weighted])
+        return np.concatenate([*map(self.sketch_records, batches(self.fields, values))])
+
+    def sketch_records(self, records: Records) -> np.ndarray:
+        """The same for one batch."""
+        weighted = self.weigh(records)
+        return self._project(weighted.tokens, weighted.weights)
 
     def plain_sketch(self, values: pa.Table) -> np.ndarray:
         """Return the baseline that a code is measured against: an unlearned, wide sketch."""

@@ -7,16 +7,20 @@ from typing import Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from bsse.kernels.tokens import DIGIT, IDEOGRAPH, LETTER, PUNCTUATION, SPACE, Tokens, fill_tokens
 from bsse.text.fields import Field, Records
 
 # A number's rank is interpolated between this many quantiles. Stored models have as many.
 _KNOTS = 33
+_ANGLES = np.linspace(0, np.pi, _KNOTS)
 # The code points of the CJK ideographs.
 _IDEOGRAPHS = slice(0x3400, 0xA000)
 # A byte of text gives at most this many tokens, counting words, their parts and their 3-grams.
 _TOKENS_PER_BYTE = 4
+
+NO_TEXT = pa.scalar("", pa.large_string())
 
 
 @dataclass(frozen=True)
@@ -38,20 +42,20 @@ class NumberScale:
 
         A vector is centred and scaled. A single number becomes a point on a half circle, by rank.
         """
+        if not field.width:
+            return np.empty((len(records), 0))
         numbers = records.numbers[:, field.span]
         if field.kind == "vector":
             centred = numbers - self.centre[field.span]
             return centred / (np.sqrt(np.nansum(centred**2, axis=1, keepdims=True)) + 1e-300)
-        if not field.width:
-            return numbers
-        angles = np.interp(numbers[:, 0], self.knots[field.start], np.linspace(0, np.pi, _KNOTS))
+        angles = np.interp(numbers[:, 0], self.knots[field.start], _ANGLES)
         return np.column_stack([np.cos(angles), np.sin(angles)])
 
 
 def tokenise(records: Records, number_scale: NumberScale | None) -> Tokens:
     """Cut records into tokens. Without a `number_scale`, their numbers count only as text."""
     fields = records.fields
-    cells = pa.concat_arrays([texts.fill_null("") for texts in records.texts])
+    cells = pc.coalesce(records.cells, NO_TEXT)
     _, offsets, content = cells.buffers()
     starts = np.frombuffer(offsets, np.int64, len(cells) + 1, 8 * cells.offset).copy()
     no_amounts = np.empty((len(records), 0))

@@ -5,14 +5,15 @@ from functools import cache
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from bsse.kernels.alignment import Words, pair_hashes, split_words
-from bsse.text.tokens import character_classes
+from bsse.text.tokens import NO_TEXT, character_classes
 
 
 def words_of(texts: pa.Array) -> Words:
     """The words of folded cells. Both spaces and punctuation part them."""
-    cells = texts.cast(pa.large_string()).fill_null("")
+    cells = pc.coalesce(texts, NO_TEXT)  # This makes any text a large_string.
     _, offsets, content = cells.buffers()
     starts = np.frombuffer(offsets, np.int64, len(cells) + 1, 8 * cells.offset).copy()
     return Words(

@@ -136,11 +136,18 @@ def test_rules_bind_a_match_and_changes_reach_it(ruled, tmp_path, by_keys_alone)
     assert record.name in index.match(record, k=10)["id"].to_pylist()
     abroad = {**record, "land": "us" if record.land == "uk" else "uk"}
     assert (rows.land[index.match(abroad, 50, 0)["id"].to_numpy()] == abroad["land"]).all()
+    landless = index.match({**record, "land": None}, 50, 0)["id"].to_numpy()
+    assert len(landless) > 5 and set(rows.land[landless]) == {record.land}
 
     place = shutil.copytree(index.version.index.url, tmp_path / "index")
     bsse.append(place, rows.loc[[record.name]])
     ids = bsse.delete(place, [0, record.name]).match(record, k=10)["id"].to_pylist()
     assert 400 in ids and record.name not in ids
+
+    resolved = bsse.resolve(place)
+    entities = resolved.entities().to_pandas().set_index("id").entity
+    matched = resolved.match(rows[:20]).to_pandas()
+    assert len(matched) > 20 and list(matched.entity) == list(entities[matched.id])
 
 
 @pytest.mark.parametrize("name", ["labelled", "linked", "vectors"])

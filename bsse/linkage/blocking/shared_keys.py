@@ -23,14 +23,19 @@ class SharedKeys:
         A shared block counts for less the larger it is (Papadakis and others, 2014). `distance` is
         the inverse of that sum, and not the codes' distance, so that no candidate need be read.
         """
-        keys, parts = self._blocking.of(rows.values, rows.words.view(np.uint8)), []
-        for start in range(0, max(len(rows.keys), 1), _QUERIES_AT_ONCE):
+        keys = self._blocking.of(rows.values, rows.words.view(np.uint8))
+        return self.candidates_by_keys(rows.keys, keys, most)
+
+    def candidates_by_keys(self, rows: np.ndarray, keys: np.ndarray, most: int) -> Candidates:
+        """The same from the ascending row keys, and their (tables, rows) blocking keys."""
+        parts = []
+        for start in range(0, max(len(rows), 1), _QUERIES_AT_ONCE):
             some = slice(start, start + _QUERIES_AT_ONCE)
             members = self._lookup.members(keys[:, some], _MOST_OF_A_BLOCK)
             pairs, places = np.unique(members.queries << 40 | members.slots, return_inverse=True)
             evidence = np.bincount(places, members.sizes**-0.5, len(pairs))
             queries, slots = np.divmod(pairs, 1 << 40)
-            every = Candidates(rows.keys[some][queries], slots, (1 / evidence).astype(np.float32))
+            every = Candidates(rows[some][queries], slots, (1 / evidence).astype(np.float32))
             order = np.lexsort((every.distance, queries))
             ranked = every.take(order[(every.left != every.right)[order]])
             parts.append(ranked.take(ranked.ranks < most))
