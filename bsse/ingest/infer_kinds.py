@@ -19,6 +19,8 @@ ForcedKind = Literal["text", "category"]
 
 # A category with this many values may be a name that repeats, typos and all.
 _MIN_NAME_VALUES = 16
+# Two columns with fewer values than this may be plain categories, however few the rows.
+_MIN_TINY_VALUES = 5
 # If a larger share of a record's numbers are words, they are codes that are often all digits.
 _MAX_WORD_SHARE = 0.1
 # In a column with values in at most this share of rows, a word among numbers proves nothing.
@@ -49,10 +51,11 @@ class KindInference:
     def may_be_records(self) -> bool:
         """Whether the rows may describe entities: they have free text, or what may be names."""
         inferred = (self.scanned.profiles[k] for k in self._feature_keys if k not in self.forced)
-        return self.has_free_text or any(
-            _holds_words(profile) and len(profile.categories.counts) >= _MIN_NAME_VALUES
-            for profile in inferred
-        )
+        counts = sorted(len(p.categories.counts) for p in inferred if _holds_words(p))[::-1]
+        if self.has_free_text or (counts and counts[0] >= _MIN_NAME_VALUES):
+            return True
+        # A tiny table cannot have so many, but its names hardly repeat.
+        return len(counts) > 1 and counts[1] >= max(self.scanned.table.n_rows / 2, _MIN_TINY_VALUES)
 
     def columns(self, records: bool, warnings: list[str]) -> list[tuple[str, Column]]:
         """Return the features with their keys. A column without any value is left out."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,7 @@ from bsse.io.inputs import Input
 from bsse.io.output import check_output, write_file
 from bsse.linkage.blocking.nearest_codes import BlockingLimits
 from bsse.linkage.database import results, scratch_database
+from bsse.linkage.link_rules import outranked_links
 from bsse.linkage.partitions import RecordPartitions
 from bsse.linkage.pipeline import SCORED, lock_beside, open_pipeline
 from bsse.linkage.scoring.scorer import scorer_of, warn_if_guessing
@@ -59,10 +61,14 @@ def run_link(
         incoming = pipeline.encode_incoming(rows, unique_ids=True)
         pipeline.score_nearest(scorer, threshold, limits)
         partitions, n_links, n_linked_rows = pipeline.partitions, 0, 0
-        matches = _matches(partitions, threshold)
+        allowed = partial(_matches, partitions, threshold)
+        if version.schema.has_rules and incoming.n_rows:
+            barred = outranked_links(allowed(), partial(scorer.rule_values, partitions))
+            allowed = partial(allowed, barred)
+        matches = allowed()
         if options.one_to_one and incoming.n_rows:
             partners = _one_to_one(matches, incoming.n_rows, version.store.codes.n_slots)
-            matches = (_only(part, partners) for part in _matches(partitions, threshold))
+            matches = (_only(part, partners) for part in allowed())
 
         def links() -> Iterator[pa.Table]:
             nonlocal n_links, n_linked_rows
@@ -80,9 +86,14 @@ def run_link(
     return LinkSummary(n_links, incoming.n_rows, n_linked_rows, threshold, options.out)
 
 
-def _matches(partitions: RecordPartitions, threshold: float) -> Iterator[pa.Table]:
+def _matches(
+    partitions: RecordPartitions, threshold: float, barred: pa.Table | None = None
+) -> Iterator[pa.Table]:
     for number in partitions.of_table(INCOMING):
-        yield partitions.get(SCORED, number).filter(pc.field("probability") >= threshold)
+        matches = partitions.get(SCORED, number).filter(pc.field("probability") >= threshold)
+        if barred is not None:
+            matches = matches.join(barred, ["left", "right"], join_type="left anti", use_threads=False)
+        yield matches
 
 
 def _one_to_one(matches: Iterator[pa.Table], n_incoming: int, n_slots: int) -> np.ndarray:

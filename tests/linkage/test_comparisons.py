@@ -18,6 +18,7 @@ from bsse.model.matching import NamedComparison
 from bsse.text.fields import Field, Records, with_numbers
 from bsse.text.sketcher import Sketcher, TokenCounts
 from bsse.text.tokens import NumberScale
+from bsse.text.words import nicknames
 
 NAMES = ["Ann Lee", "ann lee", "Anne Lee", "Lee Ann", "Bob Ray", None] + ["Jo Smith"] * 20
 YEARS = [1980, 1980, 1981, 1908, 2000, np.nan] + [1990] * 20
@@ -29,7 +30,7 @@ def features(name, place, pairs):
     texts = {"name": pa.array(NAMES), "year": pa.array(years[:, 0], from_pandas=True).cast("str")}
     values = with_numbers(texts, years)
     sketcher = Sketcher.unlearned(fields, 8, TokenCounts.of(fields, values), NumberScale.fit(years))
-    compared = RecordPairs(sketcher, Records(fields, values), np.array(pairs), None)
+    compared = RecordPairs(sketcher, Records(fields, values), np.array(pairs), nicknames(), None)
     return {feature.name: feature.values for feature in library.LIBRARY[name](compared, place)}
 
 
@@ -59,7 +60,7 @@ def test_numbers_are_compared_by_size_and_as_written():
 
 def test_no_feature_depends_on_the_order_of_the_rows_and_an_empty_cell_is_missing(index):
     fields = index.version.schema.fields
-    comparer = Comparer.of(index.version, library.comparisons_for(fields, context=True), 6)
+    comparer = Comparer.of(index.version, library.comparisons_for(fields, context=True), 6, nicknames())
     pairs, source = (
         np.random.default_rng(0).integers(2000, size=(300, 2)),
         StoredRecords(index.version),
@@ -71,7 +72,7 @@ def test_no_feature_depends_on_the_order_of_the_rows_and_an_empty_cell_is_missin
     has_email = np.asarray(source.take(np.arange(2000)).values["email"].is_valid())[pairs].all(
         axis=1
     )
-    of_email = vectors.values[:, comparer.columns_of(vectors) == "email"]
+    of_email = vectors.values[:, vectors.columns == "email"]
     assert np.isnan(of_email).any(axis=1).tolist() == (~has_email).tolist()
 
 

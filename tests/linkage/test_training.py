@@ -12,8 +12,9 @@ from bsse.linkage.scoring.matcher import LinearModel, Matcher
 from bsse.linkage.training.few_answers import fit_despite_slips
 from bsse.linkage.training.logistic_regression import LogisticRegression, untrained
 from bsse.linkage.training.pu_learning import impute_hidden_partners
+from bsse.linkage.training.samples import CandidateSample
 from bsse.linkage.training.supervised import draw_folds, fit_matcher
-from bsse.linkage.training.training_pairs import AnchorCandidates, CandidateSample, JudgedPairs
+from bsse.linkage.training.training_pairs import AnchorCandidates, JudgedPairs
 
 
 def draw(n, seed, share=0.2, gap=2.0):
@@ -22,7 +23,8 @@ def draw(n, seed, share=0.2, gap=2.0):
     similar = rng.random(n) < share
     values = (rng.normal(size=(n, 5)) + gap * similar[:, None]).astype(np.float32)
     words = sparse.csr_array((n, WORD_SLOTS), dtype=np.float32)
-    return ComparisonVectors(values, words, np.zeros(n, bool), np.ones(5), np.arange(5)), similar
+    described = np.ones(5), np.arange(5), np.full(5, None), np.array(list("abcde"))
+    return ComparisonVectors(values, words, np.ones(n), *described), similar
 
 
 def regression(vectors, ridge):
