@@ -7,6 +7,7 @@ import pandas as pd
 
 PRODUCTS = ("abt-buy", "amazon-google", "walmart-amazon", "dblp-scholar")
 ENTITIES = ("splink-fake-1000", "musicbrainz-20k", "historical-50k", "cora")
+ENTITIES += ("made-register", "made-suppliers", "affiliations", "settlements")
 KNOWN_SHARE = 0.2
 
 

@@ -76,7 +76,9 @@ def _options(
 
 def main() -> None:
     if sys.argv[1:2] in ([command.__name__] for command in _QUICK):
-        sys.meta_path.insert(0, _WithoutExtras())
+        sys.meta_path.insert(0, _WithoutExtras("pandas", "scipy"))
+    elif sys.argv[1:2] in (["dedupe"], ["link"]):
+        sys.meta_path.insert(0, _WithoutExtras("pandas"))
     # Loading libraries makes many objects that live on, and sweeping them is slow.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
@@ -131,8 +133,11 @@ def _fail(message: str, status: int) -> NoReturn:
 class _WithoutExtras:
     """Arrow imports pandas, and numba SciPy, if installed, which slows every query."""
 
+    def __init__(self, *names: str) -> None:
+        self._names = names
+
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        if name in ("pandas", "scipy"):
+        if name in self._names:
             raise ModuleNotFoundError(name=name)
 
 

@@ -79,6 +79,11 @@ def run_join(
     """Write the pairs to a CSV file or a database, or else as Parquet files in a folder."""
     folder = None if is_csv(options.out) or is_database(options.out) else Folder.at(options.out)
     _check_outputs(options, folder)
+    has_rules = version.schema.has_rules
+    if has_rules and options.clusters:
+        raise InputError(
+            "join's clusters are chains, which could break the index's rules; use dedupe"
+        )
     radius, prior, precision = _radius(version, options)
     scorer = _scorer(version, options.prior)
     data = Input.optional(options.data, "the queries", flat_is_row=True)
@@ -103,7 +108,7 @@ def run_join(
 
         def find() -> tuple[dict[str, int], int]:
             source = pipeline.partitions if version.matching else _NO_RECORDS
-            writer = _PairWriter(scorer, source, job.work, bool(options.clusters))
+            writer = _PairWriter(scorer, source, job.work, bool(options.clusters), has_rules)
             with_row_keys = bool(version.matching or options.clusters)
             blocker = RadiusBlocker(keys.keys, job.work, with_row_keys, writer, limits)
             check = partial(check_candidates, options=options)
@@ -201,16 +206,21 @@ class _PairWriter:
     source: RecordSource
     work: Folder
     for_clusters: bool  # Whether to write the pairs' keys too.
+    has_rules: bool
 
-    def __call__(self, name: str, pairs: PairsInRadius) -> None:
+    def __call__(self, name: str, pairs: PairsInRadius) -> int:
         probabilities = pa.nulls(len(pairs.distances), pa.float64())
         if self.scorer:
             probabilities = self.scorer.probabilities(self.source, pairs.keys, pairs.distances)
         columns = [pairs.left_ids, pairs.right_ids, pairs.distances, probabilities]
         table = pa.table(columns, ["left_id", "right_id", "distance", "probability"])
+        if self.scorer and self.has_rules and len(table):
+            keys, places = np.unique(pairs.keys, return_inverse=True)
+            table = table.filter(~self.scorer.rule_values(self.source, keys).forbid(places))
         self.work.write(name, parquet_bytes(table))
         if self.for_clusters:
             self.work.write(f"{name}.keys", pairs.keys.tobytes())
+        return len(table)
 
 
 def _write_no_pairs(writer: _PairWriter, sides: Sides) -> dict[str, int]:

@@ -92,7 +92,9 @@ def _matches(
     for number in partitions.of_table(INCOMING):
         matches = partitions.get(SCORED, number).filter(pc.field("probability") >= threshold)
         if barred is not None:
-            matches = matches.join(barred, ["left", "right"], join_type="left anti", use_threads=False)
+            matches = matches.join(
+                barred, ["left", "right"], join_type="left anti", use_threads=False
+            )
         yield matches
 
 

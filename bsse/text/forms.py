@@ -6,7 +6,9 @@ from typing import Literal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-Form = Literal["", "phone", "address", "latitude", "longitude", "given name", "birth date", "name"]
+Form = Literal[
+    "", "phone", "address", "latitude", "longitude", "given name", "surname", "birth date", "name"
+]
 """`name` is that of a whole thing, such as a person, a firm or a paper."""
 
 _PHONE_DIGITS = 9  # The last so many are the same with or without a country's or a trunk prefix.
@@ -54,6 +56,7 @@ _HEADERS: dict[Form, str] = {
     "latitude": r"\blat(itude)?\b",
     "longitude": r"\b(lon|lng|long|longitude)\b",
     "given name": r"^((first|given|fore|christian) ?names?|first|fname)$",
+    "surname": r"^((last|family|sur) ?names?|last|lname)$",
     "birth date": r"\bdob\b|\bbirth ?(date|day)\b|\bdate of birth\b|^born$",
     "name": r"^((full|company|business|product|customer|person|display) ?)?(name|title)$",
 }

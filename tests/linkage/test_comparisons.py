@@ -60,7 +60,9 @@ def test_numbers_are_compared_by_size_and_as_written():
 
 def test_no_feature_depends_on_the_order_of_the_rows_and_an_empty_cell_is_missing(index):
     fields = index.version.schema.fields
-    comparer = Comparer.of(index.version, library.comparisons_for(fields, context=True), 6, nicknames())
+    comparer = Comparer.of(
+        index.version, library.comparisons_for(fields, context=True), 6, nicknames()
+    )
     pairs, source = (
         np.random.default_rng(0).integers(2000, size=(300, 2)),
         StoredRecords(index.version),

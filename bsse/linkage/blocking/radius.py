@@ -72,9 +72,7 @@ class RadiusBlocker:
     keys: Keys  # The bits of each hash table's key.
     work: Folder
     with_row_keys: bool
-    write: Callable[
-        [str, PairsInRadius], None
-    ]  # A task calls this with each file's name and pairs.
+    write: Callable[[str, PairsInRadius], int]  # It writes a file, and counts the pairs in it.
     limits: RadiusLimits
 
     def run(
@@ -170,11 +168,10 @@ class RadiusBlocker:
             if self.with_row_keys:
                 keys = np.column_stack([left["key"].take(lefts), right["key"].take(rights)])
             name = f"pairs/{tile.name}-{number}.parquet"
-            self.write(
+            files[name] = self.write(
                 name,
                 PairsInRadius(left["id"].take(lefts), right["id"].take(rights), distances, keys),
             )
-            files[name] = len(distances)
         return _TileResult(candidates.count, files)
 
 

@@ -160,15 +160,19 @@ def tokens(pairs: RecordPairs, place: int) -> Iterator[Feature]:
 def spelling(pairs: RecordPairs, place: int) -> Iterator[Feature]:
     """Edit distances between the two cells."""
     texts = pc.utf8_slice_codeunits(pairs.records.texts[place], 0, _SPELT_CHARACTERS)
-    left, right = (texts.take(side) for side in pairs.pairs.T)
-    differing = np.flatnonzero(pc.not_equal(left, right).fill_null(False))
-    cells = texts.to_numpy(zero_copy_only=False)
-    sides = [cells[side].tolist() for side in pairs.pairs[differing].T]
+    # Values repeat, so each distinct pair of them is measured once.
+    encoded = texts.dictionary_encode()
+    cells = encoded.dictionary.to_numpy(zero_copy_only=False)
+    left, right = np.asarray(encoded.indices.fill_null(-1), np.int64)[pairs.pairs.T]
+    differing = np.flatnonzero((left != right) & (left >= 0) & (right >= 0))
+    distinct, places = np.unique((left * len(cells) + right)[differing], return_inverse=True)
+    sides = [cells[side].tolist() for side in np.divmod(distinct, len(cells) or 1)]
 
     def scored(scorer: Callable[..., float], if_equal: float) -> np.ndarray:
         scores = np.full(len(left), if_equal, np.float32)
         if len(differing):
-            scores[differing] = process.cpdist(sides[0], sides[1], scorer=scorer, dtype=np.float32)
+            measured = process.cpdist(sides[0], sides[1], scorer=scorer, dtype=np.float32)
+            scores[differing] = measured[places]
         return scores
 
     lengths = np.asarray(pc.utf8_length(texts).fill_null(1))[pairs.pairs.T]

@@ -132,16 +132,17 @@ class Comparer:
         features, described = [], []
         for number, (name, column) in enumerate(self.comparisons):
             place = -1 if column is None else field_places[column]
+            lacking = () if column is None else np.flatnonzero(~pairs.filled[place].all(axis=0))
             for feature in LIBRARY[name](pairs, place):
-                values = feature.values
-                if column is not None and feature.needs_both:
-                    values = np.where(pairs.filled[place].all(axis=0), values, np.nan)
+                values = feature.values.astype(np.float32)
+                if len(lacking) and feature.needs_both:
+                    values[lacking] = np.nan
                 features.append(values)
                 described.append((feature.trend, number, column, feature.name))
         is_sparse = are_unidentifiable(pairs, self.usual_cells, self.n_rows)[places].any(axis=1)
         forbidden = RuleValues.of(fields, records.values).forbid(places)
         return ComparisonVectors(
-            np.array(features, np.float32).T.copy(),
+            np.array(features).T.copy(),
             pairs.lacked_words,
             np.select([forbidden, is_sparse], [0, MOST_PROBABLE], 1),
             *map(np.array, zip(*described, strict=True)),

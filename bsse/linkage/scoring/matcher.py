@@ -2,7 +2,7 @@
 
 import ctypes
 import io
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,7 +16,7 @@ from bsse.errors import RunError
 from bsse.linkage.comparisons.vectors import ComparisonVectors
 
 _MOST_DEVIATIONS = 4  # One wild feature must not decide a pair.
-_FEATURES_AT_ONCE = 256  # Masked arrays take many times the memory of their values.
+_FEATURES_AT_ONCE = 256  # This bounds the memory of the copies that a mean and a spread need.
 _LEAST_SPREAD = 1e-4  # A feature that varies less is constant but for rounding.
 
 
@@ -31,8 +31,11 @@ class Standardiser(NamedTuple):
         centre, spread = np.zeros((2, values.shape[1]))
         for start in range(0, values.shape[1], _FEATURES_AT_ONCE):
             some = slice(start, start + _FEATURES_AT_ONCE)
-            known = np.ma.masked_invalid(values[:, some].astype(np.float64))
-            centre[some], spread[some] = known.mean(axis=0).filled(0), known.std(axis=0).filled(0)
+            known = np.isfinite(values[:, some])
+            counts, filled = np.maximum(known.sum(axis=0), 1), np.where(known, values[:, some], 0)
+            centre[some] = filled.sum(axis=0, dtype=np.float64) / counts
+            gaps = (filled - centre[some].astype(np.float32)) * known
+            spread[some] = np.sqrt(np.square(gaps).sum(axis=0, dtype=np.float64) / counts)
         scale = np.divide(1, spread, out=np.zeros_like(spread), where=spread > _LEAST_SPREAD)
         return cls(centre.astype(np.float32), scale.astype(np.float32))
 
@@ -72,6 +75,8 @@ class Matcher:
     linear: LinearModel
     trees: str = ""  # This is LightGBM's text format. There are none where examples are few.
     tree_share: float = 0.0
+    equivalents: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64))
+    """The nicknames that it was trained with, so that a library's new list changes no answer."""
 
     def log_odds(self, vectors: ComparisonVectors) -> np.ndarray:
         odds = self.linear.log_odds(self.standardiser(vectors.values), vectors.words)
@@ -92,6 +97,7 @@ class Matcher:
     def to_bytes(self) -> bytes:
         """All but the trees, as plain arrays."""
         arrays = self.standardiser._asdict() | self.linear._asdict()
+        arrays["equivalents"] = self.equivalents
         buffer = io.BytesIO()
         np.savez_compressed(buffer, allow_pickle=False, **arrays, tree_share=self.tree_share)
         return buffer.getvalue()
@@ -101,7 +107,8 @@ class Matcher:
         arrays = np.load(io.BytesIO(stored), allow_pickle=False)
         linear = LinearModel(arrays["slopes"], arrays["word_slopes"], float(arrays["intercept"]))
         standardiser = Standardiser(arrays["centre"], arrays["scale"])
-        return cls(standardiser, linear, trees.decode(), float(arrays["tree_share"]))
+        equivalents = arrays.get("equivalents", np.zeros(0, np.uint64))  # Format 2 has none.
+        return cls(standardiser, linear, trees.decode(), float(arrays["tree_share"]), equivalents)
 
     def _predict(self, vectors: ComparisonVectors, **output: bool) -> np.ndarray:
         return np.asarray(self._booster.predict(vectors.values, num_threads=1, **output))

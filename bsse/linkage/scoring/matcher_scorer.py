@@ -18,7 +18,6 @@ from bsse.storage.manifest import Manifest
 from bsse.storage.names import MATCHER, TREES
 from bsse.storage.versions import Version
 from bsse.text.fields import Records
-from bsse.text.words import nicknames
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,7 @@ class StoredMatcher:
         info, fields = self.version.matching, self.version.schema.sketched_fields
         assert info is not None
         comparisons = info.comparisons or comparisons_of_format_2(fields, info.context)
-        return Comparer.of(self.version, comparisons, info.usual_cells, nicknames())
+        return Comparer.of(self.version, comparisons, info.usual_cells, self.model.equivalents)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _load, (self.version.folder, self._digest)

@@ -19,6 +19,7 @@ from bsse.linkage.rules import RuleValues
 from bsse.linkage.scoring.matcher import Matcher, Standardiser
 from bsse.linkage.training.fellegi_sunter import FellegiSunter, independence
 from bsse.linkage.training.logistic_regression import LogisticRegression, untrained
+from bsse.linkage.training.namesakes import NAMESAKE_SHARE
 from bsse.linkage.training.pair_graph import PairGraph
 from bsse.linkage.training.samples import SampledTable
 from bsse.linkage.training.self_training import self_train
@@ -93,17 +94,24 @@ class Guesser:
         vectors = self._graph.vectors
         own = vectors.columns == name
         scaled, prior = self._regression.scaled * own, untrained(vectors.trends * own)
-        return self._refined(start, replace(self._regression, scaled=scaled, prior=prior))
+        regression = replace(self._regression, scaled=scaled, prior=prior)
+        return self._refined(start, regression, with_namesakes=False)
 
     @cached_property
     def agreement(self) -> ColumnAgreement:
         return ColumnAgreement.of(self.table.records.fields, self.table.random.vectors)
 
-    def _refined(self, start: Start, regression: LogisticRegression) -> Guess:
-        graph = self._graph
+    def _refined(self, start: Start, regression: LogisticRegression, with_namesakes: bool = True) -> Guess:
+        graph, learned, n_made = self._graph, regression, 0
+        if with_namesakes and (made := self.table.namesakes) is not None:
+            learned = regression.with_pairs(self._standardiser(made.values), made.words)
+            learned, n_made = learned.without_words(), len(made.values)
         odds = start(graph.vectors)
         for threshold in _THRESHOLDS:
-            linear = regression.fit(1.0 * graph.together(odds, threshold), graph.weights)
+            calls = 1.0 * graph.together(odds, threshold)
+            each = NAMESAKE_SHARE * (graph.weights @ calls) / max(n_made, 1)
+            weights = np.append(graph.weights, np.full(n_made, each))
+            linear = learned.fit(np.append(calls, np.zeros(n_made)), weights)
             odds = regression.log_odds(linear)
         together = graph.together(odds, _THRESHOLDS[-1])
         n_matches = graph.weights @ together

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 from scipy.optimize import minimize
-from scipy.special import expit
 
 from bsse.linkage.comparisons.record_pairs import WORD_SLOTS
 from bsse.linkage.scoring.matcher import LinearModel
@@ -37,6 +36,10 @@ class LogisticRegression:
             odds[held] = model.log_odds(self.scaled[held], self.words[held])
         return odds
 
+    def with_pairs(self, scaled: np.ndarray, words: sparse.csr_array) -> "LogisticRegression":
+        both = np.vstack([self.scaled, scaled])
+        return replace(self, scaled=both, words=sparse.vstack([self.words, words]))
+
     def without_words(self) -> "LogisticRegression":
         return replace(self, words=sparse.csr_array(self.words.shape, dtype=np.float32))
 
@@ -60,11 +63,14 @@ class LogisticRegression:
             steps = flat * units
             odds = start + scaled @ steps[:width].astype(np.float32) + words @ steps[width:-1]
             odds += steps[-1]
-            errors = weights * (expit(odds) - truth)
+            # One exponential serves the loss and its gradient, at a third of `logaddexp`'s cost.
+            smaller = np.exp(-np.abs(odds))
+            errors = weights * (np.where(odds > 0, 1, smaller) / (1 + smaller) - truth)
             gradient = np.concatenate(
                 [errors.astype(np.float32) @ scaled, errors @ words, [errors.sum()]]
             )
-            total = weights @ (np.logaddexp(0, odds) - truth * odds) + ridges @ steps**2 / 2
+            total = weights @ (np.maximum(odds, 0) + np.log1p(smaller) - truth * odds)
+            total += ridges @ steps**2 / 2
             return total, (gradient + ridges * steps) * units
 
         options = {"maxiter": _MOST_STEPS, "ftol": 1e-5}

@@ -10,6 +10,7 @@ import numpy as np
 from bsse.linkage.blocking.candidates import Candidates, FindCandidates
 from bsse.linkage.comparisons.vectors import Comparer, ComparisonVectors
 from bsse.linkage.records import RecordSource
+from bsse.linkage.training.namesakes import namesakes
 from bsse.storage.row_keys import INDEX, are_among, tables_of
 from bsse.text.fields import Field, Records
 
@@ -106,6 +107,11 @@ class SampledTable:
         new = ~are_among(pairs, self.find(self.keys).pairs)
         kept = self.rng.permutation(np.flatnonzero(new))[: self.most_pairs // 8]
         return self._compared(pairs[kept], sharers[kept] * new.sum() / max(len(kept), 1))
+
+    @cached_property
+    def namesakes(self) -> ComparisonVectors | None:
+        # A generator of its own leaves the other samples as they are.
+        return namesakes(self.comparer, self.source.take(self.keys), self.rng.spawn(1)[0])
 
     def repeating_columns(self, least_share: float) -> Iterator[tuple[Field, ComparisonVectors]]:
         """The text columns in which many rows share rare values, with some of those pairs.

@@ -11,6 +11,7 @@ from bsse.learning.examples import split
 from bsse.linkage.comparisons.vectors import ComparisonVectors
 from bsse.linkage.scoring.matcher import Matcher, Standardiser
 from bsse.linkage.training.logistic_regression import LogisticRegression, untrained
+from bsse.linkage.training.namesakes import NAMESAKE_SHARE
 from bsse.linkage.training.pu_learning import impute_hidden_partners
 from bsse.linkage.training.samples import CandidateSample
 from bsse.linkage.training.training_pairs import AnchorCandidates, TrainingPairs
@@ -64,7 +65,9 @@ def fit_matcher(
     sample: CandidateSample,
     folds: np.ndarray,
     rng: np.random.Generator,
+    namesakes: ComparisonVectors | None = None,
 ) -> Fitted:
+    """`namesakes` are learned from as dissimilar. They are made up, so they calibrate nothing."""
     standardiser, regression = _regression(vectors, sample.vectors)
     # Unidentifiable rows are ruled out whatever they score, so their pairs would only confuse.
     weights = pairs.weights * vectors.open
@@ -77,20 +80,27 @@ def fit_matcher(
             truth, listed = impute_hidden_partners(regression, pairs, weights, folds)
 
     with_trees = min(similar.sum(), (~similar).sum()) >= _FEWEST_FOR_TREES
-    held_out = np.zeros((len(similar), 2))
+    real = slice(len(similar))
+    if namesakes is not None:
+        n_made, total = len(namesakes.values), NAMESAKE_SHARE * (weights @ truth)
+        regression = regression.with_pairs(standardiser(namesakes.values), namesakes.words)
+        vectors = ComparisonVectors.joined([vectors, namesakes])
+        truth = np.append(truth, np.zeros(n_made))
+        weights = np.append(weights, np.full(n_made, total / n_made))
+        folds = np.append(folds, np.arange(n_made) % _FOLDS)
+    held_out = np.zeros((len(truth), 2))
     held_out[:, 0] = regression.held_out(truth, weights, folds)
     for fold in np.unique(folds) if with_trees else ():
         held = folds == fold
         trees = _fit_trees(vectors, truth, weights * ~held)
         held_out[held, 1] = trees.predict(vectors.values[held], raw_score=True, num_threads=1)
-    share, tree_share, shift = _blend(
-        held_out, truth, weights, _USUAL_BLEND if with_trees else (1, 0)
-    )
+    usual = _USUAL_BLEND if with_trees else (1, 0)
+    share, tree_share, shift = _blend(held_out[real], truth[real], weights[real], usual)
     text = _fit_trees(vectors, truth, weights).model_to_string() if with_trees else ""
     linear = regression.fit(truth, weights).rescaled(share, shift)
     matcher = Matcher(standardiser, linear, text, tree_share)
 
-    factor = 1.0
+    factor, held_out, truth, weights = 1.0, held_out[real], truth[real], weights[real]
     if isinstance(pairs, AnchorCandidates):
         factor = _prior_factor(matcher, sample, np.average(truth, weights=weights))
         matcher = replace(matcher, linear=linear.rescaled(shift=np.log(factor)))

@@ -93,14 +93,15 @@ def train_matcher(
             comparer = comparer.without_context()
             vectors = vectors.of_first(len(comparer.comparisons))
             sample = sample._replace(vectors=sample.vectors.of_first(len(comparer.comparisons)))
-        trained = _from_many(pairs, vectors, sample, folds, rng)
+        trained = _from_many(pairs, vectors, sample, folds, rng, table.namesakes)
 
     total_weight, threshold = version.aspect.embedding.weights.sum(), trained.info["threshold"]
     described = describe_matcher(
         trained.matcher, threshold, comparer, sample, keys, total_weight, rng
     )
     described["sightings"][DISPUTED] = trained.disputed
-    return trained.matcher, MatcherInfo(**trained.info, **described, partners_proposed=recall)
+    matcher = replace(trained.matcher, equivalents=comparer.equivalents)
+    return matcher, MatcherInfo(**trained.info, **described, partners_proposed=recall)
 
 
 def _are_few_answers(pairs: TrainingPairs | None) -> bool:
@@ -113,8 +114,9 @@ def _from_many(
     sample: CandidateSample,
     folds: np.ndarray,
     rng: np.random.Generator,
+    namesakes: ComparisonVectors | None,
 ) -> _Trained:
-    fitted = fit_matcher(pairs, vectors, sample, folds, rng)
+    fitted = fit_matcher(pairs, vectors, sample, folds, rng, namesakes)
     if fitted.held_out is None:
         return _Trained(fitted.matcher, {"threshold": 0.5})
     probabilities = capped_probabilities(fitted.held_out, vectors)
