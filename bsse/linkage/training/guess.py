@@ -19,7 +19,7 @@ from bsse.linkage.rules import RuleValues
 from bsse.linkage.scoring.matcher import Matcher, Standardiser
 from bsse.linkage.training.fellegi_sunter import FellegiSunter, independence
 from bsse.linkage.training.logistic_regression import LogisticRegression, untrained
-from bsse.linkage.training.namesakes import NAMESAKE_SHARE
+from bsse.linkage.training.augmentation import NAMESAKE_SHARE, PairsWithGaps, with_gaps
 from bsse.linkage.training.pair_graph import PairGraph
 from bsse.linkage.training.samples import SampledTable
 from bsse.linkage.training.self_training import self_train
@@ -95,23 +95,29 @@ class Guesser:
         own = vectors.columns == name
         scaled, prior = self._regression.scaled * own, untrained(vectors.trends * own)
         regression = replace(self._regression, scaled=scaled, prior=prior)
-        return self._refined(start, regression, with_namesakes=False)
+        return self._refined(start, regression, augment=False)
 
     @cached_property
     def agreement(self) -> ColumnAgreement:
         return ColumnAgreement.of(self.table.records.fields, self.table.random.vectors)
 
-    def _refined(self, start: Start, regression: LogisticRegression, with_namesakes: bool = True) -> Guess:
-        graph, learned, n_made = self._graph, regression, 0
-        if with_namesakes and (made := self.table.namesakes) is not None:
-            learned = regression.with_pairs(self._standardiser(made.values), made.words)
-            learned, n_made = learned.without_words(), len(made.values)
-        odds = start(graph.vectors)
+    def _refined(self, start: Start, regression: LogisticRegression, augment: bool = True) -> Guess:
+        graph, learned = self._graph, regression
+        gaps, namesakes = (self._with_gaps, self.table.namesakes) if augment else (None, None)
+        for made in filter(None, (gaps and gaps.vectors, namesakes)):
+            learned = learned.with_pairs(self._standardiser(made.values), made.words)
+        learned, odds = learned.without_words(), start(graph.vectors)
         for threshold in _THRESHOLDS:
-            calls = 1.0 * graph.together(odds, threshold)
-            each = NAMESAKE_SHARE * (graph.weights @ calls) / max(n_made, 1)
-            weights = np.append(graph.weights, np.full(n_made, each))
-            linear = learned.fit(np.append(calls, np.zeros(n_made)), weights)
+            calls = graph.together(odds, threshold)
+            labels, weights = [calls], [graph.weights]
+            if gaps:
+                labels.append(calls[gaps.origins])
+                weights.append(graph.weights[gaps.origins] * gaps.stands_for * gaps.vectors.open)
+            if namesakes:
+                count = len(namesakes.values)
+                labels.append(np.zeros(count, bool))
+                weights.append(np.full(count, NAMESAKE_SHARE * (graph.weights @ calls) / count))
+            linear = learned.fit(1.0 * np.concatenate(labels), np.concatenate(weights))
             odds = regression.log_odds(linear)
         together = graph.together(odds, _THRESHOLDS[-1])
         n_matches = graph.weights @ together
@@ -151,6 +157,13 @@ class Guesser:
             rules = RuleValues.of(fields, table.source.take(keys).values)
         relatives = self._are_relatives(self.agreement(vectors))
         return PairGraph(pairs, vectors, weights * vectors.open, rules, *relatives)
+
+    @cached_property
+    def _with_gaps(self) -> PairsWithGaps | None:
+        table, taught = self.table, np.flatnonzero(self._graph.weights)
+        pairs, rng = self._graph.pairs[taught], table.rng.spawn(1)[0]
+        gaps = with_gaps(table.comparer, table.source, pairs, table.records, rng)
+        return gaps and gaps._replace(origins=taught[gaps.origins])
 
     def _are_relatives(self, agreed: Agreement) -> tuple[np.ndarray, np.ndarray]:
         """The pairs that differ in given name and birth date, and in one with the other unknown.

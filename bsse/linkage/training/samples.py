@@ -10,7 +10,7 @@ import numpy as np
 from bsse.linkage.blocking.candidates import Candidates, FindCandidates
 from bsse.linkage.comparisons.vectors import Comparer, ComparisonVectors
 from bsse.linkage.records import RecordSource
-from bsse.linkage.training.namesakes import namesakes
+from bsse.linkage.training.augmentation import namesakes
 from bsse.storage.row_keys import INDEX, are_among, tables_of
 from bsse.text.fields import Field, Records
 

@@ -1,0 +1,101 @@
+"""Made-up pairs, which teach a matcher what an empty cell does and does not mean."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bsse.linkage.comparisons.record_pairs import filled_cells
+from bsse.linkage.comparisons.vectors import Comparer, ComparisonVectors
+from bsse.linkage.records import EncodedRecords, RecordSource
+from bsse.text.fields import Records, with_numbers
+
+NAMESAKE_SHARE = 0.2  # Together they weigh this share of the matches that are learned from.
+
+_NAMES = "given name", "surname", "name"
+_PERSONAL = "birth date", "address", "phone"  # A table with one of these is about people or firms.
+_MOST_PAIRS = 600
+_MOST_WITH_GAPS = 3000
+_EMPTIED = 0.3  # The chance that each of a namesake's other cells is emptied.
+_FEWEST_DIFFERENCES = 3  # With fewer cells to differ in, the two could be one person who moved.
+
+
+def namesakes(
+    comparer: Comparer, rows: EncodedRecords, rng: np.random.Generator
+) -> ComparisonVectors | None:
+    """Compare random `rows`, each with a row that has its name and a stranger's other cells.
+
+    A table has few real namesakes, so a matcher would learn that an equal name is nearly enough.
+    It would then match them once an empty cell hid one of their differences.
+    """
+    fields, values = comparer.sketcher.fields, rows.values
+    forms = {field.form for field in fields}
+    if (
+        values is None
+        or comparer.uses_context
+        or not all(forms & {*k} for k in (_NAMES, _PERSONAL))
+    ):
+        return None
+    bearers, strangers = rng.integers(len(values), size=(2, min(_MOST_PAIRS, len(values))))
+    is_name = np.array([field.form in _NAMES for field in fields])
+    emptied = (rng.random((len(fields), len(bearers))) < _EMPTIED) & ~is_name[:, None]
+    own, other = (Records(fields, values.take(side)) for side in (bearers, strangers))
+    differing = filled_cells(own) & filled_cells(other) & ~emptied & ~is_name[:, None]
+    differing &= [
+        np.asarray(pc.not_equal(*two).fill_null(False))
+        for two in zip(own.texts, other.texts, strict=True)
+    ]
+    if not len(kept := np.flatnonzero(differing.sum(axis=0) >= _FEWEST_DIFFERENCES)):
+        return None
+    made = _mixed([own if name else other for name in is_name], emptied)
+    both = pa.concat_tables([own.values, made])
+    records = EncodedRecords(np.arange(len(both)), rows.words[np.tile(bearers, 2)], both)
+    return comparer.vectors(records, np.column_stack([kept, kept + len(bearers)]))
+
+
+class PairsWithGaps(NamedTuple):
+    origins: np.ndarray  # The place of the pair that each is a copy of.
+    vectors: ComparisonVectors
+    stands_for: float  # Only one in so many copies is kept.
+
+
+def with_gaps(
+    comparer: Comparer,
+    source: RecordSource,
+    pairs: np.ndarray,
+    rows: Records,
+    rng: np.random.Generator,
+) -> PairsWithGaps | None:
+    """Copies of `pairs` that also lack the cells that two random `rows` lack.
+
+    A guess may call no pair a match that lacks its best column, and would then learn just that.
+    Whole pairs are called better, and their copies show what the other columns are worth.
+    """
+    fields = rows.fields
+    filled = filled_cells(rows) | ~np.array([field.compared for field in fields])[:, None]
+    if comparer.uses_context or filled.all() or not len(pairs):
+        return None
+    keys, places = np.unique(pairs, return_inverse=True)
+    records = source.take(keys)
+    emptied = ~filled[:, rng.integers(len(rows), size=pairs.shape)]
+    had_both = filled_cells(Records(fields, records.values))[:, places].all(axis=2)
+    changed = np.flatnonzero((emptied.any(axis=2) & had_both).any(axis=0))
+    if not len(kept := np.sort(rng.permutation(changed)[:_MOST_WITH_GAPS])):
+        return None
+    copies = records.at(places[kept].ravel())
+    whole = Records(fields, copies.values)
+    values = _mixed([whole] * len(fields), emptied[:, kept].reshape(len(fields), -1))
+    made = EncodedRecords(np.arange(len(values)), copies.words, values)
+    vectors = comparer.vectors(made, made.keys.reshape(-1, 2))
+    return PairsWithGaps(kept, vectors, len(changed) / len(kept))
+
+
+def _mixed(sources: list[Records], emptied: np.ndarray) -> pa.Table:
+    """Rows that take each field from its own source. `emptied` is bool (fields, rows)."""
+    texts, numbers = {}, sources[0].numbers.copy()
+    for field, source, empty in zip(sources[0].fields, sources, emptied, strict=True):
+        numbers[:, field.span] = np.where(empty[:, None], np.nan, source.numbers[:, field.span])
+        if field.name in source.values.column_names:
+            texts[field.name] = pc.if_else(empty, None, source.values[field.name])
+    return with_numbers(texts, numbers).cast(sources[0].values.schema)
