@@ -25,6 +25,7 @@ from bsse.storage.layout import RescoringLayout
 from bsse.storage.manifest import Manifest
 from bsse.storage.names import VERSIONS
 from bsse.storage.versions import Version, current_name, version_names
+from bsse.text.fields import Field
 from bsse.words import counted, inert, percent
 
 # Labelling may stop when either count, for each match, is under its limit. Lower limits would ask
@@ -45,6 +46,7 @@ class Findings(NamedTuple):
     round: RoundSummary | None = None
     blocking: BlockingInfo | None = None
     entities: EntityState | None = None
+    fields: tuple[Field, ...] = ()  # Those of records.
 
     @classmethod
     def of(cls, version: Version) -> Self:
@@ -58,6 +60,7 @@ class Findings(NamedTuple):
             version.round,
             version.blocking,
             stored.state if (stored := StoredEntities.of(version)) else None,
+            version.schema.fields if version.schema.records else (),
         )
 
     @property
@@ -105,6 +108,7 @@ def facts(findings: Findings) -> list[tuple[str, str]]:
         ("Code", f"{counted(manifest.bits, 'bit')}; {recipe_name(training.recipe)}"),
         *_model_lines(training, tables.rescoring),
         *(_matcher_lines(findings.matcher) if findings.matcher else ()),
+        *_column_lines(findings.fields),
         *(round_lines(findings.round) if findings.round else _measure_lines(findings)),
         (
             "Bucket tables",
@@ -153,6 +157,7 @@ def scores(findings: Findings) -> dict[str, Any]:
         "grade": findings.task_metrics.model_dump() if findings.task_metrics else None,
         "matcher": findings.matcher
         and findings.matcher.model_dump(exclude={"sightings", "comparisons"}),
+        "placeholders": {f.name: list(f.placeholders) for f in findings.fields if f.placeholders},
         "round": findings.round and findings.round.model_dump(),
         "blocking": findings.blocking and findings.blocking.model_dump(mode="json"),
         "join_radius": calibration.radius if calibration else assessed["radius"],
@@ -267,6 +272,15 @@ def _matcher_lines(matcher: MatcherInfo) -> list[tuple[str, str]]:
         share = percent(matcher.partners_proposed)
         lines.append(("Candidates", f"hold a partner for {share} of the rows known to have one"))
     return lines
+
+
+def _column_lines(fields: tuple[Field, ...]) -> list[tuple[str, str]]:
+    lines = {
+        "Read as": [f"{f.name}: {f.form}" for f in fields if f.form and f.form != f.name],
+        "No evidence": [f"{text!r} in {f.name}" for f in fields for text in f.placeholders],
+        "Rules": [f"{f.rule} {f.name}" for f in fields if f.rule],
+    }
+    return [(title, "; ".join(parts)) for title, parts in lines.items() if parts]
 
 
 def _block_lines(blocking: BlockingInfo, n_rows: int) -> list[tuple[str, str]]:

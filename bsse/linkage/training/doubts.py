@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.special import logit
 
+from bsse.linkage.training.decoys import corrected_by_decoys
 from bsse.linkage.training.guess import GUESSING_THRESHOLD, Guess, Guesser
 from bsse.model.matching import Doubt
 
@@ -38,7 +39,8 @@ def checked_guess(guesser: Guesser) -> tuple[Guess, list[Doubt]]:
     by_chance = (guess.matcher.log_odds(table.random.vectors) >= least_odds).mean()
     if by_chance > _GIANT and table.comparer.n_rows >= _FEWEST_FOR_GIANT:
         doubts.append(Doubt(kind="giant cluster"))
-    return guess, doubts
+    matcher = corrected_by_decoys(guess.matcher, table, GUESSING_THRESHOLD)
+    return guess._replace(matcher=matcher), doubts
 
 
 def _are_proper_names(features: dict[str, np.ndarray]) -> bool:

@@ -17,9 +17,9 @@ from bsse.linkage.comparisons.agreement import Agreement, ColumnAgreement
 from bsse.linkage.comparisons.vectors import ComparisonVectors
 from bsse.linkage.rules import RuleValues
 from bsse.linkage.scoring.matcher import Matcher, Standardiser
+from bsse.linkage.training.augmentation import NAMESAKE_SHARE, PairsWithGaps, with_gaps
 from bsse.linkage.training.fellegi_sunter import FellegiSunter, independence
 from bsse.linkage.training.logistic_regression import LogisticRegression, untrained
-from bsse.linkage.training.augmentation import NAMESAKE_SHARE, PairsWithGaps, with_gaps
 from bsse.linkage.training.pair_graph import PairGraph
 from bsse.linkage.training.samples import SampledTable
 from bsse.linkage.training.self_training import self_train

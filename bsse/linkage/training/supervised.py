@@ -10,8 +10,8 @@ from scipy.special import expit
 from bsse.learning.examples import split
 from bsse.linkage.comparisons.vectors import ComparisonVectors
 from bsse.linkage.scoring.matcher import Matcher, Standardiser
-from bsse.linkage.training.logistic_regression import LogisticRegression, untrained
 from bsse.linkage.training.augmentation import NAMESAKE_SHARE
+from bsse.linkage.training.logistic_regression import LogisticRegression, untrained
 from bsse.linkage.training.pu_learning import impute_hidden_partners
 from bsse.linkage.training.samples import CandidateSample
 from bsse.linkage.training.training_pairs import AnchorCandidates, TrainingPairs
