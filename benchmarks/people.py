@@ -26,7 +26,7 @@ class Population:
         sizes = {"first": 2000, "last": 30_000, "street": 8000, "city": 1500, "host": 40}
         words = random.Random(0)
         self._words = {
-            kind: [self._word(words) for _ in range(size)] for kind, size in sizes.items()
+            kind: [self.word(words) for _ in range(size)] for kind, size in sizes.items()
         }
         self._shares = {
             kind: list(accumulate(1 / (rank + 5) for rank in range(size)))
@@ -54,7 +54,7 @@ class Population:
             if (luck := rng.random()) < (0.25 if name == "email" else 0.08):
                 row[name] = None
             elif luck > 0.88:
-                row[name] = self._typo(row[name], name in ("dob", "postcode"))
+                row[name] = self.typo(row[name], name in ("dob", "postcode"))
         return row
 
     def _address(self) -> dict:
@@ -67,7 +67,7 @@ class Population:
     def _pick(self, kind: str) -> str:
         return self.random.choices(self._words[kind], cum_weights=self._shares[kind])[0]
 
-    def _typo(self, text: str, digits: bool) -> str:
+    def typo(self, text: str, digits: bool) -> str:
         rng = self.random
         at = rng.randrange(len(text) - 1)
         if digits:
@@ -85,7 +85,7 @@ class Population:
         return text[:at] + middle + text[at + 2 :]
 
     @staticmethod
-    def _word(rng: random.Random) -> str:
+    def word(rng: random.Random) -> str:
         return "".join(rng.choices(_SOUNDS, k=rng.choice((2, 3, 3, 4)))).capitalize()
 
 

@@ -21,6 +21,7 @@ from bsse.linkage.blocking.radius_plan import Sides, check_candidates, plan_join
 from bsse.linkage.clustering.components import Components
 from bsse.linkage.pipeline import lock_beside, open_pipeline
 from bsse.linkage.records import EncodedRecords, RecordSource
+from bsse.linkage.rules import RuleValues
 from bsse.linkage.scoring.scorer import (
     Scorer,
     distance_curve,
@@ -33,6 +34,7 @@ from bsse.options import JoinOptions
 from bsse.search.tuning.radius import JoinKeys
 from bsse.storage.codes import CodeStore, parquet_bytes, parquet_table
 from bsse.storage.versions import Version
+from bsse.text.fields import Field
 
 logger = logging.getLogger("bsse")
 
@@ -79,8 +81,8 @@ def run_join(
     """Write the pairs to a CSV file or a database, or else as Parquet files in a folder."""
     folder = None if is_csv(options.out) or is_database(options.out) else Folder.at(options.out)
     _check_outputs(options, folder)
-    has_rules = version.schema.has_rules
-    if has_rules and options.clusters:
+    ruled = version.schema.fields if version.schema.has_rules else ()
+    if ruled and options.clusters:
         raise InputError(
             "join's clusters are chains, which could break the index's rules; use dedupe"
         )
@@ -107,9 +109,9 @@ def run_join(
             return plan_join(job.runner, sides, version.aspect.layout, options, limits.tuning)
 
         def find() -> tuple[dict[str, int], int]:
-            source = pipeline.partitions if version.matching else _NO_RECORDS
-            writer = _PairWriter(scorer, source, job.work, bool(options.clusters), has_rules)
-            with_row_keys = bool(version.matching or options.clusters)
+            source = pipeline.partitions if version.matching or ruled else _NO_RECORDS
+            writer = _PairWriter(scorer, source, job.work, bool(options.clusters), ruled)
+            with_row_keys = bool(version.matching or ruled or options.clusters)
             blocker = RadiusBlocker(keys.keys, job.work, with_row_keys, writer, limits)
             check = partial(check_candidates, options=options)
             files, n_candidates = blocker.run(job.runner, sides, check)
@@ -206,7 +208,7 @@ class _PairWriter:
     source: RecordSource
     work: Folder
     for_clusters: bool  # Whether to write the pairs' keys too.
-    has_rules: bool
+    ruled: tuple[Field, ...]  # The fields, if any of them has a rule.
 
     def __call__(self, name: str, pairs: PairsInRadius) -> int:
         probabilities = pa.nulls(len(pairs.distances), pa.float64())
@@ -214,9 +216,10 @@ class _PairWriter:
             probabilities = self.scorer.probabilities(self.source, pairs.keys, pairs.distances)
         columns = [pairs.left_ids, pairs.right_ids, pairs.distances, probabilities]
         table = pa.table(columns, ["left_id", "right_id", "distance", "probability"])
-        if self.scorer and self.has_rules and len(table):
+        if self.ruled and len(table):
             keys, places = np.unique(pairs.keys, return_inverse=True)
-            table = table.filter(~self.scorer.rule_values(self.source, keys).forbid(places))
+            rules = RuleValues.of(self.ruled, self.source.take(keys).values)
+            table = table.filter(~rules.forbid(places))
         self.work.write(name, parquet_bytes(table))
         if self.for_clusters:
             self.work.write(f"{name}.keys", pairs.keys.tobytes())

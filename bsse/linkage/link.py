@@ -63,7 +63,7 @@ def run_link(
         partitions, n_links, n_linked_rows = pipeline.partitions, 0, 0
         allowed = partial(_matches, partitions, threshold)
         if version.schema.has_rules and incoming.n_rows:
-            barred = outranked_links(allowed(), partial(scorer.rule_values, partitions))
+            barred = outranked_links(allowed(), version.schema.fields, partitions)
             allowed = partial(allowed, barred)
         matches = allowed()
         if options.one_to_one and incoming.n_rows:

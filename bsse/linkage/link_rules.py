@@ -1,12 +1,14 @@
 """The user's rules among links. A row and all its partners are one entity, so they must agree."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
 
 from bsse.linkage.database import results, scratch_database
+from bsse.linkage.records import RecordSource
 from bsse.linkage.rules import EMPTY, RuleValues
+from bsse.text.fields import Field
 
 _ORDER = 'ORDER BY probability DESC, "left", "right"'
 _OUTRANKED = {
@@ -16,15 +18,15 @@ _OUTRANKED = {
 
 
 def outranked_links(
-    links: Iterator[pa.Table], rule_values: Callable[[np.ndarray], RuleValues]
+    links: Iterator[pa.Table], fields: tuple[Field, ...], source: RecordSource
 ) -> pa.Table:
     """The `left` and `right` of each link that breaks a rule together with a likelier one."""
-    rules = rule_values(np.zeros(0, np.int64)).rules
+    rules = [field.rule for field in fields if field.rule]
 
     def with_values(part: pa.Table) -> pa.Table:
         for side in ("left", "right"):
             keys, places = np.unique(part[side].to_numpy(), return_inverse=True)
-            for number, hashes in enumerate(rule_values(keys).hashes):
+            for number, hashes in enumerate(RuleValues.of(fields, source.take(keys).values).hashes):
                 part = part.append_column(f"{side}{number}", pa.array(hashes[places]))
         return part
 

@@ -178,6 +178,10 @@ def test_dedupe_and_link_run_as_jobs(project, server, client):
     links = index.link(project / "new.csv", one_to_one=True, client=client)
     assert pq.read_table(project / "links.parquet") == links
     assert len(links) > 35
+    job = {"version": 1, "command": "dedupe", "data": "new.csv", "out": "few.parquet", "id": "id"}
+    (project / "conf" / "table.yaml").write_text(yaml.safe_dump(job))
+    run_bsse("run", "table", cwd=project, env=server)
+    assert pq.read_table(project / "few.parquet") == bsse.dedupe(project / "new.csv", id="id")
 
 
 @pytest.mark.slow

@@ -58,6 +58,18 @@ def test_numbers_are_compared_by_size_and_as_written():
     np.testing.assert_allclose(np.expm1(features("spelling", 1, pairs)["edits"]), [1, 1], rtol=1e-6)
 
 
+def test_coordinates_are_compared_in_metres():
+    fields = tuple(
+        Field(n, "measure", at, 1, form=n) for at, n in enumerate(("latitude", "longitude"))
+    )
+    places = np.array([[60, 10], [60, 10.09], [60.00045, 10]])
+    pairs = RecordPairs(
+        None, Records(fields, with_numbers({}, places)), np.array([[0, 1], [0, 2]]), None, None
+    )
+    (feature,) = library.distance(pairs, 0)
+    np.testing.assert_allclose(np.exp(feature.values) - 10, [5004, 50], rtol=0.01)
+
+
 def test_no_feature_depends_on_the_order_of_the_rows_and_an_empty_cell_is_missing(index):
     fields = index.version.schema.fields
     comparer = Comparer.of(

@@ -70,6 +70,14 @@ def test_rounds_improve_on_the_guess_and_show_a_slip(rows, plain, client, tmp_pa
     assert index.info()["matcher"]["quality"] is None
 
 
+def test_no_question_repeats_anothers_values(rows, tmp_path):
+    table = rows.drop(columns=["id", "entity"])[:400]
+    table = pd.concat([table, table.dropna()[:1].sample(600, replace=True)], ignore_index=True)
+    sheet = bsse.build(table, tmp_path / "index", method="plain").suggest(30).to_pandas()
+    cells = sheet.filter(regex="^(left|right)_")
+    assert len(cells) == 30 and not cells.duplicated().any()
+
+
 def test_answers_of_one_kind_say_what_is_needed(rows, plain, client, tmp_path):
     sheet = answered(plain[1].suggest(40), rows.set_index("id").entity)
     options = {"id": "id", "ignore": ["entity"], "client": client}

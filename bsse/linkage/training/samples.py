@@ -18,7 +18,7 @@ _RANDOM_PAIRS = 6000  # They measure chance agreement down to one pair in some t
 _RANDOM_OF_A_ROW = 4  # A small table needs no finer measure than its size.
 _PAIRS_OF_A_COLUMN = 200  # So many pairs show whether most with an equal value match.
 _FEWEST_SHARERS = 8  # Fewer rows with one value are among each other's candidates anyway.
-_MOST_SHARING = 0.1  # A value that a larger share of the rows have is in random pairs anyway.
+_MOST_SHARING = 0.1  # A value that a larger share of the rows have is a category, unless a name.
 
 
 class CandidateSample(NamedTuple):
@@ -63,7 +63,8 @@ class SameValuePairs(NamedTuple):
             order = np.lexsort((rng.random(len(values)), values))
             one, other = order[:-1], order[1:]
             kept = (values[one] == values[other]) & (values[one] >= 0)
-            kept &= (sharers[one] > _FEWEST_SHARERS) & (sharers[one] < _MOST_SHARING * n_rows)
+            most = n_rows if records.fields[place].form == "name" else _MOST_SHARING * n_rows
+            kept &= (sharers[one] > _FEWEST_SHARERS) & (sharers[one] < most)
             pairs = np.column_stack([one, other])[kept]
             parts.append((pairs, np.full(len(pairs), place), sharers[one[kept]]))
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
