@@ -355,7 +355,7 @@ class IndexReader:
 
     @cached_property
     def _one_row(self) -> OneRow:
-        return OneRow(self.version.schema, self._warn)
+        return OneRow(self.version.schema, self._warn, self.version.sketcher)
 
     def _id_or_row(self, given: Any, decimal: Decimal | None, map: Any) -> "int | str | NewRow":
         from bsse.linkage.explain import NewRow

@@ -2,15 +2,20 @@
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
 from bsse.ingest.features import CellProblems
 from bsse.kernels.encoding import all_within
+from bsse.schema.columns import text
 from bsse.schema.columns.values import largest_value, too_large
 from bsse.schema.definition import Schema
+from bsse.text.folding import MAX_CHARACTERS
+
+if TYPE_CHECKING:
+    from bsse.text.sketcher import Sketcher
 
 _NUMBERS = {float, int, np.float32, np.float64, np.int32, np.int64, type(None)}
 
@@ -18,7 +23,9 @@ _NUMBERS = {float, int, np.float32, np.float64, np.int32, np.int64, type(None)}
 class OneRow:
     """Reads a dict or an array that holds one query. It leaves the unusual to `read_queries`."""
 
-    def __init__(self, schema: Schema, warn: Callable[[str], None]) -> None:
+    def __init__(
+        self, schema: Schema, warn: Callable[[str], None], sketcher: "Sketcher | None" = None
+    ) -> None:
         self._schema = schema
         self._width = schema.width
         self._warn = warn
@@ -34,10 +41,17 @@ class OneRow:
             for place, column in reversed(list(enumerate(schema.columns)))
             if column.kind == "category"
         ]
+        # Records are left to the full reader, as their values are needed too.
+        is_text = all(column.kind == "text" and not column.listed for column in schema.columns)
+        self._sketcher = sketcher if is_text and not (schema.records or schema.missing) else None
+        if self._sketcher:
+            self._names = [column.name for column in schema.columns]
         self._known_names = {*self._names, *schema.roles, *(column.name for column in schema.kept)}
 
     def read(self, query: Any) -> tuple[np.ndarray, int | str] | None:
         """Return the (1, width) features and the id, or None if the full reader is needed."""
+        if self._sketcher and type(query) is dict:
+            return self._from_texts(query, self._sketcher)
         if self._schema.sketch or self._schema.map or self._schema.missing:
             return None
         if type(query) is dict:
@@ -59,6 +73,19 @@ class OneRow:
             for warning in problems.warnings(self._schema):
                 self._warn(warning)
         return features.astype(self._dtype, copy=False), id
+
+    def _from_texts(self, query: dict, sketcher: "Sketcher") -> tuple[np.ndarray, int | str] | None:
+        cells, id = [query[name] for name in self._names if name in query], self._id_of(query)
+        fewest = 1 if self._schema.retrieval else len(self._names)
+        # Any other key may be a column under another name.
+        if id is None or len(cells) < fewest or not query.keys() <= self._known_names:
+            return None
+        if not all(type(cell) is str and len(cell) <= MAX_CHARACTERS for cell in cells):
+            return None
+        texts = [text.read(pa.array([query.get(name)], pa.string())) for name in self._names]
+        if sum(column.null_count for column in texts) == len(texts):
+            return None
+        return sketcher.sketch(pa.Table.from_arrays(texts, self._names)), id
 
     def _from_dict(self, query: dict) -> np.ndarray | None:
         try:

@@ -11,6 +11,7 @@ from bsse.io.inputs import Input
 from bsse.learning.examples.plan import plan_examples
 from bsse.learning.examples.types import Similarity, Validation
 from bsse.learning.joint.losses import partner_loss
+from bsse.learning.task import read_linked
 from bsse.settings import LearnSettings
 from tests.support import run_bsse, sentences
 
@@ -54,6 +55,21 @@ def test_a_text_is_a_query_unless_it_looks_like_a_path(out):
     for misspelt in ("querys.csv", "data/querys"):
         with pytest.raises(bsse.InputError, match="querys"):
             index.search(misspelt)
+
+
+@pytest.mark.parametrize("text", [ASKED[0], " Ünseen  WORDS? ", "n/a", " ", "", "word " * 3000])
+def test_one_text_is_read_as_a_table_of_it_would_be(out, text):
+    index, row = bsse.open_index(out), {"body": text}
+    assert (index._one_row.read(row) is not None) == (0 < len(text.strip()) < 1000)
+    assert index.search(row, rescore=True) == index.search(pd.DataFrame([row]), rescore=True)
+
+
+@pytest.mark.parametrize(("colour", "retrieval"), [(None, True), ("red", False)])
+def test_short_linked_rows_with_several_columns_are_records(colour, retrieval):
+    table = pa.table({"body": BODIES + ASKED, "colour": ["red"] * 200 + [colour] * 200})
+    pairs, points = np.arange(400).reshape(2, -1).T, RNG.normal(size=(400, 50))
+    similarity = Similarity(np.arange(400), pairs, np.ones(200, bool))
+    assert read_linked(similarity, points.__getitem__, table.take).retrieval == retrieval
 
 
 def test_retrieval_needs_a_table_of_queries(tmp_path):
