@@ -121,3 +121,10 @@ def test_topics_and_their_remainder_keep_the_cosine_of_counted_words(monkeypatch
     error, random_error = (np.std(c - wide @ wide.T) for c in (cosines[5:, 5:], narrow @ narrow.T))
     assert error < 0.8 * random_error
     np.testing.assert_equal(sketcher.sketch(values[7:8])[0], features[12])
+
+
+def test_a_class_that_a_fold_holds_whole_does_not_lower_the_verdict():
+    rng, labels = np.random.default_rng(0), np.arange(200) % 100
+    rows = rng.normal(size=(100, 40))[labels] + rng.normal(0, 0.1, (200, 40))
+    grade = SimilarityEmbedding(method="plain", task="classes").fit(rows, labels).grade_
+    assert grade.figures["accuracy"].value == 1 and 120 < grade.queries < 200

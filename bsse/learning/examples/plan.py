@@ -248,8 +248,27 @@ class _Planner:
         sizes = np.bincount(classes, self._may_hold_out)
         for draft in chosen.folds:
             excluded = np.bincount(classes[draft.held_out], minlength=len(sizes))
-            shares.append((1 - excluded / np.maximum(sizes, 1))[classes[draft.examples.queries]])
+            queries = draft.examples.queries[self._graded(draft)]
+            shares.append((1 - excluded / np.maximum(sizes, 1))[classes[queries]])
         return float(np.concatenate(shares).mean())
+
+    def _graded(self, draft: _FoldDraft) -> np.ndarray:
+        """Flag the queries, but not those of a class that lost all of its labels to their fold.
+
+        A fresh row of that class will find them. A class of one row does count, as it shows how
+        often a fresh row has a class that no label names, and so does one that a group holds whole.
+        """
+        labels, queries = self._similarity.labels, draft.examples.queries
+        graded = np.ones(len(queries), bool)
+        if self._task != "classes" or self._similarity.groups is not None:
+            return graded
+        assert labels is not None
+        sizes = np.bincount(labels[:, 0])
+        is_lost = (np.bincount(labels[draft.excluded, 0], minlength=len(sizes)) == sizes) & (
+            sizes > 1
+        )
+        lost = is_lost[labels[queries, 0]]
+        return graded if lost.all() else ~lost
 
     def _gallery(self, chosen: _Split) -> np.ndarray:
         """Return the rows of every fold, and as many others to search among as fit."""
@@ -287,6 +306,7 @@ class _Planner:
             queries=rows[examples.queries],
             partners=rows[examples.partners],
             units=self._units[examples.queries],
+            graded=self._graded(draft),
             relevant=relevant,
             distractors=self._rng.permutation(distractors),
             pairs=examples.pairs,

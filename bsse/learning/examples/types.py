@@ -92,6 +92,7 @@ class Fold:
     queries: np.ndarray  # (queries,)
     partners: np.ndarray  # (queries,) the other row of each pair; empty unless the task is pairs
     units: np.ndarray  # (queries,) numbers that are equal for queries that were held out together
+    graded: np.ndarray  # (queries,) bool: whether a fresh query could be like it
     relevant: np.ndarray  # held-out rows that the queries must be able to find
     distractors: np.ndarray  # further rows to search, in random order, so that any prefix is fair
     pairs: np.ndarray  # (pairs, 2) held-out pairs of both kinds, in about equal numbers

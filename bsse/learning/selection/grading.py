@@ -40,13 +40,15 @@ def task_metrics(summary: ExampleSummary, results: FoldResults, rescored: bool) 
     code = _test_measures(summary, results.nested, results.test_folds).figures
     plain = _test_measures(summary, results.plain, results.test_folds).figures
     baselines = [results.plain[fold] for fold in results.test_folds]
-    units = np.concatenate([baseline.fold.units for baseline in baselines])
+    graded = np.concatenate([baseline.fold.graded for baseline in baselines])
+    units = np.concatenate([baseline.fold.units for baseline in baselines])[graded]
     ridge_errors = [b.ridge_errors for b in baselines if b.ridge_errors is not None]
     is_k_fold = summary.validation is Validation.K_FOLD
     widening = FOLDS_WIDENING if is_k_fold else 1.0
 
     def estimate(name: str, values: np.ndarray) -> Estimate:
-        return estimate_mean(name, values, plain[name], units, widening, summary.fold_share)
+        both = values[graded], plain[name][graded]
+        return estimate_mean(name, *both, units, widening, summary.fold_share)
 
     n_searched = max(baseline.n_searched for baseline in baselines)
     if (
