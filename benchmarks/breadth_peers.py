@@ -23,7 +23,7 @@ _TARGET_CLASSES = 10  # SDH and LDA need labels, so they get the target's decile
 def peers(task, drawn, seed):
     found = {}
     if drawn.rows.texts is not None:
-        matrices = [tf_idf(drawn, **options) for options in _TOKENS]
+        matrices = [tf_idf(drawn, **options) for options in TOKENS]
         found["TF-IDF"] = [cosine_distances(*both) for both in matrices]
     if drawn.rows.vectors is None:
         return found
@@ -44,7 +44,7 @@ def peers(task, drawn, seed):
     return found
 
 
-_TOKENS = ({}, {"analyzer": "char_wb", "ngram_range": (2, 4)})
+TOKENS = ({}, {"analyzer": "char_wb", "ngram_range": (2, 4)})
 
 
 def tf_idf(drawn, **options):
@@ -55,7 +55,7 @@ def tf_idf(drawn, **options):
 
 def linear_guesses(task, drawn):
     """What ridge regressions on the character n-grams predict, under each of a few penalties."""
-    queries, rows = tf_idf(drawn, **_TOKENS[1])
+    queries, rows = tf_idf(drawn, **TOKENS[1])
     known = np.ones(len(drawn.answers), bool) if drawn.labelled is None else drawn.labelled
     answers, names = drawn.answers[known], np.unique(drawn.answers[known])
     wanted = answers if task.kind == "target" else (answers[:, None] == names).astype(float)

@@ -169,6 +169,11 @@ def main() -> None:
             f"{one.microseconds / growth[-1].microseconds:6.2f} times ours; "
             f"built in {one.build_seconds:.0f} s"
         )
+    for one in (setting for setting in settings if setting.method == "bsse"):
+        equals = [o for o in settings if o.method == "IVF" and o.recall >= one.recall]
+        if equals and one.recall >= TARGET:
+            ratio = min(other.microseconds for other in equals) / one.microseconds
+            print(f"At a recall of {one.recall:.3f} or more, IVF takes {ratio:.2f} times as long.")
     if arguments.plot:
         plot(settings, growth, arguments.plot)
 
