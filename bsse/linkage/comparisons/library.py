@@ -9,16 +9,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow.compute as pc
-from rapidfuzz import fuzz, process
-from rapidfuzz.distance import OSA, JaroWinkler
 
 from bsse.kernels import overlap
 from bsse.kernels.alignment import align
 from bsse.linkage.comparisons.record_pairs import RecordPairs
 from bsse.model.matching import NamedComparison
 from bsse.text.fields import Field
-from bsse.text.words import words_of
 
 FOR, AGAINST, EITHER = 1, -1, 0  # What a higher value of a feature says about a match.
 
@@ -26,7 +22,6 @@ WHOLE_ROW = NamedComparison("whole row")
 CONTEXT = NamedComparison("context")
 PLAIN_COSINE = 1  # The place of this feature in every vector, as `WHOLE_ROW` comes first.
 
-_SPELT_CHARACTERS = 200  # Edit distances take time by the square of the length.
 _EARTH_METRES = 6_371_000  # Its mean radius.
 _SAME_SPOT_METRES = 10  # Coordinates are seldom more exact.
 _SAME_DISTANCE = 1e-6  # Shares of a code that differ by less are equal but for rounding.
@@ -159,38 +154,20 @@ def tokens(pairs: RecordPairs, place: int) -> Iterator[Feature]:
 @comparison("spelling")
 def spelling(pairs: RecordPairs, place: int) -> Iterator[Feature]:
     """Edit distances between the two cells."""
-    texts = pc.utf8_slice_codeunits(pairs.records.texts[place], 0, _SPELT_CHARACTERS)
-    # Values repeat, so each distinct pair of them is measured once.
-    encoded = texts.dictionary_encode()
-    cells = encoded.dictionary.to_numpy(zero_copy_only=False)
-    left, right = np.asarray(encoded.indices.fill_null(-1), np.int64)[pairs.pairs.T]
-    differing = np.flatnonzero((left != right) & (left >= 0) & (right >= 0))
-    distinct, places = np.unique((left * len(cells) + right)[differing], return_inverse=True)
-    sides = [cells[side].tolist() for side in np.divmod(distinct, len(cells) or 1)]
-
-    def scored(scorer: Callable[..., float], if_equal: float) -> np.ndarray:
-        scores = np.full(len(left), if_equal, np.float32)
-        if len(differing):
-            measured = process.cpdist(sides[0], sides[1], scorer=scorer, dtype=np.float32)
-            scores[differing] = measured[places]
-        return scores
-
-    lengths = np.asarray(pc.utf8_length(texts).fill_null(1))[pairs.pairs.T]
-    edits = scored(OSA.distance, 0)
+    edits, jaro_winkler, token_set_ratio, lengths = (of[place] for of in pairs.edit_distances)
     yield Feature("edits", AGAINST, np.log1p(edits))
     yield Feature("share unedited", FOR, 1 - edits / lengths.max(axis=0))
-    yield Feature("Jaro-Winkler", FOR, scored(JaroWinkler.similarity, 1))
+    yield Feature("Jaro-Winkler", FOR, jaro_winkler)
     if pairs.records.fields[place].kind == "text":
-        yield Feature("token-set ratio", FOR, scored(fuzz.token_set_ratio, 100) / 100)
+        yield Feature("token-set ratio", FOR, token_set_ratio / 100)
         yield from _both_ways("length", EITHER, np.log(lengths))
 
 
 @comparison("words")
 def words(pairs: RecordPairs, place: int) -> Iterator[Feature]:
     """Words that agree but for a typo, or as initials, abbreviations, acronyms or nicknames."""
-    cells = words_of(pairs.records.texts[place])
-    rarity = pairs.sketcher.rarities(cells.hashes)
-    shares, explained, unexplained = align(cells, rarity, pairs.pairs, pairs.equivalents)
+    cells = pairs.pairs + place * len(pairs.records)
+    shares, explained, unexplained = align(*pairs.words, cells, pairs.equivalents)
     yield from _both_ways("words explained", FOR, shares)
     yield Feature("rarity explained", FOR, np.log1p(explained.min(axis=0)))
     yield from _both_ways("rarest word unexplained", AGAINST, unexplained)
@@ -228,8 +205,8 @@ def direction(pairs: RecordPairs, place: int) -> Iterator[Feature]:
 
 def _both_ways(name: str, trend: int, sides: np.ndarray) -> Iterator[Feature]:
     """A measurement of (sides, pairs) as two features that do not depend on the rows' order."""
-    yield Feature(f"{name}, the less", trend, sides.min(axis=0))
-    yield Feature(f"{name}, the more", trend, sides.max(axis=0))
+    yield Feature(f"{name}, the less", trend, np.minimum(sides[0], sides[1]))
+    yield Feature(f"{name}, the more", trend, np.maximum(sides[0], sides[1]))
 
 
 def _share(part: np.ndarray, whole: np.ndarray) -> np.ndarray:

@@ -8,10 +8,13 @@ import numpy as np
 from scipy import sparse
 
 from bsse.kernels import overlap
+from bsse.kernels.alignment import Words
 from bsse.kernels.overlap import dot_products, overlaps
 from bsse.kernels.tokens import MEASURE
+from bsse.linkage.comparisons.edit_distances import EditDistances
 from bsse.text.fields import Records
 from bsse.text.sketcher import Sketcher, WeightedTokens
+from bsse.text.words import words_of
 
 WORD_SLOTS = 2**17  # Words are hashed into so many slots. Stored matchers depend on the number.
 _FEW_WORDS = 4  # Past so many lacked words, each counts for less, so that long texts do not swamp.
@@ -70,6 +73,16 @@ class RecordPairs:
         return filled_cells(self.records)[:, self.pairs.T]
 
     @cached_property
+    def edit_distances(self) -> EditDistances:
+        return EditDistances.of(self.records, self.pairs)
+
+    @cached_property
+    def words(self) -> tuple[Words, np.ndarray]:
+        """The words of `records.cells`, and the rarity of each."""
+        words = words_of(self.records.cells)
+        return words, self.sketcher.rarities(words.hashes)
+
+    @cached_property
     def _overlaps(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         tokens, rarity, _, weights = self.weighted
         both_ways = np.vstack([self.pairs, self.pairs[:, ::-1]])
@@ -84,10 +97,11 @@ class RecordPairs:
 
 def filled_cells(records: Records) -> np.ndarray:
     """bool (fields, rows): whether each cell has a value."""
-    return np.array([
-        np.asarray(text.is_valid()) | ~np.isnan(records.numbers[:, field.span]).all(axis=1)
-        for field, text in zip(records.fields, records.texts, strict=True)
-    ])  # fmt: skip
+    filled = np.array(records.cells.is_valid()).reshape(len(records.fields), len(records))
+    for place, field in enumerate(records.fields):
+        if field.width:
+            filled[place] |= ~np.isnan(records.numbers[:, field.span]).all(axis=1)
+    return filled
 
 
 def _pairs_last(sums: np.ndarray) -> np.ndarray:

@@ -20,6 +20,8 @@ def are_unidentifiable(pairs: RecordPairs, usual_cells: float, n_rows: int) -> n
     tokens, rarity, *_ = pairs.weighted
     sketcher, filled = pairs.sketcher, filled_cells(pairs.records).T
     n_cells = filled.sum(axis=1)
+    if (n_cells > _SPARSE * usual_cells).all():
+        return np.zeros(len(filled), bool)
     owners = np.repeat(np.arange(len(filled)), np.diff(tokens.starts))
     cells = owners * filled.shape[1] + tokens.columns
     words, values = tokens.kinds < GRAM, np.flatnonzero(tokens.kinds == VALUE)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,7 +10,7 @@ from scipy import sparse
 
 from bsse.errors import RunError
 from bsse.linkage.comparisons.context import Context
-from bsse.linkage.comparisons.library import CONTEXT, LIBRARY
+from bsse.linkage.comparisons.library import CONTEXT, LIBRARY, Feature
 from bsse.linkage.comparisons.record_pairs import RecordPairs
 from bsse.linkage.comparisons.sparse_records import MOST_PROBABLE, are_unidentifiable
 from bsse.linkage.records import EncodedRecords, RecordSource
@@ -118,9 +118,12 @@ class Comparer:
             assert records.values is not None
             n_cells = len(places) * len(self.sketcher.fields)
             n_parts = 1 + max(records.values.nbytes // _BATCH_BYTES, n_cells // _BATCH_CELLS)
+            if n_parts == 1:
+                yield self._compare(records, places)
+                continue
             for part in np.array_split(places, min(n_parts, len(places))):
                 rows, local = np.unique(part, return_inverse=True)
-                yield self._compare(records if n_parts == 1 else records.at(rows), local)
+                yield self._compare(records.at(rows), local)
 
     def _compare(self, records: EncodedRecords, places: np.ndarray) -> ComparisonVectors:
         fields = self.sketcher.fields
@@ -128,22 +131,38 @@ class Comparer:
         pairs = RecordPairs(
             self.sketcher, Records(fields, records.values), places, self.equivalents, neighbourhoods
         )
-        field_places = {field.name: place for place, field in enumerate(fields)}
-        features, described = [], []
-        for number, (name, column) in enumerate(self.comparisons):
-            place = -1 if column is None else field_places[column]
-            lacking = () if column is None else np.flatnonzero(~pairs.filled[place].all(axis=0))
-            for feature in LIBRARY[name](pairs, place):
-                values = feature.values.astype(np.float32)
-                if len(lacking) and feature.needs_both:
-                    values[lacking] = np.nan
-                features.append(values)
-                described.append((feature.trend, number, column, feature.name))
+        by_comparison = [list(LIBRARY[name](pairs, place)) for name, place in self._places]
+        if not self._described:  # Every batch has the same features.
+            self._described[:] = self._describe(by_comparison)
+        needed, *described = self._described
+        values = np.array([f.values for some in by_comparison for f in some], np.float32)
+        # The last row stands for the features that need no cell.
+        lacking = np.vstack([~pairs.filled.all(axis=1), np.zeros(len(places), bool)])
+        values[lacking[needed]] = np.nan
         is_sparse = are_unidentifiable(pairs, self.usual_cells, self.n_rows)[places].any(axis=1)
         forbidden = RuleValues.of(fields, records.values).forbid(places)
         return ComparisonVectors(
-            np.array(features).T.copy(),
+            values.T.copy(),
             pairs.lacked_words,
-            np.select([forbidden, is_sparse], [0, MOST_PROBABLE], 1),
-            *map(np.array, zip(*described, strict=True)),
+            np.where(forbidden, 0, np.where(is_sparse, MOST_PROBABLE, 1)),
+            *described,
         )
+
+    def _describe(self, by_comparison: list[list[Feature]]) -> list[np.ndarray]:
+        """The field whose cells each feature needs, and the last four parts of the vectors."""
+        rows = [
+            (self._places[number][1] if f.needs_both else -1, f.trend, number, column, f.name)
+            for number, (_, column) in enumerate(self.comparisons)
+            for f in by_comparison[number]
+        ]
+        return [np.array(part) for part in zip(*rows, strict=True)]
+
+    @cached_property
+    def _described(self) -> list[np.ndarray]:
+        return []
+
+    @cached_property
+    def _places(self) -> list[tuple[str, int]]:
+        """Each comparison's name and the place of its field, or -1 for the whole row."""
+        places = {None: -1} | {field.name: n for n, field in enumerate(self.sketcher.fields)}
+        return [(name, places[column]) for name, column in self.comparisons]
