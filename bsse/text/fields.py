@@ -134,6 +134,8 @@ class Records:
         if field.kind == "date":
             days = np.floor(np.where(inexact, 0, amounts) / _DAY_SECONDS).astype(np.int32)
             return pa.array(days, pa.date32(), mask=inexact).cast(pa.large_string())
-        exact = pa.array(amounts, mask=inexact)
-        whole = exact.cast(pa.int64(), safe=False).cast(pa.large_string())
-        return pc.if_else(amounts == np.floor(amounts), whole, exact.cast(pa.large_string()))
+        integers = np.where(inexact, 0, amounts).astype(np.int64)
+        whole = pa.array(integers, mask=inexact).cast(pa.large_string())
+        if (is_whole := inexact | (amounts == integers)).all():
+            return whole
+        return pc.if_else(is_whole, whole, pa.array(amounts).cast(pa.large_string()))

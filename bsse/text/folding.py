@@ -77,7 +77,10 @@ def fold(cells: pa.Array, folding: Folding) -> pa.Array:
     """Fold texts, or lists of texts, into large_string. A cell such as `N/A` becomes null."""
     if pa.types.is_list(cells.type):
         cells = pc.binary_join(cells, " ")
-    cells = pc.utf8_slice_codeunits(cells.cast(pa.large_string()), 0, MAX_CHARACTERS)
+    if cells.type != _NULL.type:
+        cells = cells.cast(pa.large_string())
+    if cells.get_total_buffer_size() > MAX_CHARACTERS:
+        cells = pc.utf8_slice_codeunits(cells, 0, MAX_CHARACTERS)
     folded = pc.ascii_lower(cells)
     if (is_ascii := pc.string_is_ascii(cells)).false_count:
         non_ascii = pc.invert(is_ascii).fill_null(False)

@@ -132,6 +132,12 @@ def test_rules_cover_the_matches_within_the_allowed_cost():
     assert [rule[-1] for rule in choose_rules([Matches(agrees, 1)], strangers, 1e-4)] == [3]
 
 
+def test_a_rule_holds_no_predicate_that_another_implies():
+    values = np.random.default_rng(0).integers(0, 60, (2, 2000)).astype(np.uint64)
+    strangers = np.vstack([values[0] // 30, values])
+    assert choose_rules([Matches(np.ones((3, 50), bool), 1)], strangers, 0.01) == [[1, 2]]
+
+
 def test_pairs_are_drawn_from_inside_groups():
     groups, rng = np.array([5, 1, 5, 2, 1, 5, 5]), np.random.default_rng(0)
     every = [(a, b) for a, b in combinations(range(7), 2) if groups[a] == groups[b]]

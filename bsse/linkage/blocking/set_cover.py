@@ -50,7 +50,7 @@ def choose_rules(
         best = pool.best(allowed if chosen else np.inf)
         if best is None:
             break
-        rule = pool.rules[best]
+        rule = pool.simplest(pool.rules[best])
         cover.add(rule)
         allowed -= pool.costs[best]
         chosen.append(useful[rule[rule >= 0]].tolist())
@@ -144,6 +144,14 @@ class _Pool:
                     best, best_score = int(some[exact.argmax()]), exact.max()
             scores[hopeful], count = 0, 4 * count
         return best
+
+    def simplest(self, rule: np.ndarray) -> np.ndarray:
+        """The rule without the predicates that keep no strangers apart, such as a lesser prefix."""
+        for place in range(len(rule)):
+            shorter = np.where(np.arange(len(rule)) == place, -1, rule)
+            if shorter.max() >= 0 and np.ptp(self._measure(np.array([rule, shorter]))) == 0:
+                rule = shorter
+        return rule
 
     def _measure(self, rules: np.ndarray) -> np.ndarray:
         return count_collisions(self._strangers, rules) * self._unit

@@ -1,5 +1,6 @@
 """Pairs of records, with the costly measurements that several comparisons share."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -52,7 +53,12 @@ class RecordPairs:
         owners = sides % len(self.pairs)
         slots = (self.weighted.tokens.hashes[tokens] % WORD_SLOTS).astype(np.int32)
         sizes = 1 / np.sqrt(np.maximum(np.bincount(owners) / _FEW_WORDS, 1), dtype=np.float32)
-        return sparse.csr_array((sizes[owners], (owners, slots)), (len(self.pairs), WORD_SLOTS))
+        order = owners.argsort(kind="stable")
+        starts = owners[order].searchsorted(np.arange(len(self.pairs) + 1)).astype(np.int32)
+        parts = sizes[owners[order]], slots[order], starts
+        words = sparse.csr_array(parts, (len(self.pairs), WORD_SLOTS))
+        words.sum_duplicates()
+        return words
 
     @cached_property
     def cosine(self) -> np.ndarray:
@@ -105,5 +111,5 @@ def filled_cells(records: Records) -> np.ndarray:
 
 
 def _pairs_last(sums: np.ndarray) -> np.ndarray:
-    flat = np.ascontiguousarray(sums.reshape(len(sums), np.prod(sums.shape[1:])).T)
+    flat = np.ascontiguousarray(sums.reshape(len(sums), math.prod(sums.shape[1:])).T)
     return flat.reshape(*sums.shape[1:], 2, len(sums) // 2)

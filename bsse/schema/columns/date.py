@@ -86,7 +86,8 @@ def read(column: pa.Array, day_first: bool) -> Read:
     if values.is_text(column.type):
         for kind in (pa.timestamp("us"), pa.timestamp("us", "UTC")):
             with suppress(pa.ArrowInvalid):
-                column[: values.TRIAL_CELLS].cast(kind)
+                if len(column) > values.TRIAL_CELLS:
+                    column[: values.TRIAL_CELLS].cast(kind)
                 return values.seconds(column.cast(kind))
         return values.by_distinct(column, partial(_read_texts, day_first))
     if pa.types.is_date(column.type):
