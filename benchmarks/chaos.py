@@ -42,7 +42,7 @@ CHANGES = (
 )
 METHODS = ("boostpro", "joint")
 
-PEOPLE, NEW_PEOPLE = 6000, 400
+PEOPLE, NEW_PEOPLE = 2500, 200
 MATCHING = (
     "resolve {out}",
     "append {out} arrivals.parquet --replace",

@@ -80,8 +80,15 @@ def speed(folder: Path, n_rows: int, seed: int) -> None:
     private = shutil.ignore_patterns(".bsse")
     shutil.copytree(folder / "index", out, copy_function=os.link, ignore=private)
     full = timed("resolve", out, "--full")
+    change_rows(out, seed)
+    part = timed("resolve", out)
+    for name, (seconds, cpu) in (("--full", full), (f"{sum(CHANGED.values()):,} rows", part)):
+        print(f"{name}: {seconds:.1f} s, and {cpu:.1f} s of CPU")
+    print(f"A full run takes {full[0] / part[0]:.1f} times as long, {full[1] / part[1]:.1f} in CPU")
 
-    # New and replaced rows are fresh records of stored people, and so all have matches to find.
+
+def change_rows(out: Path, seed: int) -> None:
+    """New and replaced rows are fresh records of stored people, and so all have matches to find."""
     store, population = bsse.open_index(out).version.store, Population(seed + 1)
     stored = pd.concat(store.read_values(c).to_pandas() for c in range(store.n_chunks))
     stored = stored[list(COLUMNS)].assign(id=store.read_ids(range(store.n_rows)).to_pylist())
@@ -91,11 +98,6 @@ def speed(folder: Path, n_rows: int, seed: int) -> None:
     rows.loc[: CHANGED["added"] - 1, "id"] += " again"
     bsse.append(out, rows, replace=True)
     bsse.delete(out, chosen.id[: CHANGED["deleted"]].tolist())
-    part = timed("resolve", out)
-
-    for name, (seconds, cpu) in (("--full", full), (f"{len(chosen):,} changed rows", part)):
-        print(f"{name}: {seconds:.1f} s, and {cpu:.1f} s of CPU")
-    print(f"A full run takes {full[0] / part[0]:.1f} times as long, {full[1] / part[1]:.1f} in CPU")
 
 
 def main() -> None:

@@ -23,6 +23,7 @@ Guard = Callable[[Version], str | None]
 
 _EXAMPLE_QUERIES = 4  # The report shows so many rows.
 _EXAMPLE_NEIGHBOURS = 3  # It shows each with so many of its nearest.
+_QUICKLY_SEARCHED = 2**17  # The codes of so many rows load in a fraction of a second.
 
 
 def publish_draft(draft: Draft, guard: Guard | None, **contents: Any) -> Outcome:
@@ -55,7 +56,10 @@ def _check(draft: Draft, guard: Guard, version: Version) -> None:
 def _report(draft: Draft, version: Version) -> bytes:
     from bsse.report.page import render_report  # Jinja is slow to load.
 
-    examples = draft.job.runner.call(partial(_example_neighbours, version.unread()), "report")
+    examples = pa.table({})
+    # Their search reads every code, which would be much of a small `resolve` of a large index.
+    if version.manifest.command != "resolve" or version.manifest.rows <= _QUICKLY_SEARCHED:
+        examples = draft.job.runner.call(partial(_example_neighbours, version.unread()), "report")
     return render_report(Findings.of(version), examples, _example_pairs_rows(version)).encode()
 
 

@@ -82,7 +82,7 @@ def run_resolve(options: ResolveOptions, runtime: Runtime) -> Outcome:
             if full:
                 clusters = _cluster_all(draft.job, old, clusterer)
             else:
-                clusters = _cluster_touched(draft.job, Increment(old.unread(), clusterer, decided))
+                clusters = _cluster_touched(draft.job, Increment(old, clusterer, decided))
             writer = _Writer(draft, old, state.model_copy(update={"threshold": threshold}))
             draft.job.stage("entities", partial(writer.write, clusters, decisions))
             draft.job.stage("carry", partial(_carry_the_rest, draft, old))

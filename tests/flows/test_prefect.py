@@ -14,9 +14,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import yaml
+from typer.testing import CliRunner
 
 import bsse
 from benchmarks.people import customers
+from bsse.cli.main import app
 from bsse.cli.scheduling import init
 from bsse.folder import Folder
 from bsse.storage.index_lock import lock_index
@@ -202,7 +204,10 @@ def test_jobs_keep_an_index_in_step_and_show_a_refusal(project, server, client):
 
 
 @pytest.mark.slow
-def test_the_nightly_tutorial_keeps_a_databases_entities_in_step(database, server, tmp_path):
+def test_the_nightly_tutorial_keeps_a_databases_entities_in_step(
+    database, server, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
     rows = customers(500).assign(updated=np.datetime64("2024-01-01") + np.arange(500))
     database.load("customers", pa.table(rows))
     (tmp_path / "conf").mkdir()
@@ -219,7 +224,10 @@ def test_the_nightly_tutorial_keeps_a_databases_entities_in_step(database, serve
             answer = database.sql(*block.split(";"))
         else:
             for line in block.splitlines():
-                run_bsse(*shlex.split(line)[1:], cwd=tmp_path, env=server)
+                if (arguments := shlex.split(line)[1:])[0] == "run":
+                    run_bsse(*arguments, env=server)
+                else:  # In this process, as start-up would take most of the time.
+                    assert CliRunner().invoke(app, arguments, catch_exceptions=False).exit_code == 0
             runs.append(dict(database.sql("SELECT id, entity FROM customer_entities")))
 
     before, after = runs

@@ -12,6 +12,7 @@ from benchmarks.people import people
 from bsse.execution.job import Runtime
 from bsse.indexing import carry_entities
 from bsse.indexing.resolve import run_resolve
+from bsse.linkage.blocking import stored_rows
 from bsse.linkage.entities import entity_ids
 from bsse.linkage.scoring.matcher_scorer import MatcherScorer
 from bsse.options import ResolveOptions
@@ -76,7 +77,10 @@ def test_the_first_entities_are_dedupes_clusters_and_sql_reads_them(folder):
     assert verify(index.version) == []
 
 
-def test_new_rows_end_as_a_full_run_would_have_them(folder, caplog):
+@pytest.mark.parametrize("by_blocks", [False, True])
+def test_new_rows_end_as_a_full_run_would_have_them(by_blocks, folder, caplog, monkeypatch):
+    if by_blocks:  # As in a large index.
+        monkeypatch.setattr(stored_rows, "_SCANNED_PAIRS", 0)
     before = entities(folder)
     bsse.append(folder, ROWS[600:])
     assert entities(folder)[600:].isna().all() and "is due for 100 rows" in caplog.text

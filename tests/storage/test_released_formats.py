@@ -41,11 +41,12 @@ JUDGES = dict.fromkeys(
 )  # They had a curve of their own.
 LINKS = dict.fromkeys(["link", "link one to one"])  # Their context came from the batch.
 INSIDE = {"explain": ("adds",)}  # It took one of two indexed rows for a row of the linked table.
+ADDRESSES = {"merged": ("street", "city", "postcode")}  # Each part came from a row of its own.
 CORRECTED = {
     "changed": JUDGES,
-    "records": JOINS,
-    "labelled": JOINS,
-    "answered": JOINS,
+    "records": JOINS | ADDRESSES,
+    "labelled": JOINS | ADDRESSES,
+    "answered": JOINS | {"merged": ("street", "city")},
     "linked": JOINS | LINKS,
     "crossed": JOINS | LINKS | INSIDE,
     "vectors": dict.fromkeys(JUDGES, ("probability", "similar")),

@@ -6,22 +6,24 @@ clustered afresh. Every other entity stays as it is.
 """
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from bsse.execution.runner import Runner
 from bsse.linkage.blocking.stored_rows import candidates_of_stored
+from bsse.linkage.cached_records import CachedRecords
 from bsse.linkage.clustering.matches import Clusterer
 from bsse.linkage.clustering.mean_linkage import ScoredPairs, components
 from bsse.linkage.pipeline import score_candidates, worth_scoring
-from bsse.linkage.records import StoredRecords
 from bsse.storage.entities import NO_ENTITY, StoredEntities, entity_numbers
 from bsse.storage.row_keys import INDEX
 from bsse.storage.versions import Version
 
 _QUERIES_IN_A_TASK = 4096  # A task holds the values of these rows' candidates.
+_CACHE_BYTES = 2**28  # This holds about a million people, and fits a small worker.
 _MOST_ROWS = 2**16  # One task clusters what so many changed rows touch.
 _MOST_SHARE = 0.25  # Changes to this share of the rows touch about all the entities.
 
@@ -46,6 +48,14 @@ class Increment:
         """The touched rows, with the columns of `sharded.CLUSTERS`."""
         return runner.call(partial(self._cluster, scored), "cluster")
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Increment, (self.version.unread(), self.clusterer, self.decided)
+
+    @cached_property
+    def _records(self) -> CachedRecords:
+        """Scattered rows lie in every chunk, and each step needs some more of them."""
+        return CachedRecords(self.version, _CACHE_BYTES)
+
     def _queries(self) -> np.ndarray:
         parts = StoredEntities(self.version).parts(["row", "stale"])
         stale = [part["row"].filter(part["stale"]).to_numpy() for part in parts]
@@ -53,9 +63,9 @@ class Increment:
 
     def _score(self, queries: np.ndarray) -> ScoredPairs:
         scorer, version = self.clusterer.scorer, self.version
-        candidates = candidates_of_stored(version, queries)
+        candidates = candidates_of_stored(version, self._records, queries)
         candidates, depth = worth_scoring(scorer, candidates, INDEX, version.manifest.rows)
-        records = StoredRecords(version).of_pairs(candidates.pairs)
+        records = self._records.take(np.union1d(queries, candidates.right))
         threshold = self.clusterer.threshold
         return ScoredPairs(*score_candidates(scorer, records, candidates, depth, threshold))
 
@@ -63,7 +73,7 @@ class Increment:
         clusterer, matched = self.clusterer, scored.probabilities >= self.clusterer.threshold
         rows = self._touched(np.union1d(self._queries(), scored.pairs[matched]))
         keys = rows["row"].to_numpy()
-        records = StoredRecords(self.version).take(keys)
+        records = self._records.take(keys)
 
         # An entity's rows are a group, as its matches made them one before.
         earlier = keys[_paths(entity_numbers(rows))]
