@@ -143,7 +143,7 @@ def peers(data: Path, work: Path, options) -> None:
         rows, path = read(data / name, "rows"), data / name / "rows.csv"
         if name in RULES:
             print(
-                name, "Splink, at its best, its time:", splink(name, path, rows, work), flush=True
+                name, "Splink, and at its best:", splink(name, path, rows, work), flush=True
             )
         for seed in options.seeds if options.dedupe_python else ():
             script, out = Path(__file__).with_name("dedupe_peer.py"), work / "dedupe.csv"
