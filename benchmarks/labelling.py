@@ -142,9 +142,7 @@ def peers(data: Path, work: Path, options) -> None:
     for name in options.sets:
         rows, path = read(data / name, "rows"), data / name / "rows.csv"
         if name in RULES:
-            print(
-                name, "Splink, and at its best:", splink(name, path, rows, work), flush=True
-            )
+            print(name, "Splink, and at its best:", splink(name, path, rows, work), flush=True)
         for seed in options.seeds if options.dedupe_python else ():
             script, out = Path(__file__).with_name("dedupe_peer.py"), work / "dedupe.csv"
             subprocess.run([options.dedupe_python, script, path, out, str(seed)], check=True)
