@@ -5,6 +5,7 @@ import pyarrow as pa
 
 from bsse.errors import InputError
 from bsse.kernels.hamming import as_words
+from bsse.kernels.predicates import NO_KEY
 from bsse.linkage.blocking.shared_keys import SharedKeys
 from bsse.linkage.cached_records import CachedRecords, WithIncoming
 from bsse.linkage.records import EncodedRecords
@@ -18,6 +19,8 @@ from bsse.storage.versions import Version
 from bsse.text.fields import Records
 
 _SPARE_CANDIDATES = 10  # A record has so many candidates, and two more for each match asked for.
+_ENOUGH_RECALL = 0.95  # Blocks that find less, as they do in one long text, need the codes' help.
+_ENOUGH_KEYS = 3  # So does a record that fills too few cells for so many keys.
 _SCANNED_ROWS = 2**16  # Scanning so many codes takes less time than scoring a few pairs.
 
 
@@ -82,12 +85,15 @@ class Matching:
     def _candidates(
         self, keys: np.ndarray, codes: np.ndarray, records: Records | None, most: int
     ) -> np.ndarray:
-        """The (pairs, 2) keys to score. Where it is cheap, the nearest codes are among them."""
-        is_small, parts = self._version.manifest.rows <= _SCANNED_ROWS, []
-        if self._blocks and records:
+        """The (pairs, 2) keys to score: by blocks, and by codes where those are cheap or needed."""
+        is_small, blocking = self._version.manifest.rows <= _SCANNED_ROWS, self._version.blocking
+        parts, by_code = [], np.ones(len(keys), bool)
+        if self._blocks and blocking and records:
             blocking_keys = self._version.blocking_keys.of_records(records, codes)
             parts.append(self._blocks.candidates_by_keys(keys, blocking_keys, most).pairs)
-        if is_small or not self._blocks:
-            nearest = self._cells.find(codes, max(most, self.scorer.depth), exact=is_small)
-            parts.append(np.column_stack([keys[nearest.queries], nearest.slots]))
+            if not is_small and (blocking.recall is None or blocking.recall >= _ENOUGH_RECALL):
+                by_code = (blocking_keys != NO_KEY).sum(axis=0) < _ENOUGH_KEYS
+        if by_code.any():
+            nearest = self._cells.find(codes[by_code], max(most, self.scorer.depth), is_small)
+            parts.append(np.column_stack([keys[by_code][nearest.queries], nearest.slots]))
         return parts[0] if len(parts) == 1 else np.unique(np.vstack(parts), axis=0)

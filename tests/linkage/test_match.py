@@ -71,6 +71,14 @@ def test_stored_keys_alone_find_them_too(index, arrivals, by_keys_alone, monkeyp
     assert not [name for name in names if name.startswith(("cells", "buckets", "blocks"))]
 
 
+def test_a_record_with_few_keys_is_also_sought_by_its_code(index, customers, by_keys_alone):
+    city = {"city": customers[0].city.dropna().iloc[0]}
+    assert len(index.encode(city)["blocks"][0].values.drop_null()) < 3
+    (nearest,) = index.search(city, 1, exact=True)["id"].to_pylist()
+    ids = index.match(city, k=1000, threshold=0)["id"].to_pylist()
+    assert nearest in ids and len(ids) == 1000  # Its one city has far fewer rows.
+
+
 def test_a_dict_is_matched_as_its_table_is_and_may_lack_columns(index, arrivals, caplog):
     records = pa.Table.from_pandas(arrivals[:20], preserve_index=False).to_pylist()
     one_by_one = pa.concat_tables(map(index.match, records))
