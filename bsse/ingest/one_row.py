@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from bsse.ingest.features import CellProblems
 from bsse.kernels.encoding import all_within
-from bsse.schema.columns import text
 from bsse.schema.columns.values import largest_value, too_large
 from bsse.schema.definition import Schema
+from bsse.text.fields import Records
 from bsse.text.folding import MAX_CHARACTERS
 
 if TYPE_CHECKING:
@@ -82,10 +82,11 @@ class OneRow:
             return None
         if not all(type(cell) is str and len(cell) <= MAX_CHARACTERS for cell in cells):
             return None
-        texts = [text.read(pa.array([query.get(name)], pa.string())) for name in self._names]
-        if sum(column.null_count for column in texts) == len(texts):
+        if not any(map(str.strip, cells)):
             return None
-        return sketcher.sketch(pa.Table.from_arrays(texts, self._names)), id
+        texts = [pa.array([query.get(name)], pa.large_string()) for name in self._names]
+        values = pa.Table.from_arrays(texts, self._names)
+        return sketcher.sketch_records(Records(sketcher.fields, values)), id
 
     def _from_dict(self, query: dict) -> np.ndarray | None:
         try:

@@ -1,6 +1,7 @@
 """The data catalog, a YAML file that gives names to the locations of data sets."""
 
 import os
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -44,6 +45,16 @@ def resolve(name_or_location: str, catalog: Path | None = None, base: Path = Pat
 
 
 def _datasets(catalog: Path) -> dict[str, Dataset]:
+    """Parse the catalog only when it has changed, since each text query is looked up in it."""
+    try:
+        content = catalog.read_bytes()
+    except OSError:
+        content = None  # `read_yaml` will name the cause.
+    return _parsed(catalog, content)
+
+
+@lru_cache(4)
+def _parsed(catalog: Path, content: bytes | None) -> dict[str, Dataset]:
     document = read_yaml(catalog)
     if not isinstance(document, dict):
         raise InputError(f"{catalog} must hold the keys version and datasets")
