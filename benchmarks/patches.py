@@ -12,8 +12,6 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
-import pandas as pd
-import zarr
 from sklearn.decomposition import PCA, MiniBatchDictionaryLearning, sparse_encode
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import roc_auc_score, roc_curve
@@ -22,19 +20,37 @@ from threadpoolctl import threadpool_limits
 from benchmarks.baselines import fit_itq
 from benchmarks.quality import LEARNERS, arguments, fit, save, show, spread, standardiser
 from bsse.demo import cutting
-from bsse.demo.patches import PatchFiles, make_patches, scored_pairs
+from bsse.evaluation.pairs import unlisted_pairs
 
 BITS = 128
+PAIRS, UNLABELLED, TEST_PAIRS = 7000, 3500, 4000  # of each photograph
 COMPONENTS, ATOMS, ACTIVE_ATOMS = 128, 256, 20  # twice overcomplete
 
 
 def sift(cache):
     """Training rows, their similar pairs, and test rows of which 2i and 2i + 1 are similar."""
-    files = PatchFiles(cache)
-    if not files.test.exists():
-        make_patches(cache)
-    features = zarr.open_array(files.descriptors, mode="r")[:].astype(np.float32)
-    return features, pd.read_parquet(files.pairs).to_numpy(), np.load(files.test).astype("f4")
+    saved = cache / "sift.npz"
+    if not saved.exists():
+        random = np.random.default_rng(0)
+        patches = [
+            np.vstack([one.similar_pairs(PAIRS, random), one.patches(UNLABELLED, random)])
+            for one in map(cutting.Photograph, cutting.TRAINING_PHOTOGRAPHS)
+        ]
+        unseen = map(cutting.Photograph, cutting.TEST_PHOTOGRAPHS)
+        tests = [one.similar_pairs(TEST_PAIRS, random) for one in unseen]
+        cache.mkdir(parents=True, exist_ok=True)
+        np.savez(saved, *(cutting.describe(np.vstack(part)) for part in (patches, tests)))
+    features, test = (part.astype(np.float32) for part in np.load(saved).values())
+    rows = np.arange(len(features)).reshape(len(cutting.TRAINING_PHOTOGRAPHS), -1)
+    return features, rows[:, : 2 * PAIRS].reshape(-1, 2), test
+
+
+def scored_pairs(n_rows):
+    """The test pairs and which are similar: each row 2i with 2i + 1, then random pairs."""
+    similar = np.arange(n_rows).reshape(-1, 2)
+    dissimilar = unlisted_pairs(n_rows, similar, 2 * n_rows, np.random.default_rng(0))
+    pairs = np.vstack([similar, dissimilar])
+    return pairs, np.arange(len(pairs)) < len(similar)
 
 
 def sparse(cache):

@@ -83,24 +83,21 @@ def demo(
     from bsse.demo import patches
     from bsse.folder import Folder
     from bsse.io.catalog import resolve
-    from bsse.io.formats.arrays import read_zarr
     from bsse.storage.index_lock import check_destination
 
     destination = Folder.at(resolve(out))
     check_destination(destination)
     folder = Path(f"{destination.url}-data" if destination.is_local else "out/demo-data").absolute()
-    job = folder / "job.yaml"
-    if not job.exists():  # Written last, so it also says that the data is whole.
+    job, files = folder / "job.yaml", patches.PatchFiles(folder)
+    if not (job.exists() and files.truth.exists()):
         logger.info("cutting patches from photographs into %s ...", folder)
+        job.unlink(missing_ok=True)  # It is written last, so it also says that the data is whole.
         patches.make_patches(folder)
         shutil.copyfile(Path(patches.__file__).with_name("job.yaml"), job)
     _run_flow(job, {"out": destination.url})
 
     index = bsse.open_index(destination.url)
-    areas = patches.evaluate(index.version.aspect.embedding, folder)
-    print("\nROC area on photographs that training never saw")
-    print(f"  L1        {areas.l1:.4f}\n  the code  {areas.code:.4f}")
-    print("\nAn example search: the nearest patches to row 0")
-    first_row = read_zarr(str(patches.PatchFiles(folder).descriptors), 0, 1)
-    write_table(index.search(first_row, k=5), None, raw=False)
     print(f"\nThe bucket tables, for any SQL engine: {index.info()['buckets']}/*/*.parquet")
+    print(f"\nAn example search. Rows 0 to {patches.VIEWS - 1} show the same point.")
+    write_table(index.search(id=0, k=5, rescore=True), None, raw=False)
+    print(f"\n{patches.conclusion(index.evaluate(files.test, files.truth))}")

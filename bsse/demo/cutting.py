@@ -49,12 +49,19 @@ class Photograph:
         """Cut uint8 (count, 21, 21) patches at random textured points."""
         return self._cut(rng.choice(self._textured, count), rng)
 
+    @property
+    def grid(self) -> np.ndarray:
+        """The (n, 2) textured points that lie so far apart that their `views` are never similar."""
+        return self._textured[(self._textured % (2 * _LARGEST_SHIFT) == 0).all(axis=1)]
+
+    def views(self, points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Cut a patch so near each of the `points` that any two of one point are similar."""
+        return self._cut(points + _shifts(len(points), _LARGEST_SHIFT / 2, rng), rng)
+
     def similar_pairs(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Cut uint8 (2 * count, 21, 21) patches, of which 2i and 2i + 1 are similar."""
         centres = np.repeat(rng.choice(self._textured, count), 2, axis=0).astype(np.float64)
-        lengths = _LARGEST_SHIFT * np.sqrt(rng.random(count))  # uniform over the disc
-        shifts = lengths * np.exp(2j * np.pi * rng.random(count))
-        centres[1::2] += np.column_stack([shifts.real, shifts.imag])
+        centres[1::2] += _shifts(count, _LARGEST_SHIFT, rng)
         return self._cut(centres, rng)
 
     def _cut(self, centres: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -66,6 +73,12 @@ class Photograph:
             transform[:, 2] += column - SIDE // 2, row - SIDE // 2
             patch[:] = cv2.warpAffine(self._grey, transform, (SIDE, SIDE), flags=flags)
         return patches
+
+
+def _shifts(count: int, radius: float, rng: np.random.Generator) -> np.ndarray:
+    """Draw (count, 2) offsets, uniformly over a disc."""
+    shifts = radius * np.sqrt(rng.random(count)) * np.exp(2j * np.pi * rng.random(count))
+    return np.column_stack([shifts.real, shifts.imag])
 
 
 def describe(patches: np.ndarray) -> np.ndarray:

@@ -1,13 +1,13 @@
 # The demo's job. `bsse demo` copies it beside the data that it makes, and runs it.
 version: 1
-description: Semi-supervised BoostPro on SIFT descriptors of patches of photographs.
+description: BoostPro on SIFT descriptors of patches around the points of photographs.
 data: sift.zarr
-pairs: pairs.parquet
 meta: meta.parquet
 out: index
-group: photograph
+label: point
+task: entities
 method: boostpro
 projection: linear
 scaling: quantile
-bits: 256
+bits: 128
 workers: 2

@@ -1,7 +1,12 @@
-"""The demo's data set, and the test of a code on photographs that training never saw."""
+"""The demo's data set: several patches around each point of a grid over photographs.
+
+Two patches are at most 4 pixels apart if they show the same point, and otherwise further apart.
+So the labels name every similar pair, and no right answer is counted as a wrong one.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,14 +14,12 @@ import pyarrow.parquet as pq
 import zarr
 
 from bsse.errors import InputError
-from bsse.evaluation.distances import code_distances
-from bsse.evaluation.metrics import roc_area
-from bsse.evaluation.pairs import unlisted_pairs
 from bsse.learning.examples.types import rows_per_chunk
-from bsse.model.embedding import Embedding
 from bsse.progress import progress_bar
+from bsse.words import percent
 
-_TEST_PAIRS = 4000  # Similar pairs from each test photograph. More steady the score, but slowly.
+VIEWS = 7  # of each point. All of them fit among a query's ten nearest rows.
+_QUERIES = 1000  # More steady the figures, but the plain distance compares each with every row.
 
 
 @dataclass(frozen=True)
@@ -29,73 +32,68 @@ class PatchFiles:
         return self.folder / "sift.zarr"
 
     @property
-    def pairs(self) -> Path:
-        """Similar pairs, as row numbers `left` and `right`."""
-        return self.folder / "pairs.parquet"
-
-    @property
     def meta(self) -> Path:
-        """Each row's `photograph`."""
+        """Each row's `point`, which is empty in the test photographs."""
         return self.folder / "meta.parquet"
 
     @property
     def test(self) -> Path:
-        """Descriptors from the test photographs. Rows 2i and 2i + 1 are similar."""
+        """Descriptors of new patches, at points of the test photographs."""
         return self.folder / "test.npy"
 
+    @property
+    def truth(self) -> Path:
+        """Each new patch's number as `left`, with each row that shows its point as `right`."""
+        return self.folder / "truth.parquet"
 
-@dataclass(frozen=True)
-class RocAreas:
-    l1: float
-    code: float
 
-
-def make_patches(folder: Path, n_rows: int = 210_000) -> PatchFiles:
-    """Write about `n_rows` descriptors: four fifths in similar pairs, and the rest unlabelled."""
+def make_patches(folder: Path, share: float = 1.0) -> PatchFiles:
+    """Write the descriptors of a `share` of the points. All of them make about 220,000 rows."""
     try:
         from bsse.demo import cutting
 
-        training = [cutting.Photograph(name) for name in cutting.TRAINING_PHOTOGRAPHS]
+        names = cutting.TRAINING_PHOTOGRAPHS + cutting.TEST_PHOTOGRAPHS
+        photographs = {name: cutting.Photograph(name) for name in names}
     except ImportError as error:
         raise InputError(f"the demo needs {error.name}; install bsse[demo]") from None
-    files = PatchFiles(folder)
-    rng = np.random.default_rng(0)
+    files, rng = PatchFiles(folder), np.random.default_rng(0)
     folder.mkdir(parents=True, exist_ok=True)
-    rows_each = n_rows // len(training)
-    n_pairs = 2 * rows_each // 5
-    described = []
-    with progress_bar("describing patches", len(training), "photograph") as bar:
-        for photograph in training:
-            paired = photograph.similar_pairs(n_pairs, rng)
-            unlabelled = photograph.patches(rows_each - len(paired), rng)
-            described.append(cutting.describe(np.vstack([paired, unlabelled])))
+    described, new_patches = [], []
+    with progress_bar("describing patches", len(names), "photograph") as bar:
+        for name, photograph in photographs.items():
+            points = photograph.grid[: round(share * len(photograph.grid))]
+            described.append(cutting.describe(photograph.views(points.repeat(VIEWS, axis=0), rng)))
+            if name in cutting.TEST_PHOTOGRAPHS:
+                new_patches.append(photograph.views(points, rng))
             bar.update()
-    descriptors = np.vstack(described)
+    descriptors, unasked = np.vstack(described), np.vstack(new_patches)
     chunks = rows_per_chunk(descriptors.shape[1]), descriptors.shape[1]
     zarr.create_array(files.descriptors, data=descriptors, chunks=chunks, overwrite=True)
-    left = (rows_each * np.arange(len(training))[:, None] + 2 * np.arange(n_pairs)).ravel()
-    pq.write_table(pa.table({"left": left, "right": left + 1}), files.pairs)
-    names = [Path(name).stem for name in cutting.TRAINING_PHOTOGRAPHS]
-    pq.write_table(pa.table({"photograph": np.repeat(names, rows_each)}), files.meta)
-    unseen = [cutting.Photograph(name) for name in cutting.TEST_PHOTOGRAPHS]
-    patches = [photograph.similar_pairs(min(_TEST_PAIRS, n_pairs), rng) for photograph in unseen]
-    np.save(files.test, cutting.describe(np.vstack(patches)))
+    point = np.arange(len(descriptors)) // VIEWS
+    n_labelled = len(descriptors) // VIEWS - len(unasked)
+    pq.write_table(pa.table({"point": pa.array(point, mask=point >= n_labelled)}), files.meta)
+    asked = rng.permutation(len(unasked))[:_QUERIES]
+    np.save(files.test, cutting.describe(unasked[asked]))
+    rows = (VIEWS * (n_labelled + asked)[:, None] + np.arange(VIEWS)).ravel()
+    pq.write_table(pa.table({"left": np.arange(len(rows)) // VIEWS, "right": rows}), files.truth)
     return files
 
 
-def scored_pairs(n_rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """List the test pairs and which are similar: each row 2i with 2i + 1, then random pairs."""
-    similar = np.arange(n_rows).reshape(-1, 2)
-    dissimilar = unlisted_pairs(n_rows, similar, 2 * n_rows, np.random.default_rng(0))
-    pairs = np.vstack([similar, dissimilar])
-    return pairs, np.arange(len(pairs)) < len(similar)
-
-
-def evaluate(embedding: Embedding, folder: Path) -> RocAreas:
-    """Measure the ROC areas on the test photographs of the data set in `folder`."""
-    descriptors = np.load(PatchFiles(folder).test)
-    pairs, similar = scored_pairs(len(descriptors))
-    left, right = descriptors[pairs.T].astype(np.int16)
-    by_l1 = np.abs(left - right).sum(axis=1)
-    by_code = code_distances(embedding.encode(descriptors), pairs, embedding.weights)
-    return RocAreas(l1=roc_area(by_l1, similar), code=roc_area(by_code, similar))
+def conclusion(figures: dict[str, Any]) -> str:
+    """Put into words what `evaluate` measured on the test patches."""
+    names = {
+        "plain_recall_at_10": f"{figures['plain_distance']} distance",
+        "recall_at_10": "bsse search",
+        "rescored_recall_at_10": "bsse search --rescore",
+    }
+    lines = [
+        f"  {title:26}{percent(figures[name])}" for name, title in names.items() if name in figures
+    ]
+    return "\n".join(
+        [
+            f"A harder test: {figures['queries']:,} new patches of the unlabelled photographs",
+            f"search all {figures['rows']:,} rows. "
+            f"Of the {VIEWS} that show the same point, the ten nearest hold:",
+            *lines,
+        ]
+    )

@@ -1,11 +1,13 @@
-import numpy as np
-import pyarrow.parquet as pq
-import pytest
-import zarr
+from importlib import resources
 
-from bsse import SimilarityEmbedding
+import numpy as np
+import pytest
+import yaml
+from scipy.spatial.distance import pdist
+
+import bsse
 from bsse.demo.cutting import Photograph, describe
-from bsse.demo.patches import evaluate, make_patches
+from bsse.demo.patches import conclusion, make_patches
 
 
 def test_a_descriptor_survives_a_quarter_turn():
@@ -15,14 +17,21 @@ def test_a_descriptor_survives_a_quarter_turn():
     assert (gaps.argmin(axis=1) == np.arange(100)).mean() > 0.9
 
 
+def test_the_points_lie_too_far_apart_for_their_patches_to_be_similar():
+    assert pdist(Photograph("text.png").grid).min() == 8
+
+
 @pytest.mark.slow
-def test_a_code_beats_l1_on_photographs_that_training_never_saw(tmp_path):
-    files = make_patches(tmp_path, n_rows=7200)
-    descriptors = zarr.open_array(files.descriptors, mode="r")[:]
-    pairs = np.column_stack(pq.read_table(files.pairs).columns)
-    photographs = np.array(pq.read_table(files.meta)["photograph"].to_pylist())
-    assert descriptors.shape == (len(photographs), 128) == (7200, 128)
-    assert np.array_equal(photographs[pairs[:, 0]], photographs[pairs[:, 1]])
-    model = SimilarityEmbedding(48, method="boostpro", projection="linear", scaling="standard")
-    areas = evaluate(model.fit(descriptors, pairs=pairs).embedding_, tmp_path)
-    assert 0.85 < areas.l1 < 0.91 < areas.code
+def test_the_verdict_is_clear_and_photographs_without_labels_bear_it_out(tmp_path, client):
+    files = make_patches(tmp_path / "data", share=0.05)
+    job = yaml.safe_load((resources.files("bsse.demo") / "job.yaml").read_text())
+    options = {
+        key: job[key] for key in ("label", "task", "method", "projection", "scaling", "bits")
+    }
+    index = bsse.build(
+        files.descriptors, tmp_path / "index", meta=files.meta, client=client, **options
+    )
+    figures = index.evaluate(files.test, files.truth)
+    assert index.info()["verdict"]["tone"] == "good"
+    assert figures["rescored_recall_at_10"] > figures["plain_recall_at_10"] + 0.02 > 0.3
+    assert "--rescore" in conclusion(figures)
