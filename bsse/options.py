@@ -205,10 +205,11 @@ class TableDedupeOptions(DedupeOptions, BuildSettings):
     data: Location = option(..., "DATA", f"An index, or the rows themselves: {FORMS}.")
     meta: Location = option(None, "FILE", META_HELP)
 
-    def for_build(self) -> BuildOptions:
+    def for_build(self, with_pairs: bool) -> BuildOptions:
         """The same for the build. Its rows are entities, and need no examples."""
         given = self.model_fields_set & BuildOptions.model_fields.keys()
-        has_examples = self.label or self.target or self.pairs is not None
+        given -= set() if with_pairs and not (self.label or self.target) else {"pairs"}
+        has_examples = self.label or self.target or with_pairs
         defaults = {} if self.target else {"task": "entities"}
         defaults |= {} if has_examples else {"method": "plain"}
         return check(BuildOptions, defaults | {name: getattr(self, name) for name in given})

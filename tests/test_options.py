@@ -15,7 +15,7 @@ FUNCTIONS = {
     "append": (bsse.append, options.AppendOptions),
     "delete": (bsse.delete, options.DeleteOptions),
     "join": (Index.join, options.JoinOptions),
-    "dedupe": (Index.dedupe, options.DedupeOptions),
+    "dedupe": (bsse.dedupe, options.TableDedupeOptions),
     "resolve": (bsse.resolve, options.ResolveOptions),
     "entities": (Index.entities, options.EntitiesOptions),
     "link": (Index.link, options.LinkOptions),

@@ -8,8 +8,11 @@ from bsse.execution.job import Runtime, digest
 from bsse.indexing.build import fingerprint_of
 from bsse.indexing.draft import open_draft
 from bsse.indexing.stages import BuildInputs, LearningStages
+from bsse.ingest.pairs import PairRows
+from bsse.ingest.previous_clusters import ClusterRows
+from bsse.io.inputs import Input
 from bsse.io.output import check_output
-from bsse.linkage.dedupe import DedupeSummary, run_dedupe
+from bsse.linkage.dedupe import DedupeSummary, check_outputs, run_dedupe
 from bsse.linkage.pipeline import lock_beside
 from bsse.options import TableDedupeOptions
 from bsse.settings import BuildSettings, part_of
@@ -17,11 +20,16 @@ from bsse.storage.index_lock import lock_index
 
 
 def run_table_dedupe(options: TableDedupeOptions, runtime: Runtime) -> DedupeSummary:
-    build = options.for_build()
+    check_outputs(options)
+    if previous := Input.optional(options.previous, "previous"):
+        ClusterRows(previous)  # A wrong file is refused before the build.
+    pairs = Input.optional(options.pairs, "the pairs")
+    teaches = pairs is not None and PairRows(pairs).read(allow_empty=True).may_hold_similar
+    build = options.for_build(with_pairs=teaches)
     build.check_examples()
     if build.max_drop is not None or build.min_roc_area is not None:
         raise InputError("--max-drop and --min-roc-area guard an index, so give them to `build`")
-    read = [given for given in (build.data, build.meta, build.pairs) if isinstance(given, str)]
+    read = [given for given in (build.data, build.meta) if isinstance(given, str)]
     for path in (options.out, options.merged):
         check_output(path, read)
 

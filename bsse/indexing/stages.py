@@ -269,7 +269,7 @@ class LearningStages(Stages):
         else:
             draft.job.stage("layout", partial(draft.save_layout, TableLayout.empty()))
         self.write_matcher(so_far)
-        if not so_far().matching:
+        if not self.inputs.pairs and not so_far().matching:
             self.write_search_tables(None)
         return so_far()
 

@@ -175,7 +175,7 @@ class RowsUnderSchema:
         if lacked == compared:
             raise InputError(
                 f"None of the index's columns ({quoted_names(compared)}) is in {table.name}, "
-                f"which has {quoted_names([*table.first.names.values()])}; {_ADVICE}"
+                f"which has {quoted_names([*table.first.names.values()]) or 'none'}; {_ADVICE}"
             )
         if lacked and not schema.retrieval:  # A query seldom has all that a document has.
             self._warnings.append(lacked_warning(lacked, table.name))

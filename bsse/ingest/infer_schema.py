@@ -63,8 +63,9 @@ class TrainingRows:
         if isinstance(data.rows, Splits):
             mappings.check_for_build(map, data.rows, has_sources=bool(source))
             joined = mappings.joined_parts(map, data.rows)
+            self._warnings = mappings.unused_by_sources(map, data.rows) if source else []
         else:
-            joined = []
+            joined, self._warnings = [], []
         view = View(tuple(Mapping(*sides, prefer_ours=True) for sides in map), missing, source, id)
         self.plan = plan = InputPlan(data, meta, view)
         self._view_fields = {"map": map, "source": source, "missing": missing}
@@ -123,7 +124,7 @@ class TrainingRows:
 
     def _infer(self, readers: Readers, are_entities: Callable[[Source], bool] | None) -> Source:
         plan = self.plan
-        warnings = plan.scan(readers, "guess", self._decimal)
+        warnings = self._warnings + plan.scan(readers, "guess", self._decimal)
         rows = plan.rows
         if not rows.n_rows:
             raise InputError(f"There are no rows in {rows.name}")

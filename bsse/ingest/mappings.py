@@ -23,6 +23,15 @@ def check_for_build(column_map: ColumnMap, table: Splits, has_sources: bool) -> 
                 table.require(name, f" for --map {ours}={theirs}, where DATA's name comes first")
 
 
+def unused_by_sources(column_map: ColumnMap, table: Splits) -> list[str]:
+    """Warn of each mapping whose other name no source has. It may be meant for later rows."""
+    return [
+        f"--map {ours}={theirs} is not used yet, as no file has a column {theirs!r}"
+        for ours, theirs in column_map
+        if not _has(theirs, table)
+    ]
+
+
 def for_later_rows(
     given: ColumnMap, stored: ColumnMap, known: Sequence[str], table: Splits, are_ours: bool
 ) -> tuple[tuple[Mapping, ...], list[str]]:

@@ -157,6 +157,15 @@ class PairTable:
     weight: str | None = None  # the key of the column `weight`, if there is one
     takes_unsure: bool = False  # whether `similar` may be `?`, as it may in any sheet
 
+    @property
+    def may_hold_similar(self) -> bool:
+        """False if it is plain, before any id is looked up, that no pair is similar."""
+        table = self.table
+        if not table.n_rows or not self.similar or answer_sheets.is_sheet(table.names):
+            return bool(table.n_rows)
+        verdicts = table.role(self.similar, partial(_verdicts, True), 0, table.n_rows)
+        return bool(values.as_mask(verdicts.fill_null(False)).any())
+
     def pairs(self, ids: Ids, id_type: IdType, unknown: OnUnknown = "refuse") -> Pairs:
         """Return the cleaned pairs of rows inside one table."""
         return self.across((ids, id_type), (ids, id_type), unknown=unknown).cleaned()

@@ -31,9 +31,10 @@ if TYPE_CHECKING:
 _BATCH_VALUES = 2_000_000
 # Narrow queries are cut sooner, because the results of a batch grow with its rows.
 _MAX_BATCH_ROWS = 65_536
-# A misspelt path must be an error, and not a query: a table's suffix, a URL, or one word with a /.
+# A misspelt path must be an error, and not a query: a table's suffix, a URL, or one word with
+# a / or any suffix.
 _LIKE_A_PATH = re.compile(
-    r"(?i)\.(csv|tsv|txt|parquet|pq|npy|zarr|gz|zst|xlsx|json)$|^\w+://|^\S*/\S*$"
+    r"(?i)\.(csv|tsv|txt|parquet|pq|npy|zarr|gz|zst|xlsx|json)$|^\w+://|^\S*(/\S*|\.[a-z]\w+)$"
 )
 
 Warn = Callable[[str], None]
@@ -103,11 +104,16 @@ def text_as_row(data: Any, schema: Schema) -> Any:
 
     Documents may have several, since a query's words are sought in all of them.
     """
+    if isinstance(data, list) and data and all(isinstance(text, str) for text in data):
+        rows = [text_as_row(text, schema) for text in data]
+        return rows if all(isinstance(row, dict) for row in rows) else data
     if not isinstance(data, str) or not schema.sketch:
         return data
     texts = [column.name for column in schema.columns if column.kind == "text"]
     if not texts or (len(texts) > 1 and not schema.retrieval) or _LIKE_A_PATH.search(data):
         return data
+    if "://" in data:  # A sentence may quote an address.
+        return {texts[-1]: data}
     location = resolve(data)
     is_table = location != os.path.abspath(data) or os.path.exists(location)
     return data if is_table and data else {texts[-1]: data}

@@ -45,7 +45,8 @@ class DedupeSummary:
         return (
             f"{self.rows:,} rows in {counted(self.clusters, 'cluster')}, "
             f"at a threshold of {self.threshold:g}, are in {self.out}\n"
-            f"{self.alone:,} rows are alone, and the largest cluster has {self.largest:,}"
+            f"{counted(self.alone, 'row')} {'is' if self.alone == 1 else 'are'} alone, "
+            f"and the largest cluster has {self.largest:,}"
         )
 
 
@@ -55,7 +56,7 @@ def run_dedupe(
     runtime: Runtime | Job,
     limits: BlockingLimits = BlockingLimits(),  # noqa: B008
 ) -> DedupeSummary:
-    _check_outputs(version, options)
+    check_outputs(options)
     pairs, previous = (
         Input.optional(options.pairs, "the pairs"),
         Input.optional(options.previous, "previous"),
@@ -95,7 +96,7 @@ def run_dedupe(
     return DedupeSummary(version.manifest.rows, *sizes, threshold, options.out)
 
 
-def _check_outputs(version: Version, options: DedupeOptions) -> None:
+def check_outputs(options: DedupeOptions) -> None:
     """Refuse to write over an input. `out` may be `previous`, which is read first."""
     pairs = [options.pairs] if isinstance(options.pairs, str) else []
     previous = [options.previous] if isinstance(options.previous, str) else []

@@ -21,9 +21,6 @@ MAX_CHARACTERS = 10_000
 """Only this many characters of a cell are compared, which bounds the tokens of a row."""
 
 _NO_VALUE = ("", "n/a", "#n/a", "<na>", "null", "unknown", "?", "-")
-# Arrow converts a Python value anew in each call, which takes longer than folding a record.
-_NO_VALUES = pc.SetLookupOptions(pa.array(_NO_VALUE, pa.large_string()))
-_NULL = pa.scalar(None, pa.large_string())
 # Unicode gives these letters no decomposition.
 _LETTERS = {
     "ß": "ss",
@@ -77,7 +74,7 @@ def fold(cells: pa.Array, folding: Folding) -> pa.Array:
     """Fold texts, or lists of texts, into large_string. A cell such as `N/A` becomes null."""
     if pa.types.is_list(cells.type):
         cells = pc.binary_join(cells, " ")
-    if cells.type != _NULL.type:
+    if not pa.types.is_large_string(cells.type):
         cells = cells.cast(pa.large_string())
     if cells.get_total_buffer_size() > MAX_CHARACTERS:
         cells = pc.utf8_slice_codeunits(cells, 0, MAX_CHARACTERS)
@@ -87,7 +84,15 @@ def fold(cells: pa.Array, folding: Folding) -> pa.Array:
         fold_unicode = _first_folding if folding == 1 else _second_folding
         folded = pc.replace_with_mask(folded, non_ascii, fold_unicode(cells.filter(non_ascii)))
     folded = pc.utf8_trim_whitespace(folded)
-    return pc.if_else(pc.is_in(folded, options=_NO_VALUES), _NULL, folded)
+    no_values, null = _arrow_constants()
+    return pc.if_else(pc.is_in(folded, options=no_values), null, folded)
+
+
+@cache
+def _arrow_constants() -> tuple[pc.SetLookupOptions, pa.Scalar]:
+    """Converting these takes longer than folding a record, and at import it would load pandas."""
+    no_values = pa.array(_NO_VALUE, pa.large_string())
+    return pc.SetLookupOptions(no_values), pa.scalar(None, pa.large_string())
 
 
 def _first_folding(texts: pa.Array) -> pa.Array:

@@ -88,6 +88,33 @@ def test_namesakes_do_not_match_for_having_empty_cells(customers, index):
         assert not any(judged["similar"].to_pylist())
 
 
+def test_a_partial_record_matches_by_what_identifies_and_not_by_what_is_common(tmp_path):
+    population = Population(4)
+    places = [("Cork", "Ireland"), *((town, "England") for town in ("York", "Hull", "Bath", "Ely"))]
+    rows = pd.DataFrame([population.person() for _ in range(150)])
+    rows[["city", "country"]] = places * 30
+    rows = pd.concat([rows, rows.assign(street=rows.street.str[1:])[:100]], ignore_index=True)
+    index, new = bsse.build(rows, tmp_path / "index", method="plain"), rows[100:150]
+    found = index.match(new[["first_name", "surname", "email"]]).to_pandas()
+    assert found.id.tolist() == new.index.tolist()
+    assert not len(index.match(new[["city", "country"]]))
+
+
+@pytest.mark.parametrize("answers", [["no"], ["yes", "no"], ["yes"], []])
+def test_a_stewards_few_odd_decisions_are_obeyed_and_do_no_harm(answers, tmp_path):
+    rows = people(500, seed=3).to_pandas()
+    twins = rows[rows.entity.duplicated(keep=False)].sort_values("entity").id.tolist()
+    odd = {"no": twins[:2], "yes": [twins[20], twins[40]]}
+    pairs = pd.DataFrame(
+        [[*odd[said], said] for said in answers], None, ["left", "right", "similar"]
+    )
+    pairs.to_csv(tmp_path / "pairs.csv", index=False)
+    found = bsse.dedupe(rows.drop(columns="entity"), id="id", pairs=tmp_path / "pairs.csv")
+    clusters = found.to_pandas().set_index("id").cluster
+    assert [clusters[odd[said]].nunique() for said in answers] == [1 + (a == "no") for a in answers]
+    assert pairwise(rows.entity, clusters)[0] > f1(rows) - 0.05
+
+
 def test_an_empty_record_matches_nothing_in_a_tiny_index(tmp_path):
     rows = people(400).to_pandas().sort_values("entity").drop(columns="entity")[:12]
     index = bsse.build(rows, tmp_path / "index", id="id", method="plain")

@@ -55,7 +55,10 @@ class ColumnAgreement:
         is_typo = (np.expm1(features["edits"]).round() <= 1) & (unedited > _BY_CHANCE)
         likeness = np.maximum(likeness, _TYPO * is_typo)
         if field.kind == "text":
-            words = features["words explained, the less"] + features["words explained, the more"]
+            # A matcher of format 2 did not compare words.
+            words = sum(
+                features.get(f"words explained, the {side}", 0) for side in ("less", "more")
+            )
             likeness = np.maximum(likeness, np.maximum(features["cosine of 3-grams"], words / 2))
         return np.minimum(likeness, 1), rarity
 

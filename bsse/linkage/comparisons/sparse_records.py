@@ -8,14 +8,17 @@ from bsse.text.fields import Records
 
 MOST_PROBABLE = 0.01  # A pair with such a row gets no more, which is under any usual threshold.
 LOOK_ALIKES = 12  # So many sparse rows with the same values are more likely strangers than copies.
+BY_CHANCE = 3  # Columns such as city and country go together, so more occur than are expected.
 
 _SPARSE = 0.6  # A row is sparse if it fills at most this share of the cells that a usual row does.
 
 
-def are_unidentifiable(pairs: RecordPairs, usual_cells: float, n_rows: int) -> np.ndarray:
+def are_unidentifiable(
+    pairs: RecordPairs, usual_cells: float, n_rows: int, by_chance: int
+) -> np.ndarray:
     """For each record: whether it is empty, or else sparse with many look-alikes in the index.
 
-    Look-alikes were either counted, or are expected from how common each of its values is.
+    Look-alikes were either counted, or `by_chance` are expected from how common its values are.
     """
     tokens, rarity, *_ = pairs.weighted
     sketcher, filled = pairs.sketcher, filled_cells(pairs.records).T
@@ -33,7 +36,8 @@ def are_unidentifiable(pairs: RecordPairs, usual_cells: float, n_rows: int) -> n
     counted = sketcher.counts(row_hashes(tokens)) * n_rows / sketcher.counted.rows
     # A number has two such tokens, and a vector many more.
     has_vector = np.bincount(owners[tokens.kinds == MEASURE], minlength=len(filled)) > 2 * n_cells
-    is_common = np.maximum(expected, counted) >= np.where(n_cells == 1, 2, LOOK_ALIKES)
+    is_common = (expected >= by_chance) | (counted >= LOOK_ALIKES)
+    is_common |= (n_cells == 1) & (np.maximum(expected, counted) >= 2)
     return (n_cells == 0) | (is_common & ~has_vector & (n_cells <= _SPARSE * usual_cells))
 
 

@@ -12,7 +12,7 @@ from bsse.errors import RunError
 from bsse.linkage.comparisons.context import Context
 from bsse.linkage.comparisons.library import CONTEXT, LIBRARY, Feature
 from bsse.linkage.comparisons.record_pairs import RecordPairs
-from bsse.linkage.comparisons.sparse_records import MOST_PROBABLE, are_unidentifiable
+from bsse.linkage.comparisons.sparse_records import BY_CHANCE, MOST_PROBABLE, are_unidentifiable
 from bsse.linkage.records import EncodedRecords, RecordSource
 from bsse.linkage.rules import RuleValues
 from bsse.model.matching import NamedComparison
@@ -78,6 +78,7 @@ class Comparer:
     usual_cells: float
     n_rows: int
     equivalents: np.ndarray
+    by_chance: int = BY_CHANCE  # A sparse row is no match if so many like it are expected.
 
     @classmethod
     def of(
@@ -139,7 +140,8 @@ class Comparer:
         # The last row stands for the features that need no cell.
         lacking = np.vstack([~pairs.filled.all(axis=1), np.zeros(len(places), bool)])
         values[lacking[needed]] = np.nan
-        is_sparse = are_unidentifiable(pairs, self.usual_cells, self.n_rows)[places].any(axis=1)
+        is_sparse = are_unidentifiable(pairs, self.usual_cells, self.n_rows, self.by_chance)
+        is_sparse = is_sparse[places].any(axis=1)
         forbidden = RuleValues.of(fields, records.values).forbid(places)
         return ComparisonVectors(
             values.T.copy(),

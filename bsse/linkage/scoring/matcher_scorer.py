@@ -1,6 +1,6 @@
 """Scoring pairs with a version's stored matcher."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any, Self
 
@@ -35,7 +35,8 @@ class StoredMatcher:
         info, fields = self.version.matching, self.version.schema.sketched_fields
         assert info is not None
         comparisons = info.comparisons or comparisons_of_format_2(fields, info.context)
-        return Comparer.of(self.version, comparisons, info.usual_cells, self.model.equivalents)
+        comparer = Comparer.of(self.version, comparisons, info.usual_cells, self.model.equivalents)
+        return comparer if info.comparisons else replace(comparer, by_chance=LOOK_ALIKES)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _load, (self.version.folder, self._digest)

@@ -11,12 +11,14 @@ from bsse.linkage.comparisons.vectors import Comparer, ComparisonVectors
 from bsse.linkage.records import EncodedRecords, RecordSource
 from bsse.text.fields import Records, with_numbers
 
-NAMESAKE_SHARE = 0.2  # Together they weigh this share of the matches that are learned from.
+NAMESAKE_SHARE = 0.5  # Together they weigh this share of the matches that are learned from.
 
 _NAMES = "given name", "surname", "name"
 _PERSONAL = "birth date", "address", "phone"  # A table with one of these is about people or firms.
 _MOST_PAIRS = 600
 _MOST_WITH_GAPS = 3000
+_LEFT_OUT = 0.55  # The chance that a partial record lacks each cell.
+_PARTIAL_SHARE = 0.15  # Partial records weigh this share of the real pairs.
 _EMPTIED = 0.3  # The chance that each of a namesake's other cells is emptied.
 _FEWEST_DIFFERENCES = 3  # With fewer cells to differ in, the two could be one person who moved.
 
@@ -57,7 +59,11 @@ def namesakes(
 class PairsWithGaps(NamedTuple):
     origins: np.ndarray  # The place of the pair that each is a copy of.
     vectors: ComparisonVectors
-    stands_for: float  # Only one in so many copies is kept.
+    weight: float  # Each weighs so many times as much as its origin.
+
+    def weights(self, of_origins: np.ndarray) -> np.ndarray:
+        """Copies too sparse to identify anything count too, as they show how little that is."""
+        return of_origins[self.origins] * self.weight
 
 
 def with_gaps(
@@ -74,11 +80,41 @@ def with_gaps(
     """
     fields = rows.fields
     filled = filled_cells(rows) | ~np.array([field.compared for field in fields])[:, None]
-    if comparer.uses_context or filled.all() or not len(pairs):
+    if filled.all():
         return None
+    emptied = ~filled[:, rng.integers(len(rows), size=pairs.shape)]
+    return _emptied(comparer, source, pairs, emptied, rng)
+
+
+def partial_records(
+    comparer: Comparer, source: RecordSource, pairs: np.ndarray, rng: np.random.Generator
+) -> PairsWithGaps | None:
+    """Copies of `pairs` in which one row lacks about half of its cells, as a new record may.
+
+    A matcher that has seen only whole rows would take an equal e-mail address alone for too little.
+    """
+    if len(fields := comparer.sketcher.fields) <= _FEWEST_DIFFERENCES:
+        return None
+    chosen = np.sort(rng.permutation(len(pairs))[:_MOST_WITH_GAPS])
+    emptied = rng.random((len(fields), len(chosen), 2)) < [_LEFT_OUT, 0]
+    made = _emptied(comparer, source, pairs[chosen], emptied, rng)
+    weight = _PARTIAL_SHARE * len(pairs) / max(len(chosen), 1)
+    return made and PairsWithGaps(chosen[made.origins], made.vectors, weight)
+
+
+def _emptied(
+    comparer: Comparer,
+    source: RecordSource,
+    pairs: np.ndarray,
+    emptied: np.ndarray,
+    rng: np.random.Generator,
+) -> PairsWithGaps | None:
+    """Copies of the pairs that `emptied`, which is bool (fields, pairs, 2), changes."""
+    if comparer.uses_context or not len(pairs):
+        return None
+    fields = comparer.sketcher.fields
     keys, places = np.unique(pairs, return_inverse=True)
     records = source.take(keys)
-    emptied = ~filled[:, rng.integers(len(rows), size=pairs.shape)]
     had_both = filled_cells(Records(fields, records.values))[:, places].all(axis=2)
     changed = np.flatnonzero((emptied.any(axis=2) & had_both).any(axis=0))
     if not len(kept := np.sort(rng.permutation(changed)[:_MOST_WITH_GAPS])):

@@ -21,10 +21,12 @@ RIDGE = 6.0  # A few dozen answers can then move the model, but a single one can
 
 _SURE_ODDS = 1.5  # A guess is sure of a pair this far from its threshold.
 _BETTER_SHARE = 0.5  # Another guess must be contradicted by under this share as many answers.
+_ODD_CASES = 2  # It must also beat that by so many, as a user lists the odd cases first.
 _SLIP_RATE = 0.03  # People are taken to answer this share of the pairs wrongly.
 _SLIP_ROUNDS = 4  # EM has settled by then.
 _PSEUDO_LABELS = 300  # So many of the first model's own calls are learned beside the answers.
 _LEAST_PSEUDO_ODDS = -4.0  # Calls below these log odds are too easy to hold the boundary.
+_PSEUDO_NO_SHARE = 0.5  # At least so many calls of no are used for each of yes.
 _PSEUDO_WEIGHT = 200.0  # Together they weigh as much as so many answers, at first.
 _PSEUDO_FADE = 8.0  # So many answers of the rarer kind cut that weight to 1/e.
 _FOLDS = 8  # Answers are few, so each held-out fit should see nearly all.
@@ -44,7 +46,7 @@ def guess_that_fits(guesser: Guesser, vectors: ComparisonVectors, similar: np.nd
         return int((np.where(similar, -odds, odds)[vectors.open] > _SURE_ODDS).sum())
 
     usual = checked_guess(guesser)[0].matcher
-    allowed = _BETTER_SHARE * n_contradicted(usual) - 1
+    allowed = _BETTER_SHARE * n_contradicted(usual) - _ODD_CASES
     if allowed < 0 or similar.all():
         return usual
     alike = guesser.agreement(vectors).likeness >= ALIKE
@@ -105,7 +107,12 @@ def _pseudo_labels(
 ) -> tuple[ComparisonVectors, np.ndarray]:
     """Candidates that the guess calls clearly but not easily, and its calls."""
     odds = guess.log_odds(sample.vectors)
-    usable = sample.vectors.open & (np.abs(odds) > 1) & (odds > _LEAST_PSEUDO_ODDS)
+    clear = sample.vectors.open & (np.abs(odds) > 1)
+    # In a clean table all other pairs are easy, and some of them must hold the odds down.
+    hardest = np.argsort(np.where(clear & (odds < 0), -odds, np.inf), kind="stable")
+    usable = odds > _LEAST_PSEUDO_ODDS
+    usable[hardest[: round(_PSEUDO_NO_SHARE * (clear & (odds > 0)).sum())]] = True
+    usable &= clear
     shares, places = sample.weights * usable, np.zeros(0, np.int64)
     if shares.any():
         places = rng.choice(len(odds), _PSEUDO_LABELS, p=shares / shares.sum())

@@ -17,7 +17,12 @@ from bsse.linkage.comparisons.agreement import Agreement, ColumnAgreement
 from bsse.linkage.comparisons.vectors import ComparisonVectors
 from bsse.linkage.rules import RuleValues
 from bsse.linkage.scoring.matcher import Matcher, Standardiser
-from bsse.linkage.training.augmentation import NAMESAKE_SHARE, PairsWithGaps, with_gaps
+from bsse.linkage.training.augmentation import (
+    NAMESAKE_SHARE,
+    PairsWithGaps,
+    partial_records,
+    with_gaps,
+)
 from bsse.linkage.training.fellegi_sunter import FellegiSunter, independence
 from bsse.linkage.training.logistic_regression import LogisticRegression, untrained
 from bsse.linkage.training.pair_graph import PairGraph
@@ -103,16 +108,16 @@ class Guesser:
 
     def _refined(self, start: Start, regression: LogisticRegression, augment: bool = True) -> Guess:
         graph, learned = self._graph, regression
-        gaps, namesakes = (self._with_gaps, self.table.namesakes) if augment else (None, None)
-        for made in filter(None, (gaps and gaps.vectors, namesakes)):
+        gaps, namesakes = (self._with_gaps, self.table.namesakes) if augment else ([], None)
+        for made in filter(None, (*(copies.vectors for copies in gaps), namesakes)):
             learned = learned.with_pairs(self._standardiser(made.values), made.words)
         learned, odds = learned.without_words(), start(graph.vectors)
         for threshold in _THRESHOLDS:
             calls = graph.together(odds, threshold)
             labels, weights = [calls], [graph.weights]
-            if gaps:
-                labels.append(calls[gaps.origins])
-                weights.append(graph.weights[gaps.origins] * gaps.stands_for * gaps.vectors.open)
+            for copies in gaps:
+                labels.append(calls[copies.origins])
+                weights.append(copies.weights(graph.weights))
             if namesakes:
                 count = len(namesakes.values)
                 labels.append(np.zeros(count, bool))
@@ -159,11 +164,12 @@ class Guesser:
         return PairGraph(pairs, vectors, weights * vectors.open, rules, *relatives)
 
     @cached_property
-    def _with_gaps(self) -> PairsWithGaps | None:
+    def _with_gaps(self) -> list[PairsWithGaps]:
         table, taught = self.table, np.flatnonzero(self._graph.weights)
         pairs, rng = self._graph.pairs[taught], table.rng.spawn(1)[0]
         gaps = with_gaps(table.comparer, table.source, pairs, table.records, rng)
-        return gaps and gaps._replace(origins=taught[gaps.origins])
+        made = filter(None, (gaps, partial_records(table.comparer, table.source, pairs, rng)))
+        return [copies._replace(origins=taught[copies.origins]) for copies in made]
 
     def _are_relatives(self, agreed: Agreement) -> tuple[np.ndarray, np.ndarray]:
         """The pairs that differ in given name and birth date, and in one with the other unknown.

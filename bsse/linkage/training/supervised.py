@@ -10,7 +10,7 @@ from scipy.special import expit
 from bsse.learning.examples import split
 from bsse.linkage.comparisons.vectors import ComparisonVectors
 from bsse.linkage.scoring.matcher import Matcher, Standardiser
-from bsse.linkage.training.augmentation import NAMESAKE_SHARE
+from bsse.linkage.training.augmentation import NAMESAKE_SHARE, PairsWithGaps
 from bsse.linkage.training.logistic_regression import LogisticRegression, untrained
 from bsse.linkage.training.pu_learning import impute_hidden_partners
 from bsse.linkage.training.samples import CandidateSample
@@ -66,8 +66,9 @@ def fit_matcher(
     folds: np.ndarray,
     rng: np.random.Generator,
     namesakes: ComparisonVectors | None = None,
+    copies: PairsWithGaps | None = None,
 ) -> Fitted:
-    """`namesakes` are learned from as dissimilar. They are made up, so they calibrate nothing."""
+    """`namesakes` and `copies` are made up, so they teach but calibrate nothing."""
     standardiser, regression = _regression(vectors, sample.vectors)
     # Unidentifiable rows are ruled out whatever they score, so their pairs would only confuse.
     weights = pairs.weights * vectors.open
@@ -88,6 +89,15 @@ def fit_matcher(
         truth = np.append(truth, np.zeros(n_made))
         weights = np.append(weights, np.full(n_made, total / n_made))
         folds = np.append(folds, np.arange(n_made) % _FOLDS)
+    if copies is not None:
+        regression = regression.with_pairs(
+            standardiser(copies.vectors.values), copies.vectors.words
+        )
+        vectors = ComparisonVectors.joined([vectors, copies.vectors])
+        truth, folds = (
+            np.append(real_ones, real_ones[copies.origins]) for real_ones in (truth, folds)
+        )
+        weights = np.append(weights, copies.weights(weights))
     held_out = np.zeros((len(truth), 2))
     held_out[:, 0] = regression.held_out(truth, weights, folds)
     for fold in np.unique(folds) if with_trees else ():

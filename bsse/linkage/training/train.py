@@ -16,6 +16,7 @@ from bsse.linkage.comparisons.record_pairs import filled_cells
 from bsse.linkage.comparisons.vectors import Comparer, ComparisonVectors, affordable_pairs
 from bsse.linkage.partitions import RecordPartitions
 from bsse.linkage.scoring.matcher import Matcher, capped_probabilities
+from bsse.linkage.training.augmentation import PairsWithGaps, partial_records
 from bsse.linkage.training.doubts import checked_guess
 from bsse.linkage.training.few_answers import correct, guess_that_fits
 from bsse.linkage.training.guess import GUESSING_THRESHOLD, Guesser
@@ -93,7 +94,8 @@ def train_matcher(
             comparer = comparer.without_context()
             vectors = vectors.of_first(len(comparer.comparisons))
             sample = sample._replace(vectors=sample.vectors.of_first(len(comparer.comparisons)))
-        trained = _from_many(pairs, vectors, sample, folds, rng, table.namesakes)
+        copies = partial_records(comparer, partitions, pairs.pairs, rng.spawn(1)[0])
+        trained = _from_many(pairs, vectors, sample, folds, rng, table.namesakes, copies)
 
     total_weight, threshold = version.aspect.embedding.weights.sum(), trained.info["threshold"]
     described = describe_matcher(
@@ -115,8 +117,9 @@ def _from_many(
     folds: np.ndarray,
     rng: np.random.Generator,
     namesakes: ComparisonVectors | None,
+    copies: PairsWithGaps | None,
 ) -> _Trained:
-    fitted = fit_matcher(pairs, vectors, sample, folds, rng, namesakes)
+    fitted = fit_matcher(pairs, vectors, sample, folds, rng, namesakes, copies)
     if fitted.held_out is None:
         return _Trained(fitted.matcher, {"threshold": 0.5})
     probabilities = capped_probabilities(fitted.held_out, vectors)

@@ -14,6 +14,8 @@ from bsse.storage.row_keys import are_among, tables_of
 _MOST_ANCHORS = 6000  # So many rows' candidates give some 100,000 pairs, which train in seconds.
 _MOST_JUDGED = 60_000  # This bounds the time of training in the same way.
 _MOST_OF_AN_ENTITY = 40  # One vast entity must not be all that is learned.
+_FEWEST_PARTNERED = 20  # Fewer rows with a partner can only correct a guess, as answers do.
+_MOST_FEW = 200  # So many of their pairs are then used.
 _HARD_SHARE = 0.05  # If fewer of the listed pairs are dissimilar candidates, they teach too little.
 
 
@@ -67,6 +69,12 @@ def choose_training_pairs(
     recall = float(proposed.mean()) if len(proposed) else None
     if judged := _judged(similarity, entities, find, query_table, most_pairs, rng):
         return judged, recall
+    if partnered.sum() < _FEWEST_PARTNERED:
+        if similarity.pairs is not None:
+            return _listed(similarity, entities, most_pairs, rng), recall
+        few = np.flatnonzero(known)[np.argsort(~similar[known], kind="stable")[:_MOST_FEW]]
+        units = entities[pairs[few, 0]]
+        return JudgedPairs(candidates.pairs[few], similar[few], np.ones(len(few)), units), recall
     weights = candidates.sampling_weights()
     kept = weights > 0
     return AnchorCandidates(
