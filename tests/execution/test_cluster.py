@@ -49,6 +49,7 @@ def test_a_worker_that_joins_late_with_another_bsse_does_no_work(client, monkeyp
         runner.map(abs, [1])
 
 
+@pytest.mark.slow
 def test_an_adaptive_cluster_is_asked_for_a_worker_and_one_that_loses_all_resumes(tmp_path, caplog):
     caplog.set_level("INFO", "bsse")
     with (

@@ -83,6 +83,7 @@ def test_one_seed_gives_one_model_with_1_2_and_3_workers(growing, case, expected
         assert all(map(same_model, learn(case, runner), expected))
 
 
+@pytest.mark.slow
 def test_a_killed_worker_and_its_replacement_change_nothing(growing, case, expected, tmp_path):
     resize(growing, 3)
     victim = min(growing.run(os.getpid).values())

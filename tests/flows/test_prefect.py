@@ -122,6 +122,7 @@ def started_runs(server, project, job):
     return sorted(runs, key=lambda run: run["name"])
 
 
+@pytest.mark.slow
 def test_a_served_job_waits_its_turn_and_outlives_a_restart_of_the_server(project, served):
     (server, restart), out = served, project / "out" / "products"
     edit(project, "rebuild", schedule={"interval": 5})

@@ -86,6 +86,7 @@ def test_only_unseen_files_are_taken_in(original, index, client):
     assert bsse.append(index, data, new_files=True, client=client).info() == grown
 
 
+@pytest.mark.slow
 def test_a_rebuild_warns_of_appended_rows_that_it_leaves_out(
     original, index, client, tmp_path, caplog
 ):
@@ -99,6 +100,7 @@ def test_a_rebuild_warns_of_appended_rows_that_it_leaves_out(
     assert "430 rows" in warning and "own 400" in warning and "late.parquet" in warning
 
 
+@pytest.mark.slow
 def test_a_file_without_ids_that_is_appended_twice_is_named(tmp_path, client, caplog):
     index, late = tmp_path / "index", tmp_path / "late.parquet"
     bsse.build(products().drop_columns("sku"), index, label="kind", client=client, **QUICK)

@@ -69,8 +69,9 @@ def assert_agrees(out, rows):
 
 @pytest.mark.parametrize(
     ("seed", "start"),
-    [(0, "built"), pytest.param(1, "built", marks=pytest.mark.slow), (2, "format 1")],
+    [(0, "built"), (1, "built"), (2, "format 1")],
 )
+@pytest.mark.slow
 def test_any_history_agrees_with_a_dictionary(seed, start, client, tmp_path, monkeypatch):
     monkeypatch.setattr("bsse.staging.staged_input.rows_per_chunk", lambda width: 64)
     merging_soon = partial(extend_tables, limits=TableLimits(max_small_files=3))

@@ -42,6 +42,7 @@ def test_a_real_change_in_one_feature_is_found(n_rows, factor, shift):
     assert alarm_rate(n_rows, change) >= 0.95
 
 
+@pytest.mark.slow
 def test_a_training_row_with_a_rare_category_is_no_drift_but_other_units_are(client, tmp_path):
     rng = np.random.default_rng(0)
     rows = pa.table(

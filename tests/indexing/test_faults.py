@@ -72,6 +72,7 @@ def test_killed_workers_cost_only_time(data, tmp_path, undisturbed):
     assert verify(open_version(tmp_path)) == []
 
 
+@pytest.mark.slow
 def test_a_killed_driver_resumes_to_the_same_codes(data, tmp_path, undisturbed, client, caplog):
     with building(data, tmp_path) as process:
         wait_until(lambda: saved_rounds(tmp_path))
@@ -105,6 +106,7 @@ def test_a_write_that_the_disk_refuses_gives_a_short_message(data, tmp_path):
     assert not list(tmp_path.rglob("*.part"))
 
 
+@pytest.mark.slow
 def test_of_two_writers_at_once_one_is_refused_and_no_row_is_lost(data, tmp_path, client):
     out, paths = tmp_path / "index", [tmp_path / "a.parquet", tmp_path / "b.parquet"]
     bsse.build(data, out, id="sku", label="kind", client=client, **QUICK)

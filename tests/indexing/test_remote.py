@@ -61,6 +61,7 @@ def cluster(s3, tmp_path_factory):
         yield address, scheduler
 
 
+@pytest.mark.slow
 def test_build_append_search_and_verify_on_s3(s3, cluster, tmp_path):
     environment, files = s3
     table = products()

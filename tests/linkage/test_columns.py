@@ -62,6 +62,7 @@ def test_names_that_pass_for_categories_forgive_a_typo_and_keep_128_bits(client,
     assert np.mean(index.predict(table.assign(a=table.a + "x")[::2])["who"] == np.arange(200)) > 0.9
 
 
+@pytest.mark.slow
 def test_text_stays_text_and_asking_for_128_bits_is_a_change(customers, client, tmp_path):
     table = customers[0][:400].assign(id=lambda own: "=" + own.id, tags=[["<b>", "x"]] * 400)
     table["street"] = "=1+<script>" + table.street

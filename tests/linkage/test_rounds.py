@@ -39,6 +39,7 @@ def f1(index, entities, client):
     return pairwise(entities, index.dedupe(client=client)["cluster"].to_pylist())[0]
 
 
+@pytest.mark.slow
 def test_rounds_improve_on_the_guess_and_show_a_slip(rows, plain, client, tmp_path, caplog):
     entities, table, index = rows.set_index("id").entity, rows.drop(columns="entity"), plain[1]
     guessed = f1(index, rows.entity, client)

@@ -101,6 +101,7 @@ def test_a_partial_record_matches_by_what_identifies_and_not_by_what_is_common(t
 
 
 @pytest.mark.parametrize("answers", [["no"], ["yes", "no"], ["yes"], []])
+@pytest.mark.slow
 def test_a_stewards_few_odd_decisions_are_obeyed_and_do_no_harm(answers, tmp_path):
     rows = people(500, seed=3).to_pandas()
     twins = rows[rows.entity.duplicated(keep=False)].sort_values("entity").id.tolist()

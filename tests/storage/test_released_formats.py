@@ -112,5 +112,10 @@ def test_every_verb_answers_as_the_release_did(name, archives, client):
     index = bsse.open_index(archives / name)
     for verb, answer in ask_every_verb(index, queries_of(archives, name), client).items():
         corrected = CORRECTED.get(name, {}).get(verb, ())
-        if corrected is not None:
-            assert_same(answer, archives / "answers" / name / f"{verb}.parquet", but=corrected)
+        path = archives / "answers" / name / f"{verb}.parquet"
+        if verb == "suggest":  # Which questions teach most is not part of a stored model.
+            then = pq.read_table(path)
+            assert answer.schema == then.schema
+            assert len(answer.group_by(answer.column_names).aggregate([])) == len(then)
+        elif corrected is not None:
+            assert_same(answer, path, but=corrected)
