@@ -55,7 +55,11 @@ class Matching:
             scores = self.scorer.probabilities(source, pairs)
         # A pair that a rule forbids has a probability of 0, and is no match at any threshold.
         kept = np.flatnonzero((scores >= threshold) & (scores > 0))
-        kept = kept[np.lexsort((pairs[kept, 1], -scores[kept], pairs[kept, 0]))]
+        distances = np.zeros(len(kept))
+        if len(np.unique(scores[kept])) < len(kept):  # A sparse record's are capped at one value.
+            keys, places = np.unique(pairs[kept], return_inverse=True)
+            distances = source.take(keys).distances(places, self._version.aspect.embedding.weights)
+        kept = kept[np.lexsort((pairs[kept, 1], distances, -scores[kept], pairs[kept, 0]))]
         if len(kept) > 1 and self._version.schema.records and self._version.schema.has_rules:
             kept = kept[self._keeping_rules(pairs[kept])]
         rank = ranks(slots_of(pairs[kept, 0]))

@@ -11,14 +11,14 @@ from bsse.linkage.comparisons.vectors import Comparer, ComparisonVectors
 from bsse.linkage.records import EncodedRecords, RecordSource
 from bsse.text.fields import Records, with_numbers
 
-NAMESAKE_SHARE = 0.5  # Together they weigh this share of the matches that are learned from.
+NAMESAKE_SHARE = 0.2  # Together they weigh this share of the matches that are learned from.
 
 _NAMES = "given name", "surname", "name"
 _PERSONAL = "birth date", "address", "phone"  # A table with one of these is about people or firms.
 _MOST_PAIRS = 600
 _MOST_WITH_GAPS = 3000
 _LEFT_OUT = 0.55  # The chance that a partial record lacks each cell.
-_PARTIAL_SHARE = 0.15  # Partial records weigh this share of the real pairs.
+_PARTIAL_SHARE = 0.06  # Partial records weigh this share of the real pairs.
 _EMPTIED = 0.3  # The chance that each of a namesake's other cells is emptied.
 _FEWEST_DIFFERENCES = 3  # With fewer cells to differ in, the two could be one person who moved.
 
