@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bsse.linkage.comparisons.record_pairs import filled_cells
-from bsse.linkage.comparisons.vectors import Comparer, ComparisonVectors
+from bsse.linkage.comparisons.vectors import Comparer, ComparisonVectors, affordable_pairs
 from bsse.linkage.records import EncodedRecords, RecordSource
 from bsse.text.fields import Records, with_numbers
 
@@ -95,11 +95,16 @@ def partial_records(
     """
     if len(fields := comparer.sketcher.fields) <= _FEWEST_DIFFERENCES:
         return None
-    chosen = np.sort(rng.permutation(len(pairs))[:_MOST_WITH_GAPS])
+    chosen = np.sort(rng.permutation(len(pairs))[: _most_copies(comparer)])
     emptied = rng.random((len(fields), len(chosen), 2)) < [_LEFT_OUT, 0]
     made = _emptied(comparer, source, pairs[chosen], emptied, rng)
     weight = _PARTIAL_SHARE * len(pairs) / max(len(chosen), 1)
     return made and PairsWithGaps(chosen[made.origins], made.vectors, weight)
+
+
+def _most_copies(comparer: Comparer) -> int:
+    """A wide table's vectors are large, and must leave room for the real pairs'."""
+    return min(_MOST_WITH_GAPS, affordable_pairs(comparer.sketcher.fields) // 10)
 
 
 def _emptied(
@@ -117,7 +122,7 @@ def _emptied(
     records = source.take(keys)
     had_both = filled_cells(Records(fields, records.values))[:, places].all(axis=2)
     changed = np.flatnonzero((emptied.any(axis=2) & had_both).any(axis=0))
-    if not len(kept := np.sort(rng.permutation(changed)[:_MOST_WITH_GAPS])):
+    if not len(kept := np.sort(rng.permutation(changed)[: _most_copies(comparer)])):
         return None
     copies = records.at(places[kept].ravel())
     whole = Records(fields, copies.values)
