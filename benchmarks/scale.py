@@ -69,7 +69,8 @@ def measure(arguments: list, workers: int | list[psutil.Popen]) -> Measured:
                 found.worker_bytes = max(
                     [found.worker_bytes, *(p.memory_info().rss for p in others)]
                 )
-            time.sleep(0.25)  # Looking takes time from the workers.
+            with contextlib.suppress(psutil.TimeoutExpired):
+                driver.wait(0.25)  # Looking more often would take time from the workers.
     found.seconds = time.perf_counter() - start
     if driver.returncode:
         raise SystemExit(f"{' '.join(command)} failed")

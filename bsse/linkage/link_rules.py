@@ -10,32 +10,45 @@ from bsse.linkage.records import RecordSource
 from bsse.linkage.rules import EMPTY, RuleValues
 from bsse.text.fields import Field
 
-_ORDER = 'ORDER BY probability DESC, "left", "right"'
-_OUTRANKED = {
-    "one per": "row_number() OVER (PARTITION BY {row}, {value} {order}) > 1",
-    "must agree": "first_value({value}) OVER (PARTITION BY {row} {order}) <> {value}",
-}
+
+class PartnerRules:
+    """Goes through links by row, and each row's from its likeliest, in one or several batches."""
+
+    def __init__(self, fields: tuple[Field, ...], source: RecordSource) -> None:
+        self._fields, self._source = fields, source
+        self._row: int | None = None
+        self._held: list[set[int]] = []  # For each rule, the values of the row's partners so far.
+
+    def outranked(self, rows: np.ndarray, partners: np.ndarray) -> np.ndarray:
+        """For each link, whether it breaks a rule together with a likelier one that stays."""
+        keys, places = np.unique(partners, return_inverse=True)
+        rules, hashes = RuleValues.of(self._fields, self._source.take(keys).values).at(places)
+        outranked = np.zeros(len(rows), bool)
+        for link, (row, cells) in enumerate(zip(rows.tolist(), hashes.T.tolist(), strict=True)):
+            if row != self._row:
+                self._row, self._held = row, [set() for _ in rules]
+            filled = [one for one in zip(rules, cells, self._held, strict=True) if one[1] != EMPTY]
+            if any(held and (cell in held) == (rule == "one per") for rule, cell, held in filled):
+                outranked[link] = True
+                continue
+            for _, cell, held in filled:
+                held.add(cell)
+        return outranked
 
 
 def outranked_links(
     links: Iterator[pa.Table], fields: tuple[Field, ...], source: RecordSource
 ) -> pa.Table:
-    """The `left` and `right` of each link that breaks a rule together with a likelier one."""
-    rules = [field.rule for field in fields if field.rule]
-
-    def with_values(part: pa.Table) -> pa.Table:
-        for side in ("left", "right"):
-            keys, places = np.unique(part[side].to_numpy(), return_inverse=True)
-            for number, hashes in enumerate(RuleValues.of(fields, source.take(keys).values).hashes):
-                part = part.append_column(f"{side}{number}", pa.array(hashes[places]))
-        return part
-
-    queries = [
-        f'(SELECT "left", "right" FROM links WHERE {other}{number} <> {EMPTY} QUALIFY '
-        + _OUTRANKED[rule].format(row=f'"{side}"', value=f"{other}{number}", order=_ORDER)
-        + ")"
-        for number, rule in enumerate(rules)
-        for side, other in (("left", "right"), ("right", "left"))
-    ]
-    with scratch_database(links=map(with_values, links)) as database:
-        return pa.concat_tables(results(database, " UNION ".join(queries)))
+    """The `left` and `right` of each link that either of its rows cannot keep."""
+    outranked = [pa.table(dict.fromkeys(("left", "right"), np.zeros(0, np.int64)))]
+    with scratch_database(links=links) as database:
+        for row, partner in (("left", "right"), ("right", "left")):
+            rules = PartnerRules(fields, source)
+            query = f"""
+                SELECT "left", "right" FROM links QUALIFY count(*) OVER (PARTITION BY "{row}") > 1
+                ORDER BY "{row}", probability DESC, "{partner}"
+            """
+            for part in filter(len, results(database, query)):
+                flags = rules.outranked(part[row].to_numpy(), part[partner].to_numpy())
+                outranked.append(part.filter(flags))
+    return pa.concat_tables(outranked)

@@ -9,7 +9,7 @@ from bsse.kernels.predicates import NO_KEY
 from bsse.linkage.blocking.shared_keys import SharedKeys
 from bsse.linkage.cached_records import CachedRecords, WithIncoming
 from bsse.linkage.records import EncodedRecords
-from bsse.linkage.rules import RuleValues
+from bsse.linkage.link_rules import PartnerRules
 from bsse.linkage.scoring.scorer import scorer_of, warn_if_guessing
 from bsse.search.cells import CACHE_BYTES, CellSearch
 from bsse.search.loaded import as_table, ranks, take_unchecked
@@ -61,7 +61,8 @@ class Matching:
             distances = source.take(keys).distances(places, self._version.aspect.embedding.weights)
         kept = kept[np.lexsort((pairs[kept, 1], distances, -scores[kept], pairs[kept, 0]))]
         if len(kept) > 1 and self._version.schema.records and self._version.schema.has_rules:
-            kept = kept[self._keeping_rules(pairs[kept])]
+            rules = PartnerRules(self._version.schema.fields, self._stored)
+            kept = kept[~rules.outranked(*pairs[kept].T)]
         rank = ranks(slots_of(pairs[kept, 0]))
         kept, rank = kept[rank <= k], rank[rank <= k]
         columns = {
@@ -73,18 +74,6 @@ class Matching:
         if self._entities:
             columns["entity"] = self._entities.entities_at(pairs[kept, 1])
         return as_table(columns)
-
-    def _keeping_rules(self, pairs: np.ndarray) -> np.ndarray:
-        """Which of the sorted matches stay. A record and all its matches are one entity, so a match
-        must not break a rule together with a likelier one."""
-        slots, places = np.unique(pairs[:, 1], return_inverse=True)
-        rules = RuleValues.of(self._version.schema.fields, self._stored.take(slots).values)
-        stays, firsts = np.ones(len(pairs), bool), pairs[:, 0].searchsorted(pairs[:, 0])
-        for match in np.flatnonzero(firsts < np.arange(len(pairs))):
-            likelier = places[firsts[match] : match][stays[firsts[match] : match]]
-            together = np.column_stack([likelier, np.full(len(likelier), places[match])])
-            stays[match] = not rules.forbid(together).any()
-        return stays
 
     def _candidates(
         self, keys: np.ndarray, codes: np.ndarray, records: Records | None, most: int

@@ -9,6 +9,8 @@ from bsse.storage.answers import AnsweredPairs
 
 _SPAN = 1 / 2000, 1 / 2  # Matches may be as rare as the first share of the candidates, or the last.
 _CHOICE = 3  # Each question is the most novel of so many uncertain pairs.
+_FURTHER_SHARE = 0.1  # This share of the questions lie further from the boundary, on each side.
+_FURTHEST = 10  # They come from up to so many times as many pairs as the uncertain ones do.
 _MOST_AVOIDED = 500  # New questions differ from so many of the latest answers.
 _FEWEST_OF_A_KIND = 3  # With fewer of yes or of no, the boundary may be anywhere.
 _COLUMNS_SHARE = 0.35  # At most this share of the first questions try single columns.
@@ -34,7 +36,9 @@ def choose_questions(
         available[chosen] = False
         spanning = _spanning(pool, np.flatnonzero(available), -(-(n - len(chosen)) // 2), rng)
         chosen = np.append(chosen, spanning)
-        available[chosen] = False
+    elif pool.has_matcher:
+        chosen = _further_out(pool, np.flatnonzero(available), n)
+    available[chosen] = False
     answered = pool.places(answers.pairs[-_MOST_AVOIDED:])
     avoided = np.append(answered[answered >= 0], chosen)
     uncertain = _uncertain(pool, np.flatnonzero(available), n - len(chosen), avoided, rng)
@@ -77,6 +81,18 @@ def _spanning(
     ranks = np.cumsum(pool.weights[order])
     marks = ranks[-1] * np.geomspace(*_SPAN, n) * rng.uniform(0.9, 1.1, n)
     return np.unique(order[ranks.searchsorted(marks)])
+
+
+def _further_out(pool: QuestionPool, places: np.ndarray, n: int) -> np.ndarray:
+    """A few of `n` questions, from beyond the least sure pairs on each side of the boundary.
+
+    If the boundary is misplaced, the pairs near it all get one answer. These show where it lies.
+    """
+    chosen, count = [np.zeros(0, np.int64)], int(_FURTHER_SHARE * n)
+    for side in (places[pool.odds[places] > 0], places[pool.odds[places] <= 0]):
+        ranks = (np.geomspace(1, _FURTHEST, count) * _CHOICE * n / 2).astype(int)
+        chosen.append(side[np.argsort(np.abs(pool.odds[side]))][ranks[ranks < len(side)]])
+    return np.concatenate(chosen)
 
 
 def _uncertain(

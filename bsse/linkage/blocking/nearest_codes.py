@@ -18,7 +18,7 @@ from bsse.linkage.records import EncodedRecords
 from bsse.search.cells import CellSearch
 from bsse.search.loaded import ranks
 from bsse.search.scan import CodeIndex
-from bsse.storage.row_keys import INDEX
+from bsse.storage.row_keys import INDEX, tables_of
 from bsse.storage.stored_tables import StoredTables
 from bsse.storage.versions import Version
 from bsse.text.sketcher import Sketcher
@@ -26,6 +26,7 @@ from bsse.text.sketcher import Sketcher
 CANDIDATES = "candidates"
 
 _ROWS_IN_A_SCAN = 2**17  # A task holds the codes of so many rows at a time.
+_SOONER_INSIDE = 4  # Clustering fills in the pairs that sorting misses, so one table sorts sooner.
 _MOST_COPIES = 4  # More rows with one code would crowd all others out of a row's candidates.
 _FAR_QUERIES_AT_ONCE = 512  # Each has thousands of results.
 _CACHE_BYTES = 2**28  # A search inside a task must leave room for the task's own data.
@@ -35,7 +36,7 @@ _FEWEST_SAMPLED_ROWS = 300  # Fewer rows would show too few matches.
 
 @dataclass(frozen=True)
 class BlockingLimits:
-    scanned_pairs: int = 2**32  # Up to so many pairs, comparing all is as quick as sorting.
+    scanned_pairs: int = 2**32  # Up to so many pairs, comparing all takes some seconds.
     shard_bytes: int = 2**25  # One task sorts so many bytes of keys and codes.
 
 
@@ -48,11 +49,24 @@ class NearestCodes:
     table: int
     limits: BlockingLimits = BlockingLimits()
 
+    @property
+    def is_exact(self) -> bool:
+        n_pairs = self.partitions.sizes[self.table] * self.partitions.sizes[INDEX]
+        return n_pairs * (_SOONER_INSIDE if self.table == INDEX else 1) <= self.limits.scanned_pairs
+
+    def exact_of(self, keys: np.ndarray) -> Candidates:
+        """The exact candidates of a few rows, once `run` has finished. Their keys must ascend."""
+        if self.is_exact:
+            return stored_candidates(self.partitions, keys)
+        weights = self.version.aspect.embedding.weights
+        return exact_candidates(self.partitions, weights, self.partitions.take(keys))
+
     def run(self, runner: Runner) -> None:
         partitions, weights = self.partitions, self.version.aspect.embedding.weights
         numbers = partitions.of_table(self.table)
-        if partitions.sizes[self.table] * partitions.sizes[INDEX] <= self.limits.scanned_pairs:
-            partitions.fill(runner, CANDIDATES, numbers, _Scan(partitions, self.table, weights))
+        if self.is_exact:
+            task = partial(_scan_partition, partitions, weights)
+            partitions.fill(runner, CANDIDATES, numbers, task)
         elif partitions.missing(CANDIDATES, numbers):
             sketcher = partial(_record_sketcher, self.version.unread())
             blocker = SortedNeighbourhood(partitions, self.table, weights, self.limits.shard_bytes)
@@ -71,24 +85,22 @@ def stored_candidates(partitions: RecordPartitions, keys: np.ndarray) -> Candida
     return Candidates.joined([part.of_rows(keys) for part in parts])
 
 
-@dataclass(frozen=True)
-class _Scan:
-    """The task that compares one partition with the whole index."""
+def exact_candidates(
+    partitions: RecordPartitions, weights: np.ndarray, queries: EncodedRecords
+) -> Candidates:
+    """The sorted candidates of some rows of one table, from a scan of the whole index."""
+    numbers, best = partitions.of_table(INDEX), list[Candidates]()
+    step = _ROWS_IN_A_SCAN // partitions.partition_rows
+    for start in range(0, len(numbers), step):
+        parts = [partitions.records(n)[:2] for n in numbers[start : start + step]]
+        rows = EncodedRecords(*map(np.concatenate, zip(*parts, strict=True)))
+        new = scan(queries, rows, weights, same_table=tables_of(queries.keys[0]) == INDEX)
+        best = [Candidates.joined([*best, new]).nearest(MOST_CANDIDATES, weights.sum())]
+    return best[0]
 
-    partitions: RecordPartitions
-    table: int
-    weights: np.ndarray
 
-    def __call__(self, number: int) -> pa.Table:
-        partitions, best = self.partitions, list[Candidates]()
-        queries, numbers = partitions.records(number), partitions.of_table(INDEX)
-        step = _ROWS_IN_A_SCAN // partitions.partition_rows
-        for start in range(0, len(numbers), step):
-            parts = [partitions.records(n)[:2] for n in numbers[start : start + step]]
-            rows = EncodedRecords(*map(np.concatenate, zip(*parts, strict=True)))
-            new = scan(queries, rows, self.weights, same_table=self.table == INDEX)
-            best = [Candidates.joined([*best, new]).nearest(MOST_CANDIDATES, self.weights.sum())]
-        return pa.table(best[0]._asdict())
+def _scan_partition(partitions: RecordPartitions, weights: np.ndarray, number: int) -> pa.Table:
+    return pa.table(exact_candidates(partitions, weights, partitions.records(number))._asdict())
 
 
 def scan(

@@ -32,6 +32,18 @@ def affordable_pairs(fields: Sequence[Field]) -> int:
     return max(_HELD_CELLS // len(fields), _FEWEST_HELD_PAIRS)
 
 
+def distinct_pairs(pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs that neither repeat nor reverse an earlier one, and each pair's place among them.
+
+    Two rows are often each other's candidates, and comparing is the same both ways.
+    """
+    keys, rows = np.unique(pairs, return_inverse=True)
+    numbers = rows.min(axis=1) * len(keys) + rows.max(axis=1)
+    _, firsts, places = np.unique(numbers, return_index=True, return_inverse=True)
+    kept = np.sort(firsts)
+    return pairs[kept], kept.searchsorted(firsts)[places]
+
+
 class ComparisonVectors(NamedTuple):
     values: np.ndarray  # float32 (pairs, features), NaN where a cell is empty.
     words: sparse.csr_array  # (pairs, WORD_SLOTS): the words that only one row has.
@@ -109,7 +121,8 @@ class Comparer:
 
     def vectors(self, source: RecordSource, pairs: np.ndarray) -> ComparisonVectors:
         """The vectors of (pairs, 2) row keys, of which there must be at least one pair."""
-        return ComparisonVectors.joined(list(self.batches(source, pairs)))
+        distinct, places = distinct_pairs(pairs)
+        return ComparisonVectors.joined(list(self.batches(source, distinct))).take(places)
 
     def batches(self, source: RecordSource, pairs: np.ndarray) -> Iterator[ComparisonVectors]:
         """The same in batches of bounded size, in the order of the pairs."""

@@ -52,7 +52,7 @@ class LinearModel(NamedTuple):
 
     def log_odds(self, scaled: np.ndarray, words: sparse.csr_array) -> np.ndarray:
         # This is no matrix product, whose rounding would depend on the batch.
-        return (scaled * self.slopes).sum(axis=1) + words @ self.word_slopes + self.intercept
+        return np.vecdot(scaled, self.slopes) + words @ self.word_slopes + self.intercept
 
     def rescaled(self, factor: float = 1.0, shift: float = 0.0) -> "LinearModel":
         """The model whose log odds are `factor` times these, plus `shift`."""

@@ -10,7 +10,7 @@ from bsse.execution.job import digest
 from bsse.folder import Folder
 from bsse.linkage.comparisons.library import comparisons_of_format_2
 from bsse.linkage.comparisons.sparse_records import LOOK_ALIKES, are_sparse_look_alikes
-from bsse.linkage.comparisons.vectors import Comparer
+from bsse.linkage.comparisons.vectors import Comparer, distinct_pairs
 from bsse.linkage.records import RecordSource
 from bsse.linkage.scoring.matcher import Matcher, capped_probabilities
 from bsse.linkage.scoring.scorer import Scorer
@@ -67,11 +67,12 @@ class MatcherScorer(Scorer):
     def probabilities(
         self, source: RecordSource, pairs: np.ndarray, distances: np.ndarray | None = None
     ) -> np.ndarray:
+        pairs, places = distinct_pairs(pairs)
         parts = [
             capped_probabilities(self.matcher.model.log_odds(vectors) + self.shift, vectors)
             for vectors in self.matcher.comparer.batches(source, pairs)
         ]
-        return np.concatenate(parts or [np.zeros(0)])
+        return np.concatenate(parts or [np.zeros(0)])[places]
 
     def unreliable_rows(
         self, source: RecordSource, keys: np.ndarray, groups: np.ndarray

@@ -1,5 +1,6 @@
 """Made-up pairs, which teach a matcher what an empty cell does and does not mean."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +12,7 @@ from bsse.linkage.comparisons.vectors import Comparer, ComparisonVectors, afford
 from bsse.linkage.records import EncodedRecords, RecordSource
 from bsse.text.fields import Records, with_numbers
 
-NAMESAKE_SHARE = 0.2  # Together they weigh this share of the matches that are learned from.
-
+_NAMESAKE_SHARE = 0.2  # Together they weigh this share of the matches that are learned from.
 _NAMES = "given name", "surname", "name"
 _PERSONAL = "birth date", "address", "phone"  # A table with one of these is about people or firms.
 _MOST_PAIRS = 600
@@ -61,9 +61,36 @@ class PairsWithGaps(NamedTuple):
     vectors: ComparisonVectors
     weight: float  # Each weighs so many times as much as its origin.
 
-    def weights(self, of_origins: np.ndarray) -> np.ndarray:
+
+class MadeUpPairs(NamedTuple):
+    """The pairs that training appends to the real ones: copies with gaps, and then namesakes."""
+
+    copies: Sequence[PairsWithGaps] = ()
+    namesakes: ComparisonVectors | None = None
+
+    @property
+    def vectors(self) -> list[ComparisonVectors]:
+        return [*(some.vectors for some in self.copies), *filter(None, [self.namesakes])]
+
+    def truth(self, real: np.ndarray) -> np.ndarray:
+        """The truth of all pairs, from that of the real ones. Namesakes do not match."""
+        return self._extended(real, np.zeros(self._n_namesakes))
+
+    def folds(self, real: np.ndarray, n_folds: int) -> np.ndarray:
+        return self._extended(real, np.arange(self._n_namesakes) % n_folds)
+
+    def weights(self, real: np.ndarray, truth: np.ndarray) -> np.ndarray:
         """Copies too sparse to identify anything count too, as they show how little that is."""
-        return of_origins[self.origins] * self.weight
+        each = _NAMESAKE_SHARE * (real @ truth) / max(self._n_namesakes, 1)
+        of_copies = (real[some.origins] * some.weight for some in self.copies)
+        return np.concatenate([real, *of_copies, np.full(self._n_namesakes, each)])
+
+    def _extended(self, real: np.ndarray, of_namesakes: np.ndarray) -> np.ndarray:
+        return np.concatenate([real, *(real[some.origins] for some in self.copies), of_namesakes])
+
+    @property
+    def _n_namesakes(self) -> int:
+        return len(self.namesakes.values) if self.namesakes else 0
 
 
 def with_gaps(

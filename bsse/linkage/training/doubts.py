@@ -19,9 +19,7 @@ _GIANT = 0.25  # If this share of random pairs match, one cluster holds half of 
 _FEWEST_FOR_GIANT = 50  # A smaller table may well be about a few entities.
 _MANY_ROWS = 0.3  # A column may name the entity if this share of the rows repeat its values.
 _NEARLY_NOTHING = 0.05  # Rows with fewer matches than this, on average, are nearly all alone.
-_BEYOND_CHANCE = (
-    0.5  # From 0 where a name's words are independent, to 1 where one decides the rest.
-)
+_BEYOND_CHANCE = 0.5  # It is 0 if a name's words are independent, and 1 if one decides the rest.
 
 
 def checked_guess(guesser: Guesser) -> tuple[Guess, list[Doubt]]:

@@ -18,7 +18,7 @@ from bsse.linkage.comparisons.vectors import ComparisonVectors
 from bsse.linkage.rules import RuleValues
 from bsse.linkage.scoring.matcher import Matcher, Standardiser
 from bsse.linkage.training.augmentation import (
-    NAMESAKE_SHARE,
+    MadeUpPairs,
     PairsWithGaps,
     partial_records,
     with_gaps,
@@ -108,21 +108,13 @@ class Guesser:
 
     def _refined(self, start: Start, regression: LogisticRegression, augment: bool = True) -> Guess:
         graph, learned = self._graph, regression
-        gaps, namesakes = (self._with_gaps, self.table.namesakes) if augment else ([], None)
-        for made in filter(None, (*(copies.vectors for copies in gaps), namesakes)):
+        made_up = MadeUpPairs(self._with_gaps, self.table.namesakes) if augment else MadeUpPairs()
+        for made in made_up.vectors:
             learned = learned.with_pairs(self._standardiser(made.values), made.words)
         learned, odds = learned.without_words(), start(graph.vectors)
         for threshold in _THRESHOLDS:
             calls = graph.together(odds, threshold)
-            labels, weights = [calls], [graph.weights]
-            for copies in gaps:
-                labels.append(calls[copies.origins])
-                weights.append(copies.weights(graph.weights))
-            if namesakes:
-                count = len(namesakes.values)
-                labels.append(np.zeros(count, bool))
-                weights.append(np.full(count, NAMESAKE_SHARE * (graph.weights @ calls) / count))
-            linear = learned.fit(1.0 * np.concatenate(labels), np.concatenate(weights))
+            linear = learned.fit(made_up.truth(calls), made_up.weights(graph.weights, calls))
             odds = regression.log_odds(linear)
         together = graph.together(odds, _THRESHOLDS[-1])
         n_matches = graph.weights @ together

@@ -80,6 +80,7 @@ class SampledTable:
     comparer: Comparer
     source: RecordSource
     find: FindCandidates
+    nearest: Candidates  # Those of the rows with `keys`.
     keys: np.ndarray  # The ascending keys of random rows among those that look for matches.
     index_keys: np.ndarray  # The same of the index's rows, which differ only for a linked table.
     most_pairs: int  # A task can hold the vectors of so many pairs.
@@ -91,7 +92,7 @@ class SampledTable:
 
     @cached_property
     def candidates(self) -> CandidateSample:
-        return CandidateSample.of(self.find(self.keys), self.comparer, self.source)
+        return CandidateSample.of(self.nearest, self.comparer, self.source)
 
     @cached_property
     def random(self) -> PairSample:
@@ -105,7 +106,7 @@ class SampledTable:
     def same_value(self) -> PairSample:
         """The pairs that are equal in some column, and not among each other's candidates."""
         pairs, sharers = self.keys[self._same_value.places], self._same_value.sharers
-        new = ~are_among(pairs, self.find(self.keys).pairs)
+        new = ~are_among(pairs, self.nearest.pairs)
         kept = self.rng.permutation(np.flatnonzero(new))[: self.most_pairs // 8]
         return self._compared(pairs[kept], sharers[kept] * new.sum() / max(len(kept), 1))
 

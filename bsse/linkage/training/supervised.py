@@ -10,7 +10,7 @@ from scipy.special import expit
 from bsse.learning.examples import split
 from bsse.linkage.comparisons.vectors import ComparisonVectors
 from bsse.linkage.scoring.matcher import Matcher, Standardiser
-from bsse.linkage.training.augmentation import NAMESAKE_SHARE, PairsWithGaps
+from bsse.linkage.training.augmentation import MadeUpPairs
 from bsse.linkage.training.logistic_regression import LogisticRegression, untrained
 from bsse.linkage.training.pu_learning import impute_hidden_partners
 from bsse.linkage.training.samples import CandidateSample
@@ -65,10 +65,9 @@ def fit_matcher(
     sample: CandidateSample,
     folds: np.ndarray,
     rng: np.random.Generator,
-    namesakes: ComparisonVectors | None = None,
-    copies: PairsWithGaps | None = None,
+    made_up: MadeUpPairs = MadeUpPairs(),  # noqa: B008
 ) -> Fitted:
-    """`namesakes` and `copies` are made up, so they teach but calibrate nothing."""
+    """The `made_up` pairs teach, but calibrate nothing."""
     standardiser, regression = _regression(vectors, sample.vectors)
     # Unidentifiable rows are ruled out whatever they score, so their pairs would only confuse.
     weights = pairs.weights * vectors.open
@@ -82,22 +81,11 @@ def fit_matcher(
 
     with_trees = min(similar.sum(), (~similar).sum()) >= _FEWEST_FOR_TREES
     real = slice(len(similar))
-    if namesakes is not None:
-        n_made, total = len(namesakes.values), NAMESAKE_SHARE * (weights @ truth)
-        regression = regression.with_pairs(standardiser(namesakes.values), namesakes.words)
-        vectors = ComparisonVectors.joined([vectors, namesakes])
-        truth = np.append(truth, np.zeros(n_made))
-        weights = np.append(weights, np.full(n_made, total / n_made))
-        folds = np.append(folds, np.arange(n_made) % _FOLDS)
-    if copies is not None:
-        regression = regression.with_pairs(
-            standardiser(copies.vectors.values), copies.vectors.words
-        )
-        vectors = ComparisonVectors.joined([vectors, copies.vectors])
-        truth, folds = (
-            np.append(real_ones, real_ones[copies.origins]) for real_ones in (truth, folds)
-        )
-        weights = np.append(weights, copies.weights(weights))
+    for made in made_up.vectors:
+        regression = regression.with_pairs(standardiser(made.values), made.words)
+    vectors = ComparisonVectors.joined([vectors, *made_up.vectors])
+    weights, truth = made_up.weights(weights, truth), made_up.truth(truth)
+    folds = made_up.folds(folds, _FOLDS)
     held_out = np.zeros((len(truth), 2))
     held_out[:, 0] = regression.held_out(truth, weights, folds)
     for fold in np.unique(folds) if with_trees else ():

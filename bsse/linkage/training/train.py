@@ -10,13 +10,13 @@ from scipy.special import expit
 from bsse.evaluation.matches import best_threshold, disputed, pair_quality
 from bsse.learning.examples.types import Similarity
 from bsse.linkage.blocking.candidates import SAMPLED_OF_A_ROW
-from bsse.linkage.blocking.nearest_codes import stored_candidates
+from bsse.linkage.blocking.nearest_codes import NearestCodes, stored_candidates
 from bsse.linkage.comparisons.library import PLAIN_COSINE, comparisons_for
 from bsse.linkage.comparisons.record_pairs import filled_cells
 from bsse.linkage.comparisons.vectors import Comparer, ComparisonVectors, affordable_pairs
 from bsse.linkage.partitions import RecordPartitions
 from bsse.linkage.scoring.matcher import Matcher, capped_probabilities
-from bsse.linkage.training.augmentation import PairsWithGaps, partial_records
+from bsse.linkage.training.augmentation import MadeUpPairs, partial_records
 from bsse.linkage.training.doubts import checked_guess
 from bsse.linkage.training.few_answers import correct, guess_that_fits
 from bsse.linkage.training.guess import GUESSING_THRESHOLD, Guesser
@@ -61,7 +61,7 @@ def train_matcher(
     most_pairs = affordable_pairs(fields)
     n_sampled = min(_SAMPLED_ROWS, most_pairs // SAMPLED_OF_A_ROW)
     keys, index_keys = (tables.sample(t, n_sampled, rng) for t in (tables.query_table, INDEX))
-    if not len(find(keys).left):
+    if not len((nearest := find(keys)).left):
         return None
 
     pairs = recall = None
@@ -80,7 +80,9 @@ def train_matcher(
     usual_cells = float(np.quantile(n_cells, _USUAL_QUANTILE))
     comparisons = comparisons_for(fields, may_use_context)
     comparer = Comparer.of(version, comparisons, usual_cells, nicknames())
-    table = SampledTable(comparer, partitions, find, keys, index_keys, most_pairs, rng)
+    if are_few:  # A guess holds a pair against its row's runners-up, most of which sorting misses.
+        nearest = NearestCodes(version, partitions, tables.query_table).exact_of(keys)
+    table = SampledTable(comparer, partitions, find, nearest, keys, index_keys, most_pairs, rng)
     sample = table.candidates
     if pairs is None:
         guess, doubts = checked_guess(Guesser(table))
@@ -95,7 +97,9 @@ def train_matcher(
             vectors = vectors.of_first(len(comparer.comparisons))
             sample = sample._replace(vectors=sample.vectors.of_first(len(comparer.comparisons)))
         copies = partial_records(comparer, partitions, pairs.pairs, rng.spawn(1)[0])
-        trained = _from_many(pairs, vectors, sample, folds, rng, table.namesakes, copies)
+        namesakes = replace(table, comparer=comparer).namesakes
+        made_up = MadeUpPairs([copies] if copies else [], namesakes)
+        trained = _from_many(pairs, vectors, sample, folds, rng, made_up)
 
     total_weight, threshold = version.aspect.embedding.weights.sum(), trained.info["threshold"]
     described = describe_matcher(
@@ -116,10 +120,9 @@ def _from_many(
     sample: CandidateSample,
     folds: np.ndarray,
     rng: np.random.Generator,
-    namesakes: ComparisonVectors | None,
-    copies: PairsWithGaps | None,
+    made_up: MadeUpPairs,
 ) -> _Trained:
-    fitted = fit_matcher(pairs, vectors, sample, folds, rng, namesakes, copies)
+    fitted = fit_matcher(pairs, vectors, sample, folds, rng, made_up)
     if fitted.held_out is None:
         return _Trained(fitted.matcher, {"threshold": 0.5})
     probabilities = capped_probabilities(fitted.held_out, vectors)
