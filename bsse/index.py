@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from bsse.errors import InputError
 from bsse.folder import Folder
 from bsse.io.catalog import locate, resolve
 from bsse.io.locations import is_database
@@ -156,7 +155,7 @@ class Index(IndexReader):
         """
         from bsse.linkage.active_learning.suggest import refuse_to_lose_answers, sheet_at, suggest
 
-        self._require_rows()
+        self.version.manifest.require_rows()
         check_count("n", n)
         if path := locate(out):
             check_output(path)
@@ -176,9 +175,5 @@ class Index(IndexReader):
         client: Any,
         scratch_name: str = "result.parquet",
     ) -> tuple[pa.Table | None, Any]:
-        self._require_rows()
+        self.version.manifest.require_rows()
         return run_to_result(partial(run, self.version), options, client, scratch_name)
-
-    def _require_rows(self) -> None:
-        if not self.version.manifest.rows:
-            raise InputError("every row of this index has been deleted")

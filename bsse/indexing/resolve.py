@@ -10,7 +10,6 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from bsse.errors import InputError
 from bsse.execution.job import Job, Runtime, StageResult, digest
 from bsse.folder import Checksums, Folder
 from bsse.indexing.carry_examples import carry_holdout, carry_pairs
@@ -69,8 +68,7 @@ def run_resolve(options: ResolveOptions, runtime: Runtime) -> Outcome:
         if stored and not (manifest.rows and (full or state.stale or len(decided))):
             logger.info("nothing to do: no row or decision has changed")
             return Outcome(old, changed=False)
-        if not manifest.rows:
-            raise InputError("every row of this index has been deleted")
+        manifest.require_rows()
         full = full or not is_small_change(state.stale + len(decided), manifest.rows)
 
         scorer = scorer_of(old)

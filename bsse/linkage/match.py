@@ -3,13 +3,12 @@
 import numpy as np
 import pyarrow as pa
 
-from bsse.errors import InputError
 from bsse.kernels.hamming import as_words
 from bsse.kernels.predicates import NO_KEY
 from bsse.linkage.blocking.shared_keys import SharedKeys
 from bsse.linkage.cached_records import CachedRecords, WithIncoming
-from bsse.linkage.records import EncodedRecords
 from bsse.linkage.link_rules import PartnerRules
+from bsse.linkage.records import EncodedRecords
 from bsse.linkage.scoring.scorer import scorer_of, warn_if_guessing
 from bsse.search.cells import CACHE_BYTES, CellSearch
 from bsse.search.loaded import as_table, ranks, take_unchecked
@@ -28,8 +27,7 @@ class Matching:
     """Answers `match` for one version. Threads can share it."""
 
     def __init__(self, version: Version, cells: CellSearch) -> None:
-        if not version.manifest.rows:
-            raise InputError("every row of this index has been deleted")
+        version.manifest.require_rows()
         warn_if_guessing(version)
         self.scorer, self._version, self._cells = scorer_of(version), version, cells
         self._stored = CachedRecords(version, CACHE_BYTES // 2)

@@ -169,8 +169,7 @@ def open_pipeline(
         runtime.work.write(_STARTED, b"")
         yield PairPipeline(version, runtime)
         return
-    if not version.manifest.rows:
-        raise InputError("every row of this index has been deleted")
+    version.manifest.require_rows()
     given = [one for one in inputs if one]
     about = version.manifest
     fingerprints = [one and one.fingerprint() for one in inputs]

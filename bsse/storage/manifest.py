@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
-from bsse.errors import RunError
+from bsse.errors import InputError, RunError
 from bsse.folder import Checksums, Folder
 from bsse.storage.files import damaged, read_checked
 from bsse.storage.layout import TableLayout
@@ -68,6 +68,10 @@ class Manifest(BaseModel, frozen=True):
     def inherited(self) -> dict[str, Any]:
         """The fields that a later version with the same model takes over."""
         return self.model_dump(include=_OF_THE_BUILD) | {"origin": self.learned_in}
+
+    def require_rows(self) -> None:
+        if not self.rows:
+            raise InputError("every row of this index has been deleted")
 
     def write(self, folder: Folder) -> None:
         content = self.model_dump(mode="json")

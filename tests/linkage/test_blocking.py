@@ -9,7 +9,7 @@ from benchmarks.people import people
 from bsse.execution.job import Runtime
 from bsse.execution.runner import LocalRunner
 from bsse.folder import Folder
-from bsse.linkage.blocking.nearest_codes import BlockingLimits
+from bsse.linkage.blocking.nearest_codes import BlockingLimits, NearestCodes, stored_candidates
 from bsse.linkage.dedupe import run_dedupe
 from bsse.linkage.link import run_link
 from bsse.linkage.partitions import RecordPartitions, forget_downloads
@@ -51,3 +51,14 @@ def test_a_remote_partition_is_downloaded_once_however_many_batches_read_it(inde
     assert partitions.take(keys).values["email"] == store.take(store.read_values, keys)["email"]
     forget_downloads()
     remote.remove()
+
+
+def test_a_guess_sees_the_same_candidates_whether_the_table_is_scanned_or_sorted(index, tmp_path):
+    version, runner, keys, found = index.version, LocalRunner(), np.arange(0, 2000, 7), []
+    for name, limits in (("scanned", BlockingLimits()), ("sorted", SORTED[0])):
+        work = Folder.at(tmp_path / name)
+        partitions = RecordPartitions.write(runner, work, {INDEX: version.store}, with_values=True)
+        (blocker := NearestCodes(version, partitions, INDEX, limits)).run(runner)
+        found.append(blocker.exact_of(keys))
+    np.testing.assert_array_equal(found[0].pairs, found[1].pairs)
+    assert len(stored_candidates(partitions, keys).left) < len(found[1].left) / 2

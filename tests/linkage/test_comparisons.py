@@ -11,7 +11,7 @@ from rapidfuzz.distance import OSA
 import bsse
 from bsse.linkage.comparisons import library
 from bsse.linkage.comparisons.record_pairs import RecordPairs
-from bsse.linkage.comparisons.vectors import Comparer
+from bsse.linkage.comparisons.vectors import Comparer, distinct_pairs
 from bsse.linkage.records import StoredRecords
 from bsse.linkage.scoring.scorer import scorer_of
 from bsse.model.matching import NamedComparison
@@ -115,3 +115,10 @@ def test_a_comparison_from_a_later_release_is_named(index):
     )
     with pytest.raises(bsse.RunError, match="'telepathy'; upgrade bsse"):
         scorer_of(version).probabilities(StoredRecords(version), np.array([[0, 1]]))
+
+
+def test_a_pair_and_its_reverse_are_compared_once():
+    pairs = np.array([[7, 2], [1 << 60, 3], [2, 7], [2, 3], [7, 2], [3, 1 << 60]])
+    distinct, places = distinct_pairs(pairs)
+    assert distinct.tolist() == [[7, 2], [1 << 60, 3], [2, 3]]
+    assert places.tolist() == [0, 1, 0, 2, 0, 1]

@@ -95,6 +95,12 @@ def test_a_wrong_rule_is_refused(options, message, ann):
         ann(**options)
 
 
+def test_a_preferred_value_that_no_row_has_is_named(ann, caplog):
+    ann(prefer="source=CRM,wbe")
+    warned = [message for message in caplog.messages if "--prefer" in message]
+    assert warned == ["--prefer: no row has 'wbe' in column 'source'"]
+
+
 def test_many_shards_give_what_one_does(resolved, tmp_path, monkeypatch):
     resolved.entities(merged=tmp_path / "one.csv", provenance=True)
     whole = merged_records._batches

@@ -20,7 +20,8 @@ from bsse.storage.versions import Version
 from bsse.text.fields import Field, Records
 from bsse.text.sketcher import Sketcher
 
-BATCH_PAIRS = 8192  # So many pairs' rows are fetched together.
+_FETCHED_PAIRS = 2**13, 2**16  # A fetch may open every partition, so it serves many pairs ...
+_FETCHED_BYTES = 2**24  # ... as long as their rows take about this much.
 _BATCH_BYTES = 2**21  # The tokens of so many bytes of values stay in the CPU's cache.
 _BATCH_CELLS = 2**17  # This bounds pairs times fields, each of which has dozens of sums.
 _HELD_CELLS = 2**20  # Each takes about 18 features, and training holds a few copies of them.
@@ -126,15 +127,19 @@ class Comparer:
 
     def batches(self, source: RecordSource, pairs: np.ndarray) -> Iterator[ComparisonVectors]:
         """The same in batches of bounded size, in the order of the pairs."""
-        for start in range(0, len(pairs), BATCH_PAIRS):
-            keys, places = np.unique(pairs[start : start + BATCH_PAIRS], return_inverse=True)
-            records = source.take(keys)
+        n_fetched = _FETCHED_PAIRS[0]
+        while len(pairs):
+            keys, places = np.unique(pairs[:n_fetched], return_inverse=True)
+            records, pairs = source.take(keys), pairs[n_fetched:]
             assert records.values is not None
+            n_bytes = records.values.nbytes
+            n_fetched = int(np.clip(len(places) * _FETCHED_BYTES // (n_bytes + 1), *_FETCHED_PAIRS))
             n_cells = len(places) * len(self.sketcher.fields)
-            n_parts = 1 + max(records.values.nbytes // _BATCH_BYTES, n_cells // _BATCH_CELLS)
+            n_parts = 1 + max(n_bytes // _BATCH_BYTES, n_cells // _BATCH_CELLS)
             if n_parts == 1:
                 yield self._compare(records, places)
                 continue
+            records = records._replace(values=records.values.combine_chunks())
             for part in np.array_split(places, min(n_parts, len(places))):
                 rows, local = np.unique(part, return_inverse=True)
                 yield self._compare(records.at(rows), local)

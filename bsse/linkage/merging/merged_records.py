@@ -12,7 +12,7 @@ from bsse.execution import shuffle
 from bsse.folder import Folder
 from bsse.linkage.database import results, scratch_database
 from bsse.linkage.merging.plan import MergePlan
-from bsse.linkage.merging.survivorship import surviving_values
+from bsse.linkage.merging.survivorship import preferred_among, surviving_values
 from bsse.storage.chunks import as_structs
 from bsse.storage.stored_tables import StoredTables
 from bsse.storage.versions import Version
@@ -61,8 +61,13 @@ def _merged_shards(
             batch = batch.filter(batch["number"].is_valid())
             senders.append(str(len(senders)))
             shuffle.send(folder, senders[-1], batch, np.asarray(batch["number"]), n_shards)
+        unseen = {(one.column, value) for one in plan.preferences for value in one.values}
         for shard in range(n_shards):
-            yield _merge(plan, shuffle.receive(folder, senders, shard))
+            received = shuffle.receive(folder, senders, shard)
+            unseen -= preferred_among(plan, *_cells(plan, received))
+            yield _merge(plan, received)
+    for column, value in sorted(unseen):
+        logger.warning("--prefer: no row has %r in column %r", value, column)
 
 
 def _no_rows(schema: pa.Schema) -> pa.RecordBatch:
@@ -88,11 +93,15 @@ def _batches(version: Version, members: Iterable[pa.Table]) -> Iterator[pa.Table
             held = []
 
 
+def _cells(plan: MergePlan, rows: pa.RecordBatch) -> tuple[pa.Table, dict[str, pa.Array]]:
+    """The rows' values, and their kept columns."""
+    kept = {column.name: rows["kept"].field(column.name) for column in plan.schema.kept}
+    return pa.table(pa.RecordBatch.from_struct_array(rows["values"])), kept
+
+
 def _merge(plan: MergePlan, rows: pa.RecordBatch) -> pa.Table:
     numbers, firsts, clusters, sizes = np.unique(rows["number"], True, True, True)
-    names = [column.name for column in plan.schema.kept]
-    kept = {name: rows["kept"].field(name) for name in names}
-    values = pa.table(pa.RecordBatch.from_struct_array(rows["values"]))
+    values, kept = _cells(plan, rows)
     columns = {"number": numbers, "name": rows["name"].take(firsts), "size": sizes}
     for n, (cells, sources) in enumerate(surviving_values(plan, values, kept, clusters).values()):
         columns[f"c{n}"] = cells

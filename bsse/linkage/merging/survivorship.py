@@ -40,6 +40,21 @@ def surviving_values(
     return {name: chosen[name] for name in plan.columns}
 
 
+def preferred_among(
+    plan: MergePlan, values: pa.Table, kept: dict[str, pa.Array]
+) -> set[tuple[str, str]]:
+    """The column and the value of each of `--prefer`'s values that these rows have."""
+    records = Records(plan.schema.fields, values)
+    return {
+        (preference.column, value)
+        for preference in plan.preferences
+        if preference.values
+        for ranks in [np.unique(_ranks(preference, records, kept))]
+        for rank, value in enumerate(preference.values)
+        if rank in ranks
+    }
+
+
 def _of_field(records: Records, field: Field, clusters: np.ndarray) -> _Cells:
     if field.kind == "vector":
         numbers = records.numbers[:, field.span]

@@ -1,7 +1,9 @@
 """Fitting a matcher to many examples, and calibrating it on entities that it was not fitted to."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
@@ -15,9 +17,6 @@ from bsse.linkage.training.logistic_regression import LogisticRegression, untrai
 from bsse.linkage.training.pu_learning import impute_hidden_partners
 from bsse.linkage.training.samples import CandidateSample
 from bsse.linkage.training.training_pairs import AnchorCandidates, TrainingPairs
-
-if TYPE_CHECKING:
-    from lightgbm import Booster
 
 _RIDGE = 30.0  # The features are many and correlated, so they are held near the untrained model.
 _FOLDS = 4  # Each fold costs a fit of the trees, and each fit still sees most of the examples.
@@ -88,13 +87,11 @@ def fit_matcher(
     folds = made_up.folds(folds, _FOLDS)
     held_out = np.zeros((len(truth), 2))
     held_out[:, 0] = regression.held_out(truth, weights, folds)
-    for fold in np.unique(folds) if with_trees else ():
-        held = folds == fold
-        trees = _fit_trees(vectors, truth, weights * ~held)
-        held_out[held, 1] = trees.predict(vectors.values[held], raw_score=True, num_threads=1)
+    text = ""
+    if with_trees:
+        text, held_out[:, 1] = _fit_trees(vectors.values, truth, weights, folds)
     usual = _USUAL_BLEND if with_trees else (1, 0)
     share, tree_share, shift = _blend(held_out[real], truth[real], weights[real], usual)
-    text = _fit_trees(vectors, truth, weights).model_to_string() if with_trees else ""
     linear = regression.fit(truth, weights).rescaled(share, shift)
     matcher = Matcher(standardiser, linear, text, tree_share)
 
@@ -147,12 +144,23 @@ def _regression(
     )
 
 
-def _fit_trees(vectors: ComparisonVectors, similar: np.ndarray, weights: np.ndarray) -> "Booster":
+def _fit_trees(
+    values: np.ndarray, similar: np.ndarray, weights: np.ndarray, folds: np.ndarray
+) -> tuple[str, np.ndarray]:
+    """The trees in LightGBM's format, and each pair's log odds by trees without its fold."""
     import lightgbm  # It is slow to load, and few answers need no trees.
 
-    used = weights > 0
-    table = lightgbm.Dataset(vectors.values[used], similar[used], weight=weights[used])
-    return lightgbm.train(_TREES, table, _TREE_ROUNDS)
+    used, odds = weights > 0, np.zeros(len(values))
+    table = lightgbm.Dataset(values[used], similar[used], weight=weights[used], params=_TREES)
+    held = [folds == fold for fold in np.unique(folds)]
+    # The features are binned once. No other task runs meanwhile, so the fits may take all cores.
+    tables = [table.subset(np.flatnonzero(~some[used]).tolist()).construct() for some in held]
+    with ThreadPoolExecutor(1 + len(held)) as threads:
+        fit = partial(lightgbm.train, _TREES, num_boost_round=_TREE_ROUNDS)
+        whole, *by_fold = threads.map(fit, [table, *tables])
+    for some, trees in zip(held, by_fold, strict=True):
+        odds[some] = trees.predict(values[some], raw_score=True, num_threads=1)
+    return whole.model_to_string(), odds
 
 
 def _blend(

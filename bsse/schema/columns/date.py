@@ -29,6 +29,8 @@ _CLOCKS = [
     f"%Y {clock}".format(seconds)
     for clock, seconds in product(("%H:%M{}", "%H:%M{}%z", "%I:%M{}%p"), ("", ":%S", ":%S.%n"))
 ]
+_PLAIN_DAY = r"^\d{4}-\d\d-\d\d$"
+_PLAIN_SECONDS = "SELECT epoch(try_strptime(day, '%Y-%m-%d')) FROM parts"
 # DuckDB parses the dates, because Arrow's strptime would read 31 February as 3 March.
 _SECONDS = r"""
     SELECT CASE WHEN day = '' THEN 0
@@ -99,16 +101,23 @@ def read(column: pa.Array, day_first: bool) -> Read:
 
 def _read_texts(day_first: bool, texts: pa.Array) -> Floats:
     seconds = np.full(len(texts), np.nan)
-    likely = values.as_mask(pc.match_substring_regex(texts, _PARTS))
-    likely &= values.as_mask(pc.match_substring_regex(texts, r"\d"))
+    # One mistyped date keeps Arrow from parsing a column, so the plain ones have a quick way here.
+    plain = values.as_mask(pc.match_substring_regex(texts, _PLAIN_DAY))
+    if plain.any():
+        seconds[plain] = _query(_PLAIN_SECONDS, pa.table({"day": texts.filter(plain)}))
+    likely = ~plain & values.as_mask(pc.match_substring_regex(texts, r"\d"))
+    likely[likely] = values.as_mask(pc.match_substring_regex(texts.filter(likely), _PARTS))
     if likely.any():
         parts = pa.Table.from_struct_array(pc.extract_regex(texts.filter(likely), _PARTS))
         order = "%d %m" if day_first else "%m %d"
         days = [f"{day} {year}" for day in (order, "%d %b", "%b %d") for year in ("%y", "%Y")]
-        with _database().cursor() as cursor:
-            query = cursor.register("parts", parts).sql(_SECONDS.format(days=days, clocks=_CLOCKS))
-            seconds[likely] = values.as_floats(pa.table(query)[0])
+        seconds[likely] = _query(_SECONDS.format(days=days, clocks=_CLOCKS), parts)
     return seconds
+
+
+def _query(sql: str, parts: pa.Table) -> Floats:
+    with _database().cursor() as cursor:
+        return values.as_floats(pa.table(cursor.register("parts", parts).sql(sql))[0])
 
 
 @cache
