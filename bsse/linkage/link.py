@@ -16,7 +16,8 @@ from bsse.linkage.blocking.nearest_codes import BlockingLimits
 from bsse.linkage.database import results, scratch_database
 from bsse.linkage.link_rules import outranked_links
 from bsse.linkage.partitions import RecordPartitions
-from bsse.linkage.pipeline import SCORED, lock_beside, open_pipeline
+from bsse.linkage.pipeline import lock_beside, open_pipeline
+from bsse.linkage.scoring.candidate_scoring import SCORED
 from bsse.linkage.scoring.scorer import scorer_of, warn_if_guessing
 from bsse.options import LinkOptions
 from bsse.storage.row_keys import INCOMING, slots_of

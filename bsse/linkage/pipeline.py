@@ -13,12 +13,9 @@ import socket
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
-
-import numpy as np
-import pyarrow as pa
 
 from bsse.errors import InputError, RunError
 from bsse.execution.job import Job, Runtime, StageResult, digest, open_job
@@ -28,10 +25,9 @@ from bsse.ingest.apply_schema import RowsUnderSchema
 from bsse.io.inputs import Input
 from bsse.io.locations import is_database
 from bsse.io.output import identity
-from bsse.linkage.blocking.candidates import MOST_CANDIDATES, Candidates
-from bsse.linkage.blocking.nearest_codes import CANDIDATES, BlockingLimits, NearestCodes
+from bsse.linkage.blocking.nearest_codes import BlockingLimits, NearestCodes
 from bsse.linkage.partitions import RecordPartitions, forget_downloads
-from bsse.linkage.records import RecordSource
+from bsse.linkage.scoring.candidate_scoring import CandidateScoring
 from bsse.linkage.scoring.scorer import Scorer
 from bsse.staging.encode import encode_aside
 from bsse.staging.staged_input import Ingest, StagedInput, is_light
@@ -43,13 +39,6 @@ from bsse.storage.versions import Version
 
 logger = logging.getLogger("bsse")
 
-SCORED = "scored"  # The result of `score_nearest`: `left`, `right` and `probability`.
-
-# A small table can afford to score more of each row's candidates, up to so many pairs in all.
-_AFFORDABLE_PAIRS = {
-    INDEX: 30_000,
-    INCOMING: 300_000,  # A link has no cluster to fill in a missed pair.
-}
 SMALL_ROWS = 20_000  # Threads finish with so many rows before workers could have started.
 _OLD_WORK = re.compile(r"[0-9a-f]{32}")  # Release 0.2 kept copies of rows beside the lock.
 _STARTED = "started"  # If this file is gone, an erasure has removed the job's work.
@@ -100,8 +89,7 @@ class PairPipeline:
             NearestCodes(self.version, self.partitions, table, limits).run(job.runner)
 
         def score() -> None:
-            task = partial(_score_partition, scorer, self.partitions, table, threshold)
-            self.partitions.fill(job.runner, SCORED, self.partitions.of_table(table), task)
+            CandidateScoring(scorer, self.partitions, table, threshold).run(job.runner)
 
         job.stage("candidates", block)
         job.stage("score", score)
@@ -112,45 +100,6 @@ class PairPipeline:
         self.job.lock.confirm()
         if not self.job.work.exists(_STARTED):
             raise _overtaken(self.version)
-
-
-def _score_partition(
-    scorer: Scorer, partitions: RecordPartitions, table: int, threshold: float, number: int
-) -> pa.Table:
-    candidates = Candidates.from_table(partitions.get(CANDIDATES, number))
-    candidates, depth = worth_scoring(scorer, candidates, table, partitions.sizes[table])
-    pairs, scores = score_candidates(scorer, partitions, candidates, depth, threshold)
-    return pa.table({"left": pairs[:, 0], "right": pairs[:, 1], "probability": scores})
-
-
-def worth_scoring(
-    scorer: Scorer, candidates: Candidates, table: int, n_rows: int
-) -> tuple[Candidates, int]:
-    """The candidates and the depth for `score_candidates`, if their `table` has so many rows."""
-    affordable = _AFFORDABLE_PAIRS[table] // n_rows
-    depth = min(max(scorer.depth, affordable), MOST_CANDIDATES)
-    if table == INDEX:  # Clustering scores the pairs that this leaves out.
-        candidates = candidates.take(candidates.sampling_weights(depth) > 0)
-    in_reach = (candidates.distance <= scorer.reach) | (candidates.ranks < affordable)
-    return candidates.take(in_reach), depth
-
-
-def score_candidates(
-    scorer: Scorer, source: RecordSource, candidates: Candidates, depth: int, threshold: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Score each row's first `depth` candidates, and twice as many while the last lot held a match.
-
-    Returns the (pairs, 2) keys that were scored, and their probabilities.
-    """
-    ranks, pairs = candidates.ranks, candidates.pairs
-    probabilities, wanted = np.full(len(pairs), np.nan), ranks < depth
-    while wanted.any():
-        probabilities[wanted] = scorer.probabilities(source, pairs[wanted])
-        still_matching = candidates.left[wanted & (probabilities >= threshold)]
-        wanted = (ranks >= depth) & (ranks < 2 * depth) & np.isin(candidates.left, still_matching)
-        depth *= 2
-    scored = ~np.isnan(probabilities)
-    return pairs[scored], probabilities[scored]
 
 
 @contextlib.contextmanager

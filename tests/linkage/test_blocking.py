@@ -59,6 +59,6 @@ def test_a_guess_sees_the_same_candidates_whether_the_table_is_scanned_or_sorted
         work = Folder.at(tmp_path / name)
         partitions = RecordPartitions.write(runner, work, {INDEX: version.store}, with_values=True)
         (blocker := NearestCodes(version, partitions, INDEX, limits)).run(runner)
-        found.append(blocker.exact_of(keys))
+        found.append(blocker.with_runners_up(keys))
     np.testing.assert_array_equal(found[0].pairs, found[1].pairs)
     assert len(stored_candidates(partitions, keys).left) < len(found[1].left) / 2

@@ -16,8 +16,8 @@ from bsse.linkage.clustering.mean_linkage import (
     components,
     mean_linkage,
 )
-from bsse.linkage.pipeline import score_candidates
 from bsse.linkage.rules import RuleValues
+from bsse.linkage.scoring.candidate_scoring import score_candidates
 
 NONE = np.zeros((0, 2), np.int64)
 

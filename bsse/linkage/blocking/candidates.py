@@ -44,8 +44,8 @@ class Candidates(NamedTuple):
 
     @property
     def ranks(self) -> np.ndarray:
-        """Each candidate's rank for its row, from 0. The candidates must be sorted."""
-        return ranks(self.left - self.left.min(initial=2**62)) - 1
+        """Each candidate's rank for its row, from 0. A row's must be together, and sorted."""
+        return ranks(np.cumsum(np.diff(self.left, prepend=-1) != 0)) - 1
 
     def take(self, places: np.ndarray) -> "Candidates":
         return Candidates(*(column[places] for column in self))

@@ -54,18 +54,25 @@ class NearestCodes:
         n_pairs = self.partitions.sizes[self.table] * self.partitions.sizes[INDEX]
         return n_pairs * (_SOONER_INSIDE if self.table == INDEX else 1) <= self.limits.scanned_pairs
 
-    def exact_of(self, keys: np.ndarray) -> Candidates:
-        """The exact candidates of a few rows, once `run` has finished. Their keys must ascend."""
+    def with_runners_up(self, keys: np.ndarray) -> Candidates:
+        """The candidates of a few rows, once `run` has finished. Their keys must ascend.
+
+        Sorting finds a row's matches but misses most of its runners-up, so a scan of some evenly
+        spread partitions adds those.
+        """
+        partitions, weights = self.partitions, self.version.aspect.embedding.weights
+        stored, numbers = stored_candidates(partitions, keys), partitions.of_table(INDEX)
         if self.is_exact:
-            return stored_candidates(self.partitions, keys)
-        weights = self.version.aspect.embedding.weights
-        return exact_candidates(self.partitions, weights, self.partitions.take(keys))
+            return stored
+        spread = numbers[:: -(-partitions.sizes[INDEX] // _ROWS_IN_A_SCAN)]
+        scanned = _scan_partitions(partitions, spread, weights, partitions.take(keys))
+        return Candidates.joined([stored, scanned]).nearest(MOST_CANDIDATES, weights.sum())
 
     def run(self, runner: Runner) -> None:
         partitions, weights = self.partitions, self.version.aspect.embedding.weights
         numbers = partitions.of_table(self.table)
         if self.is_exact:
-            task = partial(_scan_partition, partitions, weights)
+            task = partial(_exact_candidates, partitions, weights)
             partitions.fill(runner, CANDIDATES, numbers, task)
         elif partitions.missing(CANDIDATES, numbers):
             sketcher = partial(_record_sketcher, self.version.unread())
@@ -85,12 +92,11 @@ def stored_candidates(partitions: RecordPartitions, keys: np.ndarray) -> Candida
     return Candidates.joined([part.of_rows(keys) for part in parts])
 
 
-def exact_candidates(
-    partitions: RecordPartitions, weights: np.ndarray, queries: EncodedRecords
+def _scan_partitions(
+    partitions: RecordPartitions, numbers: range, weights: np.ndarray, queries: EncodedRecords
 ) -> Candidates:
-    """The sorted candidates of some rows of one table, from a scan of the whole index."""
-    numbers, best = partitions.of_table(INDEX), list[Candidates]()
-    step = _ROWS_IN_A_SCAN // partitions.partition_rows
+    """The sorted candidates of some rows of one table, among these partitions of the index."""
+    best, step = list[Candidates](), _ROWS_IN_A_SCAN // partitions.partition_rows
     for start in range(0, len(numbers), step):
         parts = [partitions.records(n)[:2] for n in numbers[start : start + step]]
         rows = EncodedRecords(*map(np.concatenate, zip(*parts, strict=True)))
@@ -99,8 +105,9 @@ def exact_candidates(
     return best[0]
 
 
-def _scan_partition(partitions: RecordPartitions, weights: np.ndarray, number: int) -> pa.Table:
-    return pa.table(exact_candidates(partitions, weights, partitions.records(number))._asdict())
+def _exact_candidates(partitions: RecordPartitions, weights: np.ndarray, number: int) -> pa.Table:
+    numbers, queries = partitions.of_table(INDEX), partitions.records(number)
+    return pa.table(_scan_partitions(partitions, numbers, weights, queries)._asdict())
 
 
 def scan(

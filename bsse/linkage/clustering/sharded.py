@@ -13,7 +13,7 @@ from bsse.linkage.clustering.components import Components
 from bsse.linkage.clustering.matches import Clusterer
 from bsse.linkage.clustering.mean_linkage import ScoredPairs
 from bsse.linkage.partitions import RecordPartitions
-from bsse.linkage.pipeline import SCORED
+from bsse.linkage.scoring.candidate_scoring import SCORED
 from bsse.storage.row_keys import INDEX
 
 CLUSTERS = "clusters"  # Each row's key as `row`, `id`, its cluster's `first` key and `probability`.

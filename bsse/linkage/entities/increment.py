@@ -17,7 +17,7 @@ from bsse.linkage.blocking.stored_rows import candidates_of_stored
 from bsse.linkage.cached_records import CachedRecords
 from bsse.linkage.clustering.matches import Clusterer
 from bsse.linkage.clustering.mean_linkage import ScoredPairs, components
-from bsse.linkage.pipeline import score_candidates, worth_scoring
+from bsse.linkage.scoring.candidate_scoring import score_candidates, scoring_depth, worth_scoring
 from bsse.storage.entities import NO_ENTITY, StoredEntities, entity_numbers
 from bsse.storage.row_keys import INDEX
 from bsse.storage.versions import Version
@@ -64,7 +64,8 @@ class Increment:
     def _score(self, queries: np.ndarray) -> ScoredPairs:
         scorer, version = self.clusterer.scorer, self.version
         candidates = candidates_of_stored(version, self._records, queries)
-        candidates, depth = worth_scoring(scorer, candidates, INDEX, version.manifest.rows)
+        candidates = worth_scoring(scorer, candidates, INDEX, version.manifest.rows)
+        depth = scoring_depth(scorer, INDEX, version.manifest.rows)
         records = self._records.take(np.union1d(queries, candidates.right))
         threshold = self.clusterer.threshold
         return ScoredPairs(*score_candidates(scorer, records, candidates, depth, threshold))

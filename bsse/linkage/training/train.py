@@ -80,8 +80,8 @@ def train_matcher(
     usual_cells = float(np.quantile(n_cells, _USUAL_QUANTILE))
     comparisons = comparisons_for(fields, may_use_context)
     comparer = Comparer.of(version, comparisons, usual_cells, nicknames())
-    if are_few:  # A guess holds a pair against its row's runners-up, most of which sorting misses.
-        nearest = NearestCodes(version, partitions, tables.query_table).exact_of(keys)
+    if are_few:  # A guess holds a pair against its row's runners-up.
+        nearest = NearestCodes(version, partitions, tables.query_table).with_runners_up(keys)
     table = SampledTable(comparer, partitions, find, nearest, keys, index_keys, most_pairs, rng)
     sample = table.candidates
     if pairs is None:
