@@ -152,12 +152,13 @@ def lookup_of(top: TopK, query: int) -> int:
 
 
 @inlined
-def seed_heap(top: TopK, query: int, lanes: np.ndarray, start: int, stop: int) -> None:
+def seed_heap(top: TopK, query: int, blocks: Blocks, start: int, stop: int) -> None:
     """Prepare a query, and bound its empty heap by k promising codes from its first blocks.
 
     With a bound from the start, few rows enter the heap only to leave it again.
     """
     metric, queries, distances, _, lookups, minima, _ = top
+    lanes = blocks.lanes
     fill_lookup(lookups, query % len(lookups), metric, queries, query)
     k = distances.shape[1]
     n_blocks = min(stop - start - 1, _SEED_BLOCKS * k)  # The last block may have empty lanes.
@@ -175,6 +176,8 @@ def seed_heap(top: TopK, query: int, lanes: np.ndarray, start: int, stop: int) -
     while best_lanes:
         position = start * LANES + (minima[lowest_one(best_lanes)] & 0xFFFF)
         best_lanes &= best_lanes - np.uint64(1)
+        if not blocks.filled[position // LANES] >> position % LANES & 1:
+            return  # The blocks span several cells, and this lane pads one, so it bounds nothing.
         bound = max(bound, distance_at(lanes, position, metric, queries, query, np.inf))
     for place in range(k):
         distances[query, place] = bound

@@ -44,7 +44,7 @@ def scan_nearest(
         last = min(first + _BATCH, len(top.queries))
         tiled = last - (last - first) % TILE
         for query in range(first, last):
-            seed_heap(top, query, blocks.lanes, 0, n_blocks)
+            seed_heap(top, query, blocks, 0, n_blocks)
         # All queries of a batch pass over one stretch of blocks while it is in the cache.
         for start in range(0, n_blocks, cached_blocks):
             stop = min(start + cached_blocks, n_blocks)
@@ -82,7 +82,7 @@ def scan_cells(
     order, _ = group_order(homes.ravel(), n_cells)
     for query in order:
         cell = homes[query, 0]
-        seed_heap(top, query, blocks.lanes, cell_starts[cell], cell_starts[cell + 1])
+        seed_heap(top, query, blocks, cell_starts[cell], cell_starts[cell + 1])
         n_waiting = -1  # The other cells are listed once the home cell has given a bound.
         while True:
             scan_for_query(top, query, blocks, cell_starts[cell], cell_starts[cell + 1])

@@ -10,7 +10,7 @@ from llvmlite.binding import get_host_cpu_features
 
 from bsse.errors import InputError
 from bsse.kernels.hamming import as_words, make_metric
-from bsse.search.scan import CodeIndex, positions_within, to_lanes
+from bsse.search.scan import CodeIndex, nearest, pack_blocks, positions_within, to_lanes
 from tests.search import brute
 
 
@@ -33,6 +33,15 @@ def test_rows_within_a_radius_equal_brute_force(case, quantile, threads):
     np.testing.assert_equal(
         result, (np.append(0, near.sum(1).cumsum()), distances[near], rows[near])
     )
+
+
+def test_the_lanes_that_pad_a_cell_hide_no_row():
+    """They hold zeros, which are nearer to this query than any row is."""
+    codes = np.random.default_rng(0).integers(1, 256, (200, 8), np.uint8)
+    query, weights = np.zeros((1, 8), np.uint8), np.ones(64)
+    blocks, _ = pack_blocks(as_words(codes), np.arange(200) % 20, 20)
+    found = nearest(blocks, make_metric(weights), as_words(query), 10)
+    np.testing.assert_equal(found, brute.nearest(query, codes, weights, 10))
 
 
 def test_a_heavy_bit_outweighs_two_light_ones():
