@@ -18,7 +18,7 @@ from bsse.kernels.blocks import (
 )
 from bsse.kernels.hamming import SLACK, Metric, empty_lookups, group_order
 from bsse.kernels.heaps import sort_heaps
-from bsse.kernels.intrinsics import lowest_one
+from bsse.kernels.intrinsics import lowest_one, prefetch
 from bsse.kernels.jit import inlined, kernel
 from bsse.kernels.vectors import LANES
 
@@ -26,6 +26,12 @@ NO_ROW = np.iinfo(np.int64).max
 _CACHED_BYTES = 1 << 17  # So many bytes of codes stay in the second-level cache.
 _BATCH = 16 * TILE  # More queries would reuse cached codes more, but their lookups need cache too.
 _FILTERED_BLOCKS = 48  # Filtering more at once hides more cache misses, but with a staler bound.
+_CELL_BITS = 16  # No index has so many cells that their numbers need more.
+_CELL_MASK = (1 << _CELL_BITS) - 1
+_KEY_STEPS = 2.0**44  # A key holds a distance in so many steps, which are far finer than SLACK.
+_NO_KEY = 1 << 62  # This is past every distance.
+_PREFETCHED_BYTES = 2048  # A scan fetches this far ahead by itself, and so not a cell's start.
+_CACHE_LINE = 64
 
 
 @kernel
@@ -76,26 +82,28 @@ def scan_cells(
     n_cells = len(cell_starts) - 1
     # A plain 1 would be a type of its own, and compile the whole scan once more.
     home_distances, homes = scan_nearest(centroids, metric, queries, min(k, 1))
-    cells = np.empty(n_cells, np.int64)
-    cell_distances = np.empty(n_cells)
+    keys = np.empty(n_cells, np.int64)
+    key_scale = _KEY_STEPS / (metric.weights.sum() + 1e-280)
     # Queries of one cell probe much the same cells, which then stay in the cache.
     order, _ = group_order(homes.ravel(), n_cells)
     for query in order:
-        cell = homes[query, 0]
-        seed_heap(top, query, blocks, cell_starts[cell], cell_starts[cell + 1])
-        n_waiting = -1  # The other cells are listed once the home cell has given a bound.
-        while True:
+        cell = home = homes[query, 0]
+        seed_heap(top, query, blocks, cell_starts[home], cell_starts[home + 1])
+        n_listed = key = -1  # The other cells are listed once the home cell has given a bound.
+        while cell >= 0:
             scan_for_query(top, query, blocks, cell_starts[cell], cell_starts[cell + 1])
             kth = top.distances[query, 0]
             reach = (home_distances[query, 0] + margin * kth) * SLACK if kth < np.inf else kth
-            if n_waiting < 0:
-                n_waiting = _list_cells(
-                    top, query, centroids.lanes, cell, reach, cell_distances, cells
-                )
-            n_waiting = _move_nearest_last(cell_distances, cells, n_waiting, reach) - 1
-            if n_waiting < 0:
-                break
-            cell = cells[n_waiting]
+            if n_listed < 0:
+                n_listed = _list_cells(top, query, centroids, home, reach, key_scale, keys)
+                key = _next_key(keys, n_listed, -1)
+            farthest = min(reach * key_scale, 2 * _KEY_STEPS)
+            cell = key & _CELL_MASK if key >> _CELL_BITS <= farthest else -1
+            key = _next_key(keys, n_listed, key) if cell >= 0 else _NO_KEY
+            if key >> _CELL_BITS <= farthest:  # Fetch that cell while this one is scanned.
+                start = address(blocks.lanes, cell_starts[key & _CELL_MASK])
+                for offset in range(0, _PREFETCHED_BYTES, _CACHE_LINE):
+                    prefetch(start + offset)
     sort_heaps(top.distances, top.rows)
     return top.distances, top.rows
 
@@ -165,45 +173,34 @@ def _empty_heaps(metric: Metric, queries: np.ndarray, k: int) -> TopK:
 def _list_cells(
     top: TopK,
     query: int,
-    centroids: np.ndarray,
+    centroids: Blocks,
     home: int,
     reach: float,
-    cell_distances: np.ndarray,
-    cells: np.ndarray,
+    key_scale: float,
+    keys: np.ndarray,
 ) -> int:
-    """Write the cells within `reach`, other than `home`, and return their number."""
-    metric, queries = top.metric, top.queries
-    lookup = lookup_of(top, query)
-    count = 0
-    limits = (quantised_limit(reach, metric.scale),)
-    for block in range(len(centroids)):
-        (mask,) = filter_block(centroids, block, lookup, metric, limits)
+    """Write a key for each cell other than `home` that may be within `reach`. Returns their number.
+
+    A key is the centroid's distance times `key_scale`, and below that the cell.
+    """
+    metric, lanes, lookup = top.metric, centroids.lanes, lookup_of(top, query)
+    count, limits = 0, (quantised_limit(reach, metric.scale),)
+    for block in range(len(lanes)):
+        (mask,) = filter_block(lanes, block, lookup, metric, limits)
         while mask:
-            position = block * LANES + np.int64(lowest_one(mask))
+            cell = block * LANES + np.int64(lowest_one(mask))
             mask &= mask - np.uint64(1)
-            if position < len(cells) and position != home:
-                cell_distances[count] = distance_at(
-                    centroids, position, metric, queries, query, reach
-                )
-                cells[count] = position
+            if cell < len(keys) and cell != home:
+                distance = distance_at(lanes, cell, metric, top.queries, query, reach)
+                keys[count] = int(distance * key_scale) << _CELL_BITS | cell
                 count += 1
     return count
 
 
 @inlined
-def _move_nearest_last(
-    cell_distances: np.ndarray, cells: np.ndarray, count: int, reach: float
-) -> int:
-    """Drop the listed cells beyond `reach`, move the nearest to the end, and return the count."""
-    kept = nearest = 0
-    for place in range(count):
-        cell_distances[kept], cells[kept] = cell_distances[place], cells[place]
-        nearest = kept if cell_distances[kept] < cell_distances[nearest] else nearest
-        kept += cell_distances[kept] <= reach
-    if kept:
-        cell_distances[nearest], cell_distances[kept - 1] = (
-            cell_distances[kept - 1],
-            cell_distances[nearest],
-        )
-        cells[nearest], cells[kept - 1] = cells[kept - 1], cells[nearest]
-    return kept
+def _next_key(keys: np.ndarray, count: int, last: int) -> int:
+    """The least of the first `count` keys that is above `last`. That is quicker than a sort."""
+    least = _NO_KEY
+    for place in range(np.uint64(count)):
+        least = min(least, keys[place] if keys[place] > last else _NO_KEY)
+    return least
