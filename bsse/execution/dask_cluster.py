@@ -22,7 +22,7 @@ from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
 from bsse.errors import InputError, RunError
 from bsse.execution.dask_runner import DaskRunner
-from bsse.execution.workers import check_release, check_shared, single_threaded_blas, summon_worker
+from bsse.execution.workers import check_release, check_shared, prepared_workers, summon_worker
 from bsse.folder import Folder
 from bsse.settings import RunSettings
 
@@ -65,7 +65,7 @@ def connect(settings: RunSettings, client: Client | None = None) -> Iterator[Cli
             stack.callback(summon_worker(client, settings.wait).release)
             if not is_local:
                 check_release(client)
-            stack.enter_context(single_threaded_blas(client))
+            stack.enter_context(prepared_workers(client))
             yield client
         except NoWorkerError as error:
             raise RunError("the Dask cluster has no worker left; run again to resume") from error

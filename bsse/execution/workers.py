@@ -15,6 +15,7 @@ from distributed.comm import CommClosedError
 from threadpoolctl import threadpool_limits
 
 from bsse.errors import RunError, WorkersLost
+from bsse.execution.frames import guard_current_frames
 from bsse.execution.runner import Result
 from bsse.folder import Folder
 
@@ -139,8 +140,9 @@ def _living_workers(client: Client) -> set[str]:
     raise CommClosedError
 
 
-class _OneBlasThread(WorkerPlugin):
+class _Preparation(WorkerPlugin):
     def setup(self, worker: Worker) -> None:
+        guard_current_frames()
         self.limits = threadpool_limits(1)
 
     def teardown(self, worker: Worker) -> None:
@@ -148,10 +150,10 @@ class _OneBlasThread(WorkerPlugin):
 
 
 @contextlib.contextmanager
-def single_threaded_blas(client: Client) -> Iterator[None]:
-    """Limit each worker's BLAS to one thread, as its rounding depends on the number of threads."""
+def prepared_workers(client: Client) -> Iterator[None]:
+    """Make each worker fit for our tasks. Its BLAS gets one thread, as more round differently."""
     name = f"bsse-{uuid.uuid4().hex}"
-    client.register_plugin(_OneBlasThread(), name=name)
+    client.register_plugin(_Preparation(), name=name)
     try:
         yield
     finally:

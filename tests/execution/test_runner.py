@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from bsse.execution.dask_runner import DaskRunner
 from bsse.execution.runner import LocalRunner
-from bsse.execution.workers import single_threaded_blas
+from bsse.execution.workers import prepared_workers
 from bsse.folder import Folder
 from bsse.learning.boosting.boostpro import boost
 from bsse.learning.boosting.refine import refine
@@ -31,7 +31,7 @@ def growing():
             n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
         ) as cluster,
         Client(cluster, set_as_default=False) as client,
-        single_threaded_blas(client),
+        prepared_workers(client),
     ):
         yield client
 
