@@ -1,11 +1,14 @@
 """Where parsed rows are kept, so that no input is parsed twice."""
 
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
 
 from bsse.folder import Folder
+
+_KEPT_DOWNLOADS = 4  # A chunk may span two batches, each with its features and its roles.
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,18 @@ class BatchStore:
     def get(self, name: str) -> pa.RecordBatch:
         if self.folder is None:
             return self.in_memory[name]
-        local = self.folder.is_local
-        content = pa.memory_map(self.folder.path(name)) if local else self.folder.read(name)
+        path = self.folder.path(name)
+        content = pa.memory_map(path) if self.folder.is_local else self.folder.read(name)
         return pa.ipc.open_stream(content).read_next_batch()
+
+    def get_again(self, name: str) -> pa.RecordBatch:
+        """As `get`, for a batch that task after task takes its rows from."""
+        if self.folder is None or self.folder.is_local:
+            return self.get(name)
+        return _downloaded(self.folder, name, self.folder.fs.ukey(self.folder.path(name)))
+
+
+@lru_cache(_KEPT_DOWNLOADS)
+def _downloaded(folder: Folder, name: str, state: str) -> pa.RecordBatch:
+    """`state` changes if the file is written again."""
+    return BatchStore(folder).get(name)

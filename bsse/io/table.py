@@ -64,7 +64,7 @@ class ParsedTable:
     def slices(self, start: int, stop: int, roles: bool) -> Iterator["BatchSlice"]:
         """Yield a range of rows batch by batch, with either the role columns or the features."""
         for number, first, last in overlaps(self.batch_starts, start, stop):
-            batch = self.store.get(self.stored_name(self.batches[number], roles))
+            batch = self.store.get_again(self.stored_name(self.batches[number], roles))
             n_rows = last - first
             table_row = self.batch_starts[number] + first
             yield BatchSlice(self, batch.slice(first, n_rows), table_row, n_rows)
