@@ -146,7 +146,13 @@ class Index(IndexReader):
         return pa.concat_tables(entity_rows(self.version)) if out is None else summary
 
     def suggest(
-        self, n: int = 50, out: Location | None = None, *, pairs: Any = None, raw: bool = False
+        self,
+        n: int = 50,
+        out: Location | None = None,
+        *,
+        pairs: Any = None,
+        raw: bool = False,
+        by: str | None = None,
     ) -> pa.Table:
         """The `n` pairs most worth answering: `left`, `right`, an empty `similar`, and the values.
 
@@ -161,7 +167,7 @@ class Index(IndexReader):
             check_output(path)
             refuse_to_lose_answers(path)
             sheet_at(path)
-        table = suggest(self.version, n, locate(pairs))
+        table = suggest(self.version.by(by), n, locate(pairs))
         if self.version.round and pairs is None:
             logger.info("%s", as_text(round_lines(self.version.round)))
         if path:
@@ -176,4 +182,5 @@ class Index(IndexReader):
         scratch_name: str = "result.parquet",
     ) -> tuple[pa.Table | None, Any]:
         self.version.manifest.require_rows()
-        return run_to_result(partial(run, self.version), options, client, scratch_name)
+        aspect = self.version.by(options.by)
+        return run_to_result(partial(run, aspect), options, client, scratch_name)

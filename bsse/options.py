@@ -11,6 +11,7 @@ from typing import Annotated, Any, Self, TypeVar
 from pydantic import BeforeValidator, model_validator
 from pydantic.fields import FieldInfo
 
+from bsse.aspect_settings import Aspects
 from bsse.errors import InputError
 from bsse.settings import (
     BuildSettings,
@@ -31,10 +32,12 @@ Location = Annotated[Any, _LOCATION]
 FORMS = "a path, URL or catalog name of a CSV, Parquet, .npy, Zarr or SQL table"
 INDEX_HELP = "The index: a path, URL or catalog name."
 META_HELP = "A table of ids, labels, targets or groups, a row for each row."
+BY_HELP = "The aspect to go by, if the index has several."
 RAW_HELP = "In CSV, put no apostrophe before text that looks like a formula."
 
 _LEARNING = {*LearnSettings.model_fields} - {"seed"}
 _LEARNING |= {"group", "category", "text", "source", "one_per", "must_agree"}
+_NOT_WITH_ASPECTS = ("label", "target", "pairs", "link", "model", "one_per", "must_agree")
 _NO_EXAMPLES_ADVICE = (
     ". With no examples yet, build with --method plain, answer the pairs that "
     "`bsse suggest INDEX -o round1.csv` lists, and build again with --pairs round1.csv"
@@ -68,10 +71,27 @@ class BuildOptions(Options, BuildSettings):
     meta: Location = option(None, "FILE", META_HELP)
     link: Location = option(None, "FILE", "A second table, whose ids are the left of --pairs.")
     model: Location = option(None, "INDEX", "Encode with that index's model; learn nothing.")
+    aspects: Aspects = option(
+        (),
+        "NAME=HOW:WHAT",
+        "One of several notions of similar. HOW is label, target, pairs or near. Repeatable.",
+        spelt="--aspect",
+    )
     force: bool = flag("Build even if nothing has changed.")
+
+    @property
+    def has_targets(self) -> bool:
+        return bool(self.target) or any(aspect.target for _, aspect in self.aspects)
+
+    def located(self, locate: Callable[[Any], Any]) -> Self:
+        aspects = tuple((name, aspect.located(locate)) for name, aspect in self.aspects)
+        return super().located(locate).model_copy(update={"aspects": aspects})
 
     def check_examples(self) -> None:
         """Refuse a build that says what is similar in no way, or in several."""
+        if self.aspects:
+            self._check_aspects()
+            return
         by_column = [self.label is not None, bool(self.target)]
         n_ways = sum(by_column) + (self.pairs is not None)
         if self.model is not None:
@@ -93,6 +113,14 @@ class BuildOptions(Options, BuildSettings):
             raise InputError("--task retrieval needs the queries as --link, and --pairs")
         if self.link is not None and (any(by_column) or self.group):
             raise InputError("--link learns from --pairs; leave out --label, --target and --group")
+
+    def _check_aspects(self) -> None:
+        for name in _NOT_WITH_ASPECTS:
+            if not isinstance(value := getattr(self, name), tuple | None) or value:
+                raise InputError(f"--aspect does not go with --{name.replace('_', '-')}")
+        for guard in ("max_drop", "min_roc_area"):
+            if getattr(self, guard) is not None and all(one.near for _, one in self.aspects):
+                raise InputError(f"{guard} needs examples to measure on: pairs, labels or targets")
 
 
 class AppendOptions(Options, ReadSettings):
@@ -122,6 +150,7 @@ class MatchingOptions(Options):
 
     out: Location = option(None, "FILE", "A .parquet or .csv file, or an SQL table.")
     raw: bool = flag(RAW_HELP)
+    by: str | None = option(None, "NAME", BY_HELP)
 
 
 class JoinOptions(MatchingOptions, ReadSettings):
@@ -207,6 +236,8 @@ class TableDedupeOptions(DedupeOptions, BuildSettings):
 
     def for_build(self, with_pairs: bool) -> BuildOptions:
         """The same for the build. Its rows are entities, and need no examples."""
+        if self.by is not None:
+            raise InputError("--by names an aspect of an index, and this is a table")
         given = self.model_fields_set & BuildOptions.model_fields.keys()
         given -= set() if with_pairs and not (self.label or self.target) else {"pairs"}
         has_examples = self.label or self.target or with_pairs

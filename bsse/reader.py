@@ -1,13 +1,14 @@
 """The questions that a published index answers in the calling process."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from functools import cached_property, lru_cache, partial
 from html import escape
 from numbers import Real
 from threading import RLock
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +18,7 @@ from bsse.errors import InputError
 from bsse.ingest.one_record import OneRecord
 from bsse.ingest.one_row import OneRow, id_column
 from bsse.ingest.pairs import PairRows
-from bsse.ingest.queries import read_queries, read_tests, text_as_row
+from bsse.ingest.queries import Warn, read_queries, read_tests, text_as_row
 from bsse.io.catalog import locate
 from bsse.io.inputs import Input
 from bsse.kernels.hamming import as_words
@@ -26,7 +27,8 @@ from bsse.kernels.predicates import NO_KEY
 from bsse.report.summary import Findings, describe_versions, scores, summary
 from bsse.schema.definition import Decimal
 from bsse.search.cells import CellSearch
-from bsse.search.loaded import as_table
+from bsse.search.loaded import as_array, as_table
+from bsse.search.mix_weights import Mix
 from bsse.search.predictor import Predictor
 from bsse.search.rescoring import Unrounded
 from bsse.search.scan import check_count
@@ -34,7 +36,7 @@ from bsse.search.searcher import Searcher
 from bsse.storage.codes import code_column
 from bsse.storage.entities import StoredEntities
 from bsse.storage.ids import find_rows, named_rows
-from bsse.storage.names import BLOCKS, BUCKETS, CODES, ENTITIES, REPORT, ROWS
+from bsse.storage.names import BLOCKS, BUCKETS, CODES, ENTITIES, REPORT, ROWS, TOKENS, aspect_report
 from bsse.storage.versions import Version
 from bsse.text.fields import Records
 
@@ -42,11 +44,28 @@ if TYPE_CHECKING:
     from bsse.linkage.explain import NewRow
     from bsse.linkage.judge import Judge
     from bsse.linkage.match import Matching
+    from bsse.search.mix_searcher import MixSearcher
 
 logger = logging.getLogger("bsse")
 
 _KNOWN_WARNINGS = 256  # An open index says each warning once.
+_ANSWER_FIELDS = {"label", "label_type", "label_is_list", "targets", "kept"}  # of a schema
 Part = TypeVar("Part")
+
+
+class _Search(NamedTuple):
+    """The arguments of `search`. `stored` has the ids of the queries, if they are stored rows."""
+
+    queries: Any
+    stored: Any
+    k: int
+    radius: float | None
+    exact: bool
+    where: str | pc.Expression | None
+    show: str | Sequence[str]
+    rescore: bool
+    decimal: Decimal | None
+    map: Any
 
 
 class _loaded_once(cached_property[Part]):
@@ -63,18 +82,22 @@ class IndexReader:
     Their ids are the index's id column where they have it, and otherwise their row numbers.
     `decimal` is the decimal mark of a CSV file, where that is ambiguous. `map` gives the rows' own
     names for the index's columns, as `{"name": "first+last"}` or `["name=first+last"]`.
+    `by` names the aspect to go by, where the index has several.
     """
 
-    def __init__(self, version: Version) -> None:
-        self.version, self._loading = version, RLock()
-        self._warn = lru_cache(_KNOWN_WARNINGS)(partial(logger.warning, "%s"))
+    def __init__(self, version: Version, whole: "IndexReader | None" = None) -> None:
+        """`whole` is the index of which `version` is one aspect."""
+        self.version, self._loading, self._whole = version, RLock(), whole
+        warn = lru_cache(_KNOWN_WARNINGS)(partial(logger.warning, "%s"))
+        self._warn: Warn = whole._warn if whole else warn
 
     def __reduce__(self) -> tuple[type, tuple[Version]]:
         return type(self), (self.version.unread(),)
 
     def __repr__(self) -> str:
         manifest = self.version.manifest
-        size = f"{manifest.rows:,} rows and {manifest.bits} bits"
+        bits = " + ".join(str(aspect.manifest.bits) for aspect in self.version.aspects.values())
+        size = f"{manifest.rows:,} rows and {bits} bits"
         return f"<Index of {size} at {self.version.folder.url}>"
 
     def __len__(self) -> int:
@@ -104,6 +127,7 @@ class IndexReader:
         where: str | pc.Expression | None = None,
         show: str | Sequence[str] = (),
         rescore: bool = False,
+        by: Any = None,
         decimal: Decimal | None = None,
         map: Any = None,
     ) -> pa.Table:
@@ -113,33 +137,54 @@ class IndexReader:
         neighbours of stored rows. `where` filters by kept, label or target columns before the
         nearest are taken, and `show` adds such columns. `rescore` orders the rows by a finer
         `score`, highest first. If the index has one text column, `queries` may be a text.
+
+        `by` is an aspect's name, or a mix such as `{"kind": 2, "brand": -1}`. It adds each one's
+        `distance_NAME`. A list of weights, or of such dicts, gives each query its own. By default
+        all aspects count equally.
         """
         check_count("k", k)
         if (queries is None) + (id is None) + (ids is None) != 2:
             raise InputError("give exactly one of queries, --id and --ids")
-        searcher, own_slots = self._searcher, None
-        queries = text_as_row(queries, self.version.schema)
-        usual = radius is None and where is None and not (exact or show or map or rescore)
-        if usual and searcher.cells.probes_in_memory(k) and (one := self._one_row.read(queries)):
-            return searcher.nearest_to_one(self.version.aspect.embedding.encode(one[0]), k, one[1])
-        names = [name.strip() for name in show.split(",")] if isinstance(show, str) else show or ()
-        shown = list(dict.fromkeys(searcher.columns.resolve(name) for name in names))
-        if queries is None:
-            rows, store = self._rows_named(ids if id is None else [id]), self.version.store
-            asked, codes, own_slots = (
-                store.ids_of(rows).combine_chunks(),
-                store.codes.take(rows),
-                store.codes.slots_of(rows),
-            )
-            unrounded = searcher.rescoring.stored(codes, own_slots) if rescore else None
-        elif rescore:
-            asked, unrounded = self._read_unrounded(queries, decimal, map)
-        else:
-            (asked, codes, _), unrounded = self._read_codes(queries, decimal, map), None
-        options = k, radius, exact, where, own_slots
-        if unrounded is None:
-            return searcher.table(searcher.find(codes, *options), asked, shown)
-        return searcher.table(searcher.find_rescored(unrounded, *options), asked, shown)
+        stored = ids if id is None else [id]
+        asked = _Search(queries, stored, k, radius, exact, where, show, rescore, decimal, map)
+        if by is None and not self.version.manifest.aspect:
+            return self._search_aspect(asked)
+        mix = Mix.read(by, self.version)
+        if len(mix.named) == len(mix.weights) == 1:  # That aspect's own cells suit it best.
+            (name,), weight = mix.named, float(mix.weights.max())
+            asked = asked._replace(radius=None if radius is None else radius / weight)
+            table = self._by(name)._search_aspect(asked)
+            own = table["distance"].to_numpy()
+            table = table.set_column(3, "distance", as_array(weight * own))
+            return _with_distances(table, {name: own}, rescore)
+        return self._search_mix(asked, mix)
+
+    def mix(
+        self,
+        pairs: Any = None,
+        *,
+        id: int | str | None = None,
+        liked: Any = None,
+        disliked: Any = None,
+    ) -> dict[str, float]:
+        """The weights of the aspects that best explain some examples, for `search`'s `by`.
+
+        The examples are `pairs` of stored rows, as for `build`. Or they are the ids of rows that
+        were `liked` or `disliked` as neighbours of the row `id`, or without it, of the liked rows.
+        """
+        from bsse.search.mix_fitting import fit_mix, pairs_of_likes  # SciPy is slow to load.
+
+        if (pairs is None) == (liked is None) or (liked is None and (id, disliked) != (None, None)):
+            raise InputError("give --pairs, or else --liked with any --id and --disliked")
+        if pairs is None:
+            given = ([] if id is None else [id], liked, [] if disliked is None else disliked)
+            rows = (self._rows_named(ids) if np.size(ids) else np.zeros(0, int) for ids in given)
+            return fit_mix(self.version, *pairs_of_likes(*rows))
+        ids = self.version.store.ids, self.version.schema.id_type
+        listed = PairRows(Input(locate(pairs), "the pairs")).read().across(ids, ids)
+        for warning in listed.warnings:
+            self._warn(warning)
+        return fit_mix(self.version, np.column_stack([listed.left, listed.right]), listed.similar)
 
     def judge(
         self,
@@ -148,6 +193,7 @@ class IndexReader:
         prior: float | None = None,
         *,
         pairs: Any = None,
+        by: str | None = None,
         decimal: Decimal | None = None,
         map: Any = None,
     ) -> pa.Table:
@@ -166,11 +212,12 @@ class IndexReader:
             raise InputError(f"prior is a share, above 0 and below 1, not {prior}")
         if (left is None, right is None) != (pairs is not None,) * 2:
             raise InputError("give LEFT and RIGHT, or else --pairs")
+        reader = self._by(by)
         if pairs is not None:
             listed = PairRows(Input(locate(pairs), "the pairs")).read(verdicts=False)
-            return self._judge.stored_rows(listed, prior)
-        sides = (GivenRows(*self._read_codes(side, decimal, map)) for side in (left, right))
-        return self._judge.given_rows(next(sides), next(sides), prior)
+            return reader._judge.stored_rows(listed, prior)
+        sides = (GivenRows(*reader._read_codes(side, decimal, map)) for side in (left, right))
+        return reader._judge.given_rows(next(sides), next(sides), prior)
 
     def match(
         self,
@@ -178,6 +225,7 @@ class IndexReader:
         k: int = 3,
         threshold: float | None = None,
         *,
+        by: str | None = None,
         decimal: Decimal | None = None,
         map: Any = None,
     ) -> pa.Table:
@@ -187,6 +235,8 @@ class IndexReader:
         is the least probability of a match, and by default the matcher's own. Once the index has
         been resolved, `entity` is each match's.
         """
+        if (reader := self._by(by)) is not self:
+            return reader.match(records, k, threshold, decimal=decimal, map=map)
         check_count("k", k)
         if threshold is not None and not (isinstance(threshold, Real) and 0 <= threshold <= 1):
             raise InputError(f"threshold is a probability, from 0 to 1, not {threshold!r}")
@@ -203,7 +253,13 @@ class IndexReader:
         return tables[0] if len(tables) == 1 else pa.concat_tables(tables)
 
     def explain(
-        self, left_id: Any, right_id: Any, *, decimal: Decimal | None = None, map: Any = None
+        self,
+        left_id: Any,
+        right_id: Any,
+        *,
+        by: str | None = None,
+        decimal: Decimal | None = None,
+        map: Any = None,
     ) -> pa.Table:
         """Two rows by `column`, `left` and `right`, with what each column `adds`.
 
@@ -213,21 +269,32 @@ class IndexReader:
         """
         from bsse.linkage.explain import explain
 
-        left, right = (self._id_or_row(side, decimal, map) for side in (left_id, right_id))
-        return explain(self.version, self._judge.scorer, left, right)
+        reader = self._by(by)
+        left, right = (reader._id_or_row(side, decimal, map) for side in (left_id, right_id))
+        return explain(reader.version, reader._judge.scorer, left, right)
 
     def predict(
         self,
         queries: Any,
         *,
         details: bool = False,
+        by: str | None = None,
         decimal: Decimal | None = None,
         map: Any = None,
     ) -> pa.Table:
         """`query_id`, and the label or each target, from the nearest labelled rows.
 
         `details` adds a label's `NAME_probability`, or a target's 90% `NAME_low` and `NAME_high`.
+        Without `by`, every aspect that has a label or targets gives its own.
         """
+        readers = [one for one in self._aspects.values() if one.version.aspect.neighbourhood]
+        readers = [self._by(by)] if by is not None else readers or [self]
+        if readers != [self]:
+            queries, columns = _rereadable(queries), {}
+            for reader in readers:
+                table = reader.predict(queries, details=details, decimal=decimal, map=map)
+                columns |= {n: table[n] for n in table.column_names if n not in columns}
+            return pa.table(columns)
         predictor, queries = self._predictor, text_as_row(queries, self.version.schema)
         tables = [
             as_table({"query_id": ids} | predictor.predict(features, details))
@@ -235,11 +302,15 @@ class IndexReader:
         ]
         return tables[0] if len(tables) == 1 else pa.concat_tables(tables)
 
-    def encode(self, data: Any, *, decimal: Decimal | None = None, map: Any = None) -> pa.Table:
+    def encode(
+        self, data: Any, *, by: str | None = None, decimal: Decimal | None = None, map: Any = None
+    ) -> pa.Table:
         """`id`, `code`, and `buckets`: the key in each table.
 
         Records also get `blocks`: their key, or null, in each table of `blocks/`.
         """
+        if (reader := self._by(by)) is not self:
+            return reader.encode(data, decimal=decimal, map=map)
         layout, tables = self.version.aspect.layout, []
         for features, ids, values in self._batches(data, decimal, map):
             codes = self.version.aspect.embedding.encode(features)
@@ -260,6 +331,7 @@ class IndexReader:
         pairs: Any = None,
         *,
         meta: Any = None,
+        by: str | None = None,
         decimal: Decimal | None = None,
         map: Any = None,
     ) -> dict[str, Any]:
@@ -270,6 +342,8 @@ class IndexReader:
         """
         from bsse.evaluation.evaluate import evaluate_labels_or_targets, evaluate_pairs
 
+        if (reader := self._by(by)) is not self:
+            return reader.evaluate(data, pairs, meta=meta, decimal=decimal, map=map)
         version, schema = self.version, self.version.schema
         if pairs is None and version.aspect.neighbourhood is None:
             raise InputError(
@@ -296,10 +370,13 @@ class IndexReader:
             logger.warning("%s", warning)
         return evaluate_pairs(version, tests, listed)
 
-    def info(self) -> dict[str, Any]:
-        """What `bsse info --json` prints."""
+    def info(self, *, by: str | None = None) -> dict[str, Any]:
+        """What `bsse info --json` prints. What each aspect has is the first's, unless `by` says."""
+        if by is not None:
+            return self._by(by).info()
         manifest = self.version.manifest
-        layout, folder = manifest.tables, self.version.folder
+        layout, folder, mix = manifest.tables, self.version.folder, manifest.mix
+        report = aspect_report(manifest.aspect) if self._whole else REPORT
         return {
             **manifest.model_dump(include={"version", "format", "created", "rows", "bits"}),
             "weights": self.version.aspect.embedding.weights.tolist(),
@@ -317,7 +394,10 @@ class IndexReader:
             "row_files": (folder / ROWS).url,
             "entities": (folder / ENTITIES).url if StoredEntities.of(self.version) else None,
             "codes": (folder / CODES).url,
-            "report": (folder / REPORT).url,
+            "report": (self.version.root / report).url,
+            "aspects": list(self.version.aspects),
+            "by_aspect": mix and {name: self.info(by=name) for name in self.version.aspects},
+            "mix": mix and mix.model_dump(include={"tuned", "correlations"}),
         }
 
     def versions(self) -> list[dict[str, Any]]:
@@ -331,7 +411,21 @@ class IndexReader:
 
     @_loaded_once
     def _searcher(self) -> Searcher:
-        return Searcher(self.version)
+        searcher = Searcher(self.version)
+        if self._whole:  # A filter may name a column of any aspect.
+            searcher.columns = self._whole._searcher.columns
+        return searcher
+
+    @_loaded_once
+    def _mix_searcher(self) -> "MixSearcher":
+        from bsse.search.mix_searcher import MixSearcher  # It loads a kernel of its own.
+
+        return MixSearcher(self.version, self._searcher.columns)
+
+    @_loaded_once
+    def _aspects(self) -> dict[str, "IndexReader"]:
+        aspects = self.version.aspects.items()
+        return {n: self if one is self.version else IndexReader(one, self) for n, one in aspects}
 
     @_loaded_once
     def _predictor(self) -> Predictor:
@@ -356,6 +450,69 @@ class IndexReader:
     @cached_property
     def _one_row(self) -> OneRow:
         return OneRow(self.version.schema, self._warn, self.version.sketcher)
+
+    def _by(self, name: str | None) -> "IndexReader":
+        """The reader of one aspect, which is this one if there is no other."""
+        aspect = self.version.by(name)
+        return self if aspect is self.version else self._aspects[aspect.manifest.aspect]
+
+    def _search_aspect(self, asked: _Search) -> pa.Table:
+        queries, stored, k, radius, exact, where, show, rescore, decimal, map = asked
+        searcher, own_slots = self._searcher, None
+        queries = text_as_row(queries, self.version.schema)
+        usual = radius is None and where is None and not (exact or show or map or rescore)
+        if usual and searcher.cells.probes_in_memory(k) and (one := self._one_row.read(queries)):
+            return searcher.nearest_to_one(self.version.aspect.embedding.encode(one[0]), k, one[1])
+        shown = self._shown(show)
+        if queries is None:
+            rows, store = self._rows_named(stored), self.version.store
+            ids, codes, own_slots = (
+                store.ids_of(rows).combine_chunks(),
+                store.codes.take(rows),
+                store.codes.slots_of(rows),
+            )
+            unrounded = searcher.rescoring.stored(codes, own_slots) if rescore else None
+        elif rescore:
+            ids, unrounded = self._read_unrounded(queries, decimal, map)
+        else:
+            (ids, codes, _), unrounded = self._read_codes(queries, decimal, map), None
+        options = k, radius, exact, where, own_slots
+        if unrounded is None:
+            return searcher.table(searcher.find(codes, *options), ids, shown)
+        return searcher.table(searcher.find_rescored(unrounded, *options), ids, shown)
+
+    def _search_mix(self, asked: _Search, mix: Mix) -> pa.Table:
+        if not self.version.manifest.mix:
+            raise InputError("this index has one aspect, so by takes one weight")
+        readers = {place: self._aspects[name] for name, place in mix.named.items()}
+        shown, own_slots = self._shown(asked.show), None
+        if asked.queries is None:
+            rows, store = self._rows_named(asked.stored), self.version.store
+            ids, own_slots = store.ids_of(rows).combine_chunks(), store.codes.slots_of(rows)
+            codes = {place: one.version.store.codes.take(rows) for place, one in readers.items()}
+            forms = {
+                place: one._searcher.rescoring.stored(codes[place], own_slots)
+                for place, one in readers.items()
+                if asked.rescore
+            }
+        else:
+            ids, codes, forms = _read_for_aspects(readers, asked)
+        rescorers = {place: (readers[place]._searcher.rescoring, forms[place]) for place in forms}
+        options = asked.k, asked.radius, asked.exact, asked.where, own_slots, rescorers
+        found = self._mix_searcher.find(codes, mix, *options)
+        table = self._searcher.table(found.scored if rescorers else found.neighbours, ids, shown)
+        own = {name: found.distances[:, place] for name, place in mix.named.items()}
+        return _with_distances(table, own, asked.rescore)
+
+    def _shown(self, show: str | Sequence[str]) -> list[str]:
+        names = [name.strip() for name in show.split(",")] if isinstance(show, str) else show or ()
+        return list(dict.fromkeys(self._searcher.columns.resolve(name) for name in names))
+
+    @cached_property
+    def _reading(self) -> str:
+        """Aspects that agree in this make the same features of any rows."""
+        tokens = self.version.manifest.files.get(TOKENS)
+        return f"{self.version.schema.model_dump_json(exclude=_ANSWER_FIELDS)}{tokens}"
 
     def _id_or_row(self, given: Any, decimal: Decimal | None, map: Any) -> "int | str | NewRow":
         from bsse.linkage.explain import NewRow
@@ -423,6 +580,46 @@ class IndexReader:
         if len(ids) == 1:
             return ids[0], codes[0], values
         return pa.concat_arrays(ids), np.concatenate(codes), values
+
+
+def _read_for_aspects(
+    readers: dict[int, IndexReader], asked: _Search
+) -> tuple[pa.Array, dict[int, np.ndarray], dict[int, Unrounded]]:
+    """The queries' ids, their codes in each aspect and, for rescoring, their unrounded forms."""
+    queries, alike = _rereadable(asked.queries), defaultdict(list)
+    for place, reader in readers.items():
+        alike[reader._reading].append(place)
+    codes, forms = defaultdict(list), defaultdict(list)
+    for places in alike.values():
+        first, ids = readers[places[0]], []
+        rows = text_as_row(queries, first.version.schema)
+        for features, batch_ids, _ in first._batches(rows, asked.decimal, asked.map):
+            ids.append(batch_ids)
+            for place in places:
+                if asked.rescore:
+                    forms[place].append(readers[place]._searcher.rescoring.unrounded(features))
+                    codes[place].append(forms[place][-1].codes)
+                else:
+                    codes[place].append(readers[place].version.aspect.embedding.encode(features))
+    return (
+        pa.concat_arrays(ids),
+        {place: np.concatenate(parts) for place, parts in codes.items()},
+        {place: Unrounded.joined(parts) for place, parts in forms.items()},
+    )
+
+
+def _rereadable(rows: Any) -> Any:
+    return rows.read_all() if isinstance(rows, pa.RecordBatchReader) else rows
+
+
+def _with_distances(table: pa.Table, own: dict[str, np.ndarray], has_score: bool) -> pa.Table:
+    """Put each aspect's own distance before any columns of `--show`."""
+    first = table.column_names.index("score" if has_score else "distance") + 1
+    for place, (name, distances) in enumerate(own.items(), first):
+        if (column := f"distance_{name}") in table.column_names:
+            raise InputError(f"--by adds a column {column!r}, so --show cannot name one")
+        table = table.add_column(place, column, as_array(distances))
+    return table
 
 
 def _block_lists(version: Version, values: pa.Table | None, codes: np.ndarray) -> pa.Array:

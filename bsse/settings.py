@@ -64,9 +64,14 @@ Values = Annotated[tuple[str, ...], BeforeValidator(_split_values)]
 ColumnMap = Annotated[tuple[tuple[str, str], ...], BeforeValidator(_split_map)]
 
 
-def option(default: Any, metavar: str, help: str, shown: str = "", **bounds: Any) -> Any:
-    """Declare an option. `shown` words a default that is not simply a value."""
-    extra: dict[str, Any] = {"metavar": metavar, "shown": shown}
+def option(
+    default: Any, metavar: str, help: str, shown: str = "", spelt: str = "", **bounds: Any
+) -> Any:
+    """Declare an option.
+
+    `shown` words a default that is not simply a value. `spelt` is its flag, if not its name.
+    """
+    extra: dict[str, Any] = {"metavar": metavar, "shown": shown, "spelt": spelt}
     return Field(default, description=help, json_schema_extra=extra, **bounds)
 
 
@@ -169,9 +174,13 @@ class BuildSettings(LearnSettings, ColumnSettings):
         """The number of bits, if the user gave one."""
         return self.bits if "bits" in self.model_fields_set and self.bits != "auto" else None
 
+    @property
+    def has_targets(self) -> bool:
+        return bool(self.target)
+
     @model_validator(mode="after")
     def _options_agree(self) -> Self:
-        if self.within is not None and not self.target:
+        if self.within is not None and not self.has_targets:
             raise ValueError("within needs a target")
         if self.task != "auto" and self.target:
             raise ValueError("targets are a task of their own, so leave out task")

@@ -23,8 +23,8 @@ from bsse.options import (
 def build(**options: Any) -> None:
     """Learn a code, encode every row and publish an index.
 
-    Say what is similar with exactly one of --pairs, --label and --target. With --method plain
-    nothing is learned, and none is needed.
+    Say what is similar with exactly one of --pairs, --label and --target, or in several ways
+    with --aspect. With --method plain nothing is learned, and none is needed.
 
     Example: bsse build products.csv --out out/products --id sku --label kind
     """

@@ -32,13 +32,14 @@ def suggest(
         str | None, Option(metavar="FILE", help="Answers that the index was not built with.")
     ] = None,
     raw: shared.Raw = False,
+    by: shared.By = None,
     at: shared.At = None,
 ) -> None:
     """List the pairs most worth answering. Fill in `similar`, and build with --pairs.
 
     Example: bsse suggest out/people -n 50 -o round1.csv
     """
-    table = bsse.open_index(index, at).suggest(n, output, pairs=pairs, raw=raw)
+    table = bsse.open_index(index, at).suggest(n, output, pairs=pairs, raw=raw, by=by)
     if output is None:
         write_table(table, None, raw)
     else:
@@ -50,6 +51,7 @@ def label(
     output: Annotated[
         str, Option("-o", "--output", metavar="FILE", help="The answers: a .csv or .parquet file.")
     ],
+    by: shared.By = None,
     at: shared.At = None,
 ) -> None:
     """Answer the pairs most worth answering, one key for each. Then build with --pairs.
@@ -63,7 +65,7 @@ def label(
 
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise InputError("label needs a terminal; `bsse suggest` writes the questions to a file")
-    with LabelSession(bsse.open_index(index, at).version, locate(output)) as session:
+    with LabelSession(bsse.open_index(index, at).version.by(by), locate(output)) as session:
         _converse(session, Console(highlight=False, markup=False, emoji=False))
         if session.tally:
             logger.info("%s holds %s; build with it as --pairs", output, session.tally)

@@ -34,6 +34,7 @@ for _command in (
     jobs.append,
     jobs.delete,
     *_QUICK,
+    queries.mix,
     queries.judge,
     queries.evaluate,
     jobs.join,

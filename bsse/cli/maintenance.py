@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument
 
 import bsse
-from bsse.cli.options import At, IndexPath, Json
+from bsse.cli.options import At, By, IndexPath, Json
 from bsse.errors import DamagedIndexError, InputError
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ def print_summary(version: "Version") -> None:
     places = [
         ("Buckets", (version.folder / BUCKETS).url),
         *([("Block files", (version.folder / BLOCKS).url)] if version.blocking else ()),
-        ("Report", (version.folder / REPORT).url),
+        ("Report", (version.root / REPORT).url),
     ]
     print(as_text(summary(Findings.of(version)) + places))
 
@@ -31,6 +31,7 @@ def print_summary(version: "Version") -> None:
 def info(
     index: IndexPath,
     as_json: Json = False,
+    by: By = None,
     at: At = None,
 ) -> None:
     """Describe an index: its size, its quality and where its files are.
@@ -39,9 +40,9 @@ def info(
     """
     opened = bsse.open_index(index, at)
     if as_json:
-        print(json.dumps(opened.info()))
+        print(json.dumps(opened.info(by=by)))
     else:
-        print_summary(opened.version)
+        print_summary(opened.version if by is None else opened.version.by(by))
 
 
 def versions(index: IndexPath, as_json: Json = False) -> None:

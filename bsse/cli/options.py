@@ -8,6 +8,7 @@ from pydantic.fields import FieldInfo
 from typer import Argument, Option
 
 from bsse.options import (
+    BY_HELP,
     FORMS,
     INDEX_HELP,
     META_HELP,
@@ -46,6 +47,7 @@ Raw = Annotated[bool, Option("--raw", help=RAW_HELP)]
 At = Annotated[
     str | None, Option(metavar="VERSION", help="A version's name or number; else the current one.")
 ]
+By = Annotated[str | None, Option(metavar="NAME", help=BY_HELP)]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 Command = TypeVar("Command", bound=Callable[..., None])
@@ -91,6 +93,8 @@ def _parameter(
         kind = list[str]
     if kind is bool and field.default is False:
         flags = (f"--{name.replace('_', '-')}",)  # It needs no --no- form.
+    if spelt := field.json_schema_extra["spelt"]:
+        flags = (str(spelt),)
     metavar = None if declare is Argument else field.json_schema_extra["metavar"] or None
     declared = declare(*flags, metavar=metavar, help=help_text(field), show_default=False)
     annotation = Annotated[kind if required else kind | None, declared]  # type: ignore[valid-type]

@@ -59,6 +59,12 @@ def search(
     rescore: Annotated[
         bool, Option("--rescore", help="Order the nearest rows by a finer score, and add it.")
     ] = False,
+    by: Annotated[
+        str | None,
+        Option(
+            metavar="WEIGHTS", help="An aspect, or a mix such as kind=2,brand=-1.  [default: all]"
+        ),
+    ] = None,
     decimal: shared.Decimal = None,
     map: shared.Map = None,
     output: shared.Output = None,
@@ -81,6 +87,7 @@ def search(
         ids=id or ids,
         where=where,
         show=show,
+        by=by,
         decimal=decimal,
     )
     _answer(
@@ -91,6 +98,30 @@ def search(
         output,
         raw,
     )
+
+
+def mix(
+    index: shared.IndexPath,
+    pairs: Annotated[
+        str | None, Option(metavar="FILE", help="Examples: left, right[, similar] ids.")
+    ] = None,
+    id: Annotated[
+        str | None, Option(metavar="VALUE", help="The row whose neighbours were liked or disliked.")
+    ] = None,
+    liked: Annotated[
+        list[str] | None, Option(metavar="VALUE", help="The id of a liked row; repeatable.")
+    ] = None,
+    disliked: Annotated[
+        list[str] | None, Option(metavar="VALUE", help="The id of a disliked row; repeatable.")
+    ] = None,
+    at: shared.At = None,
+) -> None:
+    """Print the weights of the aspects that explain some examples, for search's --by.
+
+    Example: bsse mix out/products --id p7 --liked p12 --liked p40 --disliked p9
+    """
+    weights = bsse.open_index(index, at).mix(pairs, id=id, liked=liked, disliked=disliked)
+    print(",".join(f"{name}={weight:g}" for name, weight in weights.items()))
 
 
 def judge(
@@ -104,6 +135,7 @@ def judge(
         float | None,
         Option(metavar="P", help="The share of similar pairs to assume.  [default: 0.5]"),
     ] = None,
+    by: shared.By = None,
     decimal: shared.Decimal = None,
     map: shared.Map = None,
     output: shared.Output = None,
@@ -114,7 +146,7 @@ def judge(
 
     Example: bsse judge out/products offers.csv listings.csv --prior 0.1
     """
-    options = shared.given(prior=prior, pairs=pairs, decimal=decimal, map=map)
+    options = shared.given(prior=prior, pairs=pairs, by=by, decimal=decimal, map=map)
     _answer(
         index,
         at,
@@ -135,6 +167,7 @@ def match(
         float | None,
         Option(metavar="P", help="The least probability of a match.  [default: the matcher's]"),
     ] = None,
+    by: shared.By = None,
     decimal: shared.Decimal = None,
     map: shared.Map = None,
     output: shared.Output = None,
@@ -145,7 +178,7 @@ def match(
 
     Example: bsse match out/customers arrivals.csv
     """
-    options = shared.given(k=k, threshold=threshold, decimal=decimal, map=map)
+    options = shared.given(k=k, threshold=threshold, by=by, decimal=decimal, map=map)
     _answer(index, at, [records], lambda opened: opened.match(records, **options), output, raw)
 
 
@@ -155,6 +188,7 @@ def predict(
     details: Annotated[
         bool, Option("--details", help="Add a label's probability, or a target's 90% interval.")
     ] = False,
+    by: shared.By = None,
     decimal: shared.Decimal = None,
     map: shared.Map = None,
     output: shared.Output = None,
@@ -169,7 +203,7 @@ def predict(
         index,
         at,
         [queries],
-        lambda opened: opened.predict(queries, details=details, decimal=decimal, map=map),
+        lambda opened: opened.predict(queries, details=details, by=by, decimal=decimal, map=map),
         output,
         raw,
     )
@@ -178,6 +212,7 @@ def predict(
 def encode(
     index: shared.IndexPath,
     data: Annotated[str, shared.data_argument("The rows")],
+    by: shared.By = None,
     decimal: shared.Decimal = None,
     map: shared.Map = None,
     output: shared.Output = None,
@@ -189,7 +224,12 @@ def encode(
     Example: bsse encode out/products queries.csv -o keys.parquet
     """
     _answer(
-        index, at, [data], lambda opened: opened.encode(data, decimal=decimal, map=map), output, raw
+        index,
+        at,
+        [data],
+        lambda opened: opened.encode(data, by=by, decimal=decimal, map=map),
+        output,
+        raw,
     )
 
 
@@ -201,6 +241,7 @@ def evaluate(
         Option(metavar="FILE", help="The truth: left holds DATA's ids, and right the index's."),
     ] = None,
     meta: shared.Meta = None,
+    by: shared.By = None,
     decimal: shared.Decimal = None,
     map: shared.Map = None,
     as_json: shared.Json = False,
@@ -212,7 +253,9 @@ def evaluate(
     """
     from bsse.report.summary import as_text, comparison
 
-    figures = bsse.open_index(index, at).evaluate(data, pairs, meta=meta, decimal=decimal, map=map)
+    figures = bsse.open_index(index, at).evaluate(
+        data, pairs, meta=meta, by=by, decimal=decimal, map=map
+    )
     print(json.dumps(figures) if as_json else as_text(comparison(figures)))
 
 
@@ -223,6 +266,7 @@ def explain(
     record: Annotated[
         bool, Option("--record", help="LEFT_ID is a table that holds one new record.")
     ] = False,
+    by: shared.By = None,
     decimal: shared.Decimal = None,
     map: shared.Map = None,
     output: shared.Output = None,
@@ -238,7 +282,7 @@ def explain(
     output = output and resolve(output)
     check_output(output, [resolve(left_id)] if record else [])
     left = [left_id] if record else left_id  # A list of locations is no id.
-    table = bsse.open_index(index, at).explain(left, right_id, decimal=decimal, map=map)
+    table = bsse.open_index(index, at).explain(left, right_id, by=by, decimal=decimal, map=map)
     write_table(table, output, raw)
     totals = {key.decode(): value.decode() for key, value in table.schema.metadata.items()}
     chance = f"probability {totals['probability']}, " if "probability" in totals else ""

@@ -147,6 +147,10 @@ class Job:
         except WorkersLost as error:
             raise WorkersLost(f"in the stage {name}, {error}") from error
 
+    def warn(self, warnings: list[str]) -> None:
+        for warning in warnings:
+            logger.warning("%s", warning)
+
     def check_inputs(self) -> None:
         """Refuse to go on if an input changed, since the result would mix its two states."""
         for watched in self.inputs:
@@ -156,6 +160,11 @@ class Job:
                     "run again once it is written"
                 )
 
+    def resume(self) -> None:
+        """Take up the progress of any earlier attempt."""
+        if self.work.exists(_PROGRESS):
+            self.progress = Progress.model_validate_json(self.work.read(_PROGRESS))
+
     def save(self) -> None:
         self.lock.confirm()
         self.work.write(_PROGRESS, self.progress.model_dump_json().encode())
@@ -163,8 +172,7 @@ class Job:
     def _record(self, name: str, action: Callable[[], StageResult | None]) -> None:
         start = time.perf_counter()
         result = action() or StageResult()
-        for warning in result.warnings:
-            logger.warning("%s", warning)
+        self.warn(result.warnings)
         self.progress.files |= result.files
         self.progress.warnings = list(dict.fromkeys(self.progress.warnings + result.warnings))
         self.progress.seconds[name] = round(time.perf_counter() - start, 2)
@@ -192,8 +200,7 @@ def open_job(
         attempts.remove(other)
     work = attempts / key
     job = Job(lock, work, runtime, inputs, is_small, preload, contextlib.ExitStack())
-    if work.exists(_PROGRESS):
-        job.progress = Progress.model_validate_json(work.read(_PROGRESS))
+    job.resume()
     try:
         with job.resources:
             job.save()

@@ -131,7 +131,7 @@ def _match(job: DedupeJob | TableDedupeJob | LinkJob) -> str:
     if isinstance(job, TableDedupeJob):
         lines = str(run_table_dedupe(job, runtime)).splitlines()
     else:
-        version = open_version(job.index)
+        version = open_version(job.index).by(job.by)
         name = version.manifest.version
         if isinstance(job, LinkJob):
             lines = str(run_link(version, job, runtime)).splitlines()

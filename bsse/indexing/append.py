@@ -9,10 +9,12 @@ import numpy as np
 from bsse.errors import InputError
 from bsse.execution.job import Runtime, StageResult, digest
 from bsse.folder import Folder
+from bsse.indexing.aspect_drafts import AspectDrafts, stored_aspects
 from bsse.indexing.draft import Draft, Outcome, open_draft
 from bsse.indexing.drift import compare, lost_data_warnings
-from bsse.indexing.patch import SMALL_INDEX_ROWS, Patch, RowChanges
+from bsse.indexing.patch import SMALL_INDEX_ROWS, Patch, RowChanges, publish_patches
 from bsse.ingest.apply_schema import RowsUnderSchema
+from bsse.ingest.input_plan import SharedScan
 from bsse.io.inputs import Input
 from bsse.io.listing import Listing
 from bsse.io.locations import describe, is_database, shown
@@ -52,38 +54,59 @@ def run_append(options: AppendOptions, runtime: Runtime) -> Outcome:
         fingerprint = digest(
             [one.fingerprint() for one in inputs], options.decimal, options.map, command
         )
-        rows = RowsUnderSchema(
-            data,
-            old.schema,
-            meta,
-            decimal=options.decimal,
-            map=options.map,
-            first_row=old.store.codes.n_slots,
-            ignored=before.settings.get("ignore", ()),
-        )
+        olds = stored_aspects(old)
+        rows = {name: _rows_under(aspect, data, meta, options) for name, aspect in olds.items()}
+        SharedScan.join([one.plan for one in rows.values()])
         is_small = is_light(data) and before.rows <= SMALL_INDEX_ROWS
         with open_draft(lock, fingerprint, before.version, runtime, inputs, is_small) as draft:
-            draft.job.stage("ingest", partial(_ingest, draft, old, rows, command))
-            staged = StagedInput.open(draft.job.work, old.store.chunk_rows)
-            if not staged.n_rows:
+            aspects = AspectDrafts(draft, olds)
+            written = aspects.each(
+                "encode", lambda n: _write_rows(aspects.drafts[n], olds[n], rows[n], command)
+            )
+            if not (patches := {name: patch for name, patch in written.items() if patch}):
                 return _nothing(old, "there are no new rows")
-            patch = Patch(draft, old, RowChanges.load(draft.job.work), staged)
-            draft.job.stage("compare", partial(_compare, staged, patch))
-            draft.job.stage("encode", patch.write_rows)
-            if options.sync and _has_same_rows(draft, old):
+            if options.sync and all(_has_same_rows(one.draft, one.old) for one in patches.values()):
                 draft.folder.remove()
                 return _nothing(old, "the rows are unchanged")
             sources = data.sources if options.sync else before.sources | data.sources
-            outcome = patch.publish(command, sources, _drift if options.fail_on_drift else None)
+            guard = _drift if options.fail_on_drift else None
+            outcome = publish_patches(aspects, old, patches, command, sources, guard)
 
     _warn_of_repeats(old, data)
+    patch = patches[before.aspect]
     done = f"added {patch.n_added:,} row(s)"
     if command != "append":
-        done += f", rewrote {staged.n_rows - patch.n_added:,}"
+        done += f", rewrote {len(patch.changes.slots) - patch.n_added:,}"
     if options.sync:
         done += f" and deleted {len(patch.changes.deleted):,}"
     logger.info("%s", done)
     return outcome
+
+
+def _rows_under(
+    aspect: Version, data: Input, meta: Input | None, options: AppendOptions
+) -> RowsUnderSchema:
+    return RowsUnderSchema(
+        data,
+        aspect.schema,
+        meta,
+        decimal=options.decimal,
+        map=options.map,
+        first_row=aspect.store.codes.n_slots,
+        ignored=aspect.manifest.settings.get("ignore", ()),
+    )
+
+
+def _write_rows(draft: Draft, old: Version, rows: RowsUnderSchema, command: str) -> Patch | None:
+    """Read, check and encode the rows for one aspect. Returns None if there are none."""
+    draft.job.stage("ingest", partial(_ingest, draft, old, rows, command))
+    staged = draft.ingest.open(old.store.chunk_rows)
+    if not staged.n_rows:
+        return None
+    patch = Patch(draft, old, RowChanges.load(draft.job.work), staged)
+    draft.job.stage("compare", partial(_compare, staged, patch))
+    draft.job.stage("encode", patch.write_rows)
+    return patch
 
 
 def _nothing(old: Version, reason: str) -> Outcome:
@@ -154,7 +177,7 @@ def _has_same_rows(draft: Draft, old: Version) -> bool:
 
 def _drift(version: Version) -> str | None:
     drifted = (text for text in version.manifest.warnings if text.startswith(DRIFTED))
-    return next((text.removesuffix(". Consider a rebuild.") for text in drifted), None)
+    return next((text.replace(". Consider a rebuild.", "") for text in drifted), None)
 
 
 def _warn_of_repeats(old: Version, data: Input) -> None:

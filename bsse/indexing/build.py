@@ -2,18 +2,27 @@
 
 import logging
 from functools import partial
+from typing import NamedTuple
 
-from bsse.errors import DamagedIndexError
+import numpy as np
+
+from bsse.aspect_settings import AspectSettings, settings_of
+from bsse.errors import DamagedIndexError, InputError
 from bsse.execution.job import Runtime, digest
 from bsse.folder import Folder
+from bsse.indexing.aspect_drafts import AspectDrafts, Contents, stored_aspects
 from bsse.indexing.carry_entities import carry_through_build
-from bsse.indexing.draft import Outcome, open_draft
+from bsse.indexing.draft import Draft, Outcome, open_draft
 from bsse.indexing.guards import objection
+from bsse.indexing.mix import build_mix
 from bsse.indexing.publishing import publish_draft
 from bsse.indexing.reuse import ReusedModel, ReusingStages
-from bsse.indexing.stages import BuildInputs, LearningStages, settings_for
+from bsse.indexing.stages import BuildInputs, LearningStages, Stages, settings_for
+from bsse.ingest.input_plan import SharedScan
+from bsse.io.inputs import Input
 from bsse.io.locations import describe
 from bsse.options import BuildOptions
+from bsse.schema.definition import name_key
 from bsse.settings import BuildSettings, part_of
 from bsse.storage.entities import StoredEntities
 from bsse.storage.index_lock import check_destination, lock_index
@@ -28,27 +37,30 @@ def run_build(options: BuildOptions, runtime: Runtime) -> Outcome:
     index, settings = Folder.at(options.out), part_of(options, BuildSettings)
     check_destination(index)
     inputs = BuildInputs.of(options)
-    model = None if options.model is None else ReusedModel.of(options.model)
-    fingerprint = fingerprint_of(inputs, settings, model)
+    models = {} if options.model is None else ReusedModel.by_aspect(options.model)
+    learned = _aspects_to_learn(options, inputs, settings)
+    fingerprint = _fingerprint_of_all(inputs, settings, models, learned)
     published = _published(index)
-    if published and not options.force and _is_unchanged(published, fingerprint, settings, model):
+    if published and not options.force and _is_unchanged(published, fingerprint, settings, models):
         logger.info("nothing to do: the inputs and settings are unchanged")
         return Outcome(published, changed=False)
 
-    stages = ReusingStages(inputs, settings, model) if model else LearningStages(inputs, settings)
+    stages = _stages(inputs, settings, models, learned)
+    SharedScan.join([aspect.rows.plan for aspect in stages.values()])
+    read = [given for aspect in stages.values() for given in aspect.inputs]
+    is_small = inputs.are_light and not learned  # A race of learners is long, however few the rows.
     with lock_index(index) as lock:
         published = _published(index)
         parent = published.manifest.version if published else None
         attempt = digest(fingerprint, settings.asked_bits)
-        with open_draft(lock, attempt, parent, runtime, inputs, inputs.are_light) as draft:
+        with open_draft(lock, attempt, parent, runtime, read, is_small) as draft:
             known = {
                 "fingerprint": fingerprint,
                 "sources": inputs.data.sources,
                 "rebuilt": bool(parent),
             }
-            contents = stages.write(draft, published, options.force, known)
-            stages.write_blocks(contents)
-            if published and StoredEntities.of(published):
+            contents = _write_aspects(draft, stages, published, options.force, known)
+            if published and StoredEntities.of(published) and len(stages) == 1:
                 new = draft.as_version(**contents)
                 draft.job.stage(
                     "entities", partial(carry_through_build, draft.job.runner, published, new)
@@ -58,7 +70,76 @@ def run_build(options: BuildOptions, runtime: Runtime) -> Outcome:
             outcome = publish_draft(draft, guard, **contents)
     if published:
         _warn_of_rows_left_out(published.manifest, outcome.version.manifest)
+        if len(stages) > 1 and StoredEntities.of(published):
+            logger.warning("An index with several aspects has no entities, so they were left out.")
     return outcome
+
+
+class _Aspect(NamedTuple):
+    """What `LearningStages` takes for an aspect that `--aspect` names."""
+
+    inputs: BuildInputs
+    settings: BuildSettings
+    aspect: AspectSettings
+
+
+def _aspects_to_learn(
+    options: BuildOptions, inputs: BuildInputs, settings: BuildSettings
+) -> dict[str, _Aspect]:
+    own = settings_of(settings, options.aspects, name_key)
+    return {
+        name: _Aspect(inputs._replace(pairs=Input.optional(one.pairs, "the pairs")), own[name], one)
+        for name, one in options.aspects
+    }
+
+
+def _stages(
+    inputs: BuildInputs,
+    settings: BuildSettings,
+    models: dict[str, ReusedModel],
+    learned: dict[str, _Aspect],
+) -> dict[str, Stages]:
+    """The stages of each aspect, by its name. An only aspect needs none."""
+    if len(models) > 1 and (settings.label or settings.target):
+        raise InputError("--model has several aspects, so leave out --label and --target")
+    stages: dict[str, Stages] = {n: ReusingStages(inputs, settings, m) for n, m in models.items()}
+    for name, aspect in learned.items():
+        try:
+            stages[name] = LearningStages(*aspect)
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
+    return stages or {"": LearningStages(inputs, settings)}
+
+
+def _write_aspects(
+    draft: Draft, stages: dict[str, Stages], published: Version | None, force: bool, known: Contents
+) -> Contents:
+    """Write all but the report, and return the manifest's contents."""
+    aspects, before = AspectDrafts(draft, stages), stored_aspects(published) if published else {}
+
+    def write(name: str) -> Contents:
+        contents = stages[name].write(aspects.drafts[name], before.get(name), force, known)
+        stages[name].write_blocks(contents)
+        return contents
+
+    def held_out() -> np.ndarray:
+        return max((aspect.held_out() for aspect in stages.values()), key=len)
+
+    return build_mix(draft, aspects.unite(aspects.each("aspects", write)), held_out)
+
+
+def _fingerprint_of_all(
+    inputs: BuildInputs,
+    settings: BuildSettings,
+    models: dict[str, ReusedModel],
+    learned: dict[str, _Aspect],
+) -> str:
+    named = [(name, model.fingerprint) for name, model in models.items() if name]
+    for name, (own, _, aspect) in learned.items():
+        chosen = aspect.model_dump(exclude={"pairs"}, exclude_unset=True)
+        named.append((name, digest(own.pairs and own.pairs.fingerprint(), chosen)))
+    fingerprint = fingerprint_of(inputs, settings, models.get(""))
+    return digest(fingerprint, named) if named else fingerprint
 
 
 def fingerprint_of(inputs: BuildInputs, settings: BuildSettings, model: ReusedModel | None) -> str:
@@ -71,13 +152,16 @@ def fingerprint_of(inputs: BuildInputs, settings: BuildSettings, model: ReusedMo
 
 
 def _is_unchanged(
-    published: Version, fingerprint: str, settings: BuildSettings, model: ReusedModel | None
+    published: Version, fingerprint: str, settings: BuildSettings, models: dict[str, ReusedModel]
 ) -> bool:
     if published.manifest.fingerprint != fingerprint:
         return False
-    # The fingerprint cannot tell --bits 128 from no --bits, which differ for text.
-    bits = settings_for(settings, published.schema).bits
-    return model is not None or bits == published.manifest.settings["bits"]
+    if models or published.manifest.aspect:
+        return True
+    # The fingerprint cannot tell --bits 128 from no --bits, which differ for records with text.
+    return bool(
+        settings_for(settings, published.schema).bits == published.manifest.settings["bits"]
+    )
 
 
 def _warn_of_rows_left_out(old: Manifest, new: Manifest) -> None:

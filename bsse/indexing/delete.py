@@ -10,8 +10,9 @@ import numpy as np
 from bsse.errors import DamagedIndexError, InputError
 from bsse.execution.job import Runtime, digest
 from bsse.folder import Folder
-from bsse.indexing.draft import Outcome, open_draft
-from bsse.indexing.patch import SMALL_INDEX_ROWS, Patch, RowChanges
+from bsse.indexing.aspect_drafts import AspectDrafts, stored_aspects
+from bsse.indexing.draft import Draft, Outcome, open_draft
+from bsse.indexing.patch import SMALL_INDEX_ROWS, Patch, RowChanges, publish_patches
 from bsse.options import DeleteOptions
 from bsse.storage.ids import named_rows
 from bsse.storage.index_lock import IndexLock, lock_index
@@ -47,20 +48,31 @@ def run_delete(options: DeleteOptions, runtime: Runtime) -> Outcome:
             before, fingerprint = old.manifest, digest(changes.deleted.tolist())
             is_small = before.rows <= SMALL_INDEX_ROWS
             with open_draft(lock, fingerprint, before.version, runtime, [], is_small) as draft:
-                patch = Patch(draft, old, changes, None)
-                draft.job.stage("remove", patch.write_rows)
-                outcome = patch.publish("erase" if erase else "delete", before.sources)
+                outcome = _remove(draft, old, changes, "erase" if erase else "delete")
             logger.info("deleted %s row(s)", f"{len(changes.deleted):,}")
         elif not erase:
             logger.info("nothing to do: none of the ids is in the index")
         if erase:
-            if any(column.categories for column in old.schema.columns):
+            if any(c.categories for aspect in old.aspects.values() for c in aspect.schema.columns):
                 logger.warning(
                     "the model keeps the name of every category, even one that only these rows had"
                 )
             logger.info("erase ...")
             runtime.run_stage("erase", partial(_erase, lock, outcome, options.ids))
     return outcome
+
+
+def _remove(draft: Draft, old: Version, changes: RowChanges, command: str) -> Outcome:
+    olds = stored_aspects(old)
+    aspects = AspectDrafts(draft, olds)
+
+    def remove(name: str) -> Patch:
+        patch = Patch(aspects.drafts[name], olds[name], changes, None)
+        patch.draft.job.stage("remove", patch.write_rows)
+        return patch
+
+    patches = aspects.each("remove", remove)
+    return publish_patches(aspects, old, patches, command, old.manifest.sources)
 
 
 def _was_rebuilt(version: Version) -> bool:

@@ -12,7 +12,7 @@ from bsse.io.inputs import Input
 from bsse.staging.staged_input import Ingest
 from bsse.storage.index_lock import IndexLock
 from bsse.storage.layout import TableLayout
-from bsse.storage.manifest import Manifest
+from bsse.storage.manifest import FORMAT, NAMED_ASPECTS_FORMAT, Manifest
 from bsse.storage.names import VERSION_WORK, VERSIONS
 from bsse.storage.publish import next_version_name, remove_unfinished
 from bsse.storage.versions import Version
@@ -34,15 +34,18 @@ class Draft:
     lock: IndexLock
     name: str
     parent: str | None
+    inside: str = ""  # In the draft of a further aspect, this is its folder in the version.
+    shared: Folder | None = None  # If there are several aspects, the input is stashed here for all.
 
     @property
     def folder(self) -> Folder:
         """Where the version's files go. Readers do not look here until it is published."""
-        return self.lock.folder / VERSIONS / self.name
+        folder = self.lock.folder / VERSIONS / self.name
+        return folder / self.inside if self.inside else folder
 
     @property
     def ingest(self) -> Ingest:
-        return Ingest(self.job.work, lambda: self.job.runner)
+        return Ingest(self.job.work, lambda: self.job.runner, self.shared)
 
     @property
     def layout(self) -> TableLayout:
@@ -52,6 +55,11 @@ class Draft:
     def save_layout(self, layout: TableLayout) -> None:
         self.job.work.write(_LAYOUT, layout.model_dump_json().encode())
 
+    def check_progress(self) -> None:
+        """Start afresh if files that an earlier attempt wrote are gone."""
+        if not self.job.progress.files.keys() <= set(self.folder.files()):
+            self.job.progress = Progress(notes=self.job.progress.notes)
+
     def as_version(self, **contents: Any) -> Version:
         """The version so far. `contents` are the manifest's fields that no stage records."""
         manifest = Manifest(
@@ -59,6 +67,7 @@ class Draft:
             parent=self.parent,
             created=datetime.now(UTC).isoformat(timespec="seconds"),
             bsse_version=__version__,
+            format=NAMED_ASPECTS_FORMAT if contents.get("aspect") else FORMAT,
             tables=self.layout,
             **self.job.progress.model_dump(exclude={"notes"}),
             **contents,
@@ -89,8 +98,7 @@ def open_draft(
             preload="bsse.indexing.build",
         ) as job:
             draft = Draft(job, lock, _version_name(job, index), parent)
-            if not job.progress.files.keys() <= set(draft.folder.files()):
-                job.progress = Progress(notes=job.progress.notes)
+            draft.check_progress()
             remove_unfinished(index, keep=draft.name)
             yield draft
     except BaseException:

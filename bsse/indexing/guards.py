@@ -15,6 +15,22 @@ logger = logging.getLogger("bsse")
 def objection(
     job: Job, settings: BuildSettings, before: Version | None, draft: Version
 ) -> str | None:
+    """Check each aspect that has examples. One that is new has nothing to drop from."""
+    if not draft.manifest.further_aspects and not (before and before.manifest.further_aspects):
+        return _objection_to_aspect(job, settings, before, draft)
+    earlier = before.aspects if before else {}
+    checked = {name: one for name, one in draft.aspects.items() if one.aspect.has_examples}
+    if before and settings.max_drop is not None and checked.keys().isdisjoint(earlier):
+        return "max_drop cannot be checked, as the two versions share no aspect that has examples"
+    for name, aspect in checked.items():
+        if reason := _objection_to_aspect(job, settings, earlier.get(name), aspect):
+            return f"for the aspect {name}, {reason}"
+    return None
+
+
+def _objection_to_aspect(
+    job: Job, settings: BuildSettings, before: Version | None, draft: Version
+) -> str | None:
     if settings.min_roc_area is not None and (reason := _under_floor(settings.min_roc_area, draft)):
         return reason
     if settings.max_drop is None or before is None:

@@ -16,10 +16,12 @@ from bsse.errors import InputError
 from bsse.execution import shuffle
 from bsse.execution.job import StageResult
 from bsse.folder import Checksums, Folder
+from bsse.indexing.aspect_drafts import AspectDrafts, Contents
 from bsse.indexing.carry_entities import carry_through_patch
 from bsse.indexing.carry_examples import carry_holdout, carry_pairs
 from bsse.indexing.carry_files import link_files
 from bsse.indexing.draft import Draft, Outcome
+from bsse.indexing.mix import extend_mix
 from bsse.indexing.publishing import Guard, publish_draft
 from bsse.indexing.recoded import RecodedRows
 from bsse.indexing.tables import extend_tables
@@ -119,20 +121,10 @@ class Patch:
             written[DELETED_SLOTS] = folder.write(DELETED_SLOTS, content.getvalue())
         return StageResult(written | write_headers(store, features, old.aspect.vectors, bounds))
 
-    def publish(self, command: str, sources: dict[str, str], guard: Guard | None = None) -> Outcome:
-        """Bring the tables and the entities in step with the rows, and publish the version."""
-        draft, before = self.draft, self.old.manifest
-        draft.job.stage("buckets", self._write_tables)
-        contents = {
-            "command": command,
-            "sources": sources,
-            "rows": self.store.n_rows,
-            **before.inherited,
-        }
-        if StoredEntities.of(self.old):
-            job, new = draft.job, draft.as_version(**contents)
-            job.stage("entities", partial(carry_through_patch, job.runner, self.old, new, job.work))
-        return publish_draft(draft, guard, **contents)
+    def write_tables(self) -> Contents:
+        """Bring the tables in step with the rows. Returns what the manifest says of the aspect."""
+        self.draft.job.stage("buckets", self._write_tables)
+        return {"rows": self.store.n_rows, **self.old.manifest.inherited}
 
     def _write_tables(self) -> StageResult:
         job, weights = self.draft.job, self.old.aspect.embedding.weights
@@ -156,6 +148,24 @@ class Patch:
             for batch, chunk in enumerate(np.unique(part // size).tolist()):
                 senders.setdefault(chunk, []).append((f"encoded/{number}", batch))
         return senders, replaced_holdout
+
+
+def publish_patches(
+    aspects: AspectDrafts,
+    old: Version,
+    patches: dict[str, Patch],
+    command: str,
+    sources: dict[str, str],
+    guard: Guard | None = None,
+) -> Outcome:
+    """Bring each aspect's tables and the entities in step with the rows, and publish."""
+    draft = aspects.whole
+    contents = aspects.unite(aspects.each("buckets", lambda name: patches[name].write_tables()))
+    contents = extend_mix(aspects, contents | {"command": command, "sources": sources}, old)
+    if StoredEntities.of(old):
+        job, new = draft.job, draft.as_version(**contents)
+        job.stage("entities", partial(carry_through_patch, job.runner, old, new, job.work))
+    return publish_draft(draft, guard, **contents)
 
 
 def _encode(

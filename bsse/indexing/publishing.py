@@ -13,7 +13,7 @@ from bsse.indexing.draft import Draft, Outcome
 from bsse.report.summary import Findings, summary
 from bsse.search.loaded import ranks
 from bsse.search.searcher import Searcher
-from bsse.storage.names import REFUSED_REPORT, REPORT
+from bsse.storage.names import REFUSED_REPORT, REPORT, aspect_report
 from bsse.storage.publish import publish
 from bsse.storage.stored_tables import StoredTables
 from bsse.storage.versions import Version
@@ -31,7 +31,8 @@ def publish_draft(draft: Draft, guard: Guard | None, **contents: Any) -> Outcome
     job, so_far = draft.job, partial(draft.as_version, **contents)
 
     def report() -> StageResult:
-        return StageResult({REPORT: draft.folder.write(REPORT, _report(draft, so_far()))})
+        pages = _reports(draft, so_far(), is_published=True).items()
+        return StageResult({name: draft.folder.write(name, page.encode()) for name, page in pages})
 
     if guard:  # This is no stage, as a run may resume under another guard.
         job.step("check", lambda: _check(draft, guard, so_far()))
@@ -47,20 +48,32 @@ def _check(draft: Draft, guard: Guard, version: Version) -> None:
         return
     warnings = [f"Not published: {reason}.", *version.manifest.warnings]
     version = Version(draft.folder, version.manifest.model_copy(update={"warnings": warnings}))
-    draft.lock.folder.write(REFUSED_REPORT, _report(draft, version))
+    draft.lock.folder.write(REFUSED_REPORT, _reports(draft, version, False)[REPORT].encode())
     report = (draft.lock.folder / REFUSED_REPORT).url
     lines = [*summary(Findings.of(version)), ("Report", report)]
     raise RefusedError(f"{reason}; nothing was published. Its report is {report}", lines)
 
 
-def _report(draft: Draft, version: Version) -> bytes:
-    from bsse.report.page import render_report  # Jinja is slow to load.
+def _reports(draft: Draft, version: Version, is_published: bool) -> dict[str, str]:
+    """The report by its file's name. Several aspects have one each, and an overview."""
+    from bsse.report.page import render_overview, render_report  # Jinja is slow to load.
 
-    examples = pa.table({})
+    examples = dict.fromkeys(version.aspects, pa.table({}))
     # Their search reads every code, which would be much of a small `resolve` of a large index.
     if version.manifest.command != "resolve" or version.manifest.rows <= _QUICKLY_SEARCHED:
-        examples = draft.job.runner.call(partial(_example_neighbours, version.unread()), "report")
-    return render_report(Findings.of(version), examples, _example_pairs_rows(version)).encode()
+        search = partial(_example_neighbours, version.unread())
+        examples = dict(
+            zip(examples, draft.job.runner.map(search, examples, "report"), strict=True)
+        )
+    pages = {
+        aspect_report(name): render_report(
+            Findings.of(one), examples[name], _example_pairs_rows(one)
+        )
+        for name, one in version.aspects.items()
+    }
+    if len(pages) == 1:
+        return {REPORT: pages.popitem()[1]}
+    return pages | {REPORT: render_overview(Findings.of(version), examples, is_published)}
 
 
 def _example_pairs_rows(version: Version) -> dict[int, list[tuple[str, Any]]]:
@@ -78,14 +91,16 @@ def _example_pairs_rows(version: Version) -> dict[int, list[tuple[str, Any]]]:
     }
 
 
-def _example_neighbours(version: Version) -> pa.Table:
-    """Find the neighbours of a few of the last rows, with each row itself at rank 0."""
+def _example_neighbours(version: Version, aspect: str) -> pa.Table:
+    """Find an aspect's neighbours of a few of the last rows, with each row itself at rank 0."""
     store, rng = version.store, np.random.default_rng(0)
     last = store.rows_of(store.n_chunks - 1)
     chosen = rng.choice(len(last), min(_EXAMPLE_QUERIES, len(last)), replace=False)
     queries = last.start + np.sort(chosen)
-    slots, codes = store.codes.slots_of(queries), store.codes.take(queries)
-    nearest = Searcher(version).find(codes, _EXAMPLE_NEIGHBOURS, None, False, None, slots)
+    slots, codes = store.codes.slots_of(queries), version.by(aspect).store.codes.take(queries)
+    nearest = Searcher(version.by(aspect)).find(
+        codes, _EXAMPLE_NEIGHBOURS, None, False, None, slots
+    )
     numbers = np.append(np.arange(len(queries)), nearest.queries)
     order = np.argsort(numbers, kind="stable")
     ids = store.ids_of(queries).combine_chunks()
@@ -97,8 +112,9 @@ def _example_neighbours(version: Version) -> pa.Table:
     }
     # Labels may lie in any chunk, which a small change must not have to read.
     if version.manifest.command == "build" or store.n_chunks == 1:
-        names = [name for name in version.schema.answers if name not in (*columns, "row", "code")]
-        if names:
-            labels = StoredTables(version).rows(np.append(slots, nearest.slots)[order], names)
-            columns |= {name: labels[name] for name in names}
+        for one in version.aspects.values():
+            names = [name for name in one.schema.answers if name not in (*columns, "row", "code")]
+            if names:
+                labels = StoredTables(one).rows(np.append(slots, nearest.slots)[order], names)
+                columns |= {name: labels[name] for name in names}
     return pa.table(columns)

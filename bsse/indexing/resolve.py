@@ -57,6 +57,8 @@ def run_resolve(options: ResolveOptions, runtime: Runtime) -> Outcome:
     open_version(index.url)  # This keeps a lock out of a folder that is not an index.
     with lock_index(index) as lock:
         old = open_version(index.url)
+        if old.manifest.further_aspects:
+            raise InputError("resolve needs an index with one aspect; `dedupe --by NAME` takes any")
         stored, manifest = StoredEntities.of(old), old.manifest
         state = stored.state if stored else EntityState()
         pairs, earlier = Input.optional(options.pairs, "the pairs"), AnsweredPairs()

@@ -40,9 +40,12 @@ class ReusedModel:
     ignored: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, given: Any) -> Self:
+    def by_aspect(cls, given: Any) -> dict[str, Self]:
+        """Each aspect's model under its name, which is empty unless `--aspect` gave one."""
         given = open_version(given) if isinstance(given, str) else given
-        return cls._of_index(given) if isinstance(given, Version) else cls._of_estimator(given)
+        if not isinstance(given, Version):
+            return {"": cls._of_estimator(given)}
+        return {one.manifest.aspect: cls._of_index(one) for one in given.aspects.values()}
 
     @property
     def fingerprint(self) -> str:
@@ -92,6 +95,8 @@ class ReusingStages(Stages):
     The model's id, label and target columns serve, where DATA has them and names no others.
     """
 
+    rows: RowsUnderSchema
+
     def __init__(self, inputs: BuildInputs, settings: BuildSettings, model: ReusedModel) -> None:
         super().__init__(inputs, settings)
         self.model, old = model, model.schema
@@ -121,7 +126,7 @@ class ReusingStages(Stages):
                 raise InputError(f"Column {name!r} cannot be a label or target under this model")
         changes = {"group": None, "kept": (), "missing": sorted({*old.missing, *settings.missing})}
         schema = Schema.model_validate(old.model_dump() | roles | changes)
-        self._rows = RowsUnderSchema(
+        self.rows = RowsUnderSchema(
             inputs.data,
             schema,
             inputs.meta,
@@ -147,7 +152,7 @@ class ReusingStages(Stages):
             self.draft.job.stage(stage.__name__, stage)
 
     def ingest(self) -> StageResult:
-        staged, folder = self.draft.ingest.stage_later(self._rows), self.draft.folder
+        staged, folder = self.draft.ingest.stage_later(self.rows), self.draft.folder
         if not staged.n_rows:
             raise InputError(f"There are no rows in {self.inputs.data.rows.name}")
         check_unique(staged, self.draft.ingest.cluster)

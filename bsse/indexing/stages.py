@@ -1,6 +1,5 @@
 """The stages of a build. They share nothing but files, so any can be the first of a resumed run."""
 
-import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from pydantic import BaseModel
 
+from bsse.aspect_settings import AspectSettings
 from bsse.errors import InputError
 from bsse.evaluation.distance_calibration import from_neighbour_counts
 from bsse.execution.job import StageResult
@@ -62,8 +62,6 @@ from bsse.storage.names import (
 from bsse.storage.row_keys import keys_at
 from bsse.storage.versions import Version, record_name, write_record
 
-logger = logging.getLogger("bsse")
-
 _TUNING = "recall", "tables", "key_bits", "shards", "seed"  # These settings decide the layout.
 _PARTNER_DISTANCES = "partner-distances"
 _FEATURE_BYTES_KEPT = 2**28  # Larger features would dwarf the index, so they are kept on request.
@@ -102,6 +100,7 @@ class Stages(ABC):
     """
 
     draft: Draft
+    rows: TrainingRows | RowsUnderSchema
 
     def __init__(self, inputs: BuildInputs, settings: BuildSettings) -> None:
         self.inputs, self.asked = inputs, settings
@@ -140,7 +139,7 @@ class Stages(ABC):
 
     @cached_property
     def staged(self) -> StagedInput:
-        staged = StagedInput.open(self.draft.job.work)
+        staged = self.draft.ingest.open()
         if self.inputs.link is None:
             return staged
         return replace(
@@ -233,19 +232,29 @@ class Stages(ABC):
 
 
 class LearningStages(Stages):
-    """A build that learns its model."""
+    """A build that learns its model.
 
-    def __init__(self, inputs: BuildInputs, settings: BuildSettings) -> None:
+    `aspect` is what `--aspect` said of it. Such a model's distance is to be mixed with others, so
+    it has a common unit, and its rows are not records, whose matcher has no distance.
+    """
+
+    rows: TrainingRows
+
+    def __init__(
+        self, inputs: BuildInputs, settings: BuildSettings, aspect: AspectSettings | None = None
+    ) -> None:
         super().__init__(inputs, settings)
+        self._is_mixed = aspect is not None
         self._pairs = PairRows(inputs.pairs) if inputs.pairs else None
         self._linked: tuple[Schema, StagedInput] | None = None
         columns = settings.model_dump(include=set(ColumnSettings.model_fields))
-        self._rows = TrainingRows(
+        self.rows = TrainingRows(
             inputs.data,
             inputs.meta,
             bits=settings.asked_bits,
             task=settings.task,
             linked=inputs.link is not None,
+            only=aspect.near if aspect else (),
             **columns,
         )
 
@@ -293,7 +302,7 @@ class LearningStages(Stages):
 
     def ingest(self) -> StageResult:
         ingest = self.draft.ingest
-        staged = ingest.stage(self._rows, self._are_entities)
+        staged = ingest.stage(self.rows, None if self._is_mixed else self._are_entities)
         check_unique(staged, ingest.cluster)
         schema, warnings = staged.source.schema, staged.source.warnings
         if schema.records and (schema.label or self._pairs):
@@ -323,12 +332,10 @@ class LearningStages(Stages):
 
     def learn(self) -> StageResult:
         folder, examples = self.draft.folder, StoredExamples.open(self.staged)
-        learned = fit_model(
-            examples, self.settings, self.runner, self.asked.keep_features is not False
-        )
+        rescore = self.asked.keep_features is not False
+        learned = fit_model(examples, self.settings, self.runner, rescore, self._is_mixed)
         of_code = learned.assessment.warnings if learned.assessment else []
-        for warning in dict.fromkeys(of_code + learned.training.warnings):
-            logger.warning("%s", warning)
+        self.draft.job.warn(list(dict.fromkeys(of_code + learned.training.warnings)))
         moments = self.runner.call(partial(_moments, examples, learned.embedding.scaler), "moments")
         files = {EMBEDDING: folder.write(EMBEDDING, learned.embedding.to_bytes())}
         if learned.rescorer:

@@ -36,7 +36,7 @@ from bsse.storage.buckets import block_files, bucket_file_without, bucket_files,
 from bsse.storage.cell_files import CellReader, cell_file_without, cell_files, merge_cell_files
 from bsse.storage.codes import CodeStore, is_worth_splitting
 from bsse.storage.layout import CellLayout, ShardFile, TableFile, TableLayout
-from bsse.storage.names import block_file, bucket_file, cell_file
+from bsse.storage.names import VERSION_NAME, block_file, bucket_file, cell_file
 from bsse.storage.versions import Version
 
 _ENTRY_BYTES = 24  # About what an entry's table, bucket and place take while it is sorted.
@@ -206,7 +206,8 @@ class TableWriter:
             )
         if self.recoded:
             n_recoded = int(self.recoded().is_kept.sum())
-            version_name = self.store.folder.url.rpartition("/")[2]
+            path = self.store.folder.url.split("/")[::-1]  # An aspect's is inside its version's.
+            version_name = next(filter(VERSION_NAME.fullmatch, path), path[0])
             for start in range(0, n_recoded, self.limits.recoded_rows):
                 stop = min(start + self.limits.recoded_rows, n_recoded)
                 read = partial(_read_recoded, self.recoded, slice(start, stop))

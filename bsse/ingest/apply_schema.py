@@ -65,6 +65,7 @@ class RowsUnderSchema:
             else (schema.records or schema.retrieval) and not are_stored
         )
         self.plan = InputPlan(data, meta, self._view(data, map, self._are_added or are_stored))
+        self.plan.mark = decimal or ("," if schema.decimal == "," else None)
         self._roles = self._plan_roles(answers)
         if self._are_added:
             self.plan.keep(keep or (), schema.kept)
@@ -88,8 +89,7 @@ class RowsUnderSchema:
     def read(self, readers: Readers = in_memory) -> Source:
         plan = self.plan
         schema = self._schema
-        trained_comma: Decimal | None = "," if schema.decimal == "," else None
-        warnings = self._warnings + plan.scan(readers, None, self._decimal or trained_comma)
+        warnings = self._warnings + plan.scan(readers)
         columns = self._feature_columns() if self._feature_keys and plan.rows.n_rows else []
         warnings += plan.check_headers(
             [key for key, column in columns if column.name != schema.source]

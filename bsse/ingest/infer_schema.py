@@ -35,6 +35,7 @@ class TrainingRows:
     """Rows whose schema is yet to be inferred. The options are those of `bsse build`.
 
     The columns that the options name are checked against the headers before anything is parsed.
+    Where `only` names columns, no other is a feature.
     """
 
     def __init__(
@@ -59,6 +60,7 @@ class TrainingRows:
         must_agree: Sequence[str] = (),
         task: AskedTask = "auto",
         linked: bool = False,
+        only: Sequence[str] = (),
     ) -> None:
         if isinstance(data.rows, Splits):
             mappings.check_for_build(map, data.rows, has_sources=bool(source))
@@ -67,7 +69,9 @@ class TrainingRows:
         else:
             joined, self._warnings = [], []
         view = View(tuple(Mapping(*sides, prefer_ours=True) for sides in map), missing, source, id)
-        self.plan = plan = InputPlan(data, meta, view)
+        self.plan = plan = InputPlan(
+            data, meta, view, others=None if only else "guess", mark=decimal
+        )
         self._view_fields = {"map": map, "source": source, "missing": missing}
         self._source_key = plan.tables[DATA].key(source) if source else None
         self._keep = keep
@@ -94,6 +98,11 @@ class TrainingRows:
             plan.uses |= dict.fromkeys(plan.possible_locations(name))
         if self._source_key:
             plan.uses[ColumnLocation(DATA, self._source_key)] = "none"
+        for name in only:
+            if DATA not in plan.tables:
+                raise InputError(f"An array has no column {name!r} for near")
+            key = plan.tables[DATA].require(name, " for near", self._not_features)
+            plan.uses[ColumnLocation(DATA, key)] = "guess"
         self._forced: dict[str, ForcedKind] = {}
         for name in category:
             self._force(name, "category")
@@ -124,7 +133,7 @@ class TrainingRows:
 
     def _infer(self, readers: Readers, are_entities: Callable[[Source], bool] | None) -> Source:
         plan = self.plan
-        warnings = self._warnings + plan.scan(readers, "guess", self._decimal)
+        warnings = self._warnings + plan.scan(readers)
         rows = plan.rows
         if not rows.n_rows:
             raise InputError(f"There are no rows in {rows.name}")

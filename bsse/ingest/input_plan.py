@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from functools import partial
+from threading import Lock
+from typing import Any, TypeVar
 
 from bsse.errors import InputError
 from bsse.ingest import ambiguities
@@ -32,7 +34,7 @@ def in_memory(_: Input) -> ScanContext:
     return ScanContext()
 
 
-@dataclass
+@dataclass(eq=False)
 class InputPlan:
     """The data and its `--meta` table, with what is to be read of each.
 
@@ -45,8 +47,11 @@ class InputPlan:
     view: View = field(default_factory=View)
     roles: dict[ColumnLocation, Use] = field(default_factory=dict)  # id, label, targets and group
     uses: dict[ColumnLocation, Use | None] = field(default_factory=dict)  # any other columns
+    others: Use | None = None  # the use of the data's columns that have been given none
+    mark: Decimal | None = None  # the decimal mark that the user gave, or else a trained comma
     kept: dict[ColumnLocation, KeptColumn | None] = field(default_factory=dict)
     scans: dict[bool, Scan] = field(default_factory=dict)
+    shared: "SharedScan | None" = None
 
     def __post_init__(self) -> None:
         self.tables: dict[bool, Splits] = {}  # in the order in which columns are looked for
@@ -101,17 +106,17 @@ class InputPlan:
             else:
                 self.kept[self.require(column.name, "keep")] = column
 
-    def scan(self, readers: Readers, others: Use | None, mark: Decimal | None) -> list[str]:
-        """Read the tables, and return their warnings.
+    def request(self, in_meta: bool) -> ScanRequest:
+        uses = _of_table(self.uses | self.roles, in_meta)
+        roles = frozenset(_of_table(self.roles, in_meta))
+        return ScanRequest(uses, None if in_meta else self.others, roles)
 
-        `others` is the use of those columns of the data that have not been given one.
-        """
-        for in_meta, table in self.tables.items():
-            uses = _of_table(self.uses | self.roles, in_meta)
-            roles = frozenset(_of_table(self.roles, in_meta))
-            request = ScanRequest(uses, None if in_meta else others, roles)
-            reader = readers(self._input(in_meta))
-            self.scans[in_meta] = ambiguities.scan_and_recheck(table, request, reader, mark)
+    def scan(self, readers: Readers) -> list[str]:
+        """Read the tables, and return their warnings."""
+        shared = self.shared or SharedScan([self])
+        for in_meta in self.tables:
+            scanned = shared.scan(in_meta, partial(readers, self._input(in_meta)))
+            self.scans[in_meta] = scanned.only(self.request(in_meta))
         rows = self.rows
         if (meta := self.meta_rows) and meta.n_rows != rows.n_rows:
             raise InputError(
@@ -160,6 +165,8 @@ class InputPlan:
 
     def with_kept(self, source: Source, readers: Readers, decimal: Decimal | None) -> Source:
         """Read the kept columns, and add them to `source`. `decimal` is the user's own mark."""
+        if self.shared and self is not self.shared.plans[0]:
+            return source  # The first aspect stores them for all.
         parts = []
         for in_meta, table in self.tables.items():
             wanted = _of_table(self.kept, in_meta)
@@ -175,6 +182,37 @@ class InputPlan:
 
     def _input(self, in_meta: bool) -> Input:
         return self.meta if self.meta and in_meta else self.data
+
+
+class SharedScan:
+    """One reading of an input for several aspects' plans, which may ask for it from any thread."""
+
+    def __init__(self, plans: list[InputPlan]) -> None:
+        self.plans = plans
+        self._results: dict[object, Any] = {}
+        self._lock = Lock()
+
+    @classmethod
+    def join(cls, plans: list[InputPlan]) -> None:
+        shared = cls(plans)
+        for plan in plans:
+            plan.shared = shared
+
+    def once(self, key: object, read: Callable[[], Value]) -> Value:
+        """The first to ask for `key` reads, and the others wait for its result."""
+        with self._lock:
+            if key not in self._results:
+                self._results[key] = read()
+            return self._results[key]
+
+    def scan(self, in_meta: bool, reader: Callable[[], ScanContext]) -> Scan:
+        """Read all the columns that any plan wants of one table."""
+        request = ScanRequest.united([plan.request(in_meta) for plan in self.plans])
+        table = self.plans[0].tables[in_meta]
+        mark = next((plan.mark for plan in self.plans if plan.mark), None)
+        return self.once(
+            in_meta, lambda: ambiguities.scan_and_recheck(table, request, reader(), mark)
+        )
 
 
 def _of_table(by_location: Mapping[ColumnLocation, Value], in_meta: bool) -> dict[str, Value]:

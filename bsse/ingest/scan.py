@@ -41,6 +41,19 @@ class ScanRequest:
         uses: dict[str, Use | None] = dict.fromkeys(keys, use)
         return cls(uses, None, frozenset(uses))
 
+    @classmethod
+    def united(cls, requests: list["ScanRequest"]) -> "ScanRequest":
+        """Ask for all that any of these does. A column that is profiled also serves unprofiled."""
+        uses: dict[str, Use | None] = {}
+        for key in dict.fromkeys(key for request in requests for key in request.uses):
+            asked = [use for request in requests if (use := request.use_of(key))]
+            uses[key] = min(asked, key=lambda use: use == "none", default=None)
+        others = next((request.others for request in requests if request.others), None)
+        return cls(uses, others, frozenset().union(*(request.roles for request in requests)))
+
+    def use_of(self, key: str) -> Use | None:
+        return self.uses.get(key, self.others)
+
 
 @dataclass(frozen=True)
 class ScanContext:
@@ -62,6 +75,13 @@ class Scan:
     warnings: list[str]
     split_starts: list[int]
     shared_partitions: set[str]  # those of `indexes` that a folder's name gives to every row
+
+    def only(self, request: ScanRequest) -> "Scan":
+        """Hide the columns that were read for the sake of another request."""
+        hidden = {key for key in self.profiles if not request.use_of(key)}
+        names = {key: name for key, name in self.table.names.items() if key not in hidden}
+        profiles = {key: column for key, column in self.profiles.items() if key not in hidden}
+        return replace(self, table=replace(self.table, names=names), profiles=profiles)
 
     def place(self, at: Place, key: str) -> str:
         """Name a cell for a message."""

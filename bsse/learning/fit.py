@@ -74,11 +74,16 @@ class Learned:
 
 
 def fit_model(
-    examples: Examples, settings: LearnSettings, runner: Runner, rescore: bool = False
+    examples: Examples,
+    settings: LearnSettings,
+    runner: Runner,
+    rescore: bool = False,
+    unit_mean: bool = False,
 ) -> Learned:
     """Learn a code from `examples`, and measure it on those that it did not learn from.
 
     With `rescore`, it also learns a real-valued distance, if held-out rows say that one helps.
+    With `unit_mean`, the mean distance of two rows is 1, so that it can be mixed with others.
     """
     if settings.method == "ridge" and examples.summary.kind == "pairs":
         raise InputError("method ridge learns from labels or targets; for pairs, use whitened")
@@ -95,6 +100,7 @@ def fit_model(
         decision, embedding, blend, grade = runner.call(fit)
         rescorer = learner.rescorer(blend, None) if blend else None
         training = _training_info(summary, decision, blend)
+        embedding = learner.with_unit_mean(embedding) if unit_mean else embedding
         return Learned(learner.with_spreads(embedding), rescorer, training, grade)
 
     trials = Trials(examples, settings, runner)
@@ -125,6 +131,8 @@ def fit_model(
     if summary.validation is not Validation.NONE:
         grade = _grade(trials, results, decision, blend is not None, runner)
         training.warnings.extend(_warn_of_few_groups(trials.units(results.test_folds)))
+    # The folds' distances are shares of their code's weight, so they take this unit from here on.
+    embedding = learner.with_unit_mean(embedding) if unit_mean else embedding
     importance = runner.call(partial(_importance, examples, embedding))
     learned = Learned(
         embedding,

@@ -21,6 +21,7 @@ from bsse.learning.joint.hyperparameters import MOST_WORK, choose_hyperparameter
 from bsse.learning.joint.inputs import N_COMPONENTS, NetworkInputs, principal_inputs
 from bsse.learning.joint.training import Validator, fit_joint
 from bsse.model.embedding import Embedding
+from bsse.model.exact import round_weights
 from bsse.model.metadata import Recipe
 from bsse.model.projections import Axis
 from bsse.model.rescorer import Part, Rescorer
@@ -234,6 +235,10 @@ class Learner:
         """Measure how far each of a code's projections varies, which gives its margins a unit."""
         return code if code.spreads is not None else self._on_sample(partial(_with_spreads, code))
 
+    def with_unit_mean(self, code: Embedding) -> Embedding:
+        """Scale a code's weights so that the mean distance of two rows is 1."""
+        return self._on_sample(partial(_with_unit_mean, code))
+
     def rescorer(self, blend: Blend, code: Embedding | None) -> Rescorer:
         """Fit a real-valued distance. It needs a `code` only if the blend has a share of one."""
         summary, scaler = self._examples.summary, self._scaler(blend.scaling)
@@ -340,3 +345,10 @@ def _ridge_code(
 def _with_spreads(code: Embedding, sample: np.ndarray) -> Embedding:
     spreads = column_spreads(code.margins(sample[:: -(-len(sample) // _SPREAD_ROWS)]))
     return replace(code, spreads=np.where(spreads > 0, spreads, 1))
+
+
+def _with_unit_mean(code: Embedding, sample: np.ndarray) -> Embedding:
+    bits = np.unpackbits(code.encode(sample), axis=1, count=code.n_bits, bitorder="little")
+    ones = bits.mean(axis=0)
+    mean = np.sum(code.weights * 2 * ones * (1 - ones))
+    return replace(code, weights=round_weights(code.weights / mean)) if mean > 0 else code

@@ -142,7 +142,7 @@ def open_pipeline(
                     raise
         finally:
             with contextlib.suppress(Exception):  # A failed clean-up must not hide the cause.
-                if not (resumable and attempts.files() and version.folder.exists(MANIFEST)):
+                if not (resumable and attempts.files() and version.root.exists(MANIFEST)):
                     attempts.remove()
     if lock_home.url.endswith(".bsse") and not lock_home.names():  # A killed run left the folder.
         lock_home.remove()

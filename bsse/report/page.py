@@ -6,7 +6,8 @@ import jinja2
 import pyarrow as pa
 
 from bsse.report import figures
-from bsse.report.summary import Findings, facts, recipe_name
+from bsse.report.summary import Findings, facts, mix_lines, recipe_name
+from bsse.storage.names import aspect_report
 from bsse.words import counted, inert, percent
 
 _LONGEST_CELL = 80  # Characters. Longer values are cut, to keep the tables readable.
@@ -21,6 +22,37 @@ def render_report(
     maybe labels or targets. `shown` has the (column, value) cells of each row that is in one of
     the matcher's example pairs.
     """
+    return (
+        _environment()
+        .get_template("report.html")
+        .render(
+            **findings._asdict(),
+            verdict=findings.verdict,
+            facts=facts(findings),
+            warnings=findings.warnings,
+            figures=figures,
+            shown=shown,
+            examples=examples.to_pylist(),
+            example_columns=[n for n in examples.column_names if n not in ("query_id", "rank")],
+        )
+    )
+
+
+def render_overview(findings: Findings, examples: dict[str, pa.Table], has_links: bool) -> str:
+    """Render the report of several aspects. `examples` has the same rows' neighbours under each."""
+    template = _environment().get_template("aspects.html")
+    return template.render(
+        **findings._asdict(),
+        verdict=findings.verdict,
+        facts=facts,
+        mix_lines=dict(mix_lines(findings)),
+        warnings=findings.warnings,
+        examples={name: table.to_pylist() for name, table in examples.items()},
+        link=aspect_report if has_links else None,
+    )
+
+
+def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("bsse.report", "templates"),
         autoescape=True,
@@ -36,16 +68,7 @@ def render_report(
         "percent": percent,
         "recipe_name": recipe_name,
     }
-    return environment.get_template("report.html").render(
-        **findings._asdict(),
-        verdict=findings.verdict,
-        facts=facts(findings),
-        warnings=findings.warnings,
-        figures=figures,
-        shown=shown,
-        examples=examples.to_pylist(),
-        example_columns=[n for n in examples.column_names if n not in ("query_id", "rank")],
-    )
+    return environment
 
 
 def _cell(value: Any) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import asdict, replace
+from itertools import combinations
 from typing import Any, NamedTuple, Self
 
 from bsse.errors import DamagedIndexError
@@ -17,6 +18,7 @@ from bsse.report.verdict import (
     matcher_verdict,
     number,
     verdict,
+    verdict_on_all,
     with_interval,
 )
 from bsse.schema.definition import SKETCH_NAME
@@ -47,6 +49,7 @@ class Findings(NamedTuple):
     blocking: BlockingInfo | None = None
     entities: EntityState | None = None
     fields: tuple[Field, ...] = ()  # Those of records.
+    aspects: tuple["Findings", ...] = ()  # Each one's own, if there are several.
 
     @classmethod
     def of(cls, version: Version) -> Self:
@@ -61,6 +64,7 @@ class Findings(NamedTuple):
             version.blocking,
             stored.state if (stored := StoredEntities.of(version)) else None,
             version.schema.fields if version.schema.records else (),
+            tuple(map(cls.of, version.aspects.values())) if version.manifest.mix else (),
         )
 
     @property
@@ -82,6 +86,8 @@ class Findings(NamedTuple):
 
     @property
     def _build_verdict(self) -> Verdict:
+        if self.aspects:
+            return verdict_on_all({one.manifest.aspect: one._build_verdict for one in self.aspects})
         if self.matcher:
             return matcher_verdict(self.matcher)
         if self.round:
@@ -90,8 +96,13 @@ class Findings(NamedTuple):
 
     @property
     def warnings(self) -> list[str]:
-        of_code = self.pair_metrics.warnings if self.pair_metrics else []
-        return list(dict.fromkeys([*of_code, *self.training.warnings, *self.manifest.warnings]))
+        named = [f"{w} ({one.manifest.aspect})" for one in self.aspects for w in one._of_learning]
+        of_learning = named if self.aspects else self._of_learning
+        return list(dict.fromkeys([*of_learning, *self.manifest.warnings]))
+
+    @property
+    def _of_learning(self) -> list[str]:
+        return [*(self.pair_metrics.warnings if self.pair_metrics else ()), *self.training.warnings]
 
 
 def facts(findings: Findings) -> list[tuple[str, str]]:
@@ -131,13 +142,30 @@ def _entities_line(state: EntityState) -> str:
 
 
 def summary(findings: Findings) -> list[tuple[str, str]]:
-    """The (name, value) lines of the verdict, the facts and each warning."""
-    return [
-        ("Verdict", f"{findings.verdict.headline}."),
-        ("Evidence", findings.verdict.evidence),
-        *facts(findings),
-        *(("Warning", text) for text in findings.warnings),
-    ]
+    """The (name, value) lines of each aspect's verdict and facts, and of each warning."""
+    lines = []
+    for one in findings.aspects or [findings]:
+        lines += [("Aspect", one.manifest.aspect)] if one.manifest.aspect else []
+        lines += [("Verdict", f"{one.verdict.headline}."), ("Evidence", one.verdict.evidence)]
+        *own, version = facts(one)
+        lines += own
+    warnings = (("Warning", text) for text in findings.warnings)
+    return [*lines, *mix_lines(findings), version, *warnings]
+
+
+def mix_lines(findings: Findings) -> list[tuple[str, str]]:
+    """The (name, value) lines on how the aspects go together. An only aspect has none."""
+    if not (mix := findings.manifest.mix):
+        return []
+    names, count = [one.manifest.aspect for one in findings.aspects], mix.tables.cells.count
+    correlations = (
+        f"{names[one]} and {names[other]} {mix.correlations[one][other]:.2f}"
+        for one, other in combinations(range(len(names)), 2)
+    )
+    fewest, most = (bound(tuned.probes for tuned in mix.tuned) for bound in (min, max))
+    recall = f"at least {percent(min(tuned.recall for tuned in mix.tuned))} of the ten nearest"
+    probed = f"probing {fewest:,} to {most:,} of {count:,} cells" if count > 1 else "by a full scan"
+    return [("Correlation", "; ".join(correlations)), ("Mix recall", f"{recall} codes, {probed}")]
 
 
 def scores(findings: Findings) -> dict[str, Any]:

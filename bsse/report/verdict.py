@@ -56,6 +56,13 @@ def verdict(task_metrics: TaskMetrics | None, pair_metrics: PairMetrics | None) 
     return Verdict("fair", "Nothing was learned", "This is a code of the plain distance.")
 
 
+def verdict_on_all(aspects: dict[str, Verdict]) -> Verdict:
+    """The aspects' verdicts in turn, in the tone of the worst."""
+    tone = min((one.tone for one in aspects.values()), key=("poor", "fair", "good").index)
+    headline = ". ".join(f"{name}: {one.headline}" for name, one in aspects.items())
+    return Verdict(tone, headline, " ".join(f"{n}: {one.evidence}" for n, one in aspects.items()))
+
+
 def matcher_verdict(matcher: MatcherInfo) -> Verdict:
     if not matcher.supervised:
         evidence = (

@@ -37,10 +37,13 @@ class StoredColumns:
         self._version = version
         self._store = version.store
         self._cached: dict[str, pa.Array] = {}
+        _, *further = version.aspects.values()
+        self._further = [StoredColumns(aspect, max_cached_rows) for aspect in further]
 
     def resolve(self, name: str) -> str:
         """Return the stored name of a column to show, or refuse it with advice."""
-        return _match(name, [*self._types, *self._features])
+        features = (name for columns in (self, *self._further) for name in columns._features)
+        return _match(name, [*self._types, *features])
 
     def holds_ids(self, name: str) -> bool:
         """The ids go by their column's name, and by `id` unless a kept column has that name."""
@@ -52,7 +55,8 @@ class StoredColumns:
         """The values of a column in these slots. `name` is a result of `resolve`."""
         rows = self._store.codes.rows_at(slots)
         if name not in self._types:
-            return self._store.take(partial(self._read_feature, name), rows)[0]
+            owner = next(one for one in (self, *self._further) if name in one._features)
+            return owner._store.take(partial(owner._read_feature, name), rows)[0]
         if self._is_cacheable:
             return self._whole_column(name).take(rows)
         return self._store.take(partial(self._read, name), rows)[0]
@@ -74,6 +78,8 @@ class StoredColumns:
         """The type of each column that a condition can name."""
         schema = self._version.schema
         types = {column.name: pa.type_for_alias(column.type) for column in schema.kept}
+        for columns in self._further:
+            types |= {name: columns._types[name] for name in columns._version.schema.answers}
         types |= dict.fromkeys(schema.targets, pa.float64())
         if schema.label:
             types[schema.label] = label_arrow_type(schema)
@@ -143,6 +149,12 @@ class StoredColumns:
             return self._store.read_rows(chunk, ["id"])
         if name in self._version.schema.answers:
             return self._store.read_rows(chunk, [name])
+        for columns in self._further:
+            if name in columns._version.schema.answers:  # Its chunks may have another size.
+                rows = self._store.rows_of(chunk)
+                return columns._store.take(
+                    partial(columns._read, name), np.r_[rows.start : rows.stop]
+                )
         return self._store.read_kept(chunk, [name])
 
     def _read_feature(self, name: str, chunk: int) -> pa.Table:

@@ -86,6 +86,11 @@ class LoadedCells:
         codes = np.ascontiguousarray(self.blocks.lanes[blocks, :, lanes])
         return codes.view(np.uint64), self.cell_starts.searchsorted(blocks, "right") - 1
 
+    @cached_property
+    def words(self) -> np.ndarray:
+        """Each row's code, for searches that need their results' codes too."""
+        return self.codes()[0]
+
     def only(self, passing: np.ndarray, keep_cells: bool = False) -> "LoadedCells":
         """Keep the rows whose slots are true in `passing`.
 

@@ -125,6 +125,12 @@ class Rescoring:
 
     def score(self, queries: Unrounded, neighbours: Neighbours) -> Scored:
         """Order rows that some other search has found."""
+        return Scored(neighbours, self.scores(queries, neighbours)).ordered()
+
+    def scores(
+        self, queries: Unrounded, neighbours: Neighbours, codes: np.ndarray | None = None
+    ) -> np.ndarray:
+        """The score of each neighbour. Any `codes` are theirs, which then need not be read."""
         scores = np.empty(len(neighbours.slots))
         step = max(_BATCH_PROPOSALS // (queries.margins.shape[1] + queries.vectors.shape[1]), 1)
         for start in range(0, len(scores), step):
@@ -134,12 +140,13 @@ class Rescoring:
                 distances, _ = self.vectors.nearest(asked.vectors, slots[:, None], 1)
                 scores[start : start + step] = scores_of(distances[:, 0])
                 continue
-            codes = self._aspect.codes
-            differs = self._bits(codes.take(codes.rows_at(slots)) ^ asked.codes)
+            stored = self._aspect.codes
+            theirs = stored.take(stored.rows_at(slots)) if codes is None else codes[start:][:step]
+            differs = self._bits(theirs) ^ self._bits(asked.codes)
             sizes = np.abs(asked.margins) * self.cells.weights
             shares = (sizes * differs).sum(axis=1) / (sizes.sum(axis=1) + 1e-300)
             scores[start : start + step] = 1 - 2 * shares
-        return Scored(neighbours, scores).ordered()
+        return scores
 
     def depth_for(self, k: int) -> int:
         """Return the rows to propose for `k` results. The tuned depth is for `K` of them."""

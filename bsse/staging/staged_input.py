@@ -30,6 +30,7 @@ from bsse.text.sketcher import Sketcher
 
 _SOURCE = "source.json"
 _TOKENS = "tokens.npz"
+_CACHED_INPUTS = 4  # A worker takes turns at the aspects of a build, which are seldom more.
 _LIGHT_BYTES = 2**22  # The driver has read this much before a worker could have started.
 
 
@@ -41,22 +42,26 @@ class StagedInput:
     checksum: Checksum
     chunk_rows: int
     link: "StagedInput | None" = None  # a second table, whose rows follow for learning alone
+    shared: Folder | None = None  # where the rows are stashed, if several aspects read them
 
     @classmethod
-    def open(cls, folder: Folder, chunk_rows: int | None = None) -> Self:
+    def open(
+        cls, folder: Folder, chunk_rows: int | None = None, shared: Folder | None = None
+    ) -> Self:
         checksum = Checksum.of(folder.read(_SOURCE))
-        return cls(
-            folder, checksum, chunk_rows or rows_per_chunk(_load(folder, checksum).schema.width)
-        )
+        chunk_rows = chunk_rows or rows_per_chunk(_load(folder, checksum, shared).schema.width)
+        return cls(folder, checksum, chunk_rows, shared=shared)
 
     @property
     def source(self) -> Source:
-        return _load(self.folder, self.checksum)
+        return _load(self.folder, self.checksum, self.shared)
 
     @property
     def sketcher(self) -> Sketcher | None:
         """The weights of tokens, which `use_tokens` must have stored. None without text."""
-        return _load_sketcher(self.folder, self.checksum) if self.source.schema.sketch else None
+        if not self.source.schema.sketch:
+            return None
+        return _load_sketcher(self.folder, self.checksum, self.shared)
 
     @property
     def n_rows(self) -> int:
@@ -113,15 +118,17 @@ class Ingest:
 
     folder: Folder
     cluster: Callable[[], Runner]
+    shared: Folder | None = None  # as in `StagedInput`
+
+    def open(self, chunk_rows: int | None = None) -> StagedInput:
+        """The rows that `stage` or `stage_later` has read."""
+        return StagedInput.open(self.folder, chunk_rows, self.shared)
 
     def stage(
-        self, rows: TrainingRows, are_entities: Callable[[StagedInput], bool] = lambda _: False
+        self, rows: TrainingRows, are_entities: Callable[[StagedInput], bool] | None = None
     ) -> StagedInput:
         """Read a build's rows, which decide the schema, in chunks that suit their width."""
-
-        def ask(source: Source) -> bool:
-            return are_entities(self._store(source, rows))
-
+        ask = are_entities and (lambda source: are_entities(self._store(source, rows)))
         return self._store(rows.read(partial(self._reader_of, rows), ask), rows)
 
     def stage_later(
@@ -134,7 +141,8 @@ class Ingest:
         return staged
 
     def _reader_of(self, rows: TrainingRows | RowsUnderSchema, given: Input) -> ScanContext:
-        return self.reader(given, "data" if given is rows.plan.data else "meta")
+        ingest = replace(self, folder=self.shared or self.folder)
+        return ingest.reader(given, "data" if given is rows.plan.data else "meta")
 
     def _store(
         self, source: Source, rows: TrainingRows | RowsUnderSchema, chunk_rows: int | None = None
@@ -144,9 +152,11 @@ class Ingest:
                 chunk_rows or rows_per_chunk(matrix.width),
                 self._workers_that_see(rows.plan.data),
             )
-            source = replace(source, rows=matrix.shared(_stash(self.folder, "data"), workers, size))
+            copy = partial(matrix.shared, _stash(self.shared or self.folder, "data"), workers, size)
+            scan = rows.plan.shared
+            source = replace(source, rows=scan.once(Matrix, copy) if scan else copy())
         self.folder.write(_SOURCE, _adapter().dump_json(source))
-        return StagedInput.open(self.folder, chunk_rows)
+        return self.open(chunk_rows)
 
     def reader(self, given: Input, name: str) -> ScanContext:
         """Choose who reads: the driver takes frames, small tables, and files only it can see."""
@@ -177,14 +187,14 @@ def _adapter() -> TypeAdapter[Source]:
     return TypeAdapter(Source)
 
 
-@lru_cache(4)
-def _load(folder: Folder, checksum: Checksum) -> Source:
+@lru_cache(_CACHED_INPUTS)
+def _load(folder: Folder, checksum: Checksum, shared: Folder | None) -> Source:
     """Read the source once in each process, so that no task carries its list of batches."""
     source = _adapter().validate_json(folder.read(_SOURCE))
-    return source.with_stores(_stash(folder, "data"), _stash(folder, "meta"))
+    return source.with_stores(_stash(shared or folder, "data"), _stash(shared or folder, "meta"))
 
 
-@lru_cache(2)
-def _load_sketcher(folder: Folder, checksum: Checksum) -> Sketcher:
-    schema = _load(folder, checksum).schema
+@lru_cache(_CACHED_INPUTS)
+def _load_sketcher(folder: Folder, checksum: Checksum, shared: Folder | None) -> Sketcher:
+    schema = _load(folder, checksum, shared).schema
     return Sketcher.from_bytes(folder.read(_TOKENS), schema.sketched_fields, schema.sketch)

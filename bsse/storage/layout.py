@@ -115,3 +115,22 @@ class TableLayout(Strict):
     @property
     def key_bits(self) -> int:
         return len(self.keys[0])
+
+
+class TunedMix(Strict):
+    """How many cells a search under one mix must probe, and what it then finds."""
+
+    weights: list[float]
+    """One for each aspect, in their order."""
+    probes: int
+    recall: float
+
+
+class MixLayout(Strict):
+    """The inverted file over the aspects' joined codes, which a search by a mix reads."""
+
+    tables: TableLayout
+    """It has cells, and no buckets. The cells' figures are those of equal weights."""
+    tuned: list[TunedMix]
+    correlations: list[list[float]]
+    """Between each two aspects' distances, over random pairs of rows."""

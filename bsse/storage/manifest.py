@@ -9,10 +9,12 @@ from pydantic import BaseModel
 from bsse.errors import InputError, RunError
 from bsse.folder import Checksums, Folder
 from bsse.storage.files import damaged, read_checked
-from bsse.storage.layout import TableLayout
+from bsse.storage.layout import MixLayout, TableLayout
 from bsse.storage.names import MANIFEST
 
 FORMAT = 3
+NAMED_ASPECTS_FORMAT = 4
+"""Only for an index built with `--aspect`, all but one of which an earlier release would lose."""
 
 _OF_THE_BUILD = {
     "settings",
@@ -22,6 +24,7 @@ _OF_THE_BUILD = {
     "link_rows",
     "feature_names",
     "rebuilt",
+    "aspect",
 }
 
 
@@ -33,7 +36,21 @@ class Origin(BaseModel, frozen=True):
     rows: int
 
 
+class AspectEntry(BaseModel, frozen=True):
+    """The fields of the manifest that a further aspect has for itself."""
+
+    settings: dict[str, Any]
+    origin: Origin | None = None
+    bits: int
+    chunk_rows: int
+    feature_names: list[str]
+    tables: TableLayout
+    seconds: dict[str, float]
+
+
 class Manifest(BaseModel, frozen=True):
+    """Where there are several aspects, the fields that `AspectEntry` has are the first one's."""
+
     format: int = FORMAT
     version: str
     parent: str | None  # the version that was current when this one was published
@@ -55,6 +72,9 @@ class Manifest(BaseModel, frozen=True):
     warnings: list[str]  # about the data; learning keeps its own in the model's records
     seconds: dict[str, float]  # by stage, in order
     files: Checksums
+    aspect: str = ""  # The first aspect's name, if `--aspect` gave it one.
+    further_aspects: dict[str, AspectEntry] = {}
+    mix: MixLayout | None = None  # None with one aspect
 
     @property
     def learned_in(self) -> Origin:
@@ -74,7 +94,8 @@ class Manifest(BaseModel, frozen=True):
             raise InputError("every row of this index has been deleted")
 
     def write(self, folder: Folder) -> None:
-        content = self.model_dump(mode="json")
+        unnamed = None if self.aspect else {"aspect", "further_aspects", "mix"}
+        content = self.model_dump(mode="json", exclude=unnamed)
         content["checksum"] = _digest(content)
         folder.write(MANIFEST, json.dumps(content, indent=1).encode())
 
@@ -82,13 +103,13 @@ class Manifest(BaseModel, frozen=True):
     def read(cls, folder: Folder) -> Self:
         try:
             content = json.loads(read_checked(folder, MANIFEST, None))
-            newer = content["format"] > FORMAT
+            newer = content["format"] > NAMED_ASPECTS_FORMAT
         except (ValueError, KeyError, TypeError, RecursionError):
             raise damaged(folder, MANIFEST, "truncated or altered") from None
         if newer:
             raise RunError(
                 f"{folder.url} has format {content['format']}, which is newer than this bsse "
-                f"reads ({FORMAT}); upgrade bsse"
+                f"reads ({NAMED_ASPECTS_FORMAT}); upgrade bsse"
             )
         if content.pop("checksum", None) != _digest(content):
             raise damaged(folder, MANIFEST, "altered")

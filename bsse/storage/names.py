@@ -44,6 +44,9 @@ BLOCKS = "blocks"
 CELLS = "cells"
 ZARR_HEADER = "zarr.json"  # Inside the folder of each array.
 
+ASPECTS = "aspects"  # Each aspect but the first has a folder here, laid out as a version's.
+MIX = "mix"  # This holds the cells of the aspects' joined codes.
+
 ENTITIES = "entities"
 ENTITY_STATE = "resolution/state.json"
 DECISIONS = "resolution/decisions.parquet"
@@ -73,6 +76,11 @@ RECORD_FILES: dict[type[BaseModel], str] = {
     TrainingInfo: "model/training.json",
 }
 """The JSON file of each kind of record."""
+
+
+def aspect_report(name: str) -> str:
+    """An aspect's own report, where the version has several."""
+    return f"{ASPECTS}/{name}/{REPORT}"
 
 
 def chunk_file(folder: str, chunk: int) -> str:

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bsse.errors import DamagedIndexError
+from bsse.folder import Folder
 from bsse.io.hashing import hash_keys
 from bsse.kernels.hamming import as_words
 from bsse.kernels.keys import digest_entries, hash_values, make_keys
@@ -16,14 +17,17 @@ from bsse.progress import progress_bar
 from bsse.storage.cell_files import CellReader, codes_of
 from bsse.storage.entities import StoredEntities
 from bsse.storage.files import damaged
-from bsse.storage.layout import TableFile
+from bsse.storage.joined import JoinedStore
+from bsse.storage.layout import TableFile, TableLayout
 from bsse.storage.names import (
+    ASPECTS,
     BLOCKS,
     BUCKETS,
     CELLS,
     CODES,
     ENTITIES,
     MANIFEST,
+    MIX,
     ROWS,
     VECTORS,
     array_chunk_file,
@@ -35,8 +39,14 @@ _REMADE_ROWS = 4096  # of a chunk. Making more again would take as long as the b
 
 def verify(version: Version) -> list[str]:
     """List the problems, one sentence each. Contents are compared only if the files are whole."""
-    problems = list(check_files(version)) or list(_check_rows(version))
-    return problems or check_tables(version) + list(_check_entities(version))
+    aspects = version.aspects.values()
+    problems = list(check_files(version)) or [p for one in aspects for p in _check_rows(one)]
+    if problems:
+        return problems
+    for name, aspect in version.aspects.items():
+        whose = f"in the aspect {name}, " if len(aspects) > 1 else ""
+        problems += [whose + problem for problem in check_tables(aspect)]
+    return problems + _check_mix(version) + list(_check_entities(version))
 
 
 def check_files(version: Version) -> Iterator[str]:
@@ -51,7 +61,8 @@ def check_files(version: Version) -> Iterator[str]:
             bar.update(checksum.size)
     for name in version.folder.files():
         # An SQL engine would read a stray file in these folders as part of a table.
-        if name.partition("/")[0] in (BUCKETS, BLOCKS, ROWS, ENTITIES) and name not in listed:
+        folder = name.split("/", 2)[-1] if name.startswith(f"{ASPECTS}/") else name
+        if folder.partition("/")[0] in (BUCKETS, BLOCKS, ROWS, ENTITIES) and name not in listed:
             yield f"{version.folder.url}/{name} is not in {MANIFEST}"
 
 
@@ -151,12 +162,34 @@ def _stored_sums(version: Version) -> np.ndarray:
     for part in layout.bucket_parts:
         for table_ids, digests in _bucket_digests(version, part, layout.tables):
             np.add.at(sums[:-1], table_ids, digests)
+    sums[-1:] += _sum_of_cells(version.folder, layout)
+    return sums
+
+
+def _sum_of_cells(folder: Folder, layout: TableLayout) -> np.ndarray:
+    total = np.zeros(1, np.uint64)
     for part in layout.cell_parts:
-        reader = CellReader(version.folder, part, layout.cells)
+        reader = CellReader(folder, part, layout.cells)
         for _, entries in reader.read(reader.cells):
             id_hashes = hash_keys(entries["id"].combine_chunks())
-            sums[-1:] += _sum_cell_entries(np.array(entries["row"]), id_hashes, codes_of(entries))
-    return sums
+            total += _sum_cell_entries(np.array(entries["row"]), id_hashes, codes_of(entries))
+    return total
+
+
+def _check_mix(version: Version) -> list[str]:
+    """The cells of the joined codes must hold every row once, with each aspect's code."""
+    if not (mix := version.manifest.mix):
+        return []
+    store, expected = JoinedStore.of(version), np.zeros(1, np.uint64)
+    for rows in store.spans():
+        id_hashes = hash_keys(store.read_ids(rows).combine_chunks())
+        codes = store.codes.read_rows(rows.start, rows.stop)
+        expected += _sum_cell_entries(store.codes.slots_in(rows), id_hashes, codes)
+    try:
+        is_whole = expected == _sum_of_cells(store.folder, mix.tables)
+    except DamagedIndexError as error:
+        return [str(error)]
+    return [] if is_whole else [f"{MIX}/{CELLS}/ does not match the aspects' codes"]
 
 
 def _bucket_digests(

@@ -3,8 +3,9 @@
 import io
 import os
 from dataclasses import dataclass
+from difflib import get_close_matches
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from pydantic import BaseModel
@@ -20,11 +21,13 @@ from bsse.storage.codes import CodeStore
 from bsse.storage.files import damaged, read_checked
 from bsse.storage.manifest import Manifest
 from bsse.storage.names import (
+    ASPECTS,
     CURRENT,
     DELETED_SLOTS,
     FEATURES,
     LINKED_TABLE,
     MANIFEST,
+    MIX,
     PLAIN_FEATURES,
     RECORD_FILES,
     TOKENS,
@@ -38,6 +41,9 @@ from bsse.text.sketcher import Sketcher
 
 Record = TypeVar("Record", bound=BaseModel)
 
+UNNAMED = "default"
+"""What the one aspect of an index is called if it was built without `--aspect`."""
+
 
 def record_name(kind: type[BaseModel]) -> str:
     return RECORD_FILES[kind]
@@ -50,7 +56,10 @@ def write_record(folder: Folder, record: BaseModel) -> Checksums:
 
 @dataclass(frozen=True)
 class Version:
-    """One version, which never changes. Each part is read and checked on first use."""
+    """One version, which never changes. Each part is read and checked on first use.
+
+    The model and the rows that it gives are those of its first aspect. `aspects` has all of them.
+    """
 
     folder: Folder
     manifest: Manifest
@@ -62,7 +71,57 @@ class Version:
     @property
     def index(self) -> Folder:
         """The folder of the index that this is a version of."""
-        return Folder(self.folder.url.rsplit("/", 2)[0])
+        return Folder(self.root.url.rsplit("/", 2)[0])
+
+    @property
+    def root(self) -> Folder:
+        """The folder with the manifest, even if this is one of `aspects`."""
+        outer, parent, _ = self.folder.url.rsplit("/", 2)
+        return Folder(outer) if parent == ASPECTS else self.folder
+
+    @cached_property
+    def aspects(self) -> dict[str, "Version"]:
+        """Each aspect by its name, as a version that has no other."""
+        manifest = self.manifest
+        if not manifest.further_aspects:
+            return {manifest.aspect or UNNAMED: self}
+        own = {n: c for n, c in manifest.files.items() if n.partition("/")[0] not in (ASPECTS, MIX)}
+        return {manifest.aspect: self._part(self.folder, files=own)} | {
+            name: self.inside(f"{ASPECTS}/{name}", aspect=name, **dict(entry))
+            for name, entry in manifest.further_aspects.items()
+        }
+
+    def aspect_name(self, name: object) -> str:
+        """Check a name that a user gave."""
+        if isinstance(name, str) and name in self.aspects:
+            return name
+        near = get_close_matches(str(name), self.aspects, 1)
+        hint = f". Did you mean {near[0]}?" if near else ""
+        raise InputError(
+            f"the index has no aspect {name!r}; it has {', '.join(self.aspects)}{hint}"
+        )
+
+    def by(self, name: str | None) -> "Version":
+        """The aspect that `--by` names, which only an index with several needs to be told."""
+        if name is not None:
+            return self.aspects[self.aspect_name(name)]
+        if self.manifest.further_aspects:
+            raise InputError(
+                f"this index has several aspects, so name one with --by: {', '.join(self.aspects)}"
+            )
+        return self
+
+    def inside(self, name: str, **fields: Any) -> "Version":
+        """What a folder of this version holds, as a version with these `fields` of its own."""
+        return self._part(self.folder / name, files=self._files_in(name), **fields)
+
+    def _part(self, folder: Folder, **fields: Any) -> "Version":
+        alone = {"further_aspects": {}, "mix": None}
+        return Version(folder, self.manifest.model_copy(update=alone | fields))
+
+    def _files_in(self, folder: str) -> Checksums:
+        files, prefix = self.manifest.files, f"{folder}/"
+        return {n.removeprefix(prefix): c for n, c in files.items() if n.startswith(prefix)}
 
     def stored_keys(self, numbers: np.ndarray) -> np.ndarray:
         """The row keys that a model's file means. Before format 3, it counted rows without gaps."""
@@ -128,10 +187,7 @@ class Version:
     @cached_property
     def link(self) -> CodeStore | None:
         """The table of `build --link`, which is stored as the index's own rows are."""
-        manifest, prefix = self.manifest, f"{LINKED_TABLE}/"
-        files = {
-            n.removeprefix(prefix): c for n, c in manifest.files.items() if n.startswith(prefix)
-        }
+        manifest, files = self.manifest, self._files_in(LINKED_TABLE)
         shape = manifest.link_rows, manifest.bits, manifest.chunk_rows
         return CodeStore(self.folder / LINKED_TABLE, *shape, files) if files else None
 

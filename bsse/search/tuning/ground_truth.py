@@ -1,6 +1,6 @@
 """Held-out queries and their exact nearest neighbours, on which keys and cells are tuned."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 
 import numpy as np
@@ -37,6 +37,8 @@ class GroundTruth:
     sample: np.ndarray
     """Random rows of the index, in random order."""
     n_rows: int
+    excluded: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    """The rows that could not be neighbours."""
 
     @property
     def k(self) -> int:
@@ -97,9 +99,9 @@ def find_ground_truth(
     spans = store.parallel_spans()
     step = -(-len(spans) // _MAX_SEARCH_TASKS)
     tasks = [spans[start : start + step] for start in range(0, len(spans), step)]
-    search = partial(_find_neighbours, store, weights, queries, excluded)
+    search = partial(find_neighbours, store, weights, queries, excluded)
     neighbours, distances = reduce(merge_nearest, runner.map(search, tasks, "tune"))
-    return GroundTruth(queries, neighbours, distances, sample, store.n_rows)
+    return GroundTruth(queries, neighbours, distances, sample, store.n_rows, excluded)
 
 
 def sample_codes(store: CodeStore, rng: np.random.Generator) -> np.ndarray:
@@ -111,7 +113,7 @@ def _sample_rows(store: CodeStore, rng: np.random.Generator) -> np.ndarray:
     return rng.choice(store.n_rows, size, replace=False)
 
 
-def _find_neighbours(
+def find_neighbours(
     store: CodeStore,
     weights: np.ndarray,
     queries: np.ndarray,
