@@ -75,7 +75,7 @@ def settings_of(
     """Each aspect's settings, as for an index of its own. Names with one `key` are one column."""
     _check_roles(build, aspects, key)
     answers = [column for _, aspect in aspects for column in aspect.answers]
-    settings = {}
+    settings: dict[str, BuildSettings] = {}
     for name, aspect in aspects:
         values = _given(build, BuildSettings)
         if settings:  # The first aspect stores the kept columns for all.

@@ -166,7 +166,7 @@ class JoinOptions(MatchingOptions, ReadSettings):
     max_pairs: float = option(2e8, "N", "Refuse to write more pairs than this.", gt=0)
 
 
-def _threshold(**bounds: float) -> Any:
+def _threshold(**bounds: Any) -> Any:
     return option(
         None, "P", "The probability from which rows match.", "the index's", le=1, **bounds
     )

@@ -290,7 +290,7 @@ class IndexReader:
         readers = [one for one in self._aspects.values() if one.version.aspect.neighbourhood]
         readers = [self._by(by)] if by is not None else readers or [self]
         if readers != [self]:
-            queries, columns = _rereadable(queries), {}
+            queries, columns = _rereadable(queries), dict[str, pa.ChunkedArray]()
             for reader in readers:
                 table = reader.predict(queries, details=details, decimal=decimal, map=map)
                 columns |= {n: table[n] for n in table.column_names if n not in columns}

@@ -1,9 +1,11 @@
 """Several notions of similar in one index, and searches that mix them."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
@@ -164,7 +166,9 @@ def test_each_query_may_have_its_own_weights(index, truth):
     assert index.search(QUERIES, by=as_lists) == found
 
 
-@pytest.mark.parametrize(("mix", "radius"), [(MIXES[2], -0.4), (MIXES[1], 0.3), ({"price": 2}, 0.1)])
+@pytest.mark.parametrize(
+    ("mix", "radius"), [(MIXES[2], -0.4), (MIXES[1], 0.3), ({"price": 2}, 0.1)]
+)
 def test_a_radius_is_of_the_mixed_distance(index, truth, mix, radius):
     found = index.search(QUERIES[:3], radius=radius, by=mix)
     expected = mixed(truth, mix)[:3]
@@ -231,6 +235,17 @@ def test_the_other_verbs_go_by_one_aspect(index, truth):
     assert index.explain("p00001", "p00002", by="price")["column"].to_pylist() == ["price"]
     joined = index.join(QUERIES[:2], radius=0.05, exact=True, by="price")
     assert len(joined) == (truth["price"][:2] <= 0.05).sum() > 0
+
+
+def test_the_manuals_sql_mixes_two_aspects(index, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("info.json").write_text(json.dumps(index.info()))
+    page = (Path(__file__).parents[1] / "docs/aspects.md").read_text()
+    (recipe,) = re.findall(r"```sql\n(.*?)```", page, re.S)
+    found = index.search(id="p00007", by="kind=2,price=1", exact=True)["distance"].to_pylist()
+    assert [distance for _, distance in duckdb.connect().sql(recipe).fetchall()] == pytest.approx(
+        found
+    )
 
 
 def test_the_commands_mix_and_describe_the_aspects(index):
@@ -328,7 +343,9 @@ def test_verify_finds_damage_in_a_further_aspect_and_in_the_mix(copy):
 def test_another_table_takes_the_model_with_all_its_aspects(index, truth, tmp_path):
     other = bsse.build(ROWS[:50], tmp_path / "out", model=index, tables=2, key_bits=6)
     found = other.search(QUERIES, by=MIXES[2])
-    assert column(found, "distance") == pytest.approx(np.sort(mixed(truth, MIXES[2])[:, :50])[:, :10])
+    assert column(found, "distance") == pytest.approx(
+        np.sort(mixed(truth, MIXES[2])[:, :50])[:, :10]
+    )
 
 
 def test_a_job_of_pairs_and_targets_on_text_is_read_once_and_guarded(tmp_path, client, monkeypatch):

@@ -40,7 +40,9 @@ def fill_in(path):
     sheet.assign(similar=np.where(same, "y", "n")).to_csv(path, sep=";", index=False)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/dedupe.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/tutorial.md", "docs/dedupe.md", "docs/aspects-tutorial.md"]
+)
 def test_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch, client):
     monkeypatch.chdir(tmp_path)
     pyarrow.csv.write_csv(products(), "products.csv")

@@ -68,7 +68,8 @@ class Branch(Job):
     @classmethod
     def of(cls, job: Job, name: str) -> "Branch":
         same = {f.name: getattr(job, f.name) for f in fields(job) if f.name != "progress"}
-        branch = cls(**same | {"work": job.work / "branches" / name}, name=name)
+        same["work"] = job.work / "branches" / name
+        branch = cls(**same, name=name)
         branch.resume()
         return branch
 

@@ -128,8 +128,13 @@ class Ingest:
         self, rows: TrainingRows, are_entities: Callable[[StagedInput], bool] | None = None
     ) -> StagedInput:
         """Read a build's rows, which decide the schema, in chunks that suit their width."""
-        ask = are_entities and (lambda source: are_entities(self._store(source, rows)))
-        return self._store(rows.read(partial(self._reader_of, rows), ask), rows)
+
+        def ask(source: Source) -> bool:
+            assert are_entities is not None
+            return are_entities(self._store(source, rows))
+
+        source = rows.read(partial(self._reader_of, rows), ask if are_entities else None)
+        return self._store(source, rows)
 
     def stage_later(
         self, rows: RowsUnderSchema, chunk_rows: int | None = None, version: Version | None = None

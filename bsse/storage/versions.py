@@ -116,7 +116,7 @@ class Version:
         return self._part(self.folder / name, files=self._files_in(name), **fields)
 
     def _part(self, folder: Folder, **fields: Any) -> "Version":
-        alone = {"further_aspects": {}, "mix": None}
+        alone: dict[str, Any] = {"further_aspects": {}, "mix": None}
         return Version(folder, self.manifest.model_copy(update=alone | fields))
 
     def _files_in(self, folder: str) -> Checksums:
