@@ -24,7 +24,7 @@ def scan_listed_cells(
     order, _ = group_order(cells[:, 0].copy(), len(cell_starts) - 1)
     for query in order:
         home = cells[query, 0]
-        seed_heap(top, query, blocks.lanes, cell_starts[home], cell_starts[home + 1])
+        seed_heap(top, query, blocks, cell_starts[home], cell_starts[home + 1])
         for cell in cells[query]:
             scan_for_query(top, query, blocks, cell_starts[cell], cell_starts[cell + 1])
     sort_heaps(top.distances, top.rows)
