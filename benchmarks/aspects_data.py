@@ -52,7 +52,7 @@ def sports_case(rows, queries):
         {name: {"label": name} for name in names},
         {name: same(name, rows, queries) for name in names},
         [("activity", "subject", 1), ("activity", "subject", -1), ("subject", "activity", -1)],
-        {"group": "segment", "bits": 64},
+        {"group": "segment"},
     )
 
 

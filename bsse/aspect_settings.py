@@ -95,10 +95,9 @@ def settings_of(
             key(c): c for c in (*build.ignore, *aspect.ignore, *answers) if key(c) not in own
         }
         values["ignore"] = tuple(ignored.values())
-        unread = ignored.keys() - {*map(key, build.ignore), *map(key, answers)}
-        for kind in values.keys() & {"category", "text"}:
-            forced = (column for column in values[kind] if key(column) not in unread)
-            values[kind] = tuple(c for c in forced if not aspect.near or key(c) in own)
+        for kind in values.keys() & {"category", "text"}:  # Each takes those that it reads.
+            read = own if aspect.near else {*map(key, values[kind])} - ignored.keys()
+            values[kind] = tuple(column for column in values[kind] if key(column) in read)
         settings[name] = check(BuildSettings, values, f"aspect {name}")
     return settings
 
@@ -112,6 +111,8 @@ def _check_roles(build: BuildSettings, aspects: Aspects, key: Callable[[str], st
     """Refuse a column that is given two roles, since each column is read once, in one way."""
     roles = {key(build.id): "the id"} if build.id else {}
     for name, aspect in aspects:
+        if build.group and key(build.group) in map(key, aspect.near):
+            raise InputError(f"Column {build.group!r} is the group, so it is no feature of {name}")
         role = "a label" if aspect.label else "a target" if aspect.target else "a feature"
         for column in (*aspect.answers, *aspect.near):
             if (other := roles.setdefault(key(column), role)) != role:

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from functools import partial, wraps
 from pathlib import Path
 
 import duckdb
@@ -17,9 +18,10 @@ import bsse
 from bsse.cli.main import app
 from bsse.errors import RefusedError
 from bsse.flows.job import load_job
+from bsse.indexing.stages import LearningStages
 from bsse.ingest import ambiguities
 from bsse.storage.verify import verify
-from tests.support import sentences
+from tests.support import sentences, unpack_released
 
 # The two labels are learned in closed form, and a key or two spares their tuning.
 QUICK = {"id": "sku", "method": "ridge", "scaling": "standard", "tables": 2, "key_bits": 6}
@@ -348,7 +350,47 @@ def test_another_table_takes_the_model_with_all_its_aspects(index, truth, tmp_pa
     )
 
 
-def test_a_job_of_pairs_and_targets_on_text_is_read_once_and_guarded(tmp_path, client, monkeypatch):
+def test_an_index_with_one_notion_has_one_aspect_and_the_released_layout(tmp_path):
+    unpack_released("format-2", tmp_path)
+    released = next(tmp_path.rglob("CURRENT")).parent
+    index = bsse.open_index(released)
+    first = index.version.store.ids_of(np.arange(2)).to_pylist()
+    assert index.info()["aspects"] == ["default"]
+    doubled, plain = index.search(ids=first, by={"default": 2}), index.search(ids=first)
+    assert doubled["id"] == plain["id"] and doubled["distance_default"] == plain["distance"]
+    assert doubled["distance"].to_pylist() == [2 * d for d in plain["distance"].to_pylist()]
+    manifest = json.loads(bsse.delete(released, first).version.folder.read("manifest.json"))
+    assert manifest["format"] == 3 and not manifest.keys() & {"aspect", "further_aspects", "mix"}
+
+
+def test_a_failed_build_of_an_array_resumes_each_aspect(tmp_path, client, monkeypatch):
+    def fail(stages):
+        raise OSError("the disk is full")
+
+    features, meta = ROWS.filter(like="x")[:80].to_numpy(), ROWS[["kind", "maker"]][:80]
+    options = QUICK | {"id": None, "bits": 8, "aspects": ["a=label:kind", "b=label:maker"]}
+    build = partial(bsse.build, features, tmp_path / "out", meta=meta, client=client, **options)
+    learned, learn = [], LearningStages.learn
+
+    @wraps(learn)
+    def counted(stages):
+        result = learn(stages)
+        learned.append(stages.asked.label)
+        return result
+
+    monkeypatch.setattr(LearningStages, "learn", counted)
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="the disk is full"):
+        patch.setattr(LearningStages, "buckets", fail)
+        build()
+    assert learned and not (tmp_path / "out/CURRENT").exists()
+    assert len(build().search(features[:3])) == 30 and sorted(learned) == ["kind", "maker"]
+    emptied = bsse.delete(tmp_path / "out", list(range(80)))
+    assert not len(emptied.search(features[:3])) and verify(emptied.version) == []
+
+
+def test_a_job_of_pairs_and_targets_on_text_is_read_once_and_guarded(
+    tmp_path, client, monkeypatch, caplog
+):
     rows = ROWS[:240].drop(columns=["x0", "x1"])
     kinds = rows.kind.map("abcd".index).to_numpy()
     rows.assign(title=sentences(kinds, 8, np.random.default_rng(0))).to_csv(
@@ -375,6 +417,14 @@ def test_a_job_of_pairs_and_targets_on_text_is_read_once_and_guarded(tmp_path, c
     found = built.search(job.data, 1, by="words,maker")
     assert found["distance"].to_pylist() == [0] * len(rows)
     assert bsse.build(job.data, job.out, **options).info()["version"] == built.info()["version"]
+
+    # The aspect with text has wider rows, and so smaller chunks than the others.
+    assert len({aspect.store.chunk_rows for aspect in built.version.aspects.values()}) == 2
+    caplog.clear()
+    later = pd.read_csv(job.data)[:20].assign(sku=lambda rows: "new " + rows.sku)
+    grown = bsse.append(job.out, later)
+    found = grown.search(id="p00001", by="words,price", where="price > 0", show="title,stock")
+    assert found["id"][0].as_py() == "new p00001" and "no use for" not in caplog.text
 
     del options["aspects"]
     two = {"words": "near:title", "price": aspects["price"]}

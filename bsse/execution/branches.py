@@ -3,7 +3,9 @@
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextvars import copy_context
 from dataclasses import dataclass, fields
+from functools import partial
 from threading import Event
 from typing import Any
 
@@ -26,6 +28,7 @@ class _SharedRunner(Runner):
 
     runner: Runner
     name: str
+    number: int
     n_branches: int
     stopped: Event
 
@@ -35,7 +38,9 @@ class _SharedRunner(Runner):
         return self._unless_stopped().map(function, items, name)
 
     def spread(self, function: Callable[[list[int]], Result], parts: Sequence[int]) -> list[Result]:
-        return self._unless_stopped().spread(function, parts)
+        # A part's number decides its worker, so branches that have one part must not all say 0.
+        shifted = [part + self.number for part in parts]
+        return self._unless_stopped().spread(partial(_unshifted, function, self.number), shifted)
 
     def everywhere(self, function: Callable[[], Result]) -> list[Result]:
         return self.runner.everywhere(function)  # A branch that stops still frees its sessions.
@@ -56,6 +61,10 @@ class _SharedRunner(Runner):
         if self.stopped.is_set():
             raise _Stopped
         return self.runner
+
+
+def _unshifted(function: Callable[[list[int]], Result], shift: int, parts: list[int]) -> Result:
+    return function([part - shift for part in parts])
 
 
 @dataclass(kw_only=True)
@@ -91,10 +100,11 @@ def side_by_side(
 ) -> dict[str, Result]:
     """Call `work` with each branch's name, in a thread each. A failure stops the others."""
     stopped, pool = Event(), ThreadPoolExecutor(len(branches))
-    for name, branch in branches.items():
+    for number, (name, branch) in enumerate(branches.items()):
         assert isinstance(branch, Branch)
-        branch.shared_runner = _SharedRunner(runner, name, len(branches), stopped)
-    futures = {name: pool.submit(work, name) for name in branches}
+        branch.shared_runner = _SharedRunner(runner, name, number, len(branches), stopped)
+    # Prefect finds the run that a log line belongs to in the context.
+    futures = {name: pool.submit(copy_context().run, work, name) for name in branches}
     try:
         wait(futures.values(), return_when=FIRST_EXCEPTION)
     finally:
