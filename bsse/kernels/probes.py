@@ -6,7 +6,7 @@ from bsse.kernels.blocks import Blocks, scan_for_query, seed_heap
 from bsse.kernels.hamming import Metric, group_order
 from bsse.kernels.heaps import sort_heaps
 from bsse.kernels.jit import kernel
-from bsse.kernels.scan import _empty_heaps
+from bsse.kernels.scan import empty_heaps
 
 
 @kernel
@@ -19,7 +19,7 @@ def scan_listed_cells(
     cells: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Like `scan_nearest`, but scan only each query's row of int64 (queries, probes) `cells`."""
-    top = _empty_heaps(metric, queries, k)
+    top = empty_heaps(metric, queries, k)
     # Queries of one cell probe much the same cells, which then stay in the cache.
     order, _ = group_order(cells[:, 0].copy(), len(cell_starts) - 1)
     for query in order:

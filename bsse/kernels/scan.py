@@ -43,7 +43,7 @@ def scan_nearest(
     They are padded with inf and NO_ROW if there are too few rows. `queries` are uint64
     (queries, words), and k is at least 1.
     """
-    top = _empty_heaps(metric, queries, k)
+    top = empty_heaps(metric, queries, k)
     n_blocks = len(blocks.lanes)
     cached_blocks = max(1, _CACHED_BYTES // (blocks.lanes.shape[1] * LANES))
     for first in range(0, len(top.queries), _BATCH):
@@ -78,7 +78,7 @@ def scan_cells(
     A query's home is the cell of its nearest centroid. Another cell is probed if its centroid is
     at most `home distance + margin * k-th distance so far` from the query.
     """
-    top = _empty_heaps(metric, queries, k)
+    top = empty_heaps(metric, queries, k)
     n_cells = len(cell_starts) - 1
     # A plain 1 would be a type of its own, and compile the whole scan once more.
     home_distances, homes = scan_nearest(centroids, metric, queries, min(k, 1))
@@ -160,7 +160,7 @@ def scan_within(
 
 
 @kernel
-def _empty_heaps(metric: Metric, queries: np.ndarray, k: int) -> TopK:
+def empty_heaps(metric: Metric, queries: np.ndarray, k: int) -> TopK:
     distances = np.full((len(queries), k), np.inf)
     rows = np.full((len(queries), k), NO_ROW)
     lookups = empty_lookups(min(max(len(queries), 1), _BATCH), queries.shape[1])
