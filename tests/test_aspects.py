@@ -244,10 +244,10 @@ def test_the_manuals_sql_mixes_two_aspects(index, tmp_path, monkeypatch):
     Path("info.json").write_text(json.dumps(index.info()))
     page = (Path(__file__).parents[1] / "docs/aspects.md").read_text()
     (recipe,) = re.findall(r"```sql\n(.*?)```", page, re.S)
-    found = index.search(id="p00007", by="kind=2,price=1", exact=True)["distance"].to_pylist()
-    assert [distance for _, distance in duckdb.connect().sql(recipe).fetchall()] == pytest.approx(
-        found
-    )
+    ids, found = zip(*duckdb.connect().sql(recipe.replace("LIMIT 10", "")).fetchall(), strict=True)
+    ranked = index.search(id="p00007", k=len(ROWS), by="kind=2,price=1").to_pandas().set_index("id")
+    assert found == pytest.approx(ranked.distance[list(ids)].tolist())
+    assert ids[:10] == tuple(ranked.index[:10]) and len(ids) < len(ranked)
 
 
 def test_the_commands_mix_and_describe_the_aspects(index):

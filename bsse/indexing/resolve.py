@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
+from bsse.errors import InputError
 from bsse.execution.job import Job, Runtime, StageResult, digest
 from bsse.folder import Checksums, Folder
 from bsse.indexing.carry_examples import carry_holdout, carry_pairs
