@@ -26,7 +26,7 @@ ROWS, BITS, UNITS, BATCH, STEPS, SHARPNESS, NOISE = 15_000, 128, 512, 256, 400, 
 def sports(data):
     rows, queries = sports_split(data)
     table = pd.concat([rows.sample(ROWS, random_state=0), queries])
-    return scale(table.drop(columns=["activity", "subject", "segment"])), table
+    return scale(table.drop(columns=["activity", "subject", "segment"]).astype(float)), table
 
 
 def clinc(data):
