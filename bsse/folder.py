@@ -80,11 +80,17 @@ class Folder:
     def is_local(self) -> bool:
         return "://" not in self.url
 
-    @cached_property
+    @property
     def fs(self) -> fsspec.AbstractFileSystem:
-        if self.is_local:
-            return LocalFileSystem()
-        return open_filesystem(self.url)[0]
+        # A forked process must not use its parent's connections to an object store.
+        if (pid := os.getpid()) not in self._fs_by_process:
+            fs = LocalFileSystem() if self.is_local else open_filesystem(self.url)[0]
+            self._fs_by_process[pid] = fs
+        return self._fs_by_process[pid]
+
+    @cached_property
+    def _fs_by_process(self) -> dict[int, fsspec.AbstractFileSystem]:
+        return {}
 
     def path(self, name: str = "") -> str:
         """Return the path by which `fs` knows a file, or the folder itself."""

@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -86,6 +86,17 @@ def run_to_result(
 
 class Index(IndexReader):
     __doc__ = IndexReader.__doc__
+
+    def refresh(self) -> Self:
+        """Move on to the version that is current now, and return this index.
+
+        If that is still the same version, all that has been loaded stays. No other thread may be
+        asking meanwhile: threads should open the index again, and exchange their reference.
+        """
+        current = open_version(self.version.index.url)
+        if current.manifest != self.version.manifest:
+            self.__dict__ = type(self)(current).__dict__
+        return self
 
     @takes(JoinOptions)
     def join(

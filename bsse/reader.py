@@ -32,7 +32,7 @@ from bsse.search.mix_weights import Mix
 from bsse.search.predictor import Predictor
 from bsse.search.rescoring import Unrounded
 from bsse.search.scan import check_count
-from bsse.search.searcher import Searcher
+from bsse.search.searcher import MAX_RESULTS, Searcher
 from bsse.storage.codes import code_column
 from bsse.storage.entities import StoredEntities
 from bsse.storage.ids import find_rows, named_rows
@@ -84,6 +84,8 @@ class IndexReader:
     names for the index's columns, as `{"name": "first+last"}` or `["name=first+last"]`.
     `by` names the aspect to go by, where the index has several.
     """
+
+    _max_results = MAX_RESULTS
 
     def __init__(self, version: Version, whole: "IndexReader | None" = None) -> None:
         """`whole` is the index of which `version` is one aspect."""
@@ -411,7 +413,7 @@ class IndexReader:
 
     @_loaded_once
     def _searcher(self) -> Searcher:
-        searcher = Searcher(self.version)
+        searcher = Searcher(self.version, self._max_results)
         if self._whole:  # A filter may name a column of any aspect.
             searcher.columns = self._whole._searcher.columns
         return searcher

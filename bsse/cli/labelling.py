@@ -14,14 +14,14 @@ from bsse.errors import InputError
 
 if TYPE_CHECKING:
     from rich.console import Console
-    from rich.text import Text
 
+    from bsse.linkage.active_learning.answer_file import AnswerFile
     from bsse.linkage.active_learning.label_session import LabelSession
 
 logger = logging.getLogger("bsse")
 
 _PROMPT = "The same?  y yes   n no   ? unsure   u undo   q quit"
-_SHOWN_CHARACTERS = 600  # Two cells of this length still fit one screen.
+_MARKED = "bold red underline"
 
 
 def suggest(
@@ -61,17 +61,20 @@ def label(
     from rich.console import Console
 
     from bsse.io.catalog import locate
+    from bsse.linkage.active_learning.answer_file import AnswerFile
     from bsse.linkage.active_learning.label_session import LabelSession
 
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise InputError("label needs a terminal; `bsse suggest` writes the questions to a file")
-    with LabelSession(bsse.open_index(index, at).version.by(by), locate(output)) as session:
-        _converse(session, Console(highlight=False, markup=False, emoji=False))
-        if session.tally:
-            logger.info("%s holds %s; build with it as --pairs", output, session.tally)
+    version = bsse.open_index(index, at).version.by(by)
+    file = AnswerFile(version, locate(output))
+    with LabelSession(version, file) as session:
+        _converse(session, file, Console(highlight=False, markup=False, emoji=False))
+        if file.tally:
+            logger.info("%s holds %s; build with it as --pairs", output, file.tally)
 
 
-def _converse(session: "LabelSession", console: "Console") -> None:
+def _converse(session: "LabelSession", file: "AnswerFile", console: "Console") -> None:
     from bsse.ingest.answer_sheets import NO, UNSURE, YES
 
     verdicts = {"y": YES, "n": NO, "?": UNSURE, "s": UNSURE}
@@ -79,7 +82,7 @@ def _converse(session: "LabelSession", console: "Console") -> None:
         console.print()
         if news := session.news():
             console.print(inert(news), style="dim")
-        console.rule(session.tally or "No answers yet", align="left")
+        console.rule(file.tally or "No answers yet", align="left")
         _show(console, question)
         console.print(_PROMPT)
         while (key := _next_key()) not in (*verdicts, "u", "q"):
@@ -104,29 +107,16 @@ def _show(console: "Console", question: list[tuple[str, str, str]]) -> None:
     from rich.table import Table
     from rich.text import Text
 
+    from bsse.linkage.active_learning.differences import marked
+
     view = Table(box=None, show_header=False)
     for _ in ("differs", "column", "left", "right"):
         view.add_column(overflow="fold")
-    for place, (name, *cells) in enumerate(question):
-        left, right = (inert(_shortened(cell)) for cell in cells)
-        differ = bool(place and left and right and cells[0] != cells[1])
-        sides = _marked(left, right) if differ else (Text(left), Text(right))
+    for place, (name, left, right) in enumerate(question):
+        differ = bool(place and left and right and left != right)
+        sides = (
+            Text.assemble(*((inert(run), _MARKED if differ and odd else "") for run, odd in runs))
+            for runs in marked(left, right)
+        )
         view.add_row("≠" if differ else "", Text(inert(name), "dim"), *sides)
     console.print(view)
-
-
-def _shortened(text: str) -> str:
-    return text if len(text) <= _SHOWN_CHARACTERS else text[:_SHOWN_CHARACTERS] + "…"
-
-
-def _marked(left: str, right: str) -> tuple["Text", "Text"]:
-    from difflib import SequenceMatcher
-
-    from rich.text import Text
-
-    sides = Text(left), Text(right)
-    for change, *bounds in SequenceMatcher(None, left, right, autojunk=False).get_opcodes():
-        if change != "equal":
-            sides[0].stylize("bold red underline", *bounds[:2])
-            sides[1].stylize("bold red underline", *bounds[2:])
-    return sides

@@ -15,7 +15,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import bsse
-from bsse.cli import jobs, labelling, maintenance, queries, scheduling
+from bsse.cli import jobs, labelling, maintenance, queries, scheduling, serving
 from bsse.cli.output import inert
 from bsse.errors import InputError, RunError
 from bsse.io.locations import shown
@@ -46,6 +46,8 @@ for _command in (
     queries.explain,
     labelling.suggest,
     labelling.label,
+    serving.api,
+    serving.compile,
     maintenance.versions,
     maintenance.verify,
     maintenance.rollback,
@@ -78,7 +80,7 @@ def _options(
 def main() -> None:
     if sys.argv[1:2] in ([command.__name__] for command in _QUICK):
         sys.meta_path.insert(0, _WithoutExtras("pandas", "scipy"))
-    elif sys.argv[1:2] in (["dedupe"], ["link"]):
+    elif sys.argv[1:2] in (["dedupe"], ["link"], ["match"], ["api"]):
         sys.meta_path.insert(0, _WithoutExtras("pandas"))
     # Loading libraries makes many objects that live on, and sweeping them is slow.
     gc.set_threshold(100_000)

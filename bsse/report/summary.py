@@ -241,6 +241,14 @@ def recipe_name(recipe: Recipe) -> str:
     return f"{recipe.method}, {recipe.projection} projections, {recipe.scaling} scaling"
 
 
+def can_stop(progress: RoundSummary) -> bool:
+    """Whether another round of answers would gain little. It takes one round to tell."""
+    if progress.changed is None or not progress.matches:
+        return False
+    share = progress.changed / progress.matches
+    return share < _SETTLED_CHANGES or progress.doubtful < _SETTLED_DOUBTS * progress.matches
+
+
 def round_lines(progress: RoundSummary) -> list[tuple[str, str]]:
     """The (name, value) lines on how far active learning has come, and whether to go on."""
     state = (
@@ -249,9 +257,7 @@ def round_lines(progress: RoundSummary) -> list[tuple[str, str]]:
     )
     lines = [("Round", state)]
     if progress.changed is not None:
-        share = progress.changed / max(progress.matches, 1)
-        settled = share < _SETTLED_CHANGES or progress.doubtful < _SETTLED_DOUBTS * progress.matches
-        advice = "you can stop" if settled and progress.matches else "another round may help"
+        advice = "you can stop" if can_stop(progress) else "another round may help"
         changed = f"about {counted(progress.changed, 'decision')} since the version before"
         lines.append(("Changed", f"{changed}; {advice}"))
     for dispute in progress.disputes:

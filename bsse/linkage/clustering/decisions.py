@@ -39,7 +39,7 @@ def read_decisions(version: Version, given: Input | None, stored: AnsweredPairs)
     answers = answers.decided
     answers = answers.take(np.sort(np.unique(_numbers(answers)[0], return_index=True)[1]))
     decisions = standing.plus(answers.take(~are_listed(answers, standing)))
-    _refuse_contradictions(version, decisions, len(standing.pairs), file.table.name)
+    refuse_contradictions(version, decisions, len(standing.pairs), file.table.name)
     return decisions.take(decisions.pairs[:, 0] != decisions.pairs[:, 1])
 
 
@@ -68,7 +68,7 @@ def _numbers(*answers: AnsweredPairs) -> list[np.ndarray]:
     return [3 * pairs + each.verdicts for pairs, each in zip(numbers, answers, strict=True)]
 
 
-def _refuse_contradictions(
+def refuse_contradictions(
     version: Version, decisions: AnsweredPairs, n_stored: int, name: str
 ) -> None:
     pairs, is_yes = decisions.pairs, decisions.verdicts == YES
