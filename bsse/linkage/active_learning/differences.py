@@ -3,6 +3,7 @@
 from difflib import SequenceMatcher
 
 _SHOWN_CHARACTERS = 600  # Two cells of this length still fit one screen.
+_LEAST_SHARED = 0.5  # Cells with less in common share letters by chance, and are marked whole.
 
 Runs = list[tuple[str, bool]]
 """A cell in runs of characters, each with whether the other cell lacks it."""
@@ -13,7 +14,10 @@ def marked(left: str, right: str) -> tuple[Runs, Runs]:
     left, right = _shortened(left), _shortened(right)
     if not (left and right) or left == right:
         return [(left, False)], [(right, False)]
-    changes = SequenceMatcher(None, left, right, autojunk=False).get_opcodes()
+    matcher = SequenceMatcher(None, left, right, autojunk=False)
+    if matcher.ratio() < _LEAST_SHARED:
+        return [(left, True)], [(right, True)]
+    changes = matcher.get_opcodes()
     return (
         [
             (left[start:stop], kind != "equal")

@@ -1,5 +1,7 @@
 // Building elements. Children are nodes or text, and never markup, so a row's text stays text.
 
+const UNBROKEN_CHARACTERS = 12; // A date or a code is hard to read across two lines.
+
 export function h(tag, attributes = {}, ...children) {
   const element = document.createElement(tag);
   for (const [name, value] of Object.entries(attributes)) {
@@ -71,7 +73,10 @@ const columnHeader = (name) =>
 
 export const tableRow = (attributes, ...cells) => h("tr", { role: "row", ...attributes }, cells);
 
-export const cell = (name, content, attributes) =>
-  h("td", { role: "cell", "data-name": name, ...attributes }, content);
+export function cell(name, content, attributes) {
+  const element = h("td", { role: "cell", "data-name": name, ...attributes }, content);
+  element.classList.toggle("short", element.textContent.length <= UNBROKEN_CHARACTERS);
+  return element;
+}
 
 export const rowHeader = (text) => h("th", { scope: "row", role: "rowheader" }, text);

@@ -21,9 +21,12 @@ async function show() {
   const about = await ask("page/about");
   document.title = `${name[0].toUpperCase()}${name.slice(1)} · ${about.name} · bsse`;
   document.getElementById("index-name").textContent = about.name;
-  document.getElementById("index-facts").textContent =
-    `${counted(about.rows, "row")} · version ${about.version}`;
-  await SCREENS.get(name)(view, about);
+  const version = h("span", {}, ` · version ${about.version}`);
+  fill(document.getElementById("index-facts"), counted(about.rows, "row"), version);
+  const shown = SCREENS.get(name)(view, about);
+  // A screen reader then reads the new screen's title, and Tab goes on from there.
+  if (document.activeElement.matches("nav a")) view.querySelector("h1")?.focus({ preventScroll: true });
+  await shown;
 }
 
 function askForToken() {

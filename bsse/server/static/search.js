@@ -7,6 +7,8 @@ import {
 
 const OPEN_FIELDS = 12; // More would push the results off the screen, so they are folded away.
 const SHOWN_COLUMNS = 10; // "Why" has every column.
+const SHOWN_CHARACTERS = 200; // So many tell one result from another.
+const LONG_FRACTION = /^-?\d{1,5}\.\d{7,}$/; // Nobody wrote such a number by hand.
 const MOST_MATCHES = 100; // The probabilities of typed values come from so many matches at most.
 
 export function search(view, about) {
@@ -194,7 +196,8 @@ function resultsCard(about, query, { rows, names, asked, warnings }, aspect, pic
 
 function shortened(value) {
   const text = String(value ?? "");
-  return text.length > 200 ? `${text.slice(0, 200)}…` : text;
+  if (LONG_FRACTION.test(text)) return `${Number(Number(text).toPrecision(6))}`;
+  return text.length > SHOWN_CHARACTERS ? `${text.slice(0, SHOWN_CHARACTERS)}…` : text;
 }
 
 /** Both rows by column, with a bar for what each adds. */

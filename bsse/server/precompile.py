@@ -1,0 +1,86 @@
+"""`bsse compile`: compiling the kernels before any request needs them.
+
+numba compiles a kernel for the types that it is first called with. So this builds a small index of
+each kind, with each kind of projection and scaling, and asks it every verb.
+"""
+
+import contextlib
+import logging
+import tempfile
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from bsse.api import build
+from bsse.errors import InputError
+from bsse.execution.dask_cluster import connect
+from bsse.index import Index
+from bsse.server.conversion import as_queries
+from bsse.server.messages import with_warnings
+from bsse.server.warming import sample_rows, warm
+from bsse.settings import RunSettings
+
+logger = logging.getLogger("bsse")
+
+_ROWS = 240  # So many leave enough held-out rows for a matcher, and for `predict --details`.
+_BITS = 16  # The kernels are the same for any number, and few are quick to learn.
+
+
+def compile_kernels(client: Any = None) -> None:
+    settings = RunSettings(workers=None if client else 1)
+    with tempfile.TemporaryDirectory(prefix="bsse-") as scratch, connect(settings, client) as client:
+        for name, data, options in _examples():
+            logger.info("compiling for %s ...", name)
+            made = partial(build, data, f"{scratch}/{name}", bits=_BITS, client=client, **options)
+            index, _ = with_warnings(made)  # They would be about rows that the user never sees.
+            with_warnings(partial(_ask_every_verb, index))
+    logger.info("the kernels are compiled")
+
+
+def _examples() -> Iterator[tuple[str, pa.Table, dict[str, Any]]]:
+    rng = np.random.default_rng(0)
+    kinds = np.arange(_ROWS) % 4
+    numbers = rng.normal(kinds, 1, (4, _ROWS))
+    words = np.array(["".join(word) for word in rng.choice(list("abcdefghijklmnop"), (_ROWS, 7))])
+
+    for dtype in ("float64", "float32"):
+        table = pa.table({f"x{n}": column.astype(dtype) for n, column in enumerate(numbers)})
+        labelled = table.append_column("kind", [kinds])
+        options = {"method": "joint", "projection": "neural", "scaling": "quantile"}
+        yield f"labels in {dtype}", labelled, options | {"label": "kind"}
+        options = {"method": "boostpro", "projection": "polynomial", "scaling": "standard"}
+        yield f"a target in {dtype}", table, options | {"target": "x0"}
+
+    texts = [" ".join([words[kind], *rng.choice(words, 5)]) for kind in kinds]
+    options = {"label": "kind", "text": "text", "method": "whitened"}
+    yield "text", pa.table({"text": texts, "kind": kinds}), options
+
+    entities = np.arange(_ROWS) // 2
+    records = {
+        "name": [f"{words[e]} {words[-e - 1][: 7 - row % 2]}" for row, e in enumerate(entities)],
+        "city": words[entities // 3],
+        "born": np.datetime64("1950-01-01") + 97 * entities,
+        "postcode": 10_000 + 37 * entities,
+        "entity": entities,
+    }
+    yield "records", pa.table(records), {"label": "entity", "method": "plain", "task": "entities"}
+
+
+def _ask_every_verb(index: Index) -> None:
+    warm(index)
+    rows = sample_rows(index.version)
+    one, several = as_queries(rows[:1]), as_queries(rows[:2])
+    index.cells.probe_overhead_rows = -np.inf  # It is then searched as a large index is.
+    for queries in (one, several):
+        for options in ({}, {"exact": True}, {"radius": 1.0}, {"where": "id > 0"}):
+            index.search(queries, **options)
+            index.search(queries, rescore=True, **options)
+        index.judge(queries, queries)
+        index.match(queries)
+        with contextlib.suppress(InputError):  # Records have nothing to predict.
+            index.predict(queries, details=True)
+    index.search(id=0, rescore=True)
+    index.explain(one, 0)
