@@ -136,7 +136,7 @@ def wait_for(url: str, version: str | None = None) -> None:
 
 
 def megabytes(process: psutil.Process) -> float:
-    """The proportional set size of a process and its workers, in which a shared page counts once."""
+    """The memory of a process and its workers, in which a shared page counts once."""
     return sum(p.memory_full_info().pss for p in (process, *process.children())) / 1e6
 
 

@@ -18,6 +18,7 @@ from fsspec.implementations.local import LocalFileSystem
 
 from bsse.errors import InputError
 
+PRIVATE = ".bsse"  # Locks and unfinished work are in a hidden folder of this name.
 _S3 = "s3://", "s3a://"
 
 

@@ -82,6 +82,11 @@ def main() -> None:
         sys.meta_path.insert(0, _WithoutExtras("pandas", "scipy"))
     elif sys.argv[1:2] in (["dedupe"], ["link"], ["match"], ["api"]):
         sys.meta_path.insert(0, _WithoutExtras("pandas"))
+    # Typer prepares every command's options, which takes longer than a search.
+    asked = [
+        c for c in app.registered_commands if c.callback and [c.callback.__name__] == sys.argv[1:2]
+    ]
+    app.registered_commands = asked or app.registered_commands
     # Loading libraries makes many objects that live on, and sweeping them is slow.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)

@@ -19,9 +19,8 @@ import psutil
 from pydantic import BaseModel, Field, ValidationError
 
 from bsse.errors import BusyError, RunError
-from bsse.folder import Folder
+from bsse.folder import PRIVATE, Folder
 
-PRIVATE = ".bsse"
 LOCKS = f"{PRIVATE}/claims"  # Earlier releases look here too, so the name must stay.
 LAPSE_SECONDS = 120.0  # A holder may stall this long, as under heavy swapping, and keep its lock.
 RENEW_SECONDS = 5.0  # Many renewals can fail before a lock lapses.

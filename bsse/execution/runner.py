@@ -4,12 +4,12 @@ import operator
 import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Protocol, TypeVar
-
-import psutil
-from tqdm import tqdm
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from bsse.errors import InputError
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
 
 Result = TypeVar("Result")
 _THREADS = 4  # Enough to overlap waits for storage; more would only contend for the GIL.
@@ -51,7 +51,7 @@ class Runner(Protocol):
     def cache_bytes(self) -> int:
         """Return the bytes that each worker may keep between calls."""
 
-    def progress(self, description: str, total: int, unit: str) -> tqdm:
+    def progress(self, description: str, total: int, unit: str) -> "tqdm":
         """Make a progress bar, which shows only where a user is watching."""
 
 
@@ -76,9 +76,13 @@ class LocalRunner(Runner):
         return None
 
     def cache_bytes(self) -> int:
+        import psutil  # A query uses this runner too, and needs neither this nor tqdm.
+
         return cache_share(psutil.virtual_memory().total)
 
-    def progress(self, description: str, total: int, unit: str) -> tqdm:
+    def progress(self, description: str, total: int, unit: str) -> "tqdm":
+        from tqdm import tqdm
+
         return tqdm(total=total, disable=True)
 
 

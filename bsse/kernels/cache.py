@@ -23,6 +23,7 @@ import locket
 import numba
 from numba.core.caching import CompileResultCacheImpl, FunctionCache, InTreeCacheLocator
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
 from bsse.folder import Folder
@@ -51,6 +52,15 @@ class KernelCache(FunctionCache):
         super().__init__(function)
         installed = Path(inspect.getfile(function)).parent / "__pycache__"
         self._cache_file = _KernelFiles(Path(self.cache_path), installed, self._impl.filename_base)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """numba would first import its whole compiler and SciPy, which slows a first answer.
+
+        Machine code that works only on arrays and numbers needs just numba's runtime.
+        """
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with contextlib.suppress(OSError):  # A full or read-only disk costs only a compilation.

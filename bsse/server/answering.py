@@ -5,12 +5,13 @@ from functools import partial
 from typing import Any
 
 from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from bsse.errors import InputError, RunError
 from bsse.index import Index
-from bsse.server.bodies import Body, parse
+from bsse.server.bodies import MAX_BODY_BYTES, Body, parse
 from bsse.server.conversion import as_json
 from bsse.server.live_index import LiveIndex
 from bsse.server.messages import describe, log_failure, with_warnings
@@ -33,7 +34,7 @@ def endpoint(
 
     async def respond(request: Request) -> Response:
         try:
-            content = await request.body() if kind else b""
+            content = await _content(request) if kind else b""
             if len(content) > _PARSED_AT_ONCE:
                 body = await run_in_threadpool(_parsed, kind, content)
             else:
@@ -48,6 +49,21 @@ def endpoint(
         return await run_in_threadpool(_answer, live, ask, body)
 
     return respond
+
+
+async def _content(request: Request) -> bytes:
+    """FastAPI's own limit would answer in plain text, and would not say what the limit is."""
+    stated, content = int(request.headers.get("content-length", 0)), bytearray()
+    if stated <= MAX_BODY_BYTES:
+        async for chunk in request.stream():
+            content += chunk
+            if len(content) > MAX_BODY_BYTES:
+                break
+    if max(stated, len(content)) > MAX_BODY_BYTES:
+        raise HTTPException(
+            413, f"a body may have at most {MAX_BODY_BYTES:,} bytes; ask in batches"
+        )
+    return bytes(content)
 
 
 def _parsed(kind: type[Body] | None, content: bytes) -> Body | None:

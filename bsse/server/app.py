@@ -6,7 +6,6 @@ from typing import Any
 from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 from pydantic.json_schema import models_json_schema
-from starlette.exceptions import HTTPException
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.requests import Request
 from starlette.responses import Response
@@ -21,7 +20,6 @@ from bsse.server.verbs import VERBS
 from bsse.version import __version__
 
 _SCHEMAS = "#/components/schemas/"
-_TOO_LARGE = 413
 
 
 def create_app(
@@ -32,8 +30,6 @@ def create_app(
         docs_url=None,  # Both of FastAPI's pages load scripts from another site.
         redoc_url=None,
         telemetry={"tracing": False, "metrics": False, "logs": False},  # They could export values.
-        exception_handlers={HTTPException: _refuse},
-        max_body_size=bodies.MAX_BODY_BYTES,
     )
     metrics = Metrics(live)
 
@@ -69,15 +65,6 @@ def create_app(
         app.add_middleware(TrustedHostMiddleware, allowed_hosts=hosts, www_redirect=False)
     app.add_middleware(Timing, metrics=metrics)
     return app
-
-
-async def _refuse(_: Request, error: HTTPException) -> Response:
-    detail = error.detail
-    if error.status_code == _TOO_LARGE:
-        detail = f"a body may have at most {bodies.MAX_BODY_BYTES:,} bytes; ask in batches"
-    response = json_response({"detail": detail}, error.status_code)
-    response.headers.update(error.headers or {})
-    return response
 
 
 def _operation(body: type[bodies.Body]) -> dict[str, Any]:

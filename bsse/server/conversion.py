@@ -1,5 +1,6 @@
 """JSON rows as the index's verbs take them, and Arrow tables as JSON."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from bsse.errors import InputError
 from bsse.io.output import cell_text
 
 _LARGEST_EXACT = 2**53 - 1  # JavaScript rounds a larger whole number.
+_VAST_INTEGER = re.compile(r"-?[1-9][0-9]{15,18}")
 _SCALARS = frozenset({str, float, int, bool, type(None)})
 
 
@@ -61,9 +63,18 @@ def _column(name: str, cells: list[Any]) -> pa.Array:
     except (pa.ArrowException, OverflowError):
         if not _SCALARS.issuperset(map(type, cells)):
             raise InputError(f"column {name!r} mixes lists with other values") from None
-        # A column may mix numbers and text, as a CSV column does, and as large ids must.
+        if all(_is_id(cell) for cell in cells):
+            return pa.array([int(cell) for cell in cells], pa.int64())
+        # A column may mix numbers and text, as a CSV column does.
         return pa.array([None if cell is None else str(cell) for cell in cells], pa.string())
     inner = column.type.value_type if pa.types.is_list(column.type) else column.type
     if pa.types.is_nested(inner):
         raise InputError(f"column {name!r} is nested; a cell is a value, or a list of values")
     return column
+
+
+def _is_id(cell: Any) -> bool:
+    """Whether this is an int64 as the answers write it: a number, or text if it is vast."""
+    if type(cell) is str and _VAST_INTEGER.fullmatch(cell):
+        return _LARGEST_EXACT < abs(int(cell)) < 2**63
+    return type(cell) is int and abs(cell) < 2**63

@@ -31,7 +31,10 @@ _BITS = 16  # The kernels are the same for any number, and few are quick to lear
 
 def compile_kernels(client: Any = None) -> None:
     settings = RunSettings(workers=None if client else 1)
-    with tempfile.TemporaryDirectory(prefix="bsse-") as scratch, connect(settings, client) as client:
+    with (
+        tempfile.TemporaryDirectory(prefix="bsse-") as scratch,
+        connect(settings, client) as client,
+    ):
         for name, data, options in _examples():
             logger.info("compiling for %s ...", name)
             made = partial(build, data, f"{scratch}/{name}", bits=_BITS, client=client, **options)

@@ -20,7 +20,10 @@ class Verb(NamedTuple):
     def answer(self, index: Index, body: bodies.VerbBody) -> dict[str, Any]:
         if body.by is not None and len(aspects_of(index)) < 2:
             raise InputError("by: this index has only one aspect")
-        table = self.ask(index, body)
+        try:
+            table = self.ask(index, body)
+        except OverflowError:  # JSON's integers have no limit.
+            raise InputError("a number is too large") from None
         answer = {"version": index.version.manifest.version, "rows": as_rows(table)}
         for name, text in (table.schema.metadata or {}).items():
             answer[name.decode()] = _number_or_text(text.decode())

@@ -21,6 +21,7 @@ from bsse.server.live_index import LiveIndex
 logger = logging.getLogger("bsse")
 
 _LAME_DUCK_SECONDS = 1  # A client under load asks again within this, and is told to reconnect.
+_STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
 
 
 def supervise(app: ASGIApp, listener: Listener, live: LiveIndex, n_workers: int) -> None:
@@ -50,7 +51,11 @@ def supervise(app: ASGIApp, listener: Listener, live: LiveIndex, n_workers: int)
 def _fork(app: ASGIApp, listener: Listener, live: LiveIndex) -> BaseProcess:
     arguments = app, listener, live, os.getpid()
     worker = multiprocessing.get_context("fork").Process(target=_work, args=arguments)
-    worker.start()
+    signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)  # These wait until it has begun.
+    try:
+        worker.start()
+    finally:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
     return worker
 
 
@@ -61,9 +66,11 @@ def _work(app: ASGIApp, listener: Listener, live: LiveIndex, parent: int) -> Non
         live.drop_if_erased()  # This cannot wait until the parent has loaded the next version.
 
     gc.freeze()  # A collection would write to every object, and so copy the shared pages.
-    with contextlib.suppress(KeyboardInterrupt):
-        live.repeat(watch)
-        listener.answer(app, _LAME_DUCK_SECONDS)
+    for number in _STOP_SIGNALS:
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
+    live.repeat(watch)
+    listener.answer(app, _LAME_DUCK_SECONDS)
 
 
 def _stop(workers: list[BaseProcess]) -> None:

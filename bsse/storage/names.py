@@ -7,7 +7,7 @@ import re
 
 from pydantic import BaseModel
 
-from bsse.execution.lock import PRIVATE
+from bsse.folder import PRIVATE
 from bsse.model.blocking import BlockingInfo
 from bsse.model.calibration import LogisticCalibration
 from bsse.model.distance_calibration import DistanceCalibration
