@@ -521,6 +521,8 @@ class IndexReader:
 
         if np.isscalar(given):
             return given  # type: ignore[return-value]
+        if self.version.schema.sketch and self._one_row.read(given):
+            given = [given]  # The fast path for one text gives no values to show.
         features, ids, values = zip(*self._batches(given, decimal, map), strict=True)
         if (n_rows := sum(len(batch) for batch in ids)) != 1:
             raise InputError(f"explain takes one new record for a side, not {n_rows:,}")

@@ -5,6 +5,7 @@ from typing import Any
 
 from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
+from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.requests import Request
@@ -83,7 +84,11 @@ def _operation(body: type[bodies.Body]) -> dict[str, Any]:
 
 def _openapi(app: FastAPI, has_token: bool) -> dict[str, Any]:
     description = get_openapi(title="bsse", version=__version__, routes=app.routes)
-    kinds = [*(verb.body for verb in VERBS.values()), bodies.Answer, bodies.Refusal]
+    kinds: list[type[BaseModel]] = [
+        *(verb.body for verb in VERBS.values()),
+        bodies.Answer,
+        bodies.Refusal,
+    ]
     _, schemas = models_json_schema(
         [(kind, "validation") for kind in kinds], ref_template=_SCHEMAS + "{model}"
     )

@@ -6,8 +6,9 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 
@@ -44,7 +45,8 @@ class ServedIndex(Index):
         return super().info()
 
 
-class State(NamedTuple):
+@dataclass(frozen=True)
+class State:
     index: ServedIndex | None  # None if its version was erased, and the next cannot be opened.
     is_warm: bool = False
     problem: str = ""  # Why the current version is not served, or is not warm.
@@ -81,7 +83,7 @@ class LiveIndex:
         before, name = self.state, None
         try:
             if (name := current_name(self._folder)) == before.version and before.is_warm:
-                self._change(before, before._replace(problem=""))
+                self._change(before, replace(before, problem=""))
                 return
             if name == self._failed and before.problem and time.monotonic() < self._retry_at:
                 return
@@ -148,7 +150,7 @@ class LiveIndex:
         self._retry_at = time.monotonic() + self._retry_seconds
         if not isinstance(error, InputError | RunError | OSError):
             log_failure(f"cannot load version {name}", error)
-        self._change(before, before._replace(problem=_reason(error)))
+        self._change(before, replace(before, problem=_reason(error)))
 
     def _change(self, before: State, after: State) -> None:
         """Nothing changes if the other thread has changed the state since `before` was read."""

@@ -24,7 +24,7 @@ class Verb(NamedTuple):
             table = self.ask(index, body)
         except OverflowError:  # JSON's integers have no limit.
             raise InputError("a number is too large") from None
-        answer = {"version": index.version.manifest.version, "rows": as_rows(table)}
+        answer: dict[str, Any] = {"version": index.version.manifest.version, "rows": as_rows(table)}
         for name, text in (table.schema.metadata or {}).items():
             answer[name.decode()] = _number_or_text(text.decode())
         return answer
@@ -49,7 +49,7 @@ def _search(index: Index, body: bodies.Search) -> pa.Table:
     options = body.options("queries", "id", "ids")
     if body.queries is not None:
         return index.search(as_queries(body.queries), **options)
-    return index.search(ids=[str(id) for id in body.ids or [body.id]], **options)
+    return index.search(ids=[*map(str, body.ids)] if body.ids else [str(body.id)], **options)
 
 
 def _match(index: Index, body: bodies.Match) -> pa.Table:
