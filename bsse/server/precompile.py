@@ -49,16 +49,14 @@ def _examples() -> Iterator[tuple[str, pa.Table, dict[str, Any]]]:
     numbers = rng.normal(kinds, 1, (4, _ROWS))
     words = np.array(["".join(word) for word in rng.choice(list("abcdefghijklmnop"), (_ROWS, 7))])
 
-    for dtype in ("float64", "float32"):
-        table = pa.table({f"x{n}": column.astype(dtype) for n, column in enumerate(numbers)})
-        labelled = table.append_column("kind", [kinds])
-        options = {"method": "joint", "projection": "neural", "scaling": "quantile"}
-        yield f"labels in {dtype}", labelled, options | {"label": "kind"}
-        options = {"method": "boostpro", "projection": "polynomial", "scaling": "standard"}
-        yield f"a target in {dtype}", table, options | {"target": "x0"}
+    table = pa.table({f"x{n}": column for n, column in enumerate(numbers)})
+    options = {"label": "kind", "method": "joint", "projection": "neural", "scaling": "quantile"}
+    yield "labels", table.append_column("kind", [kinds]), options
+    options = {"method": "boostpro", "projection": "polynomial", "scaling": "standard"}
+    yield "targets", table, options | {"target": "x0"}
 
     texts = [" ".join([words[kind], *rng.choice(words, 5)]) for kind in kinds]
-    options = {"label": "kind", "text": "text", "method": "whitened"}
+    options = {"label": "kind", "text": "text", "method": "whitened", "scaling": "shared"}
     yield "text", pa.table({"text": texts, "kind": kinds}), options
 
     entities = np.arange(_ROWS) // 2
@@ -85,5 +83,7 @@ def _ask_every_verb(index: Index) -> None:
         index.match(queries)
         with contextlib.suppress(InputError):  # Records have nothing to predict.
             index.predict(queries, details=True)
+    for dtype in (np.float32, np.float64):  # Another index may hold its features in the other.
+        index.version.aspect.embedding.encode(np.zeros((1, index.version.schema.width), dtype))
     index.search(id=0, rescore=True)
     index.explain(one, 0)
