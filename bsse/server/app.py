@@ -43,15 +43,10 @@ def create_app(
         return json_response(health, 503 if state.index is None else 200)
 
     app.get("/healthz", operation_id="healthz", summary="Health")(healthz)
-    # The bodies are parsed by `endpoint`, as FastAPI's own parsing would double a batch's time.
+    # These are plain routes. FastAPI's handling of parameters would take as long as one search,
+    # and its parsing as long as a batch of them.
     for name, verb in VERBS.items():
-        app.post(
-            f"/{name}",
-            operation_id=name,
-            summary=name.capitalize(),
-            description=verb.body.__doc__,
-            openapi_extra=_operation(verb.body),
-        )(endpoint(live, verb.answer, verb.body))
+        app.add_route(f"/{name}", endpoint(live, verb.answer, verb.body), ["POST"])
     app.get("/info", operation_id="info", summary="What `bsse info --json` prints")(
         endpoint(live, lambda index, _: index.info())
     )
@@ -68,14 +63,16 @@ def create_app(
     return app
 
 
-def _operation(body: type[bodies.Body]) -> dict[str, Any]:
+def _operation(name: str, body: type[bodies.Body]) -> dict[str, Any]:
     def json_of(kind: type) -> dict[str, Any]:
         return {"content": {"application/json": {"schema": {"$ref": _SCHEMAS + kind.__name__}}}}
 
     return {
+        "operationId": name,
+        "summary": body.__doc__,
         "requestBody": {"required": True, **json_of(body)},
         "responses": {
-            "200": json_of(bodies.Answer),
+            "200": {"description": "The answer", **json_of(bodies.Answer)},
             "413": {"description": f"The body has over {bodies.MAX_BODY_BYTES:,} bytes"},
             "422": {"description": "Bad input", **json_of(bodies.Refusal)},
         },
@@ -84,6 +81,8 @@ def _operation(body: type[bodies.Body]) -> dict[str, Any]:
 
 def _openapi(app: FastAPI, has_token: bool) -> dict[str, Any]:
     description = get_openapi(title="bsse", version=__version__, routes=app.routes)
+    verbs = {f"/{name}": {"post": _operation(name, verb.body)} for name, verb in VERBS.items()}
+    description["paths"] = verbs | description["paths"]
     kinds: list[type[BaseModel]] = [
         *(verb.body for verb in VERBS.values()),
         bodies.Answer,

@@ -1,5 +1,6 @@
 """The version that a server answers from, which follows the index's `CURRENT`."""
 
+import contextlib
 import gc
 import logging
 import threading
@@ -127,10 +128,8 @@ class LiveIndex:
 
         def run() -> None:
             while True:
-                try:
+                with contextlib.suppress(Exception):  # `load_current` reports an outage.
                     step()
-                except Exception as error:  # An object store may be back by the next time.
-                    log_failure("cannot follow the index", error)
                 time.sleep(self.poll_seconds)
 
         threading.Thread(target=run, daemon=True).start()
@@ -148,8 +147,8 @@ class LiveIndex:
         wait = 2 * self._retry_seconds if is_repeated else _FIRST_RETRY_SECONDS
         self._failed, self._retry_seconds = name, min(wait, _LAST_RETRY_SECONDS)
         self._retry_at = time.monotonic() + self._retry_seconds
-        if not isinstance(error, InputError | RunError | OSError):
-            log_failure(f"cannot load version {name}", error)
+        if not (is_repeated or isinstance(error, InputError | RunError | OSError)):
+            log_failure("cannot load the current version", error)
         self._change(before, replace(before, problem=_reason(error)))
 
     def _change(self, before: State, after: State) -> None:

@@ -56,18 +56,20 @@ def _examples() -> Iterator[tuple[str, pa.Table, dict[str, Any]]]:
     yield "targets", table, options | {"target": "x0"}
 
     texts = [" ".join([words[kind], *rng.choice(words, 5)]) for kind in kinds]
-    options = {"label": "kind", "text": "text", "method": "whitened", "scaling": "shared"}
+    options = {"label": "kind", "text": "text", "method": "plain", "task": "classes"}
     yield "text", pa.table({"text": texts, "kind": kinds}), options
 
     entities = np.arange(_ROWS) // 2
     records = {
+        "id": words,
         "name": [f"{words[e]} {words[-e - 1][: 7 - row % 2]}" for row, e in enumerate(entities)],
         "city": words[entities // 3],
         "born": np.datetime64("1950-01-01") + 97 * entities,
         "postcode": 10_000 + 37 * entities,
         "entity": entities,
     }
-    yield "records", pa.table(records), {"label": "entity", "method": "plain", "task": "entities"}
+    options = {"id": "id", "label": "entity", "method": "plain", "task": "entities"}
+    yield "records", pa.table(records), options
 
 
 def _ask_every_verb(index: Index) -> None:
@@ -76,7 +78,7 @@ def _ask_every_verb(index: Index) -> None:
     one, several = as_queries(rows[:1]), as_queries(rows[:2])
     index.cells.probe_overhead_rows = -np.inf  # It is then searched as a large index is.
     for queries in (one, several):
-        for options in ({}, {"exact": True}, {"radius": 1.0}, {"where": "id > 0"}):
+        for options in ({}, {"exact": True}, {"radius": 1.0}, {"where": "id IS NOT NULL"}):
             index.search(queries, **options)
             index.search(queries, rescore=True, **options)
         index.judge(queries, queries)
@@ -85,5 +87,6 @@ def _ask_every_verb(index: Index) -> None:
             index.predict(queries, details=True)
     for dtype in (np.float32, np.float64):  # Another index may hold its features in the other.
         index.version.aspect.embedding.encode(np.zeros((1, index.version.schema.width), dtype))
-    index.search(id=0, rescore=True)
-    index.explain(one, 0)
+    id = index.search(one)["id"][0].as_py()
+    index.search(id=id, rescore=True)
+    index.explain(one, id)

@@ -31,6 +31,7 @@ _VERDICTS = {"yes": YES, "no": NO, "unsure": UNSURE}
 _LISTED_CLUSTERS = 12  # So many fit beside the cluster on show.
 _TITLE_CELLS = 2  # A cluster is listed by so many of a row's cells.
 _READ_ONLY = "the page only reads; start `bsse api` with --answers FILE to save answers"
+_LINKED = "the answers' left ids are those of the linked table, so review only reads"
 
 
 class Sessions:
@@ -60,7 +61,6 @@ class Sessions:
     def review(self, index: Index, body: "Reviewing") -> dict[str, Any]:
         version = index.version
         with self._lock:
-            # With a linked table, the answers' left ids are that table's, and not the index's.
             file = None if version.link else self._file(index)
             if index not in self._reviewing:
                 StoredTables(version).require_values("review")
@@ -68,7 +68,7 @@ class Sessions:
                     version, index.cells, file, *_clusters(index)
                 )
             if body.action != "show" and file is None:
-                raise InputError(_READ_ONLY)
+                raise InputError(_LINKED if version.link else _READ_ONLY)
             session = self._reviewing[index]
             view = _cluster_view(version, session, _act(version, session, body))
             return view | {"can_decide": bool(file), "tally": file.tally if file else ""}

@@ -29,7 +29,7 @@ def supervise(app: ASGIApp, listener: Listener, live: LiveIndex, n_workers: int)
     workers, forked_from = list[BaseProcess](), None
     try:
         while True:
-            with contextlib.suppress(OSError):  # `load_current` reports an outage.
+            with contextlib.suppress(Exception):  # `load_current` reports an outage.
                 live.drop_if_erased()
             live.load_current()
             retiring = workers if live.state is not forked_from else []

@@ -1,5 +1,6 @@
 """The routes of `bsse api`, and how the server follows an index of numbers."""
 
+import importlib
 import json
 import os
 import shutil
@@ -21,6 +22,7 @@ import bsse
 from benchmarks.s3_server import s3_server
 from bsse.folder import Folder
 from bsse.server import bodies, live_index, verbs
+from bsse.server.precompile import compile_kernels
 from tests.server.serving import in_process, server, stop
 from tests.support import QUICK, products, run_bsse, wait_until
 
@@ -379,3 +381,31 @@ def test_workers_share_memory_and_follow_an_index_on_s3(built, bucket):
         workers = parent.children()
         assert "is replaced" in stop(process)
         assert not any(worker.is_running() for worker in workers)
+
+
+def test_compile_reaches_the_kernels_that_only_some_indexes_need(client, monkeypatch):
+    """Those of a large index, of a rescored search, of each projection and scaling, and of text."""
+    kernels = {
+        "search.scan": "scan_cells",
+        "search.rescoring": "propose",
+        "model.projections": "polynomial_values rectify",
+        "model.scaling": "interpolate amplify",
+        "text.topics": "add_token_rows",
+    }
+    spies = {}
+    for place, names in kernels.items():
+        module = importlib.import_module(f"bsse.{place}")
+        for name in names.split():
+            spies[name] = mock.Mock(wraps=getattr(module, name))
+            monkeypatch.setattr(module, name, spies[name])
+    compile_kernels(client)
+    assert [name for name, spy in spies.items() if not spy.called] == []
+
+
+def test_a_first_search_loads_no_compiler_and_nothing_of_a_build(built):
+    command = "search", built[0], "--id", ERASED
+    bsse.open_index(built[0]).search(id=ERASED)  # This compiles any kernel that is missing.
+    timed = run_bsse(*command, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    imported = {line.rpartition("|")[2].strip() for line in timed.splitlines()}
+    assert "bsse.kernels.scan" in imported
+    assert not imported & {"numba.np.polynomial", "dask", "fastapi", "psutil", "sklearn", "tqdm"}
