@@ -69,5 +69,7 @@ class Timing:
         try:
             await self._app(scope, receive, note_status)
         finally:
-            route = getattr(scope.get("route"), "path", "other")
+            # Only FastAPI's own routes name themselves. A plain one's path is its name.
+            route = getattr(scope.get("route"), "path", scope["path"])
+            route = route if "endpoint" in scope else "other"
             self._seconds(route, status).observe(time.perf_counter() - start)

@@ -269,7 +269,9 @@ def test_a_damaged_version_is_not_served_until_it_is_whole(built, copy, monkeypa
     live.load_current(), live.load_current()
     assert http.get("healthz").json() == {"status": "ok", "version": new}
     assert retired() is None
+    http.get("made-up"), http.get("static/made-up")
     counts = samples(http.get("metrics"))
+    assert "made-up" not in str(counts)
     assert counts["bsse_index_rows", new] == 399
     assert counts["bsse_request_seconds_count", "/search", "200"] == 2
 
