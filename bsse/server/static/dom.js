@@ -21,6 +21,11 @@ export function fill(element, ...children) {
   (same ?? element.querySelector("[tabindex='-1']"))?.focus({ preventScroll: true });
 }
 
+/** Scroll back to an element's top, if that has left the screen. */
+export function showTop(element) {
+  if (element.getBoundingClientRect().top < 0) element.scrollIntoView();
+}
+
 const present = (children) => children.flat(Infinity).filter((child) => child || child === 0);
 
 export const heading = (title, lead) =>

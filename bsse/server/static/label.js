@@ -1,7 +1,7 @@
 // Label: one pair at a time, with its differences marked.
 
 import { ask, oneAtATime } from "./client.js";
-import { announce, counted, fill, h, heading, keyButton, waiting } from "./dom.js";
+import { announce, counted, fill, h, heading, keyButton, showTop, waiting } from "./dom.js";
 
 export async function label(view, about) {
   const title = heading("Are these the same?", about.answers && `Each answer is saved to ${about.answers} at once.`);
@@ -17,6 +17,7 @@ export async function label(view, about) {
     const state = await ask("page/label", { action, pair });
     const act = (next) => () => turn(() => send(next, state.pair));
     fill(body, questionCard(state, act), progressCard(state, about));
+    showTop(body);
     if (action !== "show") announce(`${action === "undo" ? "Taken back" : "Saved"}. ${spoken(state)}`);
   }
 

@@ -2,7 +2,7 @@
 
 import { ask, oneAtATime } from "./client.js";
 import {
-  announce, cell, counted, fill, h, heading, keyButton, probability, rowHeader, table, tableRow, waiting,
+  announce, cell, counted, fill, h, heading, keyButton, probability, rowHeader, showTop, table, tableRow, waiting,
 } from "./dom.js";
 
 const DONE = { confirm: "Confirmed", "take out": "Taken out", join: "Joined", undo: "Taken back" };
@@ -23,6 +23,7 @@ export async function review(view, about) {
         : h("section", { class: "card" }, h("p", { tabindex: -1 }, "Every cluster has been reviewed."), undo),
       state.queue.length > 0 && queueCard(state, act),
     );
+    if (["show", "confirm"].includes(request.action)) showTop(body);
     const shown = state.cluster ? `A cluster of ${counted(state.cluster.size, "row")}.` : "";
     announce(`${DONE[request.action] ?? "Shown"}. ${shown}`);
   }
