@@ -136,11 +136,12 @@ class LiveIndex:
 
     def _free_retired(self) -> None:
         """Give back the memory of versions that no request uses. Their caches form cycles."""
-        if unused := [index for index in self._retired if index() is None]:
-            with self._changing:
-                self._retired = [index for index in self._retired if index not in unused]
+        if self._retired:
+            unused = [index for index in self._retired if index() is None]
             gc.collect()
             pa.default_memory_pool().release_unused()
+            with self._changing:
+                self._retired = [index for index in self._retired if index not in unused]
 
     def _note_failure(self, before: State, name: str | None, error: Exception) -> None:
         is_repeated = name == self._failed and before.problem

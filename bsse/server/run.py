@@ -24,7 +24,7 @@ def serve(index: str, host: str, port: int, answers: str | None, n_workers: int)
         if n_workers > 1:
             raise InputError("--answers keeps one session of labelling, so it takes one worker")
         _check_answers(answers := locate(answers))
-    live = LiveIndex(open_version(resolve(index)))
+    version = open_version(resolve(index))
     listener = Listener(host, port, has_token=bool(token))
     with listener.socket, ExitStack() as resources:
         if n_workers > 1:
@@ -32,8 +32,9 @@ def serve(index: str, host: str, port: int, answers: str | None, n_workers: int)
             os.environ["PROMETHEUS_MULTIPROC_DIR"] = counts
         from bsse.server.app import create_app  # Prometheus reads that variable as it is imported.
 
-        app = create_app(live, answers, token, listener.allowed_hosts)
         gc.freeze()  # The libraries live on, so a collection after a swap need not sweep them.
+        live = LiveIndex(version.unread())  # What is frozen is never freed, so this is a copy.
+        app = create_app(live, answers, token, listener.allowed_hosts)
         logger.info("serving version %s at %s", live.state.version, listener.url)
         if n_workers > 1:
             from bsse.server.workers import supervise
