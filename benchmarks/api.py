@@ -136,8 +136,9 @@ def wait_for(url: str, version: str | None = None) -> None:
 
 
 def megabytes(process: psutil.Process) -> float:
-    """The memory of a process and its workers, in which a shared page counts once."""
-    return sum(p.memory_full_info().pss for p in (process, *process.children())) / 1e6
+    """The memory of a process and its workers. A shared page counts once, and no mapped file."""
+    maps = (Path(f"/proc/{p.pid}/smaps_rollup").read_text() for p in (process, *process.children()))
+    return sum(int(size) for one in maps for size in re.findall(r"Pss_Anon: +(\d+)", one)) / 1e3
 
 
 def rate(subject: Subject) -> None:

@@ -1,5 +1,7 @@
 """Boosted similarity-sensitive embedding: learn what is similar, and search by it."""
 
+import gc
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -42,4 +44,13 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'bsse' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    if (module := sys.modules.get(_HOMES[name])) and hasattr(module, name):
+        return getattr(module, name)
+    # Libraries make many objects as they load, and nearly all live on, so sweeping them is wasted.
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        return getattr(import_module(_HOMES[name]), name)
+    finally:
+        if was_enabled:
+            gc.enable()

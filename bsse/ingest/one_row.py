@@ -118,4 +118,7 @@ def id_of(query: dict, schema: Schema) -> int | str | None:
 @lru_cache(16)
 def id_column(id: int | str, n_rows: int) -> pa.Array:
     """Repeat a query's id for its results. The cache spares single queries Arrow's conversion."""
-    return pa.array([id] * n_rows, pa.string() if type(id) is str else pa.int64())
+    if type(id) is str:
+        return pa.array([id] * n_rows, pa.string())
+    ids = pa.py_buffer(np.full(n_rows, id, np.int64))  # `pa.array` would import pandas.
+    return pa.Array.from_buffers(pa.int64(), n_rows, [None, ids])

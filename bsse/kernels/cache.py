@@ -14,7 +14,9 @@ import contextlib
 import functools
 import hashlib
 import inspect
+import io
 import pickle
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -95,7 +97,7 @@ class _KernelFiles:
                 continue
             checksum, content = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
             if checksum == hashlib.sha256(content).digest():
-                return pickle.loads(content)
+                return _KernelReader(io.BytesIO(content)).load()
         return None
 
     def save(self, key: object, compiled: object) -> None:
@@ -108,6 +110,19 @@ class _KernelFiles:
 
     def _name(self, key: object) -> str:
         return f"{self._source_digest}.{self._kernel}.{_digest(repr(key).encode())}.kernel"
+
+
+class _KernelReader(pickle.Unpickler):
+    """numba imports the module of each function that a kernel calls, and so for one `min` SciPy.
+
+    It wants only their globals, which no code reads that was compiled without Python's objects.
+    """
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        if (module, name) != ("numba.core.environment", "_rebuild_env"):
+            return found
+        return lambda home, *rest: found(home if home in sys.modules else "builtins", *rest)
 
 
 @functools.cache

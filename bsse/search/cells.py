@@ -12,7 +12,15 @@ import pyarrow as pa
 
 from bsse.folder import Folder
 from bsse.kernels.hamming import SLACK, as_words
-from bsse.search.loaded import LoadedCells, Neighbours, as_matches, scan_pieces, scan_pieces_within
+from bsse.search.loaded import (
+    LoadedCells,
+    Neighbours,
+    as_array,
+    as_matches,
+    as_numbers,
+    scan_pieces,
+    scan_pieces_within,
+)
 from bsse.search.scan import CodeIndex, check_radius, probe
 from bsse.storage.aspect import Aspect
 from bsse.storage.cell_files import CellReader, codes_of
@@ -177,12 +185,13 @@ class CellSearch:
         piece_cells, tables = zip(*pieces, strict=True)
         entries = pa.concat_tables(tables).combine_chunks()
         self._rows_read += len(entries)
-        order = np.argsort(entries["row"].to_numpy())
-        entries = entries.take(order)
+        slots = as_numbers(entries["row"].combine_chunks())
+        order = np.argsort(slots)
+        entries = entries.take(as_array(order))
         return LoadedCells.of(
             words=as_words(codes_of(entries)),
             cells=np.repeat(piece_cells, list(map(len, tables)))[order],
-            slots=entries["row"].to_numpy(),
+            slots=slots[order],
             ids=entries["id"].combine_chunks(),
             n_cells=self.layout.count,
         )

@@ -72,7 +72,7 @@ class LoadedCells:
     def of(
         cls, words: np.ndarray, cells: np.ndarray, slots: np.ndarray, ids: pa.Array, n_cells: int
     ) -> Self:
-        counted_ids = _as_range(ids.to_numpy()) if ids.type == pa.int64() else None
+        counted_ids = _as_range(as_numbers(ids)) if ids.type == pa.int64() else None
         packed = pack_blocks(words, cells, n_cells)
         return cls(_as_range(slots) or slots, counted_ids or ids, *packed)
 
@@ -133,7 +133,7 @@ class LoadedCells:
     @cached_property
     def _integer_ids(self) -> np.ndarray | None:
         assert not isinstance(self.ids, range)
-        return self.ids.to_numpy() if self.ids.type == pa.int64() else None
+        return as_numbers(self.ids) if self.ids.type == pa.int64() else None
 
 
 def _as_range(numbers: np.ndarray) -> range | None:
@@ -193,7 +193,8 @@ def ranks(queries: np.ndarray) -> np.ndarray:
 
 
 # PyArrow's usual entry points inspect their arguments, which takes longer than a single query's
-# ten results are worth. These three skip that.
+# ten results are worth. They also import pandas, if it is installed, which is a fifth of the
+# time to a first answer. These skip both.
 
 
 def take_unchecked(values: pa.Array, places: np.ndarray) -> pa.Array:
@@ -205,6 +206,11 @@ def as_array(numbers: np.ndarray) -> pa.Array:
     """The same as `pa.array(numbers)`, for int64 or float64 (n,)."""
     memory = pa.py_buffer(np.ascontiguousarray(numbers))
     return pa.Array.from_buffers(_ARROW_TYPES[numbers.dtype], len(numbers), [None, memory], 0)
+
+
+def as_numbers(array: pa.Array) -> np.ndarray:
+    """The same as `array.to_numpy()`, for int64 with no nulls."""
+    return np.frombuffer(array.buffers()[1] or b"", np.int64, len(array), 8 * array.offset)
 
 
 def as_table(columns: dict[str, np.ndarray | pa.Array]) -> pa.Table:

@@ -140,4 +140,4 @@ class Searcher:
 
 @lru_cache(8)
 def _ranks_to(k: int) -> pa.Array:
-    return pa.array(np.arange(1, k + 1))
+    return as_array(np.arange(1, k + 1))

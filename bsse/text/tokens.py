@@ -20,7 +20,8 @@ _IDEOGRAPHS = slice(0x3400, 0xA000)
 # A byte of text gives at most this many tokens, counting words, their parts and their 3-grams.
 _TOKENS_PER_BYTE = 4
 
-NO_TEXT = pa.scalar("", pa.large_string())
+# An empty text. `pa.scalar` would import pandas, which a search of numbers does not need.
+NO_TEXT = pa.LargeStringArray.from_buffers(1, pa.py_buffer(bytes(16)), pa.py_buffer(b""))[0]
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,8 @@ import importlib
 import json
 import os
 import shutil
+import subprocess
+import sys
 import threading
 import weakref
 from collections import Counter
@@ -404,10 +406,10 @@ def test_compile_reaches_the_kernels_that_only_some_indexes_need(client, monkeyp
     assert [name for name, spy in spies.items() if not spy.called] == []
 
 
-def test_a_first_search_loads_no_compiler_and_nothing_of_a_build(built):
-    command = "search", built[0], "--id", ERASED
-    bsse.open_index(built[0]).search(id=ERASED)  # This compiles any kernel that is missing.
-    timed = run_bsse(*command, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).stderr
-    imported = {line.rpartition("|")[2].strip() for line in timed.splitlines()}
+def test_a_first_search_loads_no_compiler_and_no_library_that_it_does_not_use(built):
+    bsse.open_index(built[0]).search(QUERIES[0])  # This compiles any kernel that is missing.
+    code = f"import bsse, sys; bsse.open_index({str(built[0])!r}).search({QUERIES[0]})"
+    command = [sys.executable, "-c", f"{code}; print(*sys.modules)"]
+    imported = set(subprocess.check_output(command, text=True).split())
     assert "bsse.kernels.scan" in imported
-    assert not imported & {"numba.np.polynomial", "dask", "fastapi", "psutil", "sklearn", "tqdm"}
+    assert not imported & {"numba.np.arraymath", "scipy.linalg", "pandas", "dask", "psutil", "tqdm"}
