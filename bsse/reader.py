@@ -92,6 +92,8 @@ class IndexReader:
         self.version, self._loading, self._whole = version, RLock(), whole
         warn = lru_cache(_KNOWN_WARNINGS)(partial(logger.warning, "%s"))
         self._warn: Warn = whole._warn if whole else warn
+        if whole:
+            self._max_results = whole._max_results
 
     def __reduce__(self) -> tuple[type, tuple[Version]]:
         return type(self), (self.version.unread(),)
@@ -422,7 +424,7 @@ class IndexReader:
     def _mix_searcher(self) -> "MixSearcher":
         from bsse.search.mix_searcher import MixSearcher  # It loads a kernel of its own.
 
-        return MixSearcher(self.version, self._searcher.columns)
+        return MixSearcher(self.version, self._searcher.columns, self._max_results)
 
     @_loaded_once
     def _aspects(self) -> dict[str, "IndexReader"]:

@@ -21,6 +21,7 @@ from bsse.flows.job import load_job
 from bsse.indexing.stages import LearningStages
 from bsse.ingest import ambiguities
 from bsse.storage.verify import verify
+from tests.server.serving import in_process
 from tests.support import sentences, unpack_released
 
 # The two labels are learned in closed form, and a key or two spares their tuning.
@@ -431,3 +432,22 @@ def test_a_job_of_pairs_and_targets_on_text_is_read_once_and_guarded(
     with pytest.raises(RefusedError, match="for the aspect price, the held-out ROC area"):
         bsse.build(job.data, job.out, aspects=two, min_roc_area=0.9, max_drop=1, **options)
     assert bsse.open_index(job.out).info()["aspects"] == list(aspects)
+
+
+def test_a_server_mixes_aspects_within_its_limits_and_labels_one(index, tmp_path):
+    http, live = in_process(index.version.index.url, tmp_path / "answers.csv", by="maker")
+    live.load_current()
+    assert http.get("healthz").json()["status"] == "ok"
+    queries = QUERIES[:60].to_dict("records")
+    for by in (MIXES[2], "price"):
+        answer = http.post("search", json={"queries": queries[:2], "by": by}).json()
+        assert answer["rows"] == index.search(queries[:2], by=by).to_pylist()
+        refused = http.post("search", json={"queries": queries, "by": by, "radius": 1e9})
+        assert "too many rows" in refused.json()["detail"]
+    about = http.get("page/about").json()
+    assert about["aspects"] == list(ASPECTS)
+    assert {"price", "x0"} <= {column["name"] for column in about["columns"]}
+    cells = dict(http.post("page/rows", json={"ids": ["p00001"]}).json()["rows"][0]["cells"])
+    assert {"kind", "maker", "price", "stock", "x0"} <= cells.keys()
+    assert "<h1>" in http.post("page/report", json={"aspect": "price"}).json()["html"]
+    assert http.post("page/label", json={"action": "show"}).json()["pair"]

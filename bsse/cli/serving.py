@@ -20,6 +20,9 @@ def api(
         str | None,
         Option(metavar="FILE", help="Where the page saves answers: a .csv or .parquet file."),
     ] = None,
+    by: Annotated[
+        str | None, Option(metavar="NAME", help="The aspect that the page labels and reviews.")
+    ] = None,
     workers: Annotated[
         int, Option(metavar="N", min=1, help="Processes, which share the index's memory.")
     ] = 1,
@@ -30,7 +33,7 @@ def api(
     """
     from bsse.server.run import serve
 
-    serve(index, host, port, answers, workers)
+    serve(index, host, port, answers, by, workers)
 
 
 def compile() -> None:

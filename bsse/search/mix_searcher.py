@@ -15,7 +15,6 @@ from bsse.search.loaded import Neighbours, ranks
 from bsse.search.mix_cells import CodedNeighbours, MixCells
 from bsse.search.mix_weights import Mix
 from bsse.search.rescoring import Rescoring, Scored, Unrounded
-from bsse.search.searcher import MAX_RESULTS
 from bsse.search.subsets import Subset
 from bsse.storage.versions import Version
 
@@ -45,9 +44,10 @@ class Mixed(NamedTuple):
 class MixSearcher:
     """Answers the mixed searches of a version that has several aspects. Threads can share it."""
 
-    def __init__(self, version: Version, columns: StoredColumns) -> None:
+    def __init__(self, version: Version, columns: StoredColumns, max_results: int) -> None:
         self.cells = MixCells(version)
         self._columns = columns
+        self._max_results = max_results
         self._filtering = Lock()
         self._cached_subset = lru_cache(_CACHED_FILTERS)(self._new_subset)
 
@@ -65,9 +65,9 @@ class MixSearcher:
         """As `Searcher.find`. `codes` has the queries' codes, by the place of each named aspect."""
         words, n_rows = self._joined(codes), self.cells.cells.n_rows
         weights, only = mix.for_queries(len(words)), None if where is None else self._subset(where)
-        if radius is None and len(words) * min(k, n_rows) > MAX_RESULTS:
+        if radius is None and len(words) * min(k, n_rows) > self._max_results:
             raise InputError(
-                f"that is more than {MAX_RESULTS:,} results; lower k, or ask in batches"
+                f"that is more than {self._max_results:,} results; lower k, or ask in batches"
             )
         if radius is not None and np.isnan(radius):
             raise InputError("radius must be a number")
@@ -81,7 +81,7 @@ class MixSearcher:
             if radius is None:
                 found = self.cells.find(words[numbers], one_mix, depth, exact, only)
             else:
-                limit = MAX_RESULTS - n_found
+                limit = self._max_results - n_found
                 found = self.cells.find_within(words[numbers], one_mix, radius, limit, only)
             measured = self._measure(found.numbered(numbers), words, weights, rescorers)
             parts.append(_best(measured, k, radius, own_slots))

@@ -24,7 +24,7 @@ _SCHEMAS = "#/components/schemas/"
 
 
 def create_app(
-    live: LiveIndex, answers: str | None, token: str | None, hosts: list[str] | None
+    live: LiveIndex, answers: str | None, by: str | None, token: str | None, hosts: list[str] | None
 ) -> FastAPI:
     """`hosts` are the only names by which the server may be called, if it is on loopback."""
     app = FastAPI(
@@ -53,7 +53,7 @@ def create_app(
     app.get("/metrics", operation_id="metrics", summary="For Prometheus", response_class=Response)(
         metrics.response
     )
-    add_page(app, live, answers)
+    add_page(app, live, answers, by)
     app.openapi = partial(_openapi, app, bool(token))  # type: ignore[method-assign]
 
     app.add_middleware(Access, token=token)

@@ -82,8 +82,8 @@ class Search(VerbBody):
     show: Annotated[list[str], Field(max_length=_MAX_NAMES)] | str | None = Field(
         None, description="Stored columns to add."
     )
-    by: dict[str, float] | str | None = Field(  # type: ignore[assignment]
-        None, description="The weight of each aspect, if the index has several."
+    by: dict[str, float | list[float]] | str | None = Field(  # type: ignore[assignment]
+        None, description="An aspect, or the weight of each: one, or one for each query."
     )
 
     @model_validator(mode="after")

@@ -8,8 +8,7 @@ import time
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Any
+from functools import partial
 
 import pyarrow as pa
 
@@ -36,14 +35,7 @@ class ServedIndex(Index):
 
     def __init__(self, version: Version) -> None:
         super().__init__(version)
-        self._warn = partial(logger.warning, "%s")  # type: ignore[assignment]
-
-    def info(self) -> dict[str, Any]:
-        return self._info
-
-    @cached_property
-    def _info(self) -> dict[str, Any]:
-        return super().info()
+        self._warn = partial(logger.warning, "%s")
 
 
 @dataclass(frozen=True)

@@ -12,13 +12,13 @@ from starlette.responses import Response
 
 from bsse.errors import InputError
 from bsse.index import Index
+from bsse.schema.definition import Column
 from bsse.server.answering import Ask, endpoint
 from bsse.server.bodies import Body, Id, Ids
 from bsse.server.live_index import LiveIndex
 from bsse.server.row_views import row_views
-from bsse.server.verbs import aspects_of
 from bsse.storage.ids import named_rows
-from bsse.storage.names import REPORT
+from bsse.storage.names import REPORT, aspect_report
 from bsse.storage.row_keys import INDEX
 from bsse.storage.stored_tables import StoredTables
 
@@ -37,6 +37,10 @@ class StoredRows(Body):
     ids: Ids | None = None  # Without any, one row at random.
 
 
+class Report(Body):
+    aspect: str | None = None
+
+
 class Labelling(Body):
     action: Literal["show", "yes", "no", "unsure", "undo"]
     pair: tuple[str, str] | None = None
@@ -50,16 +54,16 @@ class Reviewing(Body):
     next: Id | None = None  # The cluster to show after a confirmation, if it is still waiting.
 
 
-def add_page(app: FastAPI, live: LiveIndex, answers: str | None) -> None:
+def add_page(app: FastAPI, live: LiveIndex, answers: str | None, by: str | None) -> None:
     @cache
     def sessions() -> Any:
         from bsse.server.sessions import Sessions  # The API needs none of its libraries.
 
-        return Sessions(answers)
+        return Sessions(answers, by)
 
     routes: dict[str, tuple[Ask, type[Body] | None]] = {
         "about": (lambda index, _: _about(index, answers), None),
-        "report": (lambda index, _: {"html": index.version.read(REPORT).decode()}, None),
+        "report": (_report, Report),
         "rows": (_stored_rows, StoredRows),
         "label": (lambda index, body: sessions().label(index, body), Labelling),
         "review": (lambda index, body: sessions().review(index, body), Reviewing),
@@ -82,24 +86,34 @@ def _static_file(name: str) -> Response:
 
 def _about(index: Index, answers: str | None) -> dict[str, Any]:
     """What the page must know to lay out its forms."""
-    version, schema = index.version, index.version.schema
-    columns = [column for column in schema.columns if column.name != schema.source]
-    if schema.retrieval:  # A query's words are sought in all of a document's texts.
-        columns = [column for column in columns if column.kind == "text"][-1:] or columns
+    version, columns, filters = index.version, dict[str, Column](), list[str]()
+    for schema in (aspect.schema for aspect in version.aspects.values()):
+        asked = [column for column in schema.columns if column.name != schema.source]
+        if schema.retrieval:  # A query's words are sought in all of a document's texts.
+            asked = [column for column in asked if column.kind == "text"][-1:] or asked
+        columns |= {column.name: column for column in asked}
+        filters += [*schema.answers, *(column.name for column in schema.kept)]
     return {
         "name": version.index.url.rpartition("/")[2],
         "version": version.manifest.version,
         "rows": len(index),
         "columns": [
-            c.model_dump(include={"name", "kind", "categories", "length"}) for c in columns
+            c.model_dump(include={"name", "kind", "categories", "length"}) for c in columns.values()
         ],
-        "filters": [*schema.answers, *(column.name for column in schema.kept)],
-        "aspects": aspects_of(index),
+        "filters": filters,
+        "aspects": list(version.aspects),
         "has_values": StoredTables(version).have_values,
-        "has_matcher": bool(version.matching),
+        "has_matcher": bool(version.matching) and len(version.aspects) == 1,
         "has_link": bool(version.link),
         "answers": answers and answers.rpartition("/")[2],
     }
+
+
+def _report(index: Index, body: Report) -> dict[str, Any]:
+    version, name = index.version, REPORT
+    if body.aspect is not None and version.manifest.further_aspects:
+        name = aspect_report(version.aspect_name(body.aspect))
+    return {"html": version.read(name).decode()}
 
 
 def _stored_rows(index: Index, body: StoredRows) -> dict[str, Any]:

@@ -50,10 +50,16 @@ def _examples() -> Iterator[tuple[str, pa.Table, dict[str, Any]]]:
     words = np.array(["".join(word) for word in rng.choice(list("abcdefghijklmnop"), (_ROWS, 7))])
 
     table = pa.table({f"x{n}": column for n, column in enumerate(numbers)})
-    options = {"label": "kind", "method": "joint", "projection": "neural", "scaling": "quantile"}
-    yield "labels", table.append_column("kind", [kinds]), options
-    options = {"method": "boostpro", "projection": "polynomial", "scaling": "standard"}
-    yield "targets", table, options | {"target": "x0"}
+    aspects = {
+        "a": {"label": "kind", "method": "joint", "projection": "neural", "scaling": "quantile"},
+        "b": {
+            "target": "x0",
+            "method": "boostpro",
+            "projection": "polynomial",
+            "scaling": "standard",
+        },
+    }
+    yield "numbers", table.append_column("kind", [kinds]), {"aspects": aspects}
 
     texts = [" ".join([words[kind], *rng.choice(words, 5)]) for kind in kinds]
     options = {"label": "kind", "text": "text", "method": "plain", "task": "classes"}
@@ -74,19 +80,22 @@ def _examples() -> Iterator[tuple[str, pa.Table, dict[str, Any]]]:
 
 def _ask_every_verb(index: Index) -> None:
     warm(index)
-    rows = sample_rows(index.version)
+    rows, aspects = sample_rows(index.version), index.version.aspects
     one, several = as_queries(rows[:1]), as_queries(rows[:2])
-    index.cells.probe_overhead_rows = -np.inf  # It is then searched as a large index is.
-    for queries in (one, several):
-        for options in ({}, {"exact": True}, {"radius": 1.0}, {"where": "id IS NOT NULL"}):
-            index.search(queries, **options)
-            index.search(queries, rescore=True, **options)
-        index.judge(queries, queries)
-        index.match(queries)
-        with contextlib.suppress(InputError):  # Records have nothing to predict.
-            index.predict(queries, details=True)
-    for dtype in (np.float32, np.float64):  # Another index may hold its features in the other.
-        index.version.aspect.embedding.encode(np.zeros((1, index.version.schema.width), dtype))
+    # The index is then searched as a large one is.
+    cells = index._mix_searcher.cells.cells if len(aspects) > 1 else index.cells
+    cells.probe_overhead_rows = -np.inf
     id = index.search(one)["id"][0].as_py()
-    index.search(id=id, rescore=True)
-    index.explain(one, id)
+    for options in ({}, {"exact": True}, {"radius": 1.0}, {"where": "id IS NOT NULL"}):
+        for asked in ({"queries": one}, {"queries": several}, {"id": id}):
+            index.search(**asked, **options)
+            index.search(**asked, **options, rescore=True)
+    with contextlib.suppress(InputError):  # Records have nothing to predict.
+        index.predict(several, details=True)
+    for name, aspect in aspects.items():
+        for queries in (one, several):
+            index.judge(queries, queries, by=name)
+            index.match(queries, by=name)
+        index.explain(one, id, by=name)
+        for dtype in (np.float32, np.float64):  # Another index may hold its features in the other.
+            aspect.aspect.embedding.encode(np.zeros((1, aspect.schema.width), dtype))

@@ -14,16 +14,17 @@ def row_views(version: Version, keys: np.ndarray) -> list[dict[str, Any]]:
     columns, and the kept ones."""
     if not len(keys):
         return []
-    tables, store, schema = StoredTables(version), version.store, version.schema
-    rows = store.codes.rows_at(keys)
-    columns = {name: cells.to_pylist() for name, cells in tables.shown(keys).items()}
-    if schema.answers:
-        answers = store.take(store.read_answers, rows).rename_columns(schema.answers)
-        columns = answers.to_pydict() | columns
-    if schema.kept:
-        kept = store.take(store.read_kept, rows).to_pydict()
-        columns |= {name: cells for name, cells in kept.items() if name not in columns}
+    columns: dict[str, list] = {}
+    for aspect in version.aspects.values():
+        if names := aspect.schema.answers:
+            labels = aspect.store.take(aspect.store.read_answers, aspect.store.codes.rows_at(keys))
+            columns |= labels.rename_columns(names).to_pydict()
+    for aspect in version.aspects.values():
+        columns |= {n: cells.to_pylist() for n, cells in StoredTables(aspect).shown(keys).items()}
+    if version.schema.kept:
+        kept = version.store.take(version.store.read_kept, version.store.codes.rows_at(keys))
+        columns |= {name: cells for name, cells in kept.to_pydict().items() if name not in columns}
     return [
         {"id": str(id), "cells": [[name, cell_text(cells[n])] for name, cells in columns.items()]}
-        for n, id in enumerate(tables.ids(keys).to_pylist())
+        for n, id in enumerate(StoredTables(version).ids(keys).to_pylist())
     ]

@@ -17,7 +17,9 @@ from bsse.storage.versions import open_version
 logger = logging.getLogger("bsse")
 
 
-def serve(index: str, host: str, port: int, answers: str | None, n_workers: int) -> None:
+def serve(
+    index: str, host: str, port: int, answers: str | None, by: str | None, n_workers: int
+) -> None:
     """Answer requests until SIGTERM or Ctrl-C."""
     token = os.environ.get(TOKEN_VARIABLE, "").strip() or None
     if answers is not None:
@@ -25,6 +27,8 @@ def serve(index: str, host: str, port: int, answers: str | None, n_workers: int)
             raise InputError("--answers keeps one session of labelling, so it takes one worker")
         _check_answers(answers := locate(answers))
     version = open_version(resolve(index))
+    if by is not None or answers is not None:
+        version.by(by)  # This refuses a wrong name, or none where there are several.
     listener = Listener(host, port, has_token=bool(token))
     with listener.socket, ExitStack() as resources:
         if n_workers > 1:
@@ -34,7 +38,7 @@ def serve(index: str, host: str, port: int, answers: str | None, n_workers: int)
 
         gc.freeze()  # The libraries live on, so a collection after a swap need not sweep them.
         live = LiveIndex(version.unread())  # What is frozen is never freed, so this is a copy.
-        app = create_app(live, answers, token, listener.allowed_hosts)
+        app = create_app(live, answers, by, token, listener.allowed_hosts)
         logger.info("serving version %s at %s", live.state.version, listener.url)
         if n_workers > 1:
             from bsse.server.workers import supervise

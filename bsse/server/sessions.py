@@ -18,6 +18,7 @@ from bsse.linkage.active_learning.label_session import ROUND, LabelSession
 from bsse.linkage.active_learning.review_session import ReviewSession
 from bsse.linkage.pipeline import SMALL_ROWS
 from bsse.report.summary import can_stop, round_lines
+from bsse.search.cells import CellSearch
 from bsse.server.row_views import row_views
 from bsse.storage.entities import StoredEntities
 from bsse.storage.ids import named_rows
@@ -37,18 +38,19 @@ _LINKED = "the answers' left ids are those of the linked table, so review only r
 class Sessions:
     """Each version has its own sessions, which go with it."""
 
-    def __init__(self, answers: str | None) -> None:
-        self._path, self._lock = answers, threading.Lock()
+    def __init__(self, answers: str | None, by: str | None) -> None:
+        self._path, self._by, self._lock = answers, by, threading.Lock()
         self._files = WeakKeyDictionary[Index, AnswerFile]()
         self._labelling = WeakKeyDictionary[Index, LabelSession]()
         self._reviewing = WeakKeyDictionary[Index, ReviewSession]()
 
     def label(self, index: Index, body: "Labelling") -> dict[str, Any]:
+        version = index.version.by(self._by)
         with self._lock:
             if (file := self._file(index)) is None:
                 raise InputError(_READ_ONLY)
             if index not in self._labelling:
-                self._labelling[index] = LabelSession(index.version, file)
+                self._labelling[index] = LabelSession(version, file)
             session = self._labelling[index]
             if body.action == "undo":
                 session.undo()
@@ -56,17 +58,17 @@ class Sessions:
                 if body.pair is None:
                     raise InputError("pair: name the two ids that the answer is about")
                 session.answer(_VERDICTS[body.action], body.pair)
-            return _question_view(index.version, session) | {"tally": file.tally}
+            return _question_view(version, session) | {"tally": file.tally}
 
     def review(self, index: Index, body: "Reviewing") -> dict[str, Any]:
-        version = index.version
+        version = index.version.by(self._by)
         with self._lock:
             file = None if version.link else self._file(index)
             if index not in self._reviewing:
                 StoredTables(version).require_values("review")
-                self._reviewing[index] = ReviewSession(
-                    version, index.cells, file, *_clusters(index)
-                )
+                cells = index.cells if version is index.version else CellSearch.of(version.aspect)
+                clusters = _clusters(index, self._by)
+                self._reviewing[index] = ReviewSession(version, cells, file, *clusters)
             if body.action != "show" and file is None:
                 raise InputError(_LINKED if version.link else _READ_ONLY)
             session = self._reviewing[index]
@@ -81,7 +83,7 @@ class Sessions:
         if index in self._files:
             self._files[index].reload()
         else:
-            self._files[index] = AnswerFile(index.version, self._path)
+            self._files[index] = AnswerFile(index.version.by(self._by), self._path)
         return self._files[index]
 
 
@@ -100,12 +102,12 @@ def _question_view(version: Version, session: LabelSession) -> dict[str, Any]:
     }
 
 
-def _clusters(index: Index) -> tuple[np.ndarray, np.ndarray]:
+def _clusters(index: Index, by: str | None) -> tuple[np.ndarray, np.ndarray]:
     """Each row's cluster as a number, and its probability. A row with no entity yet is alone."""
     if StoredEntities.of(index.version):
         table = index.entities()
     elif len(index) <= SMALL_ROWS:
-        table = index.dedupe()
+        table = index.dedupe(by=by)
     else:
         raise InputError(
             f"review of more than {SMALL_ROWS:,} rows needs stored entities; run `bsse resolve`"

@@ -18,8 +18,6 @@ class Verb(NamedTuple):
     ask: Callable[[Index, Any], pa.Table]
 
     def answer(self, index: Index, body: bodies.VerbBody) -> dict[str, Any]:
-        if body.by is not None and len(aspects_of(index)) < 2:
-            raise InputError("by: this index has only one aspect")
         try:
             table = self.ask(index, body)
         except OverflowError:  # JSON's integers have no limit.
@@ -30,17 +28,13 @@ class Verb(NamedTuple):
         return answer
 
 
-def aspects_of(index: Index) -> list[str]:
-    return index.info().get("aspects") or []
-
-
 def is_quick(index: Index, body: bodies.Body) -> bool:
     """Whether this is one plain search of loaded cells, which is quicker than waking a thread."""
     return (
         type(body) is bodies.Search
         and body.model_fields_set <= _QUICK_OPTIONS
         and len(body.queries or ()) == 1
-        and not index.version.schema.sketch
+        and not (index.version.schema.sketch or index.version.manifest.further_aspects)
         and index.cells.probes_in_memory(body.k)
     )
 

@@ -1,7 +1,7 @@
 """Readying a version for requests: checking its files, and loading what its verbs will need."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -26,17 +26,10 @@ def warm(index: Index) -> None:
     for name in version.manifest.files:
         if BUCKETS not in name.split("/"):  # Only SQL reads those, and they are the largest.
             version.read(name)
-    index.info()
     if not len(index):
         return
-    index.cells.load_if_it_pays()
     rows = sample_rows(version)
-    verbs: list[Callable[[Any], Any]] = [index.search, index.encode, index.predict]
-    if version.aspect.rescorer:
-        verbs.append(partial(index.search, rescore=True))
-    if version.schema.records:
-        verbs += [index.match, lambda queries: index.judge(queries, queries)]
-    for verb in verbs:
+    for verb in _verbs(index):
         with contextlib.suppress(InputError):  # Not every index has something to predict.
             verb(as_queries(rows[:1]))
             verb(as_queries(rows))
@@ -44,14 +37,40 @@ def warm(index: Index) -> None:
 
 def sample_rows(version: Version) -> list[dict[str, Any]]:
     """Rows that the index can read: stored ones if it has text, and otherwise a made-up one."""
-    made_up = {column.name: _any_cell(column) for column in version.schema.columns}
-    if not version.schema.sketch:
-        return [made_up] * _SAMPLED_ROWS
-    tables = StoredTables(version)
-    keys = tables.sample(INDEX, _SAMPLED_ROWS, np.random.default_rng(0))
-    values = tables.values(keys)
-    stored = values.select([name for name in made_up if name in values.column_names])
-    return [made_up | row for row in stored.to_pylist()]
+    rows: list[dict[str, Any]] = [{}] * _SAMPLED_ROWS
+    for aspect in version.aspects.values():
+        made_up = {column.name: _any_cell(column) for column in aspect.schema.columns}
+        rows = [made_up | row for row in rows]
+        if aspect.schema.sketch:
+            tables = StoredTables(aspect)
+            values = tables.values(tables.sample(INDEX, _SAMPLED_ROWS, np.random.default_rng(0)))
+            stored = values.select([name for name in made_up if name in values.column_names])
+            rows = [row | cells for row, cells in zip(rows, stored.to_pylist(), strict=False)]
+    return rows
+
+
+def _verbs(index: Index) -> Iterator[Callable[[Any], Any]]:
+    version = index.version
+    yield partial(_load_cells, index, None)
+    yield from (index.search, index.predict)
+    for name, aspect in version.aspects.items():
+        if version.manifest.further_aspects:
+            yield partial(_load_cells, index, name)
+        if aspect.aspect.rescorer:
+            yield partial(index.search, by=name, rescore=True)
+        yield partial(index.encode, by=name)
+        if aspect.schema.records:
+            yield partial(index.match, by=name)
+            yield partial(_judge_with_themselves, index, name)
+
+
+def _load_cells(index: Index, aspect: str | None, rows: Any) -> None:
+    """An exact search of one row loads all cells, if they fit in memory."""
+    index.search(rows if isinstance(rows, dict) else rows[:1], exact=True, by=aspect)
+
+
+def _judge_with_themselves(index: Index, aspect: str, rows: Any) -> None:
+    index.judge(rows, rows, by=aspect)
 
 
 def _any_cell(column: Column) -> Any:

@@ -31,8 +31,8 @@ def stop(process):
     return log
 
 
-def in_process(index, answers=None, token=None):
+def in_process(index, answers=None, by=None, token=None):
     """A client, and the index that it is served from, which follows only when it is told to."""
     live = LiveIndex(open_version(index))
-    app = create_app(live, answers and str(answers), token, ["localhost"])
+    app = create_app(live, answers and str(answers), by, token, ["localhost"])
     return TestClient(app, "http://localhost:8000"), live

@@ -160,7 +160,7 @@ def test_a_request_cannot_name_a_file(built, http, tmp_path):
         ("search", ONE | {"k": bodies.MAX_K + 1}, "k: "),
         ("search", ONE | {"k": 3, "radius": 1}, "not both"),
         ("search", ONE | {"where": "colour = 1"}, "colour"),
-        ("search", ONE | {"by": {"kind": 2}}, "only one aspect"),
+        ("search", ONE | {"by": {"kind": 2}}, "no aspect"),
         ("search", {"queries": []}, "1 to 10,000 rows"),
         ("search", {"queries": [{}]}, "no columns"),
         ("search", {"queries": [{"x0": 1}]}, "x1"),
@@ -220,7 +220,7 @@ def test_another_site_can_neither_read_nor_post(http):
 
 def test_a_token_guards_all_but_the_bare_page_and_the_health(built):
     http, _ = in_process(built[0], token="secret")
-    for route in ("info", "metrics", "page/about", "page/report"):
+    for route in ("info", "metrics", "page/about"):
         for given in ("", "Bearer wrong", "Basic secret"):
             assert http.get(route, headers={"Authorization": given}).status_code == 401
         assert http.get(route, headers={"Authorization": "Bearer secret"}).status_code == 200
@@ -391,6 +391,7 @@ def test_compile_reaches_the_kernels_that_only_some_indexes_need(client, monkeyp
     """Those of a large index, of a rescored search, of each projection and scaling, and of text."""
     kernels = {
         "search.scan": "scan_cells",
+        "search.mix_cells": "scan_listed_cells",
         "search.rescoring": "propose",
         "model.projections": "polynomial_values rectify",
         "model.scaling": "interpolate amplify",

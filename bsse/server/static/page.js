@@ -57,6 +57,8 @@ function pressButton(event) {
 }
 
 addEventListener("hashchange", () => attempt(show));
+// The link of the screen on show starts it afresh.
+document.querySelector("nav").addEventListener("click", ({ target }) => target.hash === location.hash && attempt(show));
 addEventListener("needs token", askForToken);
 addEventListener("keydown", pressButton);
 attempt(show);
