@@ -154,7 +154,7 @@ function resultsCard(about, query, { rows, names, asked, warnings }, aspect, pic
       if (opened) opened = opened.remove();
       else {
         const answer = await ask("explain", { left: query, right: row.id, by: aspect });
-        opened ??= tableRow({ class: "opened" }, cell(null, why(answer, row.id), { colspan: header.length }));
+        opened ??= tableRow({ class: "opened" }, cell(null, why(answer, row.id, aspect), { colspan: header.length }));
         line.after(opened);
       }
       button.ariaExpanded = String(Boolean(opened));
@@ -201,7 +201,7 @@ function shortened(value) {
 }
 
 /** Both rows by column, with a bar for what each adds. */
-function why(answer, id) {
+function why(answer, id, aspect) {
   const isOdds = answer.unit === "log odds";
   const largest = Math.max(...answer.rows.map((row) => Math.abs(row.adds ?? 0))) || 1;
   const lines = answer.rows.map(({ column, left, right, adds }) => {
@@ -224,7 +224,7 @@ function why(answer, id) {
   return h(
     "div",
     { class: "why" },
-    h("p", {}, lead),
+    h("p", {}, aspect && `By ${aspect}, which counts most: `, lead),
     h("table", {}, h("thead", {}, h("tr", {}, names.map((name) => h("th", { scope: "col" }, name)))), h("tbody", {}, lines)),
   );
 }
