@@ -1,6 +1,6 @@
 """Several aspects in one index, against an index for each and the fusion of their lists.
 
-    python -m benchmarks.aspects --data DIR [--only daily_sports ... million] [--keep DIR]
+    python -m benchmarks.aspects --data DIR [--only daily_sports ... builds million] [--keep DIR]
 
 Precision is at 10, on 1,000 queries. The second aspect's weight is chosen on 500 others, for the
 mix and for rank fusion alike. `million` compares CPU time on one thread with Faiss's.
@@ -29,28 +29,21 @@ VALIDATION, TEST = slice(QUERIES // 3), slice(QUERIES // 3, None)
 WEIGHTS = (0.125, 0.25, 0.5, 1, 2, 4)
 FUSION_RANK = 60  # Reciprocal rank fusion's usual constant.
 EXAMPLE_PAIRS, DRAWS = 20, 10
+PARTS = [*CASES, "builds", "million"]
 
 
-def build(client, rows, out, **options):
-    """The index, with the seconds that its build took by the clock and in the workers' CPUs."""
-
-    def clocks():
-        return np.array([time.perf_counter(), sum(client.run(time.process_time).values())])
-
-    started = clocks()
-    return bsse.build(rows, out, client=client, **options), clocks() - started
+def build(client, case, out, **options):
+    return bsse.build(case.rows, out, aspects=case.aspects, client=client, **case.options | options)
 
 
-def build_alone(client, case, name, out):
+def build_alone(client, case, name, out, **options):
     """An index of one aspect, as a user would build it without `--aspect`."""
-    options = case.options | case.aspects[name]
+    options |= case.options | case.aspects[name] | {"client": client}
     if near := options.pop("near", None):
         options.pop("task", None)
-        return build(client, case.rows[near], out, method="plain", **options)
-    others = [
-        own["label"] for other, own in case.aspects.items() if other != name and "label" in own
-    ]
-    return build(client, case.rows, out, ignore=others, **options)
+        return bsse.build(case.rows[near], out, method="plain", **options)
+    labels = {own["label"] for own in case.aspects.values() if "label" in own}
+    return bsse.build(case.rows, out, ignore=sorted(labels - {options["label"]}), **options)
 
 
 def search(index, queries, k=K, **options):
@@ -120,22 +113,29 @@ def report_mix(index, case, lists, first, second, sign):
 
 
 def report_quality(client, case, folder):
-    options = case.options | {"aspects": case.aspects}
-    index, seconds = build(client, case.rows, folder / "all", **options)
-    print("  all aspects: built in {:.1f} s, with {:.1f} s of CPU".format(*seconds), flush=True)
-    lists = {}
+    index, lists = build(client, case, folder / "all"), {}
     for name, alike in case.alike.items():
-        alone, seconds = build_alone(client, case, name, folder / name)
+        alone = build_alone(client, case, name, folder / name)
         lists[name] = search(alone, case.queries, LISTED)
-        print(
-            f"  {name}: {shown(alike(search(index, case.queries, by=name)))}",
-            f"alone {shown(alike(search(alone, case.queries)))}",
-            "built in {:.1f} s, with {:.1f} s of CPU".format(*seconds),
-            sep=" | ",
-            flush=True,
-        )
+        together = alike(search(index, case.queries, by=name))
+        print(f"  {name}: {shown(together)} | alone {shown(alike(search(alone, case.queries)))}")
     for mix in case.mixes:
         report_mix(index, case, lists, *mix)
+
+
+def report_builds(client, case, folder):
+    """The seconds of each build, by the clock and in the workers' CPUs."""
+
+    def clocks():
+        return np.array([time.perf_counter(), sum(client.run(time.process_time).values())])
+
+    builds = {name: partial(build_alone, client, case, name) for name in case.aspects}
+    builds["both"] = partial(build, client, case)
+    builds["both"](folder / "warm-up", force=True)  # The workers load their kernels.
+    for name, run in builds.items():
+        started = clocks()
+        run(folder / name, force=True)
+        print("  {}: {:.1f} s, with {:.1f} s of CPU".format(name, *clocks() - started), flush=True)
 
 
 def recall(found, exact):
@@ -178,7 +178,7 @@ def faiss_fusion(codes, queries, weights, exact):
 
 
 def report_speed(client, case, folder):
-    index, _ = build(client, case.rows, folder / "all", aspects=case.aspects, **case.options)
+    index = build(client, case, folder / "all")
     names, queries = list(case.aspects), case.queries[TEST]
     aspects = [index.version.by(name) for name in names]
     features = queries[aspects[0].manifest.feature_names].to_numpy()
@@ -224,7 +224,7 @@ def main():
     options = arguments(
         __doc__,
         ("--data", {"type": Path, "required": True}),
-        ("--only", {"nargs": "+", "choices": [*CASES, "million"], "default": [*CASES, "million"]}),
+        ("--only", {"nargs": "+", "choices": PARTS, "default": PARTS}),
         ("--keep", {"type": Path, "help": "for the indexes, which a later run does not rebuild"}),
         ("--rows", {"type": int, "default": 1_000_000, "help": "of `million`"}),
         ("--workers", {"type": int, "default": 2}),
@@ -239,6 +239,8 @@ def main():
             folder = (options.keep or Path(to)) / name
             if name == "million":
                 report_speed(client, million(options.data, options.rows), folder)
+            elif name == "builds":
+                report_builds(client, CASES["daily_sports"](options.data), folder)
             else:
                 report_quality(client, CASES[name](options.data), folder)
 
