@@ -12,7 +12,7 @@ from bsse.io.inputs import Input
 from bsse.staging.staged_input import Ingest
 from bsse.storage.index_lock import IndexLock
 from bsse.storage.layout import TableLayout
-from bsse.storage.manifest import FORMAT, NAMED_ASPECTS_FORMAT, Manifest
+from bsse.storage.manifest import Manifest
 from bsse.storage.names import VERSION_WORK, VERSIONS
 from bsse.storage.publish import next_version_name, remove_unfinished
 from bsse.storage.versions import Version
@@ -67,7 +67,6 @@ class Draft:
             parent=self.parent,
             created=datetime.now(UTC).isoformat(timespec="seconds"),
             bsse_version=__version__,
-            format=NAMED_ASPECTS_FORMAT if contents.get("aspect") else FORMAT,
             tables=self.layout,
             **self.job.progress.model_dump(exclude={"notes"}),
             **contents,

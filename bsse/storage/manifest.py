@@ -13,7 +13,6 @@ from bsse.storage.layout import MixLayout, TableLayout
 from bsse.storage.names import MANIFEST
 
 FORMAT = 3
-NAMED_ASPECTS_FORMAT = 4
 """Only for an index built with `--aspect`, all but one of which an earlier release would lose."""
 
 _OF_THE_BUILD = {
@@ -103,13 +102,13 @@ class Manifest(BaseModel, frozen=True):
     def read(cls, folder: Folder) -> Self:
         try:
             content = json.loads(read_checked(folder, MANIFEST, None))
-            newer = content["format"] > NAMED_ASPECTS_FORMAT
+            newer = content["format"] > FORMAT
         except (ValueError, KeyError, TypeError, RecursionError):
             raise damaged(folder, MANIFEST, "truncated or altered") from None
         if newer:
             raise RunError(
                 f"{folder.url} has format {content['format']}, which is newer than this bsse "
-                f"reads ({NAMED_ASPECTS_FORMAT}); upgrade bsse"
+                f"reads ({FORMAT}); upgrade bsse"
             )
         if content.pop("checksum", None) != _digest(content):
             raise damaged(folder, MANIFEST, "altered")
