@@ -13,7 +13,6 @@ from bsse.storage.layout import MixLayout, TableLayout
 from bsse.storage.names import MANIFEST
 
 FORMAT = 3
-"""Only for an index built with `--aspect`, all but one of which an earlier release would lose."""
 
 _OF_THE_BUILD = {
     "settings",
