@@ -1,8 +1,7 @@
 """The questions that a published index answers in the calling process."""
 
 import logging
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import cached_property, lru_cache, partial
 from html import escape
@@ -15,33 +14,30 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bsse.errors import InputError
-from bsse.ingest.one_record import OneRecord
-from bsse.ingest.one_row import OneRow, id_column
 from bsse.ingest.pairs import PairRows
-from bsse.ingest.queries import Warn, read_queries, read_tests, text_as_row
+from bsse.ingest.queries import Warn, read_tests, text_as_row
 from bsse.io.catalog import locate
 from bsse.io.inputs import Input
 from bsse.kernels.hamming import as_words
 from bsse.kernels.keys import make_keys
 from bsse.kernels.predicates import NO_KEY
+from bsse.query_reader import QueryReader, read_for_aspects, rereadable
 from bsse.report.summary import Findings, describe_versions, scores, summary
 from bsse.schema.definition import Decimal
 from bsse.search.cells import CellSearch
 from bsse.search.loaded import as_array, as_table
 from bsse.search.mix_weights import Mix
 from bsse.search.predictor import Predictor
-from bsse.search.rescoring import Unrounded
 from bsse.search.scan import check_count
 from bsse.search.searcher import MAX_RESULTS, Searcher
 from bsse.storage.codes import code_column
 from bsse.storage.entities import StoredEntities
 from bsse.storage.ids import find_rows, named_rows
-from bsse.storage.names import BLOCKS, BUCKETS, CODES, ENTITIES, REPORT, ROWS, TOKENS, aspect_report
+from bsse.storage.names import BLOCKS, BUCKETS, CODES, ENTITIES, REPORT, ROWS, aspect_report
 from bsse.storage.versions import Version
 from bsse.text.fields import Records
 
 if TYPE_CHECKING:
-    from bsse.linkage.explain import NewRow
     from bsse.linkage.judge import Judge
     from bsse.linkage.match import Matching
     from bsse.search.mix_searcher import MixSearcher
@@ -49,7 +45,6 @@ if TYPE_CHECKING:
 logger = logging.getLogger("bsse")
 
 _KNOWN_WARNINGS = 256  # An open index says each warning once.
-_ANSWER_FIELDS = {"label", "label_type", "label_is_list", "targets", "kept"}  # of a schema
 Part = TypeVar("Part")
 
 
@@ -220,7 +215,7 @@ class IndexReader:
         if pairs is not None:
             listed = PairRows(Input(locate(pairs), "the pairs")).read(verdicts=False)
             return reader._judge.stored_rows(listed, prior)
-        sides = (GivenRows(*reader._read_codes(side, decimal, map)) for side in (left, right))
+        sides = (GivenRows(*reader._queries.codes(side, decimal, map)) for side in (left, right))
         return reader._judge.given_rows(next(sides), next(sides), prior)
 
     def match(
@@ -245,10 +240,10 @@ class IndexReader:
         if threshold is not None and not (isinstance(threshold, Real) and 0 <= threshold <= 1):
             raise InputError(f"threshold is a probability, from 0 to 1, not {threshold!r}")
         matching, embedding = self._matching, self.version.aspect.embedding
-        fields, one = self.version.schema.sketched_fields, self._read_record(records, map)
+        fields, one = self.version.schema.sketched_fields, self._queries.record(records, map)
         batches = (
             (features, ids, None if values is None else Records(fields, values))
-            for features, ids, values in self._batches(records, decimal, map)
+            for features, ids, values in self._queries.batches(records, decimal, map)
         )
         tables = [
             matching.matches(ids, embedding.encode(features), rows, k, threshold)
@@ -274,7 +269,9 @@ class IndexReader:
         from bsse.linkage.explain import explain
 
         reader = self._by(by)
-        left, right = (reader._id_or_row(side, decimal, map) for side in (left_id, right_id))
+        left, right = (
+            reader._queries.id_or_row(side, decimal, map) for side in (left_id, right_id)
+        )
         return explain(reader.version, reader._judge.scorer, left, right)
 
     def predict(
@@ -294,7 +291,7 @@ class IndexReader:
         readers = [one for one in self._aspects.values() if one.version.aspect.neighbourhood]
         readers = [self._by(by)] if by is not None else readers or [self]
         if readers != [self]:
-            queries, columns = _rereadable(queries), dict[str, pa.ChunkedArray]()
+            queries, columns = rereadable(queries), dict[str, pa.ChunkedArray]()
             for reader in readers:
                 table = reader.predict(queries, details=details, decimal=decimal, map=map)
                 columns |= {n: table[n] for n in table.column_names if n not in columns}
@@ -302,7 +299,7 @@ class IndexReader:
         predictor, queries = self._predictor, text_as_row(queries, self.version.schema)
         tables = [
             as_table({"query_id": ids} | predictor.predict(features, details))
-            for features, ids, _ in self._batches(queries, decimal, map)
+            for features, ids, _ in self._queries.batches(queries, decimal, map)
         ]
         return tables[0] if len(tables) == 1 else pa.concat_tables(tables)
 
@@ -316,7 +313,7 @@ class IndexReader:
         if (reader := self._by(by)) is not self:
             return reader.encode(data, decimal=decimal, map=map)
         layout, tables = self.version.aspect.layout, []
-        for features, ids, values in self._batches(data, decimal, map):
+        for features, ids, values in self._queries.batches(data, decimal, map):
             codes = self.version.aspect.embedding.encode(features)
             words = as_words(codes)
             keys = np.column_stack([make_keys(words, bits) for bits in layout.keys])
@@ -448,12 +445,8 @@ class IndexReader:
         return Matching(self.version, self.cells)
 
     @cached_property
-    def _one_record(self) -> OneRecord:
-        return OneRecord(self.version.schema, self._warn)
-
-    @cached_property
-    def _one_row(self) -> OneRow:
-        return OneRow(self.version.schema, self._warn, self.version.sketcher)
+    def _queries(self) -> QueryReader:
+        return QueryReader(self.version, self._warn)
 
     def _by(self, name: str | None) -> "IndexReader":
         """The reader of one aspect, which is this one if there is no other."""
@@ -465,7 +458,11 @@ class IndexReader:
         searcher, own_slots = self._searcher, None
         queries = text_as_row(queries, self.version.schema)
         usual = radius is None and where is None and not (exact or show or map or rescore)
-        if usual and searcher.cells.probes_in_memory(k) and (one := self._one_row.read(queries)):
+        if (
+            usual
+            and searcher.cells.probes_in_memory(k)
+            and (one := self._queries.one_row.read(queries))
+        ):
             return searcher.nearest_to_one(self.version.aspect.embedding.encode(one[0]), k, one[1])
         shown = self._shown(show)
         if queries is None:
@@ -477,9 +474,9 @@ class IndexReader:
             )
             unrounded = searcher.rescoring.stored(codes, own_slots) if rescore else None
         elif rescore:
-            ids, unrounded = self._read_unrounded(queries, decimal, map)
+            ids, unrounded = self._queries.unrounded(searcher.rescoring, queries, decimal, map)
         else:
-            (ids, codes, _), unrounded = self._read_codes(queries, decimal, map), None
+            (ids, codes, _), unrounded = self._queries.codes(queries, decimal, map), None
         options = k, radius, exact, where, own_slots
         if unrounded is None:
             return searcher.table(searcher.find(codes, *options), ids, shown)
@@ -489,19 +486,18 @@ class IndexReader:
         if not self.version.manifest.mix:
             raise InputError("this index has one aspect, so by takes one weight")
         readers = {place: self._aspects[name] for name, place in mix.named.items()}
+        rescorings = {n: one._searcher.rescoring for n, one in readers.items() if asked.rescore}
         shown, own_slots = self._shown(asked.show), None
         if asked.queries is None:
             rows, store = self._rows_named(asked.stored), self.version.store
             ids, own_slots = store.ids_of(rows).combine_chunks(), store.codes.slots_of(rows)
             codes = {place: one.version.store.codes.take(rows) for place, one in readers.items()}
-            forms = {
-                place: one._searcher.rescoring.stored(codes[place], own_slots)
-                for place, one in readers.items()
-                if asked.rescore
-            }
+            forms = {n: one.stored(codes[n], own_slots) for n, one in rescorings.items()}
         else:
-            ids, codes, forms = _read_for_aspects(readers, asked)
-        rescorers = {place: (readers[place]._searcher.rescoring, forms[place]) for place in forms}
+            of_rows = {place: one._queries for place, one in readers.items()}
+            given = asked.queries, asked.decimal, asked.map
+            ids, codes, forms = read_for_aspects(of_rows, rescorings, *given)
+        rescorers = {place: (rescorings[place], forms[place]) for place in forms}
         options = asked.k, asked.radius, asked.exact, asked.where, own_slots, rescorers
         found = self._mix_searcher.find(codes, mix, *options)
         table = self._searcher.table(found.scored if rescorers else found.neighbours, ids, shown)
@@ -512,110 +508,12 @@ class IndexReader:
         names = [name.strip() for name in show.split(",")] if isinstance(show, str) else show or ()
         return list(dict.fromkeys(self._searcher.columns.resolve(name) for name in names))
 
-    @cached_property
-    def _reading(self) -> str:
-        """Aspects that agree in this make the same features of any rows."""
-        tokens = self.version.manifest.files.get(TOKENS)
-        return f"{self.version.schema.model_dump_json(exclude=_ANSWER_FIELDS)}{tokens}"
-
-    def _id_or_row(self, given: Any, decimal: Decimal | None, map: Any) -> "int | str | NewRow":
-        from bsse.linkage.explain import NewRow
-
-        if np.isscalar(given):
-            return given  # type: ignore[return-value]
-        if self.version.schema.sketch and self._one_row.read(given):
-            given = [given]  # The fast path for one text gives no values to show.
-        features, ids, values = zip(*self._batches(given, decimal, map), strict=True)
-        if (n_rows := sum(len(batch) for batch in ids)) != 1:
-            raise InputError(f"explain takes one new record for a side, not {n_rows:,}")
-        return NewRow(features[0], values[0])
-
     def _rows_named(self, ids: Any) -> np.ndarray:
         written, rows = named_rows(self.version, ids)
         if len(unknown := np.flatnonzero(rows < 0)):
             others = f", nor {len(unknown) - 1:,} more of those given" if len(unknown) > 1 else ""
             raise InputError(f"there is no id {written[unknown[0]].as_py()!r} in the index{others}")
         return rows
-
-    def _read_record(self, data: Any, map: Any) -> tuple[np.ndarray, pa.Array, Records] | None:
-        """The features, id and cells of one plain record. None if it needs the full reader."""
-        sketcher = self.version.sketcher
-        if not sketcher or map or not (record := self._one_record.read(data)):
-            return None
-        features, values, id = record
-        records = Records(sketcher.fields, values)
-        return np.hstack([features, sketcher.sketch_records(records)]), id_column(id, 1), records
-
-    def _batches(
-        self, data: Any, decimal: Decimal | None, map: Any = None
-    ) -> Iterator[tuple[np.ndarray, pa.Array, pa.Table | None]]:
-        """Features, ids and values. No rows give one empty batch, so results keep their types."""
-        schema, rows, sketcher = self.version.schema, None, self.version.sketcher
-        if not map and (one := self._one_row.read(data)):
-            yield one[0], id_column(one[1], 1), None
-            return
-        if record := self._read_record(data, map):
-            yield record[0], record[1], record[2].values
-            return
-        for rows in read_queries(
-            locate(data), schema, decimal=decimal, map=map, sketcher=sketcher, warn=self._warn
-        ):
-            yield rows.features, rows.known["id"].combine_chunks(), rows.values
-        if rows is None:
-            yield np.empty((0, schema.width), schema.dtype), pa.array([], schema.id_type), None
-
-    def _read_unrounded(
-        self, data: Any, decimal: Decimal | None, map: Any
-    ) -> tuple[pa.Array, Unrounded]:
-        ids, parts = [], []
-        for features, batch_ids, _ in self._batches(data, decimal, map):
-            ids.append(batch_ids)
-            parts.append(self._searcher.rescoring.unrounded(features))
-        return ids[0] if len(ids) == 1 else pa.concat_arrays(ids), Unrounded.joined(parts)
-
-    def _read_codes(
-        self, data: Any, decimal: Decimal | None, map: Any = None
-    ) -> tuple[pa.Array, np.ndarray, list[pa.Table]]:
-        """The rows' ids and codes, and any values in batches."""
-        ids, codes, values = [], [], []
-        for features, batch_ids, batch_values in self._batches(data, decimal, map):
-            ids.append(batch_ids)
-            codes.append(self.version.aspect.embedding.encode(features))
-            if batch_values is not None:
-                values.append(batch_values)
-        if len(ids) == 1:
-            return ids[0], codes[0], values
-        return pa.concat_arrays(ids), np.concatenate(codes), values
-
-
-def _read_for_aspects(
-    readers: dict[int, IndexReader], asked: _Search
-) -> tuple[pa.Array, dict[int, np.ndarray], dict[int, Unrounded]]:
-    """The queries' ids, their codes in each aspect and, for rescoring, their unrounded forms."""
-    queries, alike = _rereadable(asked.queries), defaultdict(list)
-    for place, reader in readers.items():
-        alike[reader._reading].append(place)
-    codes, forms = defaultdict(list), defaultdict(list)
-    for places in alike.values():
-        first, ids = readers[places[0]], []
-        rows = text_as_row(queries, first.version.schema)
-        for features, batch_ids, _ in first._batches(rows, asked.decimal, asked.map):
-            ids.append(batch_ids)
-            for place in places:
-                if asked.rescore:
-                    forms[place].append(readers[place]._searcher.rescoring.unrounded(features))
-                    codes[place].append(forms[place][-1].codes)
-                else:
-                    codes[place].append(readers[place].version.aspect.embedding.encode(features))
-    return (
-        pa.concat_arrays(ids),
-        {place: np.concatenate(parts) for place, parts in codes.items()},
-        {place: Unrounded.joined(parts) for place, parts in forms.items()},
-    )
-
-
-def _rereadable(rows: Any) -> Any:
-    return rows.read_all() if isinstance(rows, pa.RecordBatchReader) else rows
 
 
 def _with_distances(table: pa.Table, own: dict[str, np.ndarray], has_score: bool) -> pa.Table:

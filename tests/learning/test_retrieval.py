@@ -60,7 +60,7 @@ def test_a_text_is_a_query_unless_it_looks_like_a_path(out):
 @pytest.mark.parametrize("text", [ASKED[0], " Ünseen  WORDS? ", "n/a", " ", "", "word " * 3000])
 def test_one_text_is_read_as_a_table_of_it_would_be(out, text):
     index, row = bsse.open_index(out), {"body": text}
-    assert (index._one_row.read(row) is not None) == (0 < len(text.strip()) < 1000)
+    assert (index._queries.one_row.read(row) is not None) == (0 < len(text.strip()) < 1000)
     assert index.search(row, rescore=True) == index.search(pd.DataFrame([row]), rescore=True)
 
 

@@ -6,6 +6,8 @@
 - `format-2-matching` has matchers from labels (`labelled`), from answered suggestions (`answered`),
   from judged pairs with a `--link` table (`linked`), and from answers across two tables
   (`crossed`). The first three have deleted rows. `vectors` has answers but no matcher.
+- `format-3` has resolved people with rules, decisions and deleted rows (`entities`), texts beside
+  vectors with a rescorer (`rescored`), and three aspects (`aspects`). It holds their answers too.
 - `answers-64ab690` holds what that commit answered to `verbs.ask_every_verb` on those indexes.
 """
 
@@ -15,7 +17,7 @@ import pytest
 
 import bsse
 from bsse.storage.verify import verify
-from tests.storage.verbs import ask_every_verb
+from tests.storage.verbs import FORMAT_3_QUESTIONS, ask_every_verb
 from tests.support import products, unpack_released
 
 FAMILIES = ["axis", "linear", "polynomial", "neural"]
@@ -95,6 +97,18 @@ def test_format_2_gives_the_answers_that_it_gave_and_takes_new_rows(name, archiv
         assert_same(ask(index, queries), archives / f"{name}-{verb}.parquet")
     grown = bsse.append(archives / name, queries, client=client)
     assert grown.info()["rows"] == index.info()["rows"] + len(queries)
+    assert verify(grown.version) == []
+
+
+@pytest.mark.parametrize("name", FORMAT_3_QUESTIONS)
+def test_format_3_gives_the_answers_that_it_gave_and_takes_new_rows(name, tmp_path, client):
+    unpack_released("format-3", tmp_path)
+    index, queries = bsse.open_index(tmp_path / name), queries_of(tmp_path, name)
+    assert verify(index.version) == []
+    for verb, ask in FORMAT_3_QUESTIONS[name].items():
+        assert_same(ask(index, queries), tmp_path / f"{name}-{verb}.parquet")
+    grown = bsse.append(tmp_path / name, queries, client=client)
+    assert len(grown) == len(index) + len(queries)
     assert verify(grown.version) == []
 
 

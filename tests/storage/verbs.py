@@ -14,6 +14,25 @@ import bsse
 # Far enough to hold unlike pairs, for an index that has no radius of its own.
 JOIN_RADIUS_SHARE = 0.25
 
+FORMAT_3_QUESTIONS = {
+    "entities": {
+        "encode": lambda index, rows: index.encode(rows),
+        "match": lambda index, rows: index.match(rows, threshold=0.001),
+        "judge": lambda index, rows: index.judge(rows[1:], rows[:-1]),
+        "entities": lambda index, _: index.entities(),
+    },
+    "rescored": {
+        "encode": lambda index, rows: index.encode(rows),
+        "search": lambda index, rows: index.search(rows, k=3, rescore=True, exact=True),
+        "predict": lambda index, rows: index.predict(rows, details=True),
+    },
+    "aspects": {
+        "encode": lambda index, rows: index.encode(rows, by="maker"),
+        "search": lambda index, rows: index.search(rows, by={"kind": 2, "price": 1, "maker": -1}),
+        "predict": lambda index, rows: index.predict(rows),
+    },
+}
+
 
 def ask_every_verb(index, queries, client):
     """The answers by verb. One that the index refuses has the refusal as its answer."""
