@@ -259,6 +259,8 @@ def test_the_commands_mix_and_describe_the_aspects(index):
     mix = run("mix", "--id", "p00000", "--liked", "p00001", "--disliked", "p00002").strip()
     header = run("search", "--id", "p00000", "--by", mix).splitlines()[0].replace('"', "")
     assert header.endswith("distance,distance_kind,distance_maker,distance_price")
+    search = partial(run, "search", "--id", "p00000", "--by")
+    assert search("kind=2", "--by", "price") == search("kind=2,price=1")
     assert run("info").count("Verdict") == 3 and "kind and maker" in run("info")
     assert json.loads(run("info", "--json", "--by", "maker"))["bits"] == 70
     page = Path(index.info()["report"]).read_text()
@@ -291,6 +293,10 @@ def test_a_verb_of_one_aspect_asks_which(index):
     for ask in (index.encode, index.evaluate, index.join):
         with pytest.raises(bsse.InputError, match="name one with --by: kind, maker, price"):
             ask(QUERIES)
+    with pytest.raises(bsse.InputError, match="only search takes a mix"):
+        index.encode(QUERIES, by="kind=1,price=1")
+    with pytest.raises(bsse.InputError, match="'price' has no label or target"):
+        index.predict(QUERIES, by="price")
     with pytest.raises(bsse.InputError, match="resolve needs an index with one aspect"):
         bsse.resolve(index.version.index.url)
 

@@ -113,7 +113,7 @@ def _show(console: "Console", question: list[tuple[str, str, str]]) -> None:
     for _ in ("differs", "column", "left", "right"):
         view.add_column(overflow="fold")
     for place, (name, left, right) in enumerate(question):
-        differ = bool(place and left and right and left != right)
+        differ = bool(place and left and right and left.lower() != right.lower())
         sides = (
             Text.assemble(*((inert(run), _MARKED if differ and odd else "") for run, odd in runs))
             for runs in marked(left, right)

@@ -60,7 +60,7 @@ def search(
         bool, Option("--rescore", help="Order the nearest rows by a finer score, and add it.")
     ] = False,
     by: Annotated[
-        str | None,
+        list[str] | None,
         Option(
             metavar="WEIGHTS", help="An aspect, or a mix such as kind=2,brand=-1.  [default: all]"
         ),
@@ -87,7 +87,7 @@ def search(
         ids=id or ids,
         where=where,
         show=show,
-        by=by,
+        by=",".join(by) if by else None,
         decimal=decimal,
     )
     _answer(

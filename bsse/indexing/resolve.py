@@ -165,7 +165,7 @@ class _Writer:
         draft.lock.confirm()
         mark_used(old.index, state)
         done = (f"{counts[change]:,} {change}" for change in ("created", "merged", "split"))
-        logger.info("entities: %s", ", ".join(done))
+        logger.info("entities: %s; decisions: %s", ", ".join(done), f"{len(decisions.pairs):,}")
         return StageResult(files | state.write(draft.folder))
 
     def _first_new(self) -> int:

@@ -26,6 +26,7 @@ from bsse.linkage.scoring.scorer import scorer_of, warn_if_guessing
 from bsse.options import DedupeOptions
 from bsse.staging.staged_input import Ingest
 from bsse.storage.answers import AnsweredPairs
+from bsse.storage.entities import StoredEntities
 from bsse.storage.versions import Version
 from bsse.words import counted
 
@@ -63,7 +64,8 @@ def run_dedupe(
     )
     previous_clusters = previous and ClusterRows(previous)
     plan = MergePlan.of(version, options)
-    constraints = constraints_of(version, read_decisions(version, pairs, AnsweredPairs()))
+    decided = stored.decisions if (stored := StoredEntities.of(version)) else AnsweredPairs()
+    constraints = constraints_of(version, read_decisions(version, pairs, decided))
     scorer = scorer_of(version)
     threshold = options.threshold or scorer.threshold
 

@@ -161,7 +161,7 @@ def _by_task(task_metrics: TaskMetrics, pair_metrics: PairMetrics) -> Verdict:
         achieves += " with --rescore"
     baseline = number(name, figure.plain)
     evidence = (
-        f"On {task_metrics.queries:,} held-out queries among {task_metrics.rows:,} rows, it "
+        f"On {task_metrics.queries:,} held-out queries, each among {task_metrics.rows:,} rows, it "
         f"{meaning.format(with_interval(name, figure))}. With no learning, {plain} gets {baseline}."
     )
     if name in task_metrics.rescored:

@@ -43,6 +43,8 @@ class Predictor:
         self, version: Version, rescoring: Rescoring | None = None, cache_bytes: int = CACHE_BYTES
     ) -> None:
         if version.aspect.neighbourhood is None:
+            if name := version.manifest.aspect:
+                raise InputError(f"aspect {name!r} has no label or target, so nothing to predict")
             reason = _WHY_NO_ANSWERS.get(
                 version.aspect.training.kind, "built without its label or target"
             )

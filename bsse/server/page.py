@@ -10,7 +10,6 @@ from fastapi import FastAPI
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from bsse.errors import InputError
 from bsse.index import Index
 from bsse.schema.definition import Column
 from bsse.server.answering import Ask, endpoint
@@ -118,8 +117,7 @@ def _report(index: Index, body: Report) -> dict[str, Any]:
 
 def _stored_rows(index: Index, body: StoredRows) -> dict[str, Any]:
     version, tables = index.version, StoredTables(index.version)
-    if not len(index):
-        raise InputError("every row of this index has been deleted")
+    version.manifest.require_rows()
     if body.ids is None:
         keys = tables.sample(INDEX, 1, np.random.default_rng())
     else:

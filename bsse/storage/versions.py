@@ -103,6 +103,8 @@ class Version:
 
     def by(self, name: str | None) -> "Version":
         """The aspect that `--by` names, which only an index with several needs to be told."""
+        if isinstance(name, str) and {*name} & {*",="}:
+            raise InputError(f"only search takes a mix, so name one aspect in place of {name!r}")
         if name is not None:
             return self.aspects[self.aspect_name(name)]
         if self.manifest.further_aspects:

@@ -178,6 +178,8 @@ def test_a_rebuild_with_other_ids_retires_every_entity(folder, resolved, caplog)
 def test_a_decision_that_contradicts_the_stored_ones_is_refused_and_one_can_be_withdrawn(folder):
     a, b, c = (of_size(entities(folder), 1, place)[1][0] for place in range(3))
     decide(folder, [a, b], [b, c], True)
+    clusters = bsse.open_index(folder).dedupe().to_pandas().set_index("id").cluster
+    assert clusters[a] == clusters[b] == clusters[c]
     with pytest.raises(bsse.InputError, match=r"must be apart.*stored decisions"):
         decide(folder, [a], [c], False)
     after = decide(folder, [b], [a], "?")

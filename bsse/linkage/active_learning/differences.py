@@ -10,11 +10,13 @@ Runs = list[tuple[str, bool]]
 
 
 def marked(left: str, right: str) -> tuple[Runs, Runs]:
-    """Both cells, shortened if they are long. Beside an empty cell nothing is marked."""
+    """Both cells, shortened if long. Case is not marked, nor is a cell beside an empty one."""
     left, right = _shortened(left), _shortened(right)
-    if not (left and right) or left == right:
+    # Some capitals become two characters, so each is lowered by itself, to keep the places.
+    lowered = [[character.lower() for character in cell] for cell in (left, right)]
+    if not (left and right) or lowered[0] == lowered[1]:
         return [(left, False)], [(right, False)]
-    matcher = SequenceMatcher(None, left, right, autojunk=False)
+    matcher = SequenceMatcher(None, lowered[0], lowered[1], autojunk=False)
     if matcher.ratio() < _LEAST_SHARED:
         return [(left, True)], [(right, True)]
     changes = matcher.get_opcodes()

@@ -27,7 +27,7 @@ export async function label(view, about) {
 
 const text = (runs) => runs.map(([run]) => run).join("");
 
-const differs = (left, right) => Boolean(text(left) && text(right)) && text(left) !== text(right);
+const differs = (left, right) => [...left, ...right].some(([, isOdd]) => isOdd);
 
 function spoken({ pair, columns }) {
   if (!pair) return "No pair is left.";

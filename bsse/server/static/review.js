@@ -39,7 +39,7 @@ function clusterCard(state, about, act, undo) {
   const { rows, outsiders, size } = state.cluster;
   const merged = new Map(state.cluster.merged);
   const names = rows[0].cells.map(([name]) => name);
-  const header = ["id", ...names, "Match", ""];
+  const header = ["id", "Match", ...names, ""];
   const ids = (some) => some.map((row) => row.id);
   const id = rows[0].id;
 
@@ -49,10 +49,8 @@ function clusterCard(state, about, act, undo) {
     tableRow(
       {},
       rowHeader(row.id),
-      row.cells.map(([name, text]) =>
-        cell(name, text && merged.get(name) && text !== merged.get(name) ? h("mark", {}, text) : text),
-      ),
       cell("Match", chance),
+      row.cells.map(([name, text]) => cell(name, differ(text, merged.get(name)) ? h("mark", {}, text) : text)),
       cell(null, state.can_decide && button, { class: "actions" }),
     );
   const small = (text, label, request) =>
@@ -73,8 +71,9 @@ function clusterCard(state, about, act, undo) {
   const record = tableRow(
     { class: "chosen" },
     rowHeader("Merged"),
+    cell(null, ""),
     names.map((name) => cell(name, merged.get(name))),
-    cell(null, "", { colspan: 2 }),
+    cell(null, ""),
   );
 
   const place = placeInQueue(state);
@@ -135,4 +134,9 @@ function queueCard(state, act) {
     h("h2", {}, `${counted(state.waiting, "cluster")} not yet reviewed`),
     h("ol", { class: "queue" }, entries),
   );
+}
+
+/** Case, accents and punctuation make no difference to a match, so they are not marked. */
+function differ(text, other) {
+  return text && other && text.localeCompare(other, "en", { sensitivity: "base", ignorePunctuation: true }) !== 0;
 }

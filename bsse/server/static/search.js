@@ -25,6 +25,7 @@ export function search(view, about) {
     const query = id.value.trim() || typedRow(fields);
     const options = { k: Number(k.value), where: where.value.trim() || undefined };
     const weights = sliders.filter((one) => one.weight()).map((one) => [one.name, one.weight()]);
+    if (sliders.length && !weights.some(([, weight]) => weight > 0)) throw new Error("Move a slider above 0.");
     if (sliders.length) options.by = Object.fromEntries(weights);
     const found = await find(about, query, options);
     if (turn !== latest) return;
@@ -125,11 +126,19 @@ async function find(about, query, options) {
   const cells = new Map(stored.rows.map((row) => [row.id, new Map(row.cells)]));
   const chances = new Map(scored.rows.map((row) => [String(row.right_id ?? row.id), row.probability]));
   return {
-    warnings,
+    warnings: isStored ? warnings : [...warnings, ...guessedCells(about, query)],
     names: stored.rows[0]?.cells.map(([name]) => name).slice(0, SHOWN_COLUMNS) ?? [],
     asked: isStored ? cells.get(query) : new Map(Object.entries(query)),
     rows: rows.map((row, n) => ({ ...row, id: ids[n], cells: cells.get(ids[n]), chance: chances.get(ids[n]) })),
   };
+}
+
+/** Outside records, an empty number is not left out of the distance. */
+function guessedCells(about, query) {
+  if (about.has_matcher) return [];
+  return about.columns
+    .filter(({ name, kind }) => ["number", "date"].includes(kind) && query[name] === null)
+    .map(({ name }) => `${name} is empty, and so counts as its median.`);
 }
 
 function score(about, query, ids) {
@@ -145,7 +154,7 @@ function resultsCard(about, query, { rows, names, asked, warnings }, aspect, pic
   if (!rows.length) return h("p", { class: "card" }, "No row passes the filter.");
   const measures = Object.keys(rows[0]).filter((key) => key.startsWith("distance"));
   const titles = measures.map((key) => key.replace("distance_", "by ").replace(/^distance$/, "Distance"));
-  const header = ["id", ...names, ...titles, ...(about.has_matcher ? ["Match"] : []), ""];
+  const header = ["id", ...(about.has_matcher ? ["Match"] : []), ...titles, ...names, ""];
   const values = (cells) => names.map((name) => cell(name, shortened(cells?.get(name))));
 
   const lines = rows.map((row) => {
@@ -164,9 +173,9 @@ function resultsCard(about, query, { rows, names, asked, warnings }, aspect, pic
     const line = tableRow(
       {},
       rowHeader(row.id),
-      values(row.cells),
-      measures.map((key, n) => cell(titles[n], rounded(row[key]), { class: "figure" })),
       about.has_matcher && cell("Match", probability(row.chance)),
+      measures.map((key, n) => cell(titles[n], rounded(row[key]), { class: "figure" })),
+      values(row.cells),
       cell(
         null,
         [
@@ -178,12 +187,12 @@ function resultsCard(about, query, { rows, names, asked, warnings }, aspect, pic
     );
     return line;
   });
-  const rest = header.length - names.length - 1;
   const first = tableRow(
     { class: "chosen" },
     rowHeader(typeof query === "string" ? query : "Query"),
+    cell(null, "", { colspan: header.length - names.length - 2 }),
     values(asked),
-    cell(null, "", { colspan: rest }),
+    cell(null, ""),
   );
   return h(
     "div",
