@@ -89,7 +89,7 @@ def test_build_append_search_and_verify_on_s3(s3, cluster, tmp_path):
 
 def test_single_rows_of_an_array_are_read_from_s3(s3):
     folder = Folder.at("s3://bucket/rows")
-    vars(folder)["fs"] = s3[1]  # This process has no credentials in its environment.
+    folder._fs_by_process[os.getpid()] = s3[1]  # The environment has no credentials.
     array = StoredArray(folder, "vectors", 3000, 100, "uint8", 2000)
     values = np.random.default_rng(0).integers(256, size=(3000, 100), dtype=np.uint8)
     array.write_chunk(0, values[:2000])
@@ -113,7 +113,7 @@ def test_a_folder_on_s3_may_have_marker_objects(s3, tmp_path):
 
 def test_only_one_writer_can_create_a_claim_on_s3(s3):
     claims = Folder.at("s3://bucket/claims")
-    vars(claims)["fs"] = s3[1]  # This process has no credentials in its environment.
+    claims._fs_by_process[os.getpid()] = s3[1]  # The environment has no credentials.
     claims.create("1", b"first")
     with pytest.raises(FileExistsError):
         claims.create("1", b"second")

@@ -41,6 +41,7 @@ def store(s3_port, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "secret")
     monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")  # So that a short outage is as bad as a long one.
     monkeypatch.setattr("bsse.s3.OUTAGE_SECONDS", 30)
+    RetryingS3.clear_instance_cache()  # An earlier test's would lack these credentials.
     store.files = RetryingS3(skip_instance_cache=True, use_listings_cache=False)
     store.files.mkdir("bucket")
     yield store
