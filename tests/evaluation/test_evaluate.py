@@ -79,6 +79,7 @@ def test_targets_are_evaluated_by_their_error(tmp_path, client):
     assert "A linear fit gets" in index.info()["verdict"]["evidence"]
 
 
+@pytest.mark.slow
 def test_pairs_are_evaluated_across_tables_whose_ids_overlap(tmp_path, client):
     rows, pairs = embeddings(400)
     known, fresh = np.r_[0:400, 400:800:2], np.arange(401, 800, 2)

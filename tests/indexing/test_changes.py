@@ -163,6 +163,7 @@ def test_row_numbers_are_never_reused_and_untouched_files_are_linked(
         bsse.append(tmp_path, table[:2], replace=True)
 
 
+@pytest.mark.slow
 def test_a_folder_is_kept_in_step_and_clashes_are_counted(client, tmp_path):
     folder, out = tmp_path / "rows", tmp_path / "index"
     folder.mkdir()

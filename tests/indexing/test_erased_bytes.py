@@ -65,6 +65,7 @@ def marked_rows(numbers, seed):
     return pa.table(columns | {f"x{place}": values for place, values in enumerate(features)})
 
 
+@pytest.mark.slow
 def test_erased_texts_are_in_no_file(client, tmp_path):
     rows = marked_rows(range(40_000), seed=0)
     options = {"id": "id", "label": "kind", "keep": "note", "ignore": "note", "method": "plain"}

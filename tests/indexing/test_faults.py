@@ -85,6 +85,7 @@ def test_a_killed_driver_resumes_to_the_same_codes(data, tmp_path, undisturbed, 
     np.testing.assert_array_equal(stored_codes(tmp_path), undisturbed)
 
 
+@pytest.mark.slow
 def test_ctrl_c_gives_one_line_and_leaves_no_process(data, tmp_path):
     with building(data, tmp_path) as process:
         reach(process, "learn")

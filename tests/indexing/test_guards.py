@@ -23,6 +23,7 @@ def out(client, tmp_path):
     return tmp_path / "index"
 
 
+@pytest.mark.slow
 def test_a_corrupted_rebuild_is_refused_and_leaves_its_report(out, client):
     table = products(500)
     spoilt = changed(table, x0=np.random.default_rng(0).permutation(table["x0"]))

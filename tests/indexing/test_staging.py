@@ -33,6 +33,7 @@ def write_parts(folder, table, rows=4):
     return str(folder)
 
 
+@pytest.mark.slow
 def test_workers_read_what_they_can_see_and_the_driver_the_rest(client, tmp_path, monkeypatch):
     bsse.build(products(), tmp_path / "frame", client=client, **LABELLED)
     hidden = write_parts(f"memory://{tmp_path.name}", products())

@@ -387,6 +387,7 @@ def test_workers_share_memory_and_follow_an_index_on_s3(built, bucket):
         assert not any(worker.is_running() for worker in workers)
 
 
+@pytest.mark.slow
 def test_compile_reaches_the_kernels_that_only_some_indexes_need(client, monkeypatch):
     """Those of a large index, of a rescored search, of each projection and scaling, and of text."""
     kernels = {

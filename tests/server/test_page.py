@@ -94,6 +94,7 @@ def clusters(table):
     return dict(zip(table["id"].to_pylist(), table[1].to_pylist(), strict=True))
 
 
+@pytest.mark.slow
 def test_label_restart_rebuild_review_and_see_the_decisions(built, browser, tmp_path):
     index, answers = shutil.copytree(built, tmp_path / "index"), tmp_path / "answers.csv"
     with server(index, "--answers", answers) as (url, process):
