@@ -64,8 +64,9 @@ def _merged_shards(
         unseen = {(one.column, value) for one in plan.preferences for value in one.values}
         for shard in range(n_shards):
             received = shuffle.receive(folder, senders, shard)
-            unseen -= preferred_among(plan, *_cells(plan, received))
-            yield _merge(plan, received)
+            values, kept = _cells(plan, received)
+            unseen -= preferred_among(plan, values, kept)
+            yield _merge(plan, received, values, kept)
     for column, value in sorted(unseen):
         logger.warning("--prefer: no row has %r in column %r", value, column)
 
@@ -99,9 +100,10 @@ def _cells(plan: MergePlan, rows: pa.RecordBatch) -> tuple[pa.Table, dict[str, p
     return pa.table(pa.RecordBatch.from_struct_array(rows["values"])), kept
 
 
-def _merge(plan: MergePlan, rows: pa.RecordBatch) -> pa.Table:
+def _merge(
+    plan: MergePlan, rows: pa.RecordBatch, values: pa.Table, kept: dict[str, pa.Array]
+) -> pa.Table:
     numbers, firsts, clusters, sizes = np.unique(rows["number"], True, True, True)
-    values, kept = _cells(plan, rows)
     columns = {"number": numbers, "name": rows["name"].take(firsts), "size": sizes}
     for n, (cells, sources) in enumerate(surviving_values(plan, values, kept, clusters).values()):
         columns[f"c{n}"] = cells
