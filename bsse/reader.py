@@ -412,10 +412,9 @@ class IndexReader:
 
     @_loaded_once
     def _searcher(self) -> Searcher:
-        searcher = Searcher(self.version, self._max_results)
-        if self._whole:  # A filter may name a column of any aspect.
-            searcher.columns = self._whole._searcher.columns
-        return searcher
+        # A filter may name a column of any aspect.
+        columns = self._whole._searcher.columns if self._whole else None
+        return Searcher(self.version, self._max_results, columns)
 
     @_loaded_once
     def _mix_searcher(self) -> "MixSearcher":

@@ -1,8 +1,6 @@
 """A search by a mix of aspects, with all its options: a filter, a radius and rescoring."""
 
 from collections.abc import Iterator
-from functools import lru_cache
-from threading import Lock
 from typing import NamedTuple
 
 import numpy as np
@@ -11,14 +9,13 @@ import pyarrow.compute as pc
 from bsse.errors import InputError
 from bsse.kernels.hamming import as_words
 from bsse.search.columns import StoredColumns
+from bsse.search.filters import Filters
 from bsse.search.loaded import Neighbours, ranks
 from bsse.search.mix_cells import CodedNeighbours, MixCells
 from bsse.search.mix_weights import Mix
 from bsse.search.rescoring import Rescoring, Scored, Unrounded
-from bsse.search.subsets import Subset
 from bsse.storage.versions import Version
 
-_CACHED_FILTERS = 4  # Each holds a copy of the codes that pass it.
 _LEAST_DEPTH = 10  # times k. An aspect's own depth allows for its own rounding, and not another's.
 _BATCH_PROPOSALS = 1 << 20  # Bounds the codes and distances of the rows that wait to be rescored.
 
@@ -46,10 +43,8 @@ class MixSearcher:
 
     def __init__(self, version: Version, columns: StoredColumns, max_results: int) -> None:
         self.cells = MixCells(version)
-        self._columns = columns
         self._max_results = max_results
-        self._filtering = Lock()
-        self._cached_subset = lru_cache(_CACHED_FILTERS)(self._new_subset)
+        self._filters = Filters(self.cells.cells, columns)
 
     def find(
         self,
@@ -64,7 +59,8 @@ class MixSearcher:
     ) -> Mixed:
         """As `Searcher.find`. `codes` has the queries' codes, by the place of each named aspect."""
         words, n_rows = self._joined(codes), self.cells.cells.n_rows
-        weights, only = mix.for_queries(len(words)), None if where is None else self._subset(where)
+        weights = mix.for_queries(len(words))
+        only = None if where is None else self._filters.subset(where)
         if radius is None and len(words) * min(k, n_rows) > self._max_results:
             raise InputError(
                 f"that is more than {self._max_results:,} results; lower k, or ask in batches"
@@ -109,15 +105,6 @@ class MixSearcher:
             codes = found.words[:, bits.words[place]].copy().view(np.uint8)
             scores += weights[:, place] * rescoring.scores(asked, neighbours, codes)
         return Mixed(neighbours, distances, scores / np.abs(weights).sum(axis=1))
-
-    def _subset(self, where: str | pc.Expression) -> Subset:
-        if not isinstance(where, str | pc.Expression):
-            raise InputError("where must be a condition in SQL, or a PyArrow expression")
-        with self._filtering:  # PyArrow's expressions cannot be hashed.
-            return (self._cached_subset if isinstance(where, str) else self._new_subset)(where)
-
-    def _new_subset(self, where: str | pc.Expression) -> Subset:
-        return Subset(self.cells.cells, self._columns.passing(where))
 
 
 def _batches(mix: Mix, n_queries: int, step: int) -> Iterator[tuple[np.ndarray, tuple[float, ...]]]:

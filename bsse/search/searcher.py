@@ -1,7 +1,6 @@
 """A search with all its options: a filter, rows to leave out, and columns to show."""
 
 from functools import cached_property, lru_cache
-from threading import Lock
 
 import numpy as np
 import pyarrow as pa
@@ -11,30 +10,29 @@ from bsse.errors import InputError
 from bsse.ingest.one_row import id_column
 from bsse.search.cells import CellSearch
 from bsse.search.columns import StoredColumns
+from bsse.search.filters import Filters
 from bsse.search.loaded import Neighbours, as_array, ranks, take_unchecked
 from bsse.search.rescoring import Rescoring, Scored, Unrounded
-from bsse.search.subsets import TUNING_QUERIES, Subset
+from bsse.search.subsets import TUNING_QUERIES
 from bsse.storage.versions import Version
 
 MAX_RESULTS = 100_000_000
 """The most rows that one search may return. So many take several gigabytes of memory."""
 
-_CACHED_FILTERS = 4  # Each holds a copy of the codes that pass it.
 _RESULT_COLUMNS = ["query_id", "rank", "id", "distance"]
 
 
 class Searcher:
     """Answers the searches of one version. Threads can share it."""
 
-    def __init__(self, version: Version, max_results: int = MAX_RESULTS) -> None:
+    def __init__(
+        self, version: Version, max_results: int = MAX_RESULTS, columns: StoredColumns | None = None
+    ) -> None:
         self.cells = CellSearch.of(version.aspect)
-        self.columns = StoredColumns(version)
+        self.columns = columns or StoredColumns(version)
         self._version = version
         self._max_results = max_results
-        self._filtering = Lock()
-        self._cached_subset = lru_cache(_CACHED_FILTERS)(self._new_subset)
-        # PyArrow's expressions cannot be hashed, so only the last one is remembered.
-        self._last_expression: tuple[pc.Expression, Subset] | None = None
+        self._filters = Filters(self.cells, self.columns)
 
     def find(
         self,
@@ -49,7 +47,7 @@ class Searcher:
 
         If the queries are stored rows, `own_slots` has their slots, so that none finds itself.
         """
-        rows = self.cells if where is None else self._subset(where)
+        rows = self.cells if where is None else self._filters.subset(where)
         if radius is not None:
             neighbours = rows.find_within(codes, radius, self._max_results)
         else:
@@ -79,7 +77,7 @@ class Searcher:
         if where is None and not exact:
             found = self.rescoring.find(queries, wanted)
         else:
-            rows = self.cells if where is None else self._subset(where)
+            rows = self.cells if where is None else self._filters.subset(where)
             found = self.rescoring.scan(queries, wanted, rows.pieces(), exact)
         if own_slots is None:
             return found
@@ -123,19 +121,6 @@ class Searcher:
                 f"k = {k:,} for {n_queries:,} queries is more than {self._max_results:,} results; "
                 "lower k, or ask in batches"
             )
-
-    def _subset(self, where: str | pc.Expression) -> Subset:
-        with self._filtering:
-            if isinstance(where, str):
-                return self._cached_subset(where)
-            if not isinstance(where, pc.Expression):
-                raise InputError("where must be a condition in SQL, or a PyArrow expression")
-            if self._last_expression is None or not self._last_expression[0].equals(where):
-                self._last_expression = where, self._new_subset(where)
-            return self._last_expression[1]
-
-    def _new_subset(self, where: str | pc.Expression) -> Subset:
-        return Subset(self.cells, self.columns.passing(where))
 
 
 @lru_cache(8)
