@@ -28,7 +28,7 @@ import pyarrow.parquet as pq
 
 import bsse
 from benchmarks.people import customers
-from benchmarks.s3_server import s3_server
+from benchmarks.s3_server import unreliable_s3_server
 from bsse.folder import Folder
 from bsse.storage.verify import verify
 
@@ -228,7 +228,7 @@ def main() -> None:
     parser.add_argument("--s3", action="store_true")
     arguments = parser.parse_args()
     rng, kills = random.Random(arguments.seed), []
-    store = s3_server(arguments.seed) if arguments.s3 else contextlib.nullcontext()
+    store = unreliable_s3_server(arguments.seed) if arguments.s3 else contextlib.nullcontext()
     with tempfile.TemporaryDirectory() as scratch, store as server:
         home = Folder.at("s3://bucket" if server else scratch)
         for kind in [arguments.only] if arguments.only else kinds:

@@ -1,9 +1,7 @@
 """Object stores: a real S3 server that misbehaves on request, and Azure's form of URL."""
 
 import io
-import logging
 import socket
-import threading
 from urllib.parse import urlsplit
 
 import deltalake
@@ -12,13 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
-from moto.server import DomainDispatcherApplication, create_backend_app
-from werkzeug.serving import make_server
 
-from bsse.folder import Folder, open_filesystem
+from benchmarks.s3_server import moto, s3_server
+from bsse.folder import Folder
 from bsse.io.inputs import Input
 from bsse.io.locations import shown
-from bsse.s3 import RetryingS3
 from bsse.storage.index_lock import lock_index
 from tests.ingest.sources import open_source
 
@@ -31,7 +27,6 @@ class FaultyS3:
     def __init__(self):
         self.conflicts = 0
         self.cuts = 0
-        self._moto = DomainDispatcherApplication(create_backend_app)
 
     def __call__(self, request, start_response):
         is_conditional = {"HTTP_IF_MATCH", "HTTP_IF_NONE_MATCH"} & request.keys()
@@ -41,7 +36,7 @@ class FaultyS3:
             start_response("409 Conflict", [("Content-Length", str(len(CONFLICT)))])
             yield CONFLICT
             return
-        content = b"".join(self._moto(request, start_response))
+        content = b"".join(moto(request, start_response))
         if self.cuts and request["REQUEST_METHOD"] == "GET" and not request["QUERY_STRING"]:
             self.cuts -= 1
             yield content[: len(content) // 2]
@@ -51,25 +46,13 @@ class FaultyS3:
 
 
 @pytest.fixture
-def s3(monkeypatch, caplog):
-    caplog.set_level(logging.CRITICAL, "werkzeug")
-    server = FaultyS3()
-    listener = make_server("127.0.0.1", 0, server, threaded=True)
-    threading.Thread(target=listener.serve_forever, daemon=True).start()
-    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{listener.port}")
-    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "key")
-    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "secret")
-    monkeypatch.setenv("AWS_REGION", "us-east-1")
-    RetryingS3.clear_instance_cache()
-    server.files, _ = open_filesystem("s3://faulty")
-    server.files.retries = 1  # So that one cut is as bad as several in a row.
-    server.files.mkdir("faulty")
-    yield server
-    for entry in server.files.call_s3("list_objects_v2", Bucket="faulty").get("Contents", []):
-        server.files.call_s3("delete_object", Bucket="faulty", Key=entry["Key"])
-    server.files.rmdir("faulty")
-    listener.shutdown()
-    RetryingS3.clear_instance_cache()
+def s3():
+    faults = FaultyS3()
+    with s3_server(faults) as server:
+        faults.files = server.files
+        faults.files.retries = 1  # So that one cut is as bad as several in a row.
+        faults.files.mkdir("faulty")
+        yield faults
 
 
 def features_of(location):

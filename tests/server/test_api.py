@@ -361,12 +361,11 @@ def test_swaps_fail_no_request_and_sigterm_lets_the_last_one_finish(built, copy)
 @pytest.fixture
 def bucket(built):
     """The index on moto's S3 server."""
-    with mock.patch.dict(os.environ), s3_server():
+    with s3_server():
         folder = Folder.at("s3://bucket/index")
         for name in Folder.at(built[0]).files():
             folder.write(name, (built[0] / name).read_bytes())
         yield folder.url
-    type(folder.fs).clear_instance_cache()
 
 
 def test_workers_share_memory_and_follow_an_index_on_s3(built, bucket):
