@@ -180,7 +180,7 @@ class IndexReader:
             rows = (self._rows_named(ids) if np.size(ids) else np.zeros(0, int) for ids in given)
             return fit_mix(self.version, *pairs_of_likes(*rows))
         ids = self.version.store.ids, self.version.schema.id_type
-        listed = PairRows(Input(locate(pairs), "the pairs")).read().across(ids, ids)
+        listed = PairRows(Input(locate(pairs), "the table of pairs")).read().across(ids, ids)
         for warning in listed.warnings:
             self._warn(warning)
         return fit_mix(self.version, np.column_stack([listed.left, listed.right]), listed.similar)
@@ -213,7 +213,7 @@ class IndexReader:
             raise InputError("give LEFT and RIGHT, or else --pairs")
         reader = self._by(by)
         if pairs is not None:
-            listed = PairRows(Input(locate(pairs), "the pairs")).read(verdicts=False)
+            listed = PairRows(Input(locate(pairs), "the table of pairs")).read(verdicts=False)
             return reader._judge.stored_rows(listed, prior)
         sides = (GivenRows(*reader._queries.codes(side, decimal, map)) for side in (left, right))
         return reader._judge.given_rows(next(sides), next(sides), prior)
@@ -365,7 +365,7 @@ class IndexReader:
             )
         if pairs is None:
             return evaluate_labels_or_targets(version, self._predictor, tests)
-        table = PairRows(Input(locate(pairs), "the pairs")).read()
+        table = PairRows(Input(locate(pairs), "the table of pairs")).read()
         listed = table.links(known["id"], version.store.ids, schema.id_type)
         for warning in listed.warnings:
             logger.warning("%s", warning)

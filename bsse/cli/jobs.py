@@ -37,7 +37,7 @@ def append(**options: Any) -> None:
 
     Example: bsse append out/products arrivals.csv
     """
-    print_summary(bsse.append(**options).version)
+    print_summary(bsse.append(**options).version, only_changes=True)
 
 
 @with_options(DeleteOptions, arguments=["index", "ids"])
@@ -46,7 +46,7 @@ def delete(**options: Any) -> None:
 
     Example: bsse delete out/products withdrawn.csv
     """
-    print_summary(bsse.delete(**options).version)
+    print_summary(bsse.delete(**options).version, only_changes=True)
 
 
 @with_options(JoinOptions, arguments=["data"])
@@ -89,7 +89,7 @@ def resolve(**options: Any) -> None:
 
     Example: bsse resolve out/customers --pairs decisions.csv
     """
-    print_summary(bsse.resolve(**options).version)
+    print_summary(bsse.resolve(**options).version, only_changes=True)
 
 
 @with_options(EntitiesOptions)

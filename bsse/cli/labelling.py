@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from rich.console import Console
 
     from bsse.linkage.active_learning.answer_file import AnswerFile
-    from bsse.linkage.active_learning.label_session import LabelSession
+    from bsse.linkage.active_learning.label_session import LabelSession, ShownPair
 
 logger = logging.getLogger("bsse")
 
@@ -103,20 +103,19 @@ def _next_key() -> str:
         return "q"
 
 
-def _show(console: "Console", question: list[tuple[str, str, str]]) -> None:
+def _show(console: "Console", question: "ShownPair") -> None:
     from rich.table import Table
     from rich.text import Text
-
-    from bsse.linkage.active_learning.differences import marked
 
     view = Table(box=None, show_header=False)
     for _ in ("differs", "column", "left", "right"):
         view.add_column(overflow="fold")
-    for place, (name, left, right) in enumerate(question):
-        differ = bool(place and left and right and left.lower() != right.lower())
+    view.add_row("", Text("id", "dim"), *(Text(inert(id)) for id in question.ids))
+    for name, left, right in question.columns:
+        differ = any(is_odd for _, is_odd in left + right)
         sides = (
-            Text.assemble(*((inert(run), _MARKED if differ and odd else "") for run, odd in runs))
-            for runs in marked(left, right)
+            Text.assemble(*((inert(run), _MARKED if is_odd else "") for run, is_odd in runs))
+            for runs in (left, right)
         )
         view.add_row("≠" if differ else "", Text(inert(name), "dim"), *sides)
     console.print(view)

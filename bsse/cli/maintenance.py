@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger("bsse")
 
 
-def print_summary(version: "Version") -> None:
-    from bsse.report.summary import Findings, as_text, summary
+def print_summary(version: "Version", only_changes: bool = False) -> None:
+    from bsse.report.summary import Findings, as_text, changed_facts, summary
     from bsse.storage.names import BLOCKS, BUCKETS, REPORT
 
     places = [
@@ -25,7 +25,8 @@ def print_summary(version: "Version") -> None:
         *([("Block files", (version.folder / BLOCKS).url)] if version.blocking else ()),
         ("Report", (version.root / REPORT).url),
     ]
-    print(as_text(summary(Findings.of(version)) + places))
+    lines = changed_facts if only_changes else summary
+    print(as_text(lines(Findings.of(version)) + places))
 
 
 def info(

@@ -88,7 +88,9 @@ def _aspects_to_learn(
 ) -> dict[str, _Aspect]:
     own = settings_of(settings, options.aspects, name_key)
     return {
-        name: _Aspect(inputs._replace(pairs=Input.optional(one.pairs, "the pairs")), own[name], one)
+        name: _Aspect(
+            inputs._replace(pairs=Input.optional(one.pairs, "the table of pairs")), own[name], one
+        )
         for name, one in options.aspects
     }
 

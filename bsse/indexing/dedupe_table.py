@@ -23,7 +23,7 @@ def run_table_dedupe(options: TableDedupeOptions, runtime: Runtime) -> DedupeSum
     check_outputs(options)
     if previous := Input.optional(options.previous, "previous"):
         ClusterRows(previous)  # A wrong file is refused before the build.
-    pairs = Input.optional(options.pairs, "the pairs")
+    pairs = Input.optional(options.pairs, "the table of pairs")
     teaches = pairs is not None and PairRows(pairs).read(allow_empty=True).may_hold_similar
     build = options.for_build(with_pairs=teaches)
     build.check_examples()

@@ -62,7 +62,7 @@ def run_resolve(options: ResolveOptions, runtime: Runtime) -> Outcome:
             raise InputError("resolve needs an index with one aspect; `dedupe --by NAME` takes any")
         stored, manifest = StoredEntities.of(old), old.manifest
         state = stored.state if stored else EntityState()
-        pairs, earlier = Input.optional(options.pairs, "the pairs"), AnsweredPairs()
+        pairs, earlier = Input.optional(options.pairs, "the table of pairs"), AnsweredPairs()
         earlier = stored.decisions if stored else earlier
         decisions = read_decisions(old, pairs, earlier)
         decided = _rows_decided_anew(earlier, decisions)

@@ -78,7 +78,7 @@ class BuildInputs(NamedTuple):
     def of(cls, options: BuildOptions) -> "BuildInputs":
         return cls(
             Input(options.data, are_sources=bool(options.source)),
-            Input.optional(options.pairs, "the pairs"),
+            Input.optional(options.pairs, "the table of pairs"),
             Input.optional(options.meta, "meta"),
             Input.optional(options.link, "the linked table"),
         )

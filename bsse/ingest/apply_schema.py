@@ -178,7 +178,9 @@ class RowsUnderSchema:
                 f"which has {quoted_names([*table.first.names.values()]) or 'none'}; {_ADVICE}"
             )
         if lacked and not schema.retrieval:  # A query seldom has all that a document has.
-            self._warnings.append(lacked_warning(lacked, table.name))
+            known = {*map(table.key, self._known_names), *table.incidental}
+            ignored = [name for key, name in table.first.names.items() if key not in known]
+            self._warnings.append(lacked_warning(lacked, table.name, ignored))
         return [table.key(name) if key is None else key for name, key in keys.items()]
 
     def _feature_columns(self) -> list[tuple[str, Column]]:
@@ -256,8 +258,13 @@ class RowsUnderSchema:
         )
 
 
-def lacked_warning(lacked: list[str], table: str) -> str:
-    return f"The column(s) {quoted_names(lacked)} are not in {table}, and count as empty; {_ADVICE}"
+def lacked_warning(lacked: list[str], table: str, ignored: list[str]) -> str:
+    """`ignored` are the table's columns that the index does not know, which may be misspelt."""
+    unknown = f", and the index has no {quoted_names(ignored)}" if ignored else ""
+    return (
+        f"The column(s) {quoted_names(lacked)} are not in {table} and count as empty{unknown}; "
+        f"{_ADVICE}"
+    )
 
 
 def _with_date_order(scanned: Scan, key: str, column: Column, lenient: bool) -> Column:

@@ -13,6 +13,7 @@ from bsse.ingest.guarded_ids import Ids, restore_ids
 from bsse.ingest.scan import ScanContext, ScanRequest, scan
 from bsse.io.catalog import locate
 from bsse.io.inputs import Input, is_frame
+from bsse.io.locations import MissingInputError
 from bsse.io.output import unguard
 from bsse.io.splits import Splits
 from bsse.schema.columns import keys
@@ -30,7 +31,7 @@ def read_id_list(id_list: Any, schema: Schema, ids: Ids) -> tuple[pa.Array, pa.A
     if isinstance(id_list, pa.RecordBatchReader):  # An erasure reads its ids for each version.
         raise InputError("a RecordBatchReader can be read only once; pass its read_all() as ids")
     if isinstance(id_list, str | os.PathLike) or is_frame(id_list):
-        texts = _from_table(Input(locate(id_list), "the ids"), schema, ids)
+        texts = _from_table(Input(locate(id_list), "the table of ids"), schema, ids)
     else:
         texts = _from_sequence(id_list)
     if texts.null_count:
@@ -59,7 +60,11 @@ def _as_integers(texts: pa.Array) -> pa.Array:
 
 
 def _from_table(id_list: Input, schema: Schema, ids: Ids) -> pa.Array:
-    if not isinstance(splits := id_list.rows, Splits):
+    try:
+        splits = id_list.rows
+    except MissingInputError as error:  # An id is easily given in place of the file.
+        raise InputError(f"{error}; ids come in a file, one on each line, or in a list") from None
+    if not isinstance(splits, Splits):
         raise InputError(f"ids come in a table, and {splits.name} is none")
     id_column = schema.id_column or "id"
     names = splits.first.names

@@ -31,6 +31,8 @@ class OneRecord:
         )
         self._exact = {*self._names, schema.id_column}
         self._keys = {name_key(name) for name in self._exact if name}
+        not_features = [*schema.roles, *(column.name for column in schema.kept)]
+        self._known_keys = self._keys | {*map(name_key, not_features)}
 
     def read(self, query: Any) -> tuple[np.ndarray, pa.Table, int | str] | None:
         """The (1, width) features less the sketch, the values and the id. None if it cannot."""
@@ -52,7 +54,8 @@ class OneRecord:
                 features.append(encode_leniently(column, ".", "float64", problems, given))
                 numbers += features[-1:] * (column.kind != "category")
         if lacked:
-            self._warn(lacked_warning(lacked, "the queries"))
+            ignored = [name for name in query if name_key(name) not in self._known_keys]
+            self._warn(lacked_warning(lacked, "the table of queries", ignored))
         for warning in problems.warnings(schema):
             self._warn(warning)
         columns = {name: texts.slice(place, 1) for place, name in enumerate(self._names)}

@@ -73,7 +73,7 @@ def read_queries(
     Files of `spill_bytes` or more are parsed into a temporary folder, and not into memory. If the
     rows `are_stored` by an index, they must have every column, under the index's own names.
     """
-    queries = Input(_vector_as_row(data, schema), "the queries", flat_is_row=True)
+    queries = Input(_vector_as_row(data, schema), "the table of queries", flat_is_row=True)
     rows = RowsUnderSchema(
         queries, schema, decimal=decimal, map=map, answers=False, are_stored=are_stored
     )
@@ -89,7 +89,7 @@ def read_tests(
     map: Any = None,
 ) -> QueryRows:
     """Read all the test rows at once. Their label or targets are null where absent."""
-    tests = Input(data, "the test rows")
+    tests = Input(data, "the table of test rows")
     rows = RowsUnderSchema(tests, schema, Input.optional(meta, "meta"), decimal=decimal, map=map)
     batches = list(_batches(rows, None, sketcher, _log, SPLIT_BYTES))
     if not batches:

@@ -89,6 +89,10 @@ def locator(location: str) -> Callable[[str], str]:
     return lambda path: store_url + path.removeprefix(store_path)
 
 
+class MissingInputError(InputError):
+    """There is nothing at a location."""
+
+
 @contextmanager
 def reading(location: str, *faults: type[Exception]) -> Iterator[None]:
     """Turn a missing or forbidden file, and a reader's own `faults`, into an InputError."""
@@ -98,7 +102,7 @@ def reading(location: str, *faults: type[Exception]) -> Iterator[None]:
     except InputError:
         raise
     except (FileNotFoundError, NotADirectoryError):
-        raise InputError(f"{shown(location)} does not exist") from None
+        raise MissingInputError(f"{shown(location)} does not exist") from None
     except refused as error:
         # A full disk or a lost connection is no fault of the input.
         if not isinstance(error, PermissionError) and (

@@ -59,7 +59,7 @@ def run_dedupe(
 ) -> DedupeSummary:
     check_outputs(options)
     pairs, previous = (
-        Input.optional(options.pairs, "the pairs"),
+        Input.optional(options.pairs, "the table of pairs"),
         Input.optional(options.previous, "previous"),
     )
     previous_clusters = previous and ClusterRows(previous)

@@ -88,7 +88,7 @@ def run_join(
         )
     radius, prior, precision = _radius(version, options)
     scorer = _scorer(version, options.prior)
-    data = Input.optional(options.data, "the queries", flat_is_row=True)
+    data = Input.optional(options.data, "the table of queries", flat_is_row=True)
     rows = data and RowsUnderSchema(
         data, version.schema, decimal=options.decimal, map=options.map, answers=False
     )

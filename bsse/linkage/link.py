@@ -49,7 +49,7 @@ def run_link(
     limits: BlockingLimits = BlockingLimits(),  # noqa: B008
 ) -> LinkSummary:
     check_output(options.out, [options.data] if isinstance(options.data, str) else [])
-    data = Input(options.data, "the rows to link", flat_is_row=True)
+    data = Input(options.data, "the table to link", flat_is_row=True)
     rows = RowsUnderSchema(
         data, version.schema, decimal=options.decimal, map=options.map, answers=False
     )

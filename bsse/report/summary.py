@@ -112,8 +112,7 @@ def facts(findings: Findings) -> list[tuple[str, str]]:
     group = manifest.settings.get("group")
     grouped = f"; held out by {group}" if group else ""
     return [
-        ("Rows", f"{manifest.rows:,}, with {_features(manifest.feature_names)}"),
-        *([("Entities", _entities_line(findings.entities))] if findings.entities else ()),
+        *_size_lines(findings),
         ("Similar means", _similarity(manifest, training) + grouped),
         *([("Task", _task_line(training))] if training.task_reason else ()),
         ("Code", f"{counted(manifest.bits, 'bit')}; {recipe_name(training.recipe)}"),
@@ -132,8 +131,26 @@ def facts(findings: Findings) -> list[tuple[str, str]]:
             f"touching {percent(tables.touched)} of rows",
         ),
         *(_block_lines(findings.blocking, manifest.rows) if findings.blocking else ()),
-        ("Version", f"{manifest.version}, made {manifest.created[:16].replace('T', ' ')} UTC"),
+        _version_line(manifest),
     ]
+
+
+def changed_facts(findings: Findings) -> list[tuple[str, str]]:
+    """The lines that an append, a deletion or `resolve` can change, as none of them learns."""
+    warnings = (("Warning", text) for text in findings.manifest.warnings)
+    return [*_size_lines(findings), _version_line(findings.manifest), *warnings]
+
+
+def _size_lines(findings: Findings) -> list[tuple[str, str]]:
+    manifest = findings.manifest
+    return [
+        ("Rows", f"{manifest.rows:,}, with {_features(manifest.feature_names)}"),
+        *([("Entities", _entities_line(findings.entities))] if findings.entities else ()),
+    ]
+
+
+def _version_line(manifest: Manifest) -> tuple[str, str]:
+    return "Version", f"{manifest.version}, made {manifest.created[:16].replace('T', ' ')} UTC"
 
 
 def _entities_line(state: EntityState) -> str:

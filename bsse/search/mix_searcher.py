@@ -14,6 +14,7 @@ from bsse.search.loaded import Neighbours, ranks
 from bsse.search.mix_cells import CodedNeighbours, MixCells
 from bsse.search.mix_weights import Mix
 from bsse.search.rescoring import Rescoring, Scored, Unrounded
+from bsse.search.searcher import check_size
 from bsse.storage.versions import Version
 
 _LEAST_DEPTH = 10  # times k. An aspect's own depth allows for its own rounding, and not another's.
@@ -61,10 +62,8 @@ class MixSearcher:
         words, n_rows = self._joined(codes), self.cells.cells.n_rows
         weights = mix.for_queries(len(words))
         only = None if where is None else self._filters.subset(where)
-        if radius is None and len(words) * min(k, n_rows) > self._max_results:
-            raise InputError(
-                f"that is more than {self._max_results:,} results; lower k, or ask in batches"
-            )
+        if radius is None:
+            check_size(len(words), k, n_rows, self._max_results)
         if radius is not None and np.isnan(radius):
             raise InputError("radius must be a number")
         depth = k + (own_slots is not None)

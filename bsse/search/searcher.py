@@ -51,7 +51,7 @@ class Searcher:
         if radius is not None:
             neighbours = rows.find_within(codes, radius, self._max_results)
         else:
-            self._check_size(len(codes), k)
+            check_size(len(codes), k, self._version.manifest.rows, self._max_results)
             exact = exact or (where is not None and len(codes) < TUNING_QUERIES)
             neighbours = rows.find(codes, k if own_slots is None else k + 1, exact)
         if own_slots is None:
@@ -72,7 +72,7 @@ class Searcher:
         if radius is not None or not len(queries.codes) or not self.cells.n_rows:
             within = self.find(queries.codes, k, radius, exact, where, own_slots)
             return self.rescoring.score(queries, within)
-        self._check_size(len(queries.codes), k)
+        check_size(len(queries.codes), k, self._version.manifest.rows, self._max_results)
         wanted = min(k if own_slots is None else k + 1, self.cells.n_rows)
         if where is None and not exact:
             found = self.rescoring.find(queries, wanted)
@@ -115,12 +115,13 @@ class Searcher:
     def rescoring(self) -> Rescoring:
         return Rescoring(self._version.aspect, self.cells)
 
-    def _check_size(self, n_queries: int, k: int) -> None:
-        if n_queries * min(k, self._version.manifest.rows) > self._max_results:
-            raise InputError(
-                f"k = {k:,} for {n_queries:,} queries is more than {self._max_results:,} results; "
-                "lower k, or ask in batches"
-            )
+
+def check_size(n_queries: int, k: int, n_rows: int, max_results: int) -> None:
+    if n_queries * min(k, n_rows) > max_results:
+        raise InputError(
+            f"k = {k:,} for {n_queries:,} queries is more than {max_results:,} results; "
+            "lower k, or ask in batches"
+        )
 
 
 @lru_cache(8)

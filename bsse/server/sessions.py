@@ -13,7 +13,6 @@ from bsse.index import Index
 from bsse.ingest.answer_sheets import NO, UNSURE, YES
 from bsse.io.output import cell_text
 from bsse.linkage.active_learning.answer_file import AnswerFile
-from bsse.linkage.active_learning.differences import marked
 from bsse.linkage.active_learning.label_session import ROUND, LabelSession
 from bsse.linkage.active_learning.review_session import ReviewSession
 from bsse.linkage.pipeline import SMALL_ROWS
@@ -45,7 +44,7 @@ class Sessions:
         self._reviewing = WeakKeyDictionary[Index, ReviewSession]()
 
     def label(self, index: Index, body: "Labelling") -> dict[str, Any]:
-        version = index.version.by(self._by)
+        version = self._version(index)
         with self._lock:
             if (file := self._file(index)) is None:
                 raise InputError(_READ_ONLY)
@@ -61,7 +60,7 @@ class Sessions:
             return _question_view(version, session) | {"tally": file.tally}
 
     def review(self, index: Index, body: "Reviewing") -> dict[str, Any]:
-        version = index.version.by(self._by)
+        version = self._version(index)
         with self._lock:
             file = None if version.link else self._file(index)
             if index not in self._reviewing:
@@ -75,6 +74,12 @@ class Sessions:
             view = _cluster_view(version, session, _act(version, session, body))
             return view | {"can_decide": bool(file), "tally": file.tally if file else ""}
 
+    def _version(self, index: Index) -> Version:
+        if self._by is None and index.version.manifest.further_aspects:
+            names = ", ".join(index.version.aspects)
+            raise InputError(f"start `bsse api` with --by, to label or review one of: {names}")
+        return index.version.by(self._by)
+
     def _file(self, index: Index) -> AnswerFile | None:
         if not len(index):
             raise InputError("every row of this index has been deleted")
@@ -83,15 +88,15 @@ class Sessions:
         if index in self._files:
             self._files[index].reload()
         else:
-            self._files[index] = AnswerFile(index.version.by(self._by), self._path)
+            self._files[index] = AnswerFile(self._version(index), self._path)
         return self._files[index]
 
 
 def _question_view(version: Version, session: LabelSession) -> dict[str, Any]:
     question, progress = session.question(), session.progress()
     return {
-        "pair": list(question[0][1:]) if question else None,
-        "columns": [[name, *marked(left, right)] for name, left, right in question[1:]],
+        "pair": question.ids if question else None,
+        "columns": question.columns if question else [],
         "given": session.n_given,
         "round": ROUND,
         "matches": progress.matches,

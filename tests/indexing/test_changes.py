@@ -190,7 +190,12 @@ def test_a_folder_is_kept_in_step_and_clashes_are_counted(client, tmp_path):
         in run_bsse("append", out, folder, "--sync").stderr
     )
     (tmp_path / "ids.csv").write_text("p00380\np00381\n")  # Its first line is no header.
-    assert "deleted 2 row(s)" in run_bsse("delete", out, tmp_path / "ids.csv").stderr
+    deleted = run_bsse("delete", out, tmp_path / "ids.csv")
+    assert "deleted 2 row(s)" in deleted.stderr
+    titles = [line.split()[0] for line in deleted.stdout.splitlines()]
+    assert titles == ["Rows", "Version", "Buckets", "Report"]
+    with pytest.raises(bsse.InputError, match="p00007 does not exist; ids come in a file"):
+        bsse.delete(out, "p00007")
 
 
 def test_erasure_leaves_no_trace_of_a_record(client, tmp_path):

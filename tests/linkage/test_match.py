@@ -87,6 +87,10 @@ def test_a_dict_is_matched_as_its_table_is_and_may_lack_columns(index, arrivals,
     few = {name: whole[name] for name in ("first_name", "dob", "email")}
     assert index.match(few)["id"][0].as_py() in index.match(whole, k=10)["id"].to_pylist()
     assert "count as empty" in caplog.text
+    for misspelt in (few | {"town": "Leeds"}, [few | {"town": "Leeds"}, few]):
+        caplog.clear()
+        bsse.open_index(index.version.index.url).match(misspelt)
+        assert "count as empty, and the index has no 'town';" in caplog.text
     assert not len(index.match(dict.fromkeys(COLUMNS)))
     with pytest.raises(InputError, match="None of the index's columns"):
         index.match({"colour": "red"})

@@ -2,6 +2,12 @@
 
 from difflib import SequenceMatcher
 
+import pyarrow as pa
+
+from bsse.text.fields import Field
+from bsse.text.folding import fold
+from bsse.text.forms import respell
+
 _SHOWN_CHARACTERS = 600  # Two cells of this length still fit one screen.
 _LEAST_SHARED = 0.5  # Cells with less in common share letters by chance, and are marked whole.
 
@@ -9,12 +15,16 @@ Runs = list[tuple[str, bool]]
 """A cell in runs of characters, each with whether the other cell lacks it."""
 
 
-def marked(left: str, right: str) -> tuple[Runs, Runs]:
-    """Both cells, shortened if long. Case is not marked, nor is a cell beside an empty one."""
+def marked(left: str, right: str, field: Field | None = None) -> tuple[Runs, Runs]:
+    """Both cells, shortened if long. Case is not marked, nor is a cell beside an empty one.
+
+    Nor is what a matcher overlooks in their `field`: a placeholder, or a phone number's format.
+    """
+    is_overlooked = field is not None and _is_overlooked(left, right, field)
     left, right = _shortened(left), _shortened(right)
     # Some capitals become two characters, so each is lowered by itself, to keep the places.
     lowered = [[character.lower() for character in cell] for cell in (left, right)]
-    if not (left and right) or lowered[0] == lowered[1]:
+    if is_overlooked or not (left and right) or lowered[0] == lowered[1]:
         return [(left, False)], [(right, False)]
     matcher = SequenceMatcher(None, lowered[0], lowered[1], autojunk=False)
     if matcher.ratio() < _LEAST_SHARED:
@@ -32,6 +42,13 @@ def marked(left: str, right: str) -> tuple[Runs, Runs]:
             if start < stop
         ],
     )
+
+
+def _is_overlooked(left: str, right: str, field: Field) -> bool:
+    cells = respell(fold(pa.array([left, right]), field.folding), field.form).to_pylist()
+    if any(cell is None or cell in field.placeholders for cell in cells):
+        return True
+    return field.form in ("phone", "address") and cells[0] == cells[1]
 
 
 def _shortened(text: str) -> str:

@@ -10,6 +10,7 @@ from bsse.ingest import answer_sheets
 from bsse.io.output import cell_text
 from bsse.linkage.active_learning import suggest
 from bsse.linkage.active_learning.answer_file import AnswerFile, Edit, key_of
+from bsse.linkage.active_learning.differences import Runs, marked
 from bsse.linkage.active_learning.pool import QuestionPool
 from bsse.linkage.active_learning.selection import choose_questions
 from bsse.linkage.clustering.decisions import refuse_contradictions
@@ -36,6 +37,11 @@ class Question(NamedTuple):
         return cell_text(self.line["left"][0].as_py()), cell_text(self.line["right"][0].as_py())
 
 
+class ShownPair(NamedTuple):
+    ids: tuple[str, str]
+    columns: list[tuple[str, Runs, Runs]]  # Each one's name and two cells.
+
+
 class LabelSession:
     def __init__(self, version: Version, file: AnswerFile) -> None:
         self._version, self._file = version, file
@@ -60,18 +66,22 @@ class LabelSession:
         """The answers of this session, which `undo` can take back."""
         return len(self._given)
 
-    def question(self) -> list[tuple[str, str, str]]:
-        """The ids, and then each column's name and two cells. Empty when no pair is left."""
+    def question(self) -> ShownPair | None:
+        """The pair to ask about now. None when no pair is left."""
         self._drop_settled()
         if not self._queue:
             self._start_refit()
             self._take_refit()
         if not self._queue:
-            return []
+            return None
         cells = {name: cell_text(v) for name, v in self._queue[0].line.to_pylist()[0].items()}
         names = [name.removeprefix("left_") for name in cells if name.startswith("left_")]
-        ids = "id", cells["left"], cells["right"]
-        return [ids, *((name, cells[f"left_{name}"], cells[f"right_{name}"]) for name in names)]
+        fields = {field.name: field for field in self._version.schema.sketched_fields}
+        columns = [
+            (name, *marked(cells[f"left_{name}"], cells[f"right_{name}"], fields.get(name)))
+            for name in names
+        ]
+        return ShownPair(self._queue[0].ids, columns)
 
     def answer(self, verdict: int, ids: tuple[str, str] | None = None) -> None:
         """Answer the present question, or the pair with these `ids`, which a tab may show."""

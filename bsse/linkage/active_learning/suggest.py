@@ -84,7 +84,7 @@ def telling_first(version: Version, cells: dict[str, pa.Array]) -> dict[str, pa.
 
 def read_answers(version: Version, pairs: Any) -> AnsweredPairs:
     tables = StoredTables(version)
-    file = PairRows(Input(pairs, "the answers")).read()
+    file = PairRows(Input(pairs, "the table of answers")).read()
     listed = tables.pairs(file, tables.query_table, unknown="skip unless most")
     for warning in listed.warnings:
         logger.warning("%s", warning)
