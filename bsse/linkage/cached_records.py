@@ -34,8 +34,8 @@ class CachedRecords:
 
     def take(self, keys: np.ndarray) -> EncodedRecords:
         words, values = [], []
-        for chunk, places in self._by_chunk(keys):
-            rows = self._chunks[chunk]
+        chunks, by_chunk = zip(*self._by_chunk(keys), strict=True)
+        for rows, places in zip(self._chunks.each(chunks), by_chunk, strict=True):
             words.append(rows.words[places])
             if rows.values is not None:
                 # A slice is many times quicker to make than a copy.

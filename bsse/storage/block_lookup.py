@@ -61,8 +61,9 @@ class BlockLookup:
         # The search for the address after each finds where its block ends.
         bounds = np.column_stack([addresses, addresses + 1]).ravel()
         sizes, probes, counts, id_hashes = [0] * len(addresses), [], [], [buckets[:0]]
-        for group in np.flatnonzero(firsts < stops).tolist():
-            entries, first = self._entries[group], int(firsts[group])
+        wanted = np.flatnonzero(firsts < stops).tolist()
+        for group, entries in zip(wanted, self._entries.each(wanted), strict=True):
+            first = int(firsts[group])
             ends = iter(entries[0].searchsorted(bounds[2 * first : 2 * stops[group]]).tolist())
             for probe, (start, stop) in enumerate(zip(ends, ends, strict=True), first):
                 if start < stop:

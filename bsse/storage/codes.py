@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -22,6 +23,7 @@ from bsse.storage.names import (
     array_chunk_file,
     chunk_file,
 )
+from bsse.storage.read_ahead import read_ahead
 
 _SPAN_BYTES = 1 << 25  # Bounds the memory of a task's codes when they are long.
 _MIN_SPLIT_ROWS = 1 << 15  # For fewer rows, a second task costs more to start than it saves.
@@ -135,7 +137,8 @@ class CodeStore:
 
     def ids(self) -> Iterator[pa.Array]:
         """Yield every id, a chunk at a time."""
-        return (self.read_rows(c, ["id"])["id"].combine_chunks() for c in range(self.n_chunks))
+        chunks = read_ahead(partial(self.read_rows, columns=["id"]), range(self.n_chunks))
+        return (chunk["id"].combine_chunks() for chunk in chunks)
 
     def rows_name(self, chunk: int) -> str:
         return chunk_file(ROWS, chunk)

@@ -5,7 +5,7 @@ that a look-up or a small change opens few files.
 """
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +24,7 @@ from bsse.storage.names import (
     NEXT_ENTITY,
     chunk_file,
 )
+from bsse.storage.read_ahead import read_ahead
 from bsse.storage.versions import Version
 
 PART_SLOTS = 2**16
@@ -98,7 +99,7 @@ class StoredEntities:
         return {name: self.version.manifest.files[name]}
 
     def parts(self, columns: list[str] | None = None) -> Iterator[pa.Table]:
-        return (self.part(number, columns) for number in part_numbers(self.version))
+        return read_ahead(partial(self.part, columns=columns), part_numbers(self.version))
 
     @cached_property
     def decisions(self) -> AnsweredPairs:

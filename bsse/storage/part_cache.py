@@ -1,9 +1,11 @@
 """Keeping the parts of an index that were last used, within a limit of memory."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from threading import Lock
 from typing import Generic, Protocol, TypeVar
+
+from bsse.storage.read_ahead import read_ahead
 
 
 class Sized(Protocol):
@@ -35,3 +37,9 @@ class PartCache(Generic[Key, Part]):
             while self._free_bytes < 0:
                 self._free_bytes += self._parts.popitem(last=False)[1].nbytes
         return part
+
+    def each(self, keys: Sequence[Key]) -> Iterator[Part]:
+        """These parts in turn. Threads are started only if several must be read."""
+        if sum(key not in self._parts for key in keys) > 1:
+            return read_ahead(self.__getitem__, keys)
+        return map(self.__getitem__, keys)

@@ -1,7 +1,8 @@
 """Giving clusters the ids of the entities that they were, and listing what changed."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,6 +17,10 @@ from bsse.storage.entities import (
     part_numbers,
     write_part,
 )
+from bsse.storage.read_ahead import read_ahead
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
 
 # An entity's heir is the cluster with most of its rows. Of several entities with one heir, the one
 # that gave it most rows lasts. In a tie, a row that was replaced is the one that has moved.
@@ -77,13 +82,20 @@ def write_entities(
         database.execute(_SUCCESSION)
         database.execute(_NEW, [first_new])
         database.execute(_ROWS)
-        for number in part_numbers(version):
-            span = f"{number * PART_SLOTS} AND {(number + 1) * PART_SLOTS - 1}"
-            query = f"FROM resolved WHERE row BETWEEN {span}"
-            rows = pa.concat_tables(results(database, query)).cast(part_columns(version))
-            if not len(rows) and part_file(number) in version.manifest.files:
-                files |= before.link_part(number, folder)
-                continue
-            others = before.part(number).filter(~pc.field("row").isin(rows["row"]))
-            files |= write_part(folder, number, pa.concat_tables([rows, others]).sort_by("row"))
+        write = partial(_write_part, before, database, folder)
+        for written in read_ahead(write, part_numbers(version)):
+            files |= written
         return Named(files, pa.concat_tables(results(database, _CHANGES)))
+
+
+def _write_part(
+    before: StoredEntities, database: "DuckDBPyConnection", folder: Folder, number: int
+) -> Checksums:
+    span = f"{number * PART_SLOTS} AND {(number + 1) * PART_SLOTS - 1}"
+    with database.cursor() as cursor:  # Each thread needs its own.
+        rows = pa.concat_tables(results(cursor, f"FROM resolved WHERE row BETWEEN {span}"))
+    rows = rows.cast(part_columns(before.version))
+    if not len(rows) and part_file(number) in before.version.manifest.files:
+        return before.link_part(number, folder)
+    others = before.part(number).filter(~pc.field("row").isin(rows["row"]))
+    return write_part(folder, number, pa.concat_tables([rows, others]).sort_by("row"))

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from bsse.execution.runner import Runner
 from bsse.linkage.blocking.stored_rows import candidates_of_stored
@@ -56,8 +57,12 @@ class Increment:
         """Scattered rows lie in every chunk, and each step needs some more of them."""
         return CachedRecords(self.version, _CACHE_BYTES)
 
+    @cached_property
+    def _stored(self) -> StoredEntities:
+        return StoredEntities(self.version)
+
     def _queries(self) -> np.ndarray:
-        parts = StoredEntities(self.version).parts(["row", "stale"])
+        parts = self._stored.parts(["row", "stale"])
         stale = [part["row"].filter(part["stale"]).to_numpy() for part in parts]
         return np.array(self._whole_entities(np.concatenate([self.decided, *stale]))["row"])
 
@@ -88,7 +93,7 @@ class Increment:
         places = keys.searchsorted(scored.pairs[~matched, 0])
         np.maximum.at(rejected, places, scored.probabilities[~matched])
         firsts, probabilities = clusterer.cluster(records, keys, matches, rejected)
-        columns = [keys, rows["id"], firsts, probabilities]
+        columns = [keys, self._ids(keys), firsts, probabilities]
         return pa.table(columns, ["row", "id", "first", "probability"])
 
     def _touched(self, keys: np.ndarray) -> pa.Table:
@@ -104,13 +109,16 @@ class Increment:
             keys = np.append(rows["row"], lacking)
 
     def _whole_entities(self, keys: np.ndarray) -> pa.Table:
-        """The `row`, `id` and `entity` of these rows, and of the others in their entities."""
-        stored = StoredEntities(self.version)
-        entities = np.setdiff1d(stored.entities_at(keys).fill_null(NO_ENTITY), NO_ENTITY)
+        """The `row` and `entity` of these rows, and of the others in their entities."""
+        rows, entities = pa.array(keys), self._stored.entities_at(keys).drop_null()
         return pa.concat_tables(
-            part.filter(np.isin(part["row"], keys) | np.isin(entity_numbers(part), entities))
-            for part in stored.parts(["row", "id", "entity"])
+            part.filter(pc.or_(pc.is_in(part["row"], rows), pc.is_in(part["entity"], entities)))
+            for part in self._stored.parts(["row", "entity"])
         )
+
+    def _ids(self, keys: np.ndarray) -> pa.ChunkedArray:
+        rows, parts = pa.array(keys), self._stored.parts(["row", "id"])
+        return pa.concat_tables(part.filter(pc.is_in(part["row"], rows)) for part in parts)["id"]
 
 
 def _paths(entities: np.ndarray) -> np.ndarray:
