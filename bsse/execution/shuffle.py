@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from bsse.folder import Folder
 from bsse.kernels.hamming import group_order
+from bsse.read_ahead import read_ahead
 
 _SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)  # Fibonacci hashing spreads near keys over the shards.
 
@@ -43,11 +44,13 @@ def send_to(
 
 def receive(folder: Folder, names: Iterable[str], shard: int) -> pa.RecordBatch:
     """Read one shard's rows from the files `names`, in that order."""
-    batches = []
-    for name in names:
+
+    def read(name: str) -> pa.RecordBatch:
         path = folder.path(name)
         with (
             pa.OSFile(path) if folder.is_local else folder.fs.open(path, cache_type="none") as file
         ):
-            batches.append(pa.ipc.open_file(file).get_batch(shard))
-    return pa.concat_batches(batches)
+            return pa.ipc.open_file(file).get_batch(shard)
+
+    # In an object store each file takes four requests, whose waits had better overlap.
+    return pa.concat_batches([*(map if folder.is_local else read_ahead)(read, list(names))])

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bsse.folder import Checksums, Folder
+from bsse.read_ahead import read_ahead
 from bsse.storage.arrays import StoredArray, no_deleted_slots
 from bsse.storage.files import read_checked
 from bsse.storage.names import (
@@ -23,7 +24,6 @@ from bsse.storage.names import (
     array_chunk_file,
     chunk_file,
 )
-from bsse.storage.read_ahead import read_ahead
 
 _SPAN_BYTES = 1 << 25  # Bounds the memory of a task's codes when they are long.
 _MIN_SPLIT_ROWS = 1 << 15  # For fewer rows, a second task costs more to start than it saves.

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from bsse.errors import InputError
 from bsse.folder import Checksums, Folder
+from bsse.read_ahead import read_ahead
 from bsse.settings import Strict
 from bsse.storage.answers import AnsweredPairs
 from bsse.storage.codes import parquet_bytes, parquet_table
@@ -24,7 +25,6 @@ from bsse.storage.names import (
     NEXT_ENTITY,
     chunk_file,
 )
-from bsse.storage.read_ahead import read_ahead
 from bsse.storage.versions import Version
 
 PART_SLOTS = 2**16

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from threading import Lock
 from typing import Generic, Protocol, TypeVar
 
-from bsse.storage.read_ahead import read_ahead
+from bsse.read_ahead import read_ahead
 
 
 class Sized(Protocol):

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from bsse.folder import Checksums, Folder
 from bsse.linkage.database import results, scratch_database
+from bsse.read_ahead import read_ahead
 from bsse.storage.entities import (
     PART_SLOTS,
     StoredEntities,
@@ -17,7 +18,6 @@ from bsse.storage.entities import (
     part_numbers,
     write_part,
 )
-from bsse.storage.read_ahead import read_ahead
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
