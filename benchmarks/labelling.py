@@ -12,6 +12,7 @@ import subprocess
 import tempfile
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import islice, product
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +28,7 @@ from bsse.linkage.active_learning.suggest import sheet_of
 from bsse.linkage.blocking.nearest_codes import SampledCandidates
 from bsse.settings import RunSettings
 
-PARTS = ("answers", "peers", "round")
+PARTS = ("hundred", "answers", "peers", "round")
 ROUND, ROUNDS, SLIPS = 50, 4, 0.05
 PLOTTED = (50, 100, 200)
 RANDOM_DEPTH = 10  # Among more of a row's candidates, a random one is hardly ever a match.
@@ -96,6 +97,17 @@ class Trial:
             if own.any():
                 found |= {f"{name}: stated": stated[own].mean(), f"{name}: true": truth[own].mean()}
         return found
+
+
+def hundred(data: Path, work: Path, options) -> None:
+    """Only the first two rounds, which is quick enough for every set."""
+    print("Set | Seed | F1 with no answers | 50 | 100")
+    with connect(RunSettings(workers=2)) as client:
+        for name, seed in product(options.sets, options.seeds):
+            trial = Trial(read(data / name, "rows"), work, seed, client)
+            figures = [trial.f1(plain := trial.build("plain", method="plain"))]
+            figures += [trial.f1(index) for _, index in islice(trial.rounds(plain, "right", 0), 2)]
+            print(name, seed, *(f"{f1:.3f}" for f1 in figures), sep=" | ", flush=True)
 
 
 def answers(data: Path, work: Path, options) -> None:
@@ -175,7 +187,7 @@ def main() -> None:
     options = parser.parse_args()
     logging.getLogger("bsse").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory() as scratch:
-        for name, part in zip(PARTS, (answers, peers, timed_round), strict=True):
+        for name, part in zip(PARTS, (hundred, answers, peers, timed_round), strict=True):
             if name in options.only:
                 part(options.data / "matching", Path(scratch) / "work", options)
 

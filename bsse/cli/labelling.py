@@ -93,7 +93,7 @@ def _converse(session: "LabelSession", file: "AnswerFile", console: "Console") -
             session.answer(verdicts[key])
         elif not session.undo():
             console.print("There is nothing to undo.")
-    console.print("No pair is left to ask about.")
+    console.print(inert(session.why_none))
 
 
 def _next_key() -> str:

@@ -38,7 +38,8 @@ def run_delete(options: DeleteOptions, runtime: Runtime) -> Outcome:
             raise InputError(_ROW_NUMBERS_DO_NOT_LAST)
         written, rows = named_rows(old, options.ids)
         if unknown := written.filter(rows < 0).unique():
-            count, where = f"{len(unknown):,}", "current version" if erase else "index"
+            count = f"{len(unknown):,}"
+            where = "current version, and are sought in earlier ones" if erase else "index"
             logger.warning(
                 "%s id(s) are not in the %s, such as %r", count, where, unknown[0].as_py()
             )
@@ -88,7 +89,8 @@ def _erase(lock: IndexLock, outcome: Outcome, ids: Any) -> None:
     others = set(version_names(lock.folder)) - {outcome.version.manifest.version}
     if outcome.changed or any(_may_hold(lock.folder, name, ids) for name in others):
         lock.folder.write(ERASED, b"")
-        logger.warning("erased, with the version(s) %s", ", ".join(remove_earlier(lock)))
+        removed = ", ".join(remove_earlier(lock))
+        logger.warning("erased, with the version(s) %s; no version holds these ids now", removed)
     else:
         logger.info("no version holds any of the ids, so none was removed")
 

@@ -63,7 +63,7 @@ def _from_table(id_list: Input, schema: Schema, ids: Ids) -> pa.Array:
     try:
         splits = id_list.rows
     except MissingInputError as error:  # An id is easily given in place of the file.
-        raise InputError(f"{error}; ids come in a file, one on each line, or in a list") from None
+        raise InputError(f"{error}; ids come in a file, one on each line") from None
     if not isinstance(splits, Splits):
         raise InputError(f"ids come in a table, and {splits.name} is none")
     id_column = schema.id_column or "id"

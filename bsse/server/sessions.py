@@ -13,6 +13,7 @@ from bsse.index import Index
 from bsse.ingest.answer_sheets import NO, UNSURE, YES
 from bsse.io.output import cell_text
 from bsse.linkage.active_learning.answer_file import AnswerFile
+from bsse.linkage.active_learning.differences import is_overlooked
 from bsse.linkage.active_learning.label_session import ROUND, LabelSession
 from bsse.linkage.active_learning.review_session import ReviewSession
 from bsse.linkage.pipeline import SMALL_ROWS
@@ -97,6 +98,7 @@ def _question_view(version: Version, session: LabelSession) -> dict[str, Any]:
     return {
         "pair": question.ids if question else None,
         "columns": question.columns if question else [],
+        "why_none": session.why_none,
         "given": session.n_given,
         "round": ROUND,
         "matches": progress.matches,
@@ -169,6 +171,16 @@ def _cluster_view(version: Version, session: ReviewSession, key: int | None) -> 
     views = iter(row_views(version, np.concatenate(groups)))
     queue, rows, outsiders = ([next(views) for _ in group] for group in groups)
     compared = {column.name for column in version.schema.columns}
+    merged = {name: cell_text(cell) for name, cell in cluster.merged.items()}
+    fields = {field.name: field for field in version.schema.sketched_fields}
+    for row in (*rows, *outsiders):
+        row["overlooked"] = [
+            name
+            for name, text in row["cells"]
+            if name in fields
+            and text != merged.get(name, text)
+            and is_overlooked(text, merged[name], fields[name])
+        ]
     return view | {
         "queue": [
             {"id": row["id"], "title": _title(row, compared), "size": size, "probability": chance}
@@ -178,7 +190,7 @@ def _cluster_view(version: Version, session: ReviewSession, key: int | None) -> 
         ],
         "cluster": {
             "size": cluster.size,
-            "merged": [[name, cell_text(cell)] for name, cell in cluster.merged.items()],
+            "merged": list(merged.items()),
             "rows": _with(rows, probability=cluster.probabilities),
             "outsiders": _with(
                 outsiders,

@@ -175,14 +175,18 @@ def test_a_rebuild_with_other_ids_retires_every_entity(folder, resolved, caplog)
     assert bsse.resolve(folder) and entities(folder).min() > before.max()
 
 
-def test_a_decision_that_contradicts_the_stored_ones_is_refused_and_one_can_be_withdrawn(folder):
+def test_a_decision_that_contradicts_the_stored_ones_is_refused_and_one_can_be_withdrawn(
+    folder, caplog
+):
     a, b, c = (of_size(entities(folder), 1, place)[1][0] for place in range(3))
     decide(folder, [a, b], [b, c], True)
     clusters = bsse.open_index(folder).dedupe().to_pandas().set_index("id").cluster
     assert clusters[a] == clusters[b] == clusters[c]
     with pytest.raises(bsse.InputError, match=r"must be apart.*stored decisions"):
         decide(folder, [a], [c], False)
+    assert "withdraws" not in caplog.text
     after = decide(folder, [b], [a], "?")
+    assert "a ? withdraws 1 stored decision" in caplog.text
     assert after[a] != after[b] == after[c]
 
 

@@ -238,3 +238,16 @@ def test_review_changes_its_mind_keeps_rules_and_keeps_what_others_saved(built, 
     late = http.post("page/label", json={"action": "no", "pair": three[1:]})
     assert late.status_code == 422 and "must be apart" in late.text
     assert len(saved(answers)) == 2
+
+
+def test_review_overlooks_formats_and_label_says_why_it_has_no_question(tmp_path):
+    rows = TRUTH[:150].reset_index(drop=True)
+    one, other = next(own for own in rows.groupby("entity").indices.values() if len(own) == 2)
+    rows["phone"] = [f"(020) 7946 {entity:04}" for entity in rows.entity]
+    rows.loc[other, "phone"] = f"+44 20 7946-{rows.entity[other]:04}"
+    bsse.build(rows, tmp_path / "index", id="id", label="entity", task="entities", bits=128)
+    http, _ = in_process(tmp_path / "index", tmp_path / "answers.csv")
+    shown = http.post("page/review", json={"action": "show", "id": rows.id[one]}).json()
+    assert sum("phone" in row["overlooked"] for row in shown["cluster"]["rows"]) == 1
+    asked = http.post("page/label", json={"action": "show"}).json()
+    assert asked["pair"] is None and "both have a label in 'entity'" in asked["why_none"]

@@ -18,13 +18,13 @@ Runs = list[tuple[str, bool]]
 def marked(left: str, right: str, field: Field | None = None) -> tuple[Runs, Runs]:
     """Both cells, shortened if long. Case is not marked, nor is a cell beside an empty one.
 
-    Nor is what a matcher overlooks in their `field`: a placeholder, or a phone number's format.
+    Nor is a difference that a matcher overlooks in their `field`.
     """
-    is_overlooked = field is not None and _is_overlooked(left, right, field)
+    is_unmarked = field is not None and is_overlooked(left, right, field)
     left, right = _shortened(left), _shortened(right)
     # Some capitals become two characters, so each is lowered by itself, to keep the places.
     lowered = [[character.lower() for character in cell] for cell in (left, right)]
-    if is_overlooked or not (left and right) or lowered[0] == lowered[1]:
+    if is_unmarked or not (left and right) or lowered[0] == lowered[1]:
         return [(left, False)], [(right, False)]
     matcher = SequenceMatcher(None, lowered[0], lowered[1], autojunk=False)
     if matcher.ratio() < _LEAST_SHARED:
@@ -44,7 +44,8 @@ def marked(left: str, right: str, field: Field | None = None) -> tuple[Runs, Run
     )
 
 
-def _is_overlooked(left: str, right: str, field: Field) -> bool:
+def is_overlooked(left: str, right: str, field: Field) -> bool:
+    """Whether one cell is a placeholder, or both are one phone number or address."""
     cells = respell(fold(pa.array([left, right]), field.folding), field.form).to_pylist()
     if any(cell is None or cell in field.placeholders for cell in cells):
         return True

@@ -66,6 +66,10 @@ class LabelSession:
         """The answers of this session, which `undo` can take back."""
         return len(self._given)
 
+    @property
+    def why_none(self) -> str:
+        return f"No pair is left to ask about{suggest.why_few(self._version)}."
+
     def question(self) -> ShownPair | None:
         """The pair to ask about now. None when no pair is left."""
         self._drop_settled()

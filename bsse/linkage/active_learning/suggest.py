@@ -36,7 +36,7 @@ def suggest(version: Version, n: int, pairs: Any = None) -> pa.Table:
         pool = pool.refitted(answers)
     places = choose_questions(pool, answers, n, knows_nothing(version, answers), seed_of(version))
     if len(places) < n:
-        logger.warning("only %d unanswered pair(s) were found", len(places))
+        logger.warning("only %d unanswered pair(s) were found%s", len(places), why_few(version))
     return sheet_of(version, pool.pairs[places])
 
 
@@ -50,6 +50,12 @@ def pool_for(version: Version, answers: AnsweredPairs, n_questions: int) -> Ques
         is_labelled = np.array([cell not in (None, "", []) for cell in labels], bool)
         pool.open[is_labelled[places].all(axis=1)] = False
     return pool
+
+
+def why_few(version: Version) -> str:
+    """The end of a sentence that says that the questions have run out."""
+    label = version.schema.label
+    return f", as two rows that both have a label in {label!r} need no answer" if label else ""
 
 
 def seed_of(version: Version) -> int:

@@ -15,6 +15,7 @@ from bsse.storage.answers import AnsweredPairs
 from bsse.storage.row_keys import INDEX, are_among, pair_numbers
 from bsse.storage.stored_tables import StoredTables
 from bsse.storage.versions import Version
+from bsse.words import counted
 
 logger = logging.getLogger("bsse")
 
@@ -37,6 +38,9 @@ def read_decisions(version: Version, given: Input | None, stored: AnsweredPairs)
     answers = answers._replace(pairs=np.sort(answers.pairs, axis=1))
     standing = stored.take(are_listed(stored, answers) | ~are_among(stored.pairs, answers.pairs))
     answers = answers.decided
+    withdrawn = ~are_among(stored.pairs, np.vstack([standing.pairs, answers.pairs]))
+    if n_withdrawn := int(withdrawn.sum()):
+        logger.warning("a ? withdraws %s", counted(n_withdrawn, "stored decision"))
     answers = answers.take(np.sort(np.unique(_numbers(answers)[0], return_index=True)[1]))
     decisions = standing.plus(answers.take(~are_listed(answers, standing)))
     refuse_contradictions(version, decisions, len(standing.pairs), file.table.name)

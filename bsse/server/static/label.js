@@ -6,7 +6,7 @@ import { announce, counted, fill, h, heading, keyButton, showTop, waiting } from
 export async function label(view, about) {
   const title = heading("Are these the same?", about.answers && `Each answer is saved to ${about.answers} at once.`);
   if (!about.answers) {
-    const command = h("code", {}, "--answers answers.csv");
+    const command = h("code", {}, `--answers answers.csv${about.aspects.length > 1 ? " --by ASPECT" : ""}`);
     return fill(view, title, h("p", { class: "card" }, "The page only reads. To label, start the server with ", command, "."));
   }
   const body = h("div", { class: "split" });
@@ -16,7 +16,7 @@ export async function label(view, about) {
   async function send(action, pair) {
     const state = await ask("page/label", { action, pair });
     const act = (next) => () => turn(() => send(next, state.pair));
-    fill(body, questionCard(state, act), progressCard(state, about));
+    fill(body, questionCard(state, act), (state.pair || state.tally) && progressCard(state, about));
     showTop(body);
     if (action !== "show") announce(`${action === "undo" ? "Taken back" : "Saved"}. ${spoken(state)}`);
   }
@@ -35,10 +35,10 @@ function spoken({ pair, columns }) {
   return `Next: ${pair.join(" and ")}, which differ in ${odd.join(", ") || "nothing"}.`;
 }
 
-function questionCard({ pair, columns, given }, act) {
+function questionCard({ pair, columns, given, why_none }, act) {
   const undo = keyButton("Undo", "u", { onclick: act("undo"), disabled: !given });
   if (!pair) {
-    return h("section", { class: "card" }, h("p", { tabindex: -1 }, "No pair is left to ask about."), undo);
+    return h("section", { class: "card" }, h("p", { tabindex: -1 }, why_none), undo);
   }
   const side = (runs) =>
     text(runs)

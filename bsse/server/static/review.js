@@ -50,7 +50,10 @@ function clusterCard(state, about, act, undo) {
       {},
       rowHeader(row.id),
       cell("Match", chance),
-      row.cells.map(([name, text]) => cell(name, differ(text, merged.get(name)) ? h("mark", {}, text) : text)),
+      row.cells.map(([name, text]) => {
+        const isOdd = differ(text, merged.get(name)) && !row.overlooked.includes(name);
+        return cell(name, isOdd ? h("mark", {}, text) : text);
+      }),
       cell(null, state.can_decide && button, { class: "actions" }),
     );
   const small = (text, label, request) =>
