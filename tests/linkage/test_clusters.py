@@ -2,6 +2,7 @@ from itertools import combinations
 from types import SimpleNamespace
 
 import numpy as np
+import pyarrow as pa
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.cluster.hierarchy import fcluster, linkage
@@ -16,8 +17,10 @@ from bsse.linkage.clustering.mean_linkage import (
     components,
     mean_linkage,
 )
+from bsse.linkage.comparisons.sparse_records import are_sparse_look_alikes
 from bsse.linkage.rules import RuleValues
 from bsse.linkage.scoring.candidate_scoring import score_candidates
+from bsse.text.fields import Field, Records
 
 NONE = np.zeros((0, 2), np.int64)
 
@@ -28,7 +31,7 @@ def clusters_of(truth, matches, together=NONE, apart=NONE, rules=None):
 
     scored = ScoredPairs(np.array(matches), score(np.array(matches)))
     constraints = Constraints(np.array(together), np.array(apart))
-    return cluster(scored, constraints, rules or RuleValues.none(len(truth)), score, 0.5)
+    return cluster(scored, constraints, rules or RuleValues.none(len(truth)), score, 0.5, True)
 
 
 def least_gap(scores, tree):
@@ -67,6 +70,29 @@ def test_a_long_chain_of_entities_with_one_wrong_match_between_each_falls_apart(
     # A wrong match that is surer than the right ones takes its two rows, but still chains nothing.
     truth[steps[4::5, 0], steps[4::5, 1]] = 0.999
     assert np.bincount(clusters_of(truth, steps)[0]).max() <= 10
+
+
+def test_no_two_clusters_match_on_average_though_wrong_matches_chain_the_table():
+    rng, entities = np.random.default_rng(0), np.arange(1200) // 12
+    same = entities[:, None] == entities
+    truth = np.where(same, squareform(rng.uniform(0.6, 1, 1200 * 1199 // 2)), 0.001)
+    wrong = rng.integers(1200, size=(300, 2))
+    wrong = wrong[~same[*wrong.T]]
+    truth[*wrong.T] = truth[*wrong.T[::-1]] = 0.9
+    right = np.argwhere(np.triu(same, 1) & (rng.random(same.shape) < 0.5))
+    found = clusters_of(truth, np.vstack([right, wrong]))[0]
+    members = (found[:, None] == np.unique(found)) / np.bincount(found)[found, None]
+    assert np.triu(members.T @ truth @ members, 1).max() < 0.5
+
+
+def test_sparse_rows_are_look_alikes_only_if_they_match_each_other():
+    values = pa.table({"name": ["ann"] * 20 + [None] * 20, "city": ["leeds"] * 40})
+    records = Records((Field("name", "text"), Field("city", "text")), values)
+    path = np.column_stack([np.arange(39), np.arange(1, 40)])
+    assert are_sparse_look_alikes(records, path, 2, True).tolist() == [False] * 20 + [True] * 20
+    each_with_a_full_row = np.vstack([path[:19], np.arange(40).reshape(2, 20).T])
+    assert not are_sparse_look_alikes(records, each_with_a_full_row, 2, True).any()
+    assert are_sparse_look_alikes(records, each_with_a_full_row, 2, False).sum() == 20
 
 
 def test_an_entity_of_hundreds_stays_whole_when_only_a_path_was_proposed():

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bsse.linkage.clustering.mean_linkage import Constraints, ScoredPairs, cluster, components
+from bsse.linkage.clustering.mean_linkage import Constraints, ScoredPairs, cluster
 from bsse.linkage.records import RecordSource
 from bsse.linkage.rules import RuleValues
 from bsse.linkage.scoring.scorer import Scorer
@@ -27,7 +27,7 @@ class Clusterer:
         of each row's pairs that are no match.
         """
         pairs = keys.searchsorted(matches.pairs)
-        excluded = self.scorer.unreliable_rows(source, keys, components(pairs, len(keys)))
+        excluded = self.scorer.unreliable_rows(source, keys, pairs)
         kept = ~excluded[pairs].any(axis=1)
         rules = RuleValues.none(len(keys))
         if self.schema.has_rules:
@@ -38,6 +38,7 @@ class Clusterer:
             rules,
             lambda places: self.scorer.probabilities(source, keys[places]),
             self.threshold,
+            rejoin=self.scorer.allows_for_chains,
         )
         alone = np.bincount(firsts)[firsts] == 1
         probabilities[alone] = np.minimum(probabilities, 1 - rejected)[alone]

@@ -8,18 +8,17 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.special import logit
 
+from bsse.linkage.clustering.pair_samples import ALL_PAIRS, SCRAMBLE, pairs_between, pairs_inside
 from bsse.linkage.rules import RuleValues
 
 TIE_DECIMALS = 3
 """Means that agree to so many decimals count as ties, so that many clusters merge in one round."""
 
-_ALL_PAIRS = 40  # In a group of up to so many rows, every pair is scored.
-_PARTNERS = 16  # In a larger one, each row is scored with so many others, at random.
 _ROUNDS = 4  # The parts of a large group are sampled again at most so many times.
+_REJOINING_ROUNDS = 6  # Each can double a cluster, and an entity is seldom cut into more parts.
 _LONE_ROW_POWER = 2  # A lone row joins a cluster from this power of the threshold on.
 _SUREST = 1 - 1e-12  # This keeps log odds finite.
 _TIED_ODDS = 100  # Log odds are divided by this, so that those within a tenth are ties.
-_SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)  # Multiplying by this gives a fixed random order.
 
 
 class ScoredPairs(NamedTuple):
@@ -28,7 +27,9 @@ class ScoredPairs(NamedTuple):
 
     def inside(self, groups: np.ndarray) -> "ScoredPairs":
         """The pairs whose two rows are in one group."""
-        kept = groups[self.pairs[:, 0]] == groups[self.pairs[:, 1]]
+        return self.take(groups[self.pairs[:, 0]] == groups[self.pairs[:, 1]])
+
+    def take(self, kept: np.ndarray) -> "ScoredPairs":
         return ScoredPairs(self.pairs[kept], self.probabilities[kept])
 
 
@@ -56,6 +57,7 @@ def cluster(
     rules: RuleValues,
     score: Callable[[np.ndarray], np.ndarray],
     threshold: float,
+    rejoin: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each row's cluster, as its first row, and its mean probability with that cluster's others.
 
@@ -65,23 +67,40 @@ def cluster(
     n_rows, apart = rules.hashes.shape[1], constraints.apart
     groups = components(np.vstack([matches.pairs, constraints.together]), n_rows)
     numbers, firsts = np.unique(_numbered(matches.pairs, n_rows), return_index=True)
-    scores, unsettled = matches.probabilities[firsts], np.ones(n_rows, bool)
+    scored = ScoredPairs(_pairs_of(numbers, n_rows), matches.probabilities[firsts])
+
+    def also_scored(scored: ScoredPairs, pairs: np.ndarray) -> ScoredPairs:
+        numbers = np.setdiff1d(_numbered(pairs, n_rows), _numbered(scored.pairs, n_rows))
+        new = _pairs_of(numbers, n_rows)
+        return ScoredPairs(
+            np.vstack([scored.pairs, new]), np.append(scored.probabilities, score(new))
+        )
+
+    in_large_group, unsettled = np.bincount(groups)[groups] > ALL_PAIRS, np.ones(n_rows, bool)
     for _ in range(_ROUNDS):
-        new = np.setdiff1d(_numbered(_pairs_inside(groups, unsettled), n_rows), numbers)
-        numbers = np.append(numbers, new)
-        scores = np.append(scores, score(np.column_stack(np.divmod(new, n_rows))))
-        scored = ScoredPairs(np.column_stack(np.divmod(numbers, n_rows)), scores)
+        scored = also_scored(scored, pairs_inside(groups, unsettled))
         clusters = mean_linkage(np.arange(n_rows), scored.inside(groups), apart, rules, threshold)
         # A large group had only a sample of its pairs scored, so its parts are looked at again.
         sizes = np.bincount(groups)[groups]
-        unsettled = (sizes > _ALL_PAIRS) & (np.bincount(clusters)[clusters] < sizes)
+        unsettled = (sizes > ALL_PAIRS) & (np.bincount(clusters)[clusters] < sizes)
         groups = clusters
         if not unsettled.any():
             break
+    # Those samples also cut through entities, whose parts still have matches between them.
+    for _ in range(_REJOINING_ROUNDS if rejoin and in_large_group.any() else 0):
+        ends = groups[scored.pairs]
+        is_open = in_large_group[ends[:, 0]] & (ends[:, 0] != ends[:, 1])
+        linked = np.unique(_numbered(ends[is_open & (scored.probabilities >= threshold)], n_rows))
+        scored = also_scored(scored, pairs_between(groups, _pairs_of(linked, n_rows)))
+        between = scored.take(np.isin(_numbered(groups[scored.pairs], n_rows), linked))
+        clusters = mean_linkage(groups, between, apart, rules, threshold, most_rounds=1)
+        if np.array_equal(clusters, groups):
+            break
+        groups = clusters
     groups = _joined_by_steward(groups, scored, constraints, rules, threshold)
     certain = components(constraints.together, n_rows)[scored.pairs]
-    scores[certain[:, 0] == certain[:, 1]] = 1
-    scores[np.isin(numbers, _numbered(apart, n_rows))] = 0
+    scored.probabilities[certain[:, 0] == certain[:, 1]] = 1
+    scored.probabilities[np.isin(_numbered(scored.pairs, n_rows), _numbered(apart, n_rows))] = 0
     groups = _reassigned(groups, scored, constraints, rules, threshold)
     return groups, _confidence(groups, scored)
 
@@ -108,25 +127,30 @@ def _joined_by_steward(
 
 
 def mean_linkage(
-    start: np.ndarray, scored: ScoredPairs, apart: np.ndarray, rules: RuleValues, threshold: float
+    start: np.ndarray,
+    scored: ScoredPairs,
+    apart: np.ndarray,
+    rules: RuleValues,
+    threshold: float,
+    most_rounds: int | None = None,
 ) -> np.ndarray:
     """Average linkage from the clusters `start`. A round merges all mutual nearest neighbours."""
     n_rows, clusters = len(start), start
     ends = start[np.vstack([scored.pairs, apart])]
     sums = np.append(scored.probabilities, np.full(len(apart), -np.inf))
     counts: np.ndarray = np.ones(len(sums))
-    while True:
+    for _ in range(most_rounds or n_rows):
         between = ends[:, 0] != ends[:, 1]
         numbers, places = np.unique(_numbered(ends[between], n_rows), return_inverse=True)
         sums = np.bincount(places, sums[between], len(numbers))
         counts = np.bincount(places, counts[between], len(numbers))
-        ends, means = np.column_stack(np.divmod(numbers, n_rows)), sums / counts
+        ends, means = _pairs_of(numbers, n_rows), sums / counts
         good = np.flatnonzero(means >= threshold)
         good = good[~rules.forbid_merging(clusters, ends[good])]
         if not len(good):
-            return clusters
+            break
         # Scrambled ties let half of a crowd of equal rows pair up in each round.
-        ties = numbers[good].view(np.uint64) * _SCRAMBLE
+        ties = numbers[good].view(np.uint64) * SCRAMBLE
         # Under a rule one merge can bar another, so 0.9999 must come before 0.9995.
         merits = logit(means[good].clip(0, _SUREST)) / _TIED_ODDS if rules.rules else means[good]
         good = good[np.lexsort((ties, -merits.round(TIE_DECIMALS)))]
@@ -139,6 +163,7 @@ def mean_linkage(
         # A cluster with no good neighbour now never will have one, so its pairs can go.
         alive = (best[ends] < len(good)).all(axis=1)
         ends, sums, counts = merged[ends[alive]], sums[alive], counts[alive]
+    return clusters
 
 
 def _numbered(pairs: np.ndarray, n_rows: int) -> np.ndarray:
@@ -146,20 +171,8 @@ def _numbered(pairs: np.ndarray, n_rows: int) -> np.ndarray:
     return pairs.min(axis=1) * n_rows + pairs.max(axis=1)
 
 
-def _pairs_inside(groups: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """The pairs of the `wanted` rows: all those of a small group, and a sample of a large one's."""
-    rows = np.flatnonzero(wanted)
-    order = rows[np.argsort(groups[rows], kind="stable")]
-    _, starts, sizes = np.unique(groups[order], return_index=True, return_counts=True)
-    first, size = starts.repeat(sizes), sizes.repeat(sizes)
-    counts = np.where(size <= _ALL_PAIRS, size // 2, _PARTNERS)
-    one = np.arange(len(order)).repeat(counts)
-    steps = np.arange(len(one)) - (counts.cumsum() - counts)[one] + 1
-    # The draw goes by positions inside the group, so that rows added elsewhere change nothing.
-    position = one - first[one]
-    drawn = ((position * _PARTNERS + steps).view(np.uint64) * _SCRAMBLE >> 33).view(np.int64)
-    steps = np.where(size[one] <= _ALL_PAIRS, steps, 1 + drawn % (size[one] - 1))
-    return order[np.column_stack([one, first[one] + (position + steps) % size[one]])]
+def _pairs_of(numbers: np.ndarray, n_rows: int) -> np.ndarray:
+    return np.column_stack(np.divmod(numbers, n_rows))
 
 
 def _affinities(clusters: np.ndarray, scored: ScoredPairs) -> tuple[np.ndarray, ...]:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from bsse.kernels.tokens import GRAM, MEASURE, VALUE, row_hashes
+from bsse.linkage.clustering.mean_linkage import components
 from bsse.linkage.comparisons.record_pairs import RecordPairs, filled_cells
 from bsse.text.fields import Records
 
@@ -41,12 +42,18 @@ def are_unidentifiable(
     return (n_cells == 0) | (is_common & ~has_vector & (n_cells <= _SPARSE * usual_cells))
 
 
-def are_sparse_look_alikes(records: Records, groups: np.ndarray, usual_cells: float) -> np.ndarray:
-    """For each record: whether it is sparse, and many in its group fill just the same cells.
+def are_sparse_look_alikes(
+    records: Records, matches: np.ndarray, usual_cells: float, directly: bool
+) -> np.ndarray:
+    """For each record: whether it is sparse, and `matches` connect it to many with just its cells.
 
     The build's counts know nothing of appended rows, nor of look-alikes that differ by a typo.
+    If `directly`, no other row may connect them, as wrong matches can chain a whole table together.
     """
     filled = filled_cells(records).T
-    patterns = np.column_stack([groups, np.packbits(filled, axis=1)])
-    _, places, counts = np.unique(patterns, axis=0, return_inverse=True, return_counts=True)
+    _, patterns = np.unique(np.packbits(filled, axis=1), axis=0, return_inverse=True)
+    if directly:
+        matches = matches[patterns[matches[:, 0]] == patterns[matches[:, 1]]]
+    crowds = components(matches, len(filled)) * len(filled) + patterns
+    _, places, counts = np.unique(crowds, return_inverse=True, return_counts=True)
     return (counts[places] >= LOOK_ALIKES) & (filled.sum(axis=1) <= _SPARSE * usual_cells)

@@ -8,6 +8,7 @@ import numpy as np
 
 from bsse.execution.job import digest
 from bsse.folder import Folder
+from bsse.linkage.clustering.mean_linkage import components
 from bsse.linkage.comparisons.library import comparisons_of_format_2
 from bsse.linkage.comparisons.sparse_records import LOOK_ALIKES, are_sparse_look_alikes
 from bsse.linkage.comparisons.vectors import Comparer, distinct_pairs
@@ -62,7 +63,8 @@ class MatcherScorer(Scorer):
     def of(cls, version: Version) -> Self:
         assert version.matching is not None
         settings = version.matching.model_dump(include={"threshold", "depth", "reach", "prior"})
-        return cls(matcher=StoredMatcher(version), **settings)
+        is_of_format_2 = not version.matching.comparisons
+        return cls(matcher=StoredMatcher(version), allows_for_chains=not is_of_format_2, **settings)
 
     def probabilities(
         self, source: RecordSource, pairs: np.ndarray, distances: np.ndarray | None = None
@@ -75,13 +77,15 @@ class MatcherScorer(Scorer):
         return np.concatenate(parts or [np.zeros(0)])[places]
 
     def unreliable_rows(
-        self, source: RecordSource, keys: np.ndarray, groups: np.ndarray
+        self, source: RecordSource, keys: np.ndarray, matches: np.ndarray
     ) -> np.ndarray:
         """Sparse rows that match many others just like them."""
         unreliable, comparer = np.zeros(len(keys), bool), self.matcher.comparer
+        groups = components(matches, len(keys))
         if (crowded := np.bincount(groups)[groups] >= LOOK_ALIKES).any():
             records = Records(comparer.sketcher.fields, source.take(keys[crowded]).values)
+            places = (crowded.cumsum() - 1)[matches[crowded[matches[:, 0]]]]
             unreliable[crowded] = are_sparse_look_alikes(
-                records, groups[crowded], comparer.usual_cells
+                records, places, comparer.usual_cells, self.allows_for_chains
             )
         return unreliable

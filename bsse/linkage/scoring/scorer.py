@@ -27,6 +27,9 @@ class Scorer(ABC):
     reach: float  # No pair past this distance of the code is expected to match.
     prior: float  # The probabilities assume that this share of the pairs match.
     shift: float = 0.0  # Another prior adds this to every pair's log odds.
+    allows_for_chains: bool = False
+    """Whether clustering takes care where wrong matches connect many entities. It is off for a
+    matcher of format 2 and for a distance, which keep their released clusters."""
 
     @abstractmethod
     def probabilities(
@@ -35,9 +38,9 @@ class Scorer(ABC):
         """Score (pairs, 2) row keys. The codes' `distances` save work if they are known."""
 
     def unreliable_rows(
-        self, source: RecordSource, keys: np.ndarray, groups: np.ndarray
+        self, source: RecordSource, keys: np.ndarray, matches: np.ndarray
     ) -> np.ndarray:
-        """Which rows' matches must be ignored, given the `groups` that matches connect."""
+        """Which rows' matches must be ignored, given the (pairs, 2) places that match."""
         return np.zeros(len(keys), bool)
 
     def with_prior(self, prior: float, instead_of: float | None = None) -> Self:
