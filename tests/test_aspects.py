@@ -245,7 +245,8 @@ def test_the_manuals_sql_mixes_two_aspects(index, tmp_path, monkeypatch):
     Path("info.json").write_text(json.dumps(index.info()))
     page = (Path(__file__).parents[1] / "docs/aspects.md").read_text()
     (recipe,) = re.findall(r"```sql\n(.*?)```", page, re.S)
-    ids, found = zip(*duckdb.connect().sql(recipe.replace("LIMIT 10", "")).fetchall(), strict=True)
+    with duckdb.connect() as database:
+        ids, found = zip(*database.sql(recipe.replace("LIMIT 10", "")).fetchall(), strict=True)
     ranked = index.search(id="p00007", k=len(ROWS), by="kind=2,price=1").to_pandas().set_index("id")
     assert found == pytest.approx(ranked.distance[list(ids)].tolist())
     assert ids[:10] == tuple(ranked.index[:10]) and len(ids) < len(ranked)
