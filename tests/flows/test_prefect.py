@@ -190,12 +190,12 @@ def test_dedupe_and_link_run_as_jobs(project, server, client):
 @pytest.mark.slow
 def test_a_job_builds_several_aspects(project, server, client):
     data, options = project / "data" / "products", QUICK | {"id": "sku"}
-    aspects = {"kind": "label:kind", "price": "near:price"}
+    aspects = {"kind": "label:kind", "size": "near:x0"}
     job = {"version": 1, "data": str(data), "out": "job", "aspects": aspects} | options
     (project / "conf" / "aspects.yaml").write_text(yaml.safe_dump(job))
     run_bsse("run", "aspects", cwd=project, env=server)
     direct = bsse.build(data, project / "direct", aspects=aspects, client=client, **options)
-    asked = {"queries": products(5, first=900), "by": "kind=2,price=1"}
+    asked = {"queries": products(5, first=900), "by": "kind=2,size=1"}
     assert bsse.open_index(project / "job").search(**asked) == direct.search(**asked)
     assert any("Correlation" in each["data"] for each in listed(server, "artifacts"))
 
