@@ -179,7 +179,8 @@ def timed_round(data: Path, work: Path, _) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="holds matching/")
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    whole = [part for part in PARTS if part != "hundred"]  # `answers` has its rounds too.
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=whole)
     parser.add_argument("--sets", nargs="+", choices=ENTITIES, default=ENTITIES)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--plot", type=Path, default=Path("labelling.png"))

@@ -457,7 +457,7 @@ def test_a_server_mixes_aspects_within_its_limits_and_labels_one(index, tmp_path
     cells = dict(http.post("page/rows", json={"ids": ["p00001"]}).json()["rows"][0]["cells"])
     assert {"kind", "maker", "price", "stock", "x0"} <= cells.keys()
     report = http.post("page/report", json={"aspect": "price"}).json()["html"]
-    assert "bsse report on the aspect price" in report
+    assert "<h1>" in report and "bsse report on the aspect price" in report
     assert http.post("page/label", json={"action": "show"}).json()["pair"]
     unnamed, _ = in_process(index.version.index.url)
     refused = unnamed.post("page/review", json={"action": "show"})

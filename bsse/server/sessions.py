@@ -24,6 +24,7 @@ from bsse.storage.entities import StoredEntities
 from bsse.storage.ids import named_rows
 from bsse.storage.stored_tables import StoredTables
 from bsse.storage.versions import Version
+from bsse.text.fields import Field
 
 if TYPE_CHECKING:
     from bsse.server.page import Labelling, Reviewing
@@ -174,13 +175,7 @@ def _cluster_view(version: Version, session: ReviewSession, key: int | None) -> 
     merged = {name: cell_text(cell) for name, cell in cluster.merged.items()}
     fields = {field.name: field for field in version.schema.sketched_fields}
     for row in (*rows, *outsiders):
-        row["overlooked"] = [
-            name
-            for name, text in row["cells"]
-            if name in fields
-            and text != merged.get(name, text)
-            and is_overlooked(text, merged[name], fields[name])
-        ]
+        row["overlooked"] = _overlooked(row, merged, fields)
     return view | {
         "queue": [
             {"id": row["id"], "title": _title(row, compared), "size": size, "probability": chance}
@@ -200,6 +195,16 @@ def _cluster_view(version: Version, session: ReviewSession, key: int | None) -> 
             ),
         },
     }
+
+
+def _overlooked(row: dict[str, Any], merged: dict[str, str], fields: dict[str, Field]) -> list[str]:
+    """The columns in which a row differs from the merged record, but not to a matcher."""
+    differing = ((name, text) for name, text in row["cells"] if text != merged.get(name, text))
+    return [
+        name
+        for name, text in differing
+        if name in fields and is_overlooked(text, merged[name], fields[name])
+    ]
 
 
 def _title(row: dict[str, Any], compared: set[str]) -> str:

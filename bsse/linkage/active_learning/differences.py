@@ -20,11 +20,11 @@ def marked(left: str, right: str, field: Field | None = None) -> tuple[Runs, Run
 
     Nor is a difference that a matcher overlooks in their `field`.
     """
-    is_unmarked = field is not None and is_overlooked(left, right, field)
+    whole = left, right
     left, right = _shortened(left), _shortened(right)
     # Some capitals become two characters, so each is lowered by itself, to keep the places.
     lowered = [[character.lower() for character in cell] for cell in (left, right)]
-    if is_unmarked or not (left and right) or lowered[0] == lowered[1]:
+    if not (left and right) or lowered[0] == lowered[1] or (field and is_overlooked(*whole, field)):
         return [(left, False)], [(right, False)]
     matcher = SequenceMatcher(None, lowered[0], lowered[1], autojunk=False)
     if matcher.ratio() < _LEAST_SHARED:

@@ -20,6 +20,9 @@ _LONE_ROW_POWER = 2  # A lone row joins a cluster from this power of the thresho
 _SUREST = 1 - 1e-12  # This keeps log odds finite.
 _TIED_ODDS = 100  # Log odds are divided by this, so that those within a tenth are ties.
 
+Score = Callable[[np.ndarray], np.ndarray]
+"""Gives the probabilities of (pairs, 2) rows."""
+
 
 class ScoredPairs(NamedTuple):
     pairs: np.ndarray  # int64 (pairs, 2)
@@ -55,7 +58,7 @@ def cluster(
     matches: ScoredPairs,
     constraints: Constraints,
     rules: RuleValues,
-    score: Callable[[np.ndarray], np.ndarray],
+    score: Score,
     threshold: float,
     rejoin: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -68,17 +71,9 @@ def cluster(
     groups = components(np.vstack([matches.pairs, constraints.together]), n_rows)
     numbers, firsts = np.unique(_numbered(matches.pairs, n_rows), return_index=True)
     scored = ScoredPairs(_pairs_of(numbers, n_rows), matches.probabilities[firsts])
-
-    def also_scored(scored: ScoredPairs, pairs: np.ndarray) -> ScoredPairs:
-        numbers = np.setdiff1d(_numbered(pairs, n_rows), _numbered(scored.pairs, n_rows))
-        new = _pairs_of(numbers, n_rows)
-        return ScoredPairs(
-            np.vstack([scored.pairs, new]), np.append(scored.probabilities, score(new))
-        )
-
     in_large_group, unsettled = np.bincount(groups)[groups] > ALL_PAIRS, np.ones(n_rows, bool)
     for _ in range(_ROUNDS):
-        scored = also_scored(scored, pairs_inside(groups, unsettled))
+        scored = _also_scored(scored, pairs_inside(groups, unsettled), score, n_rows)
         clusters = mean_linkage(np.arange(n_rows), scored.inside(groups), apart, rules, threshold)
         # A large group had only a sample of its pairs scored, so its parts are looked at again.
         sizes = np.bincount(groups)[groups]
@@ -86,23 +81,50 @@ def cluster(
         groups = clusters
         if not unsettled.any():
             break
-    # Those samples also cut through entities, whose parts still have matches between them.
-    for _ in range(_REJOINING_ROUNDS if rejoin and in_large_group.any() else 0):
-        ends = groups[scored.pairs]
-        is_open = in_large_group[ends[:, 0]] & (ends[:, 0] != ends[:, 1])
-        linked = np.unique(_numbered(ends[is_open & (scored.probabilities >= threshold)], n_rows))
-        scored = also_scored(scored, pairs_between(groups, _pairs_of(linked, n_rows)))
-        between = scored.take(np.isin(_numbered(groups[scored.pairs], n_rows), linked))
-        clusters = mean_linkage(groups, between, apart, rules, threshold, most_rounds=1)
-        if np.array_equal(clusters, groups):
-            break
-        groups = clusters
+    if rejoin and in_large_group.any():
+        groups, scored = _rejoined(groups, in_large_group, scored, apart, rules, score, threshold)
     groups = _joined_by_steward(groups, scored, constraints, rules, threshold)
     certain = components(constraints.together, n_rows)[scored.pairs]
     scored.probabilities[certain[:, 0] == certain[:, 1]] = 1
     scored.probabilities[np.isin(_numbered(scored.pairs, n_rows), _numbered(apart, n_rows))] = 0
     groups = _reassigned(groups, scored, constraints, rules, threshold)
     return groups, _confidence(groups, scored)
+
+
+def _also_scored(scored: ScoredPairs, pairs: np.ndarray, score: Score, n_rows: int) -> ScoredPairs:
+    """`scored`, and then those of `pairs` that it lacks."""
+    numbers = np.setdiff1d(_numbered(pairs, n_rows), _numbered(scored.pairs, n_rows))
+    new = _pairs_of(numbers, n_rows)
+    return ScoredPairs(np.vstack([scored.pairs, new]), np.append(scored.probabilities, score(new)))
+
+
+def _rejoined(
+    clusters: np.ndarray,
+    in_large_group: np.ndarray,
+    scored: ScoredPairs,
+    apart: np.ndarray,
+    rules: RuleValues,
+    score: Score,
+    threshold: float,
+) -> tuple[np.ndarray, ScoredPairs]:
+    """Merge the parts of entities that a large group's sample cut through.
+
+    Such parts still have matches between them. A round merges each at most once, as its new
+    neighbours' pairs have yet to be scored.
+    """
+    n_rows = len(clusters)
+    for _ in range(_REJOINING_ROUNDS):
+        ends = clusters[scored.pairs]
+        is_open = in_large_group[ends[:, 0]] & (ends[:, 0] != ends[:, 1])
+        linked = np.unique(_numbered(ends[is_open & (scored.probabilities >= threshold)], n_rows))
+        sample = pairs_between(clusters, _pairs_of(linked, n_rows))
+        scored = _also_scored(scored, sample, score, n_rows)
+        between = scored.take(np.isin(_numbered(clusters[scored.pairs], n_rows), linked))
+        merged = mean_linkage(clusters, between, apart, rules, threshold, most_rounds=1)
+        if np.array_equal(merged, clusters):
+            break
+        clusters = merged
+    return clusters, scored
 
 
 def _joined_by_steward(

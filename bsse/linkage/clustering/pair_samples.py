@@ -16,8 +16,7 @@ def pairs_inside(groups: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     _, starts, sizes = np.unique(groups[order], return_index=True, return_counts=True)
     first, size = starts.repeat(sizes), sizes.repeat(sizes)
     counts = np.where(size <= ALL_PAIRS, size // 2, _PARTNERS)
-    one = np.arange(len(order)).repeat(counts)
-    steps = np.arange(len(one)) - (counts.cumsum() - counts)[one] + 1
+    one, steps = _turns(counts)
     # The draw goes by positions inside the group, so that rows added elsewhere change nothing.
     position = one - first[one]
     drawn = _drawn(position * _PARTNERS + steps)
@@ -31,10 +30,15 @@ def pairs_between(clusters: np.ndarray, ends: np.ndarray) -> np.ndarray:
     starts, sizes = clusters[order].searchsorted(ends), np.bincount(clusters)[ends]
     n_pairs = sizes.prod(axis=1)
     counts = np.minimum(n_pairs, _PAIRS_BETWEEN)
-    owners = np.arange(len(ends)).repeat(counts)
-    steps = np.arange(len(owners)) - (counts.cumsum() - counts)[owners]
-    places = np.where((counts == n_pairs)[owners], steps, _drawn(steps + 1) % n_pairs[owners])
+    owners, steps = _turns(counts)
+    places = np.where((counts == n_pairs)[owners], steps - 1, _drawn(steps) % n_pairs[owners])
     return order[starts[owners] + np.column_stack(np.divmod(places, sizes[owners, 1]))]
+
+
+def _turns(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each place as often as its count says, and the number of each of its turns, from 1."""
+    owners = np.arange(len(counts)).repeat(counts)
+    return owners, np.arange(len(owners)) - (counts.cumsum() - counts)[owners] + 1
 
 
 def _drawn(seeds: np.ndarray) -> np.ndarray:
